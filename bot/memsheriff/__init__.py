@@ -1,0 +1,1 @@
+"""Acting: the CLI, the service, and the Buildkite, GitHub and git edges."""

@@ -1,0 +1,1 @@
+"""Measuring: memory readings and failures, taken from what a program prints."""
