@@ -1,0 +1,118 @@
+"""What a log says, as typed values."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+# Raise this when the same log would give other readings or signatures. Stored facts of another
+# version are read again before they are compared, so that a better reader is no regression.
+READER_VERSION = 1
+
+SIZE_METRICS = frozenset(
+    {
+        "kv_cache_available",
+        "kv_cache_needed",
+        "cudagraph_memory",
+        "cudagraph_memory_estimate",
+        "peak_activation",
+        "weights",
+        "non_torch",
+        "device_total",
+        "device_free",
+        "oom_requested",
+        "reserved_unallocated",
+    }
+)
+# Counts that somebody chose, in a test or as a default. All other metrics are measured.
+SETTING_METRICS = frozenset(
+    {"max_cudagraph_capture_size", "max_model_len", "max_num_seqs", "max_num_batched_tokens"}
+)
+
+
+class Cause(StrEnum):
+    KV_CACHE_SHORT = "kv_cache_short"
+    DEVICE_OOM = "device_oom"
+    CAPTURE_OOM = "capture_oom"
+    HOST_OOM = "host_oom"
+    DEVICE_BUSY = "device_busy"
+    INFRASTRUCTURE = "infrastructure"
+    TEST_FAILURE = "test_failure"
+    NONE = "none"
+
+    @property
+    def ran_out_of_memory(self) -> bool:
+        return self in _OUT_OF_MEMORY
+
+
+_OUT_OF_MEMORY = frozenset({Cause.KV_CACHE_SHORT, Cause.DEVICE_OOM, Cause.CAPTURE_OOM, Cause.HOST_OOM})
+
+
+class Result(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+
+
+class Reading(NamedTuple):
+    """One value of one metric. A tuple, because a long log holds a hundred thousand of them."""
+
+    metric: str
+    value: float  # an int, unless a program reported a fraction of its own
+    line: int
+    test: str | None
+    model: str | None
+    rank: int | None
+    engine: int | None
+    is_size: bool
+    source: str = "log"
+
+
+@dataclass(frozen=True, slots=True)
+class EngineStart:
+    test: str | None
+    engine: int
+    model: str | None
+    line: int
+    command: str | None = None
+    settings: Mapping[str, str] = field(default_factory=dict)  # what the engine ran with
+    requested: Mapping[str, str] = field(default_factory=dict)  # what its caller asked for
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    test: str | None
+    cause: Cause
+    signature: str
+    line: int | None
+    text: str
+    frames: tuple[str, ...] = ()  # the project's own, innermost last
+    command: str | None = None
+    engine: int | None = None
+    reported: str | None = None  # pytest's own message, where it hides the real error
+
+
+@dataclass(frozen=True, slots=True)
+class TestResult:
+    test: str
+    result: Result
+    line: int
+
+
+@dataclass(frozen=True, slots=True)
+class LogFacts:
+    failures: tuple[Failure, ...] = ()
+    readings: tuple[Reading, ...] = ()
+    engines: tuple[EngineStart, ...] = ()
+    tests: tuple[TestResult, ...] = ()
+    hardware: str | None = None
+    truncated: bool = False  # the log held more facts than the reader keeps
+
+    @property
+    def cause(self) -> Cause:
+        return self.failures[0].cause if self.failures else Cause.NONE
+
+    def result_of(self, test: str) -> Result | None:
+        """A test that ran several times has failed if it failed once."""
+        results = {entry.result for entry in self.tests if entry.test == test}
+        return next((r for r in (Result.FAILED, Result.PASSED, Result.SKIPPED) if r in results), None)

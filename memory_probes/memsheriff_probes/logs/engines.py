@@ -1,0 +1,135 @@
+"""Gives each reading to its engine start and rank."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from memsheriff_probes.facts import SETTING_METRICS, EngineStart, Reading
+from memsheriff_probes.logs.framing import rank_of
+from memsheriff_probes.logs.messages import Figure
+
+_METRIC_OF_SETTING = {
+    "max_seq_len": "max_model_len",
+    "max_num_seqs": "max_num_seqs",
+    "max_num_batched_tokens": "max_num_batched_tokens",
+    "compilation_config.max_capture_size": "max_cudagraph_capture_size",
+    "compilation_config.max_cudagraph_capture_size": "max_cudagraph_capture_size",
+    "max_cudagraph_capture_size": "max_cudagraph_capture_size",
+}
+
+
+@dataclass(slots=True)
+class _Start:
+    line: int
+    command: str | None
+    index: int | None = None  # none for metric lines that no engine printed
+    settings: Mapping[str, str] = field(default_factory=dict)
+    requested: Mapping[str, str] = field(default_factory=dict)
+    world: tuple[int, int] = (1, 1)  # tensor and pipeline parallel sizes
+    announced_by: list[int | None] = field(default_factory=list)
+    under_way: bool = False  # it has measured something, or failed
+    lines: dict[tuple[Figure, int | None], int] = field(default_factory=dict)
+
+    @property
+    def model(self) -> str | None:
+        return self.settings.get("model") or self.requested.get("model")
+
+
+class Engines:
+    """The engine starts of one test, or of the part of a log that is outside any test."""
+
+    def __init__(self) -> None:
+        self._starts: list[_Start] = []
+        self._count = 0
+
+    @property
+    def latest(self) -> int | None:
+        return self._starts[-1].index if self._starts else None
+
+    def prepare(self, line: int, command: str | None) -> None:
+        """A line that comes before an engine announces itself belongs to the next start."""
+        if not self._starts or self._starts[-1].under_way or self._starts[-1].command != command:
+            self._starts.append(_Start(line, command))
+
+    def request(self, line: int, command: str | None, arguments: Mapping[str, str]) -> None:
+        if self._starts and self._starts[-1].announced_by and self._starts[-1].requested != arguments:
+            self.interrupt()
+        self.prepare(line, command)
+        self._starts[-1].requested = arguments
+        # The length asked for is not always the length used, which other lines give.
+        self.record(line, command, "", (f for f in _figures(arguments) if f.metric != "max_model_len"))
+
+    def announce(self, line: int, command: str | None, process: str, settings: Mapping[str, str]) -> None:
+        world = (_size(settings, "tensor_parallel_size"), _size(settings, "pipeline_parallel_size"))
+        rank = rank_of(process, *world)
+        if not self._is_another_rank(rank, settings, command):
+            if self._starts and self._starts[-1].announced_by:
+                self.interrupt()
+            self.prepare(line, command)
+            start = self._starts[-1]
+            start.line, start.settings, start.world = line, settings, world
+        self._starts[-1].announced_by.append(rank)
+        self.record(line, command, "", _figures(settings))
+
+    def interrupt(self) -> None:
+        if self._starts:
+            self._starts[-1].under_way = True
+
+    def record(
+        self,
+        line: int,
+        command: str | None,
+        process: str,
+        figures: Iterable[Figure],
+        *,
+        of_engine: bool = True,
+    ) -> int:
+        """Returns how many of the figures are new. An engine repeats many, and errors echo them."""
+        if not self._starts or self._starts[-1].command != command:
+            self._starts.append(_Start(line, command))
+        start = self._starts[-1]
+        if of_engine and start.index is None:
+            start.index, self._count = self._count, self._count + 1
+        known = len(start.lines)
+        rank = rank_of(process, *start.world)
+        for figure in figures:
+            if figure.metric in SETTING_METRICS:
+                start.lines.setdefault((figure, None), line)
+                continue
+            start.under_way |= of_engine
+            if rank is not None or (figure, 0) not in start.lines:
+                start.lines.setdefault((figure, rank), line)
+        return len(start.lines) - known
+
+    def starts(self, test: str | None) -> Iterator[EngineStart]:
+        for s in self._starts:
+            if s.index is not None:
+                yield EngineStart(test, s.index, s.model, s.line, s.command, s.settings, s.requested)
+
+    def readings(self, test: str | None) -> Iterator[Reading]:
+        for start in self._starts:
+            model, index = start.model, start.index
+            for ((metric, value, is_size), rank), line in start.lines.items():
+                yield Reading(metric, value, line, test, model, rank, index, is_size)
+
+    def _is_another_rank(self, rank: int | None, settings: Mapping[str, str], command: str | None) -> bool:
+        """Under data parallelism or torchrun, every rank announces the one engine."""
+        if not self._starts:
+            return False
+        start = self._starts[-1]
+        if not start.announced_by or start.command != command or start.model != settings.get("model"):
+            return False
+        if rank is not None:
+            return rank not in start.announced_by
+        ranks = start.world[0] * start.world[1] * _size(settings, "data_parallel_size")
+        return not start.under_way and len(start.announced_by) < ranks
+
+
+def _size(settings: Mapping[str, str], name: str) -> int:
+    value = settings.get(name, "")
+    return int(value) if value.isdecimal() and len(value) < 6 else 1
+
+
+def _figures(settings: Mapping[str, str]) -> Iterator[Figure]:
+    for name, metric in _METRIC_OF_SETTING.items():
+        if (value := settings.get(name, "")).isdecimal() and len(value) < 16:
+            yield Figure(metric, int(value), False)

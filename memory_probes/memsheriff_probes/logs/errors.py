@@ -1,0 +1,110 @@
+"""Picks the real error out of a failure's many, and gives it a signature that is stable across runs."""
+
+import re
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+
+from memsheriff_probes.facts import Cause, Failure
+from memsheriff_probes.logs.framing import printable
+from memsheriff_probes.logs.tracebacks import Frame, frames_above
+from memsheriff_probes.redact import redact
+
+_LONGEST_TEXT = 600
+_MOST_FRAMES = 8
+_CAPTURE = re.compile(
+    r"capture_model|_capture_cudagraphs|profile_cudagraph_memory|capture_end"  # vLLM and PyTorch
+    r"|capture_one_batch_size|init_cuda_graphs"  # SGLang
+)
+_VARYING = re.compile(
+    r"""/tmp/[^\s'"]* | \b0x[0-9a-fA-F]+
+      | (?<![0-9a-zA-Z])(?=[a-f-]{0,40}\d)[0-9a-f][0-9a-f-]{6,}(?![0-9a-zA-Z])
+      | (?:(?<!\w)-)?\d[\d.,:]*(?:e[+-]?\d+)?(?:\ ?(?:[KMGTk]i?B|bytes|ms|s)\b)?""",
+    re.VERBOSE,
+)
+_QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"|\[[^\]]*\]")
+
+
+class Standing(IntEnum):
+    """How well an error explains a failure. The first error of the best standing is the real one."""
+
+    OUT_OF_MEMORY = 0
+    OUT_OF_MEMORY_RELAYED = 1
+    DECISIVE = 2  # a known cause, which pytest itself gives as the reason
+    LOGGED = 3
+    REPORTED = 4  # pytest's own message
+    SUMMARISED = 5  # the same, but cut to the terminal's width
+    WRAPPER = 6
+    EXIT_STATUS = 7
+
+
+@dataclass(frozen=True)
+class Error:
+    standing: Standing
+    line: int
+    text: str
+    cause: Cause = Cause.TEST_FAILURE
+    name: str = ""  # of the catalogue's message, if it is one
+    command: str | None = None
+    engine: int | None = None
+    process: str = ""
+    before: bytes = b""  # frames are parsed only for the few errors that become failures
+
+    @cached_property
+    def frames(self) -> list[Frame]:
+        return frames_above(self.before, self.process)
+
+    @cached_property
+    def excerpt(self) -> str:
+        return excerpt(self.text)
+
+    def refined_cause(self) -> Cause:
+        in_capture = self.cause is Cause.DEVICE_OOM and (
+            "graph failed" in self.text or any(_CAPTURE.search(f.function + f.source) for f in self.frames)
+        )
+        return Cause.CAPTURE_OOM if in_capture else self.cause
+
+    def signature(self, test: str | None) -> str:
+        cause = self.refined_cause()
+        if self.name:
+            return f"{cause}:{self.name}"
+        shape = (
+            self.excerpt.removeprefix("AssertionError: ") if "Error: assert " in self.text else self.excerpt
+        )
+        is_assertion = shape.startswith(("assert", "AssertionError"))
+        if is_assertion:
+            shape = _QUOTED.sub("…", shape)  # often a model's output
+        shape = _VARYING.sub("#", shape)[:160]
+        # Words this common do not show that two tests fail for one reason.
+        if " " not in shape and self.frames:
+            shape += f" in {self.frames[-1].function}"
+        elif test and (" " not in shape or (is_assertion and self.standing > Standing.LOGGED)):
+            shape += f" in {test.partition('[')[0].rpartition('::')[2]}"
+        return f"{cause}:{shape}"
+
+    def failure(self, test: str | None, reported: str | None = None) -> Failure:
+        frames = [excerpt(str(frame)) for frame in self.frames if frame.is_the_projects]
+        summary = excerpt(reported) if reported else ""
+        return Failure(
+            test=test,
+            cause=self.refined_cause(),
+            signature=self.signature(test),
+            line=self.line,
+            text=self.excerpt,
+            frames=tuple(frames[-_MOST_FRAMES:]),
+            command=self.command,
+            engine=self.engine,
+            reported=None if summary.rstrip(".…") in self.excerpt else summary,
+        )
+
+
+def excerpt(text: str) -> str:
+    # Redact before the cut, which could otherwise leave half a secret that no pattern knows.
+    safe = redact(printable(text[: 4 * _LONGEST_TEXT]))
+    return safe if len(safe) <= _LONGEST_TEXT else safe[: _LONGEST_TEXT - 1] + "…"
+
+
+def better(first: Error | None, second: Error | None) -> Error | None:
+    if first is None or second is None:
+        return first or second
+    return second if (second.standing, second.line) < (first.standing, first.line) else first

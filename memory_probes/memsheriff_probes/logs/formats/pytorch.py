@@ -1,0 +1,35 @@
+"""PyTorch on CUDA, ROCm and XPU, and the CUDA libraries beneath it.
+
+Which allocation fails, and so which wording appears, varies between runs of one broken commit.
+They therefore share one name, and with it one signature.
+"""
+
+from memsheriff_probes.facts import Cause
+from memsheriff_probes.logs.messages import Message, Role
+
+_FIGURES = (
+    "Tried to allocate {oom_requested}",
+    "has a total {capacity|capacty} of {device_total} of which {device_free} is free",
+    "; {device_total} total capacity",
+    "; {device_free} free",
+    "and {reserved_unallocated} is reserved by PyTorch but unallocated",
+)
+
+MESSAGES = (
+    *(
+        Message(f"{device} out of memory{{.| occurred}}", Cause.DEVICE_OOM, _FIGURES, name="allocation")
+        for device in ("CUDA", "HIP", "XPU")
+    ),
+    *(
+        Message(wording, Cause.DEVICE_OOM, name="allocation")
+        for wording in (
+            "{CUDA|HIP} {error|Error}: out of memory",
+            "CUDA_ERROR_OUT_OF_MEMORY",
+            "BLAS_STATUS_ALLOC_FAILED",
+            # The stable ABI drops the allocator's own message.
+            'torch_call_dispatcher( "aten::{new_empty|empty}',
+        )
+    ),
+    Message("ChildFailedError", role=Role.WRAPPER),
+    Message("ProcessRaisedException", role=Role.WRAPPER),
+)

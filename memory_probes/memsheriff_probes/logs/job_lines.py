@@ -1,0 +1,50 @@
+"""Recognises what a job says about itself: its command, its card, its exit status, its own metrics."""
+
+import re
+
+from memsheriff_probes.facts import SIZE_METRICS
+from memsheriff_probes.logs.messages import NUMBER, Figure, value_of
+
+ANCHORS = (
+    "Command (",
+    "exited with status",
+    "Exited with status",
+    "memsheriff: ",
+    " NVIDIA ",
+    " Tesla ",
+    "AMD Instinct",
+)
+
+_COMMAND = re.compile(r"(?:\+\+\+|---|~~~) .{0,40}Command \(\d+/\d+\): (.+)")
+_EXIT = re.compile(r"(?:The command exited|^Exited) with status (-?\d{1,4})")
+_CARD = re.compile(
+    r"(?:\| +\d+ +|GPU \d+: )((?:NVIDIA|Tesla)(?: [\w.-]+){1,6}?)(?: +(?:On|Off) +\|| \(UUID)"
+    r"|(AMD Instinct MI\w+)"
+)
+_METRIC = re.compile(
+    rf"memsheriff: ([A-Za-z_][\w.]{{0,79}})=({NUMBER}(?:[eE][+-]?\d\d?)?)"
+    r"(?: ?([KMGTk]i?B|bytes|B)\b|(?![\w.,]?\w))"
+)
+
+
+def command(body: str) -> str | None:
+    found = _COMMAND.match(body)
+    return found[1] if found else None
+
+
+def exit_status(body: str) -> int | None:
+    found = _EXIT.search(body)
+    return int(found[1]) if found else None
+
+
+def card(text: str) -> str | None:
+    found = _CARD.search(text)
+    return found[1] or found[2] if found else None
+
+
+def metrics(text: str) -> list[Figure]:
+    """Any program can report a metric by printing `memsheriff: NAME=VALUE[ UNIT]`."""
+    return [
+        Figure(name, value_of(number, unit), bool(unit) or name in SIZE_METRICS)
+        for name, number, unit in _METRIC.findall(text)
+    ]

@@ -1,0 +1,128 @@
+"""The language in which formats, and users, describe a program's messages.
+
+A template is the message's own words, with placeholders in braces:
+
+    {weights}     a reading of that metric; a size needs its unit in the log
+    {name:size}   a size of a metric of your own; {name:bytes} if the log prints bare bytes
+    {name:shared} a size that shares the unit of the next one, as in "1.3/24.0 GiB"
+    {}            any number, with or without a unit
+    {...}         up to 200 characters of other text
+    {a|b|}        one of these words
+
+Templates hold no regular expressions, so none of them can backtrack badly.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cached_property
+from typing import NamedTuple
+
+from memsheriff_probes.facts import SIZE_METRICS, Cause
+
+NUMBER = r"-?\d{1,20}(?:,\d{3}){0,6}(?:\.\d{1,20})?"
+_UNIT = r"[KMGT]i?B|[KMGT]\b|bytes|B\b"
+_SHORTEST_ANCHOR = 4
+
+
+class Role(Enum):
+    PLAIN = auto()
+    ARGUMENTS = auto()  # what the caller asked of the engine that is about to start
+    PRELUDE = auto()  # printed before an engine announces itself
+    ENGINE_START = auto()  # followed by the engine's settings
+    WRAPPER = auto()  # an error that only passes on, or follows from, an earlier one
+    HARMLESS = auto()  # sounds like a failure and is none
+
+
+class Figure(NamedTuple):
+    metric: str
+    value: float
+    is_size: bool
+
+
+def value_of(number: str, unit: str | None = None) -> float:
+    """Every program in the catalogue means a power of 1024, also by GB or a bare G."""
+    number = number.replace(",", "")
+    value = int(number) if number.lstrip("-").isdigit() else float(number)
+    if unit:
+        return round(value * (1 << 10 * ("KMGT".find(unit[0].upper()) + 1)))
+    return int(value) if value == int(value) else value
+
+
+class Template:
+    def __init__(self, source: str) -> None:
+        self._slots: list[tuple[str, str]] = []
+        parts = re.split(r"\{([^{}]*)\}", source)
+        self.literals = parts[0::2]
+        if source.count("{...}") > 2:
+            raise ValueError("a pattern can hold {...} at most twice")
+        self._pattern = "".join(self._slot(part) if i % 2 else _literal(part) for i, part in enumerate(parts))
+        if self._slots and self._slots[-1][1] == "shared":
+            raise ValueError("a shared size needs another size after it")
+
+    @cached_property
+    def regex(self) -> re.Pattern[str]:
+        return re.compile(self._pattern)
+
+    def figures(self, match: re.Match[str]) -> Iterator[Figure]:
+        groups = match.groups()
+        for index, (metric, kind) in enumerate(self._slots):
+            unit = groups[2 * index + (3 if kind == "shared" else 1)]
+            yield Figure(metric, value_of(groups[2 * index], unit), bool(kind))
+
+    def _slot(self, slot: str) -> str:
+        if slot == "...":
+            return ".{0,200}?"
+        if not slot:
+            return rf"(?>{NUMBER})(?: ?(?:{_UNIT}))?"
+        if "|" in slot:
+            return f"(?:{'|'.join(map(_literal, slot.split('|')))})"
+        metric, _, kind = slot.partition(":")
+        if not metric.isidentifier() or kind not in ("", "size", "bytes", "shared"):
+            raise ValueError(f"{{{slot}}} is no placeholder; write {{metric}}, {{metric:size}} or {{...}}")
+        kind = kind or ("size" if metric in SIZE_METRICS else "")
+        self._slots.append((metric, kind))
+        return rf"(?<![\d.])((?>{NUMBER}))" + (rf" ?({_UNIT})" if kind == "size" else "()")
+
+
+def _literal(text: str) -> str:
+    # A terminal that wraps a line may drop the space at the break.
+    return " {0,4}".join(map(re.escape, text.split(" ")))
+
+
+@dataclass(frozen=True)
+class Message:
+    """One thing that a program prints.
+
+    `template` must be found within one line. Each of `details` may follow, on that line or wrapped
+    onto the next ones. Messages with one `name` are wordings of one error, and share a signature.
+    """
+
+    template: str
+    cause: Cause | None = None
+    details: tuple[str, ...] = ()
+    name: str = ""
+    role: Role = Role.PLAIN
+
+    def __post_init__(self) -> None:
+        if len(self.anchor) < _SHORTEST_ANCHOR:
+            raise ValueError(f"a pattern needs at least {_SHORTEST_ANCHOR} characters of fixed text in a row")
+
+    @classmethod
+    def of_user(cls, template: str, cause: Cause | None) -> "Message":
+        """The cause `none` marks a line that only sounds like a failure."""
+        return cls(template, role=Role.HARMLESS) if cause is Cause.NONE else cls(template, cause)
+
+    @cached_property
+    def head(self) -> Template:
+        return Template(self.template)
+
+    @cached_property
+    def tails(self) -> tuple[Template, ...]:
+        return tuple(map(Template, self.details))
+
+    @property
+    def anchor(self) -> str:
+        """The fixed text by which the scanner finds this message."""
+        return max((literal.strip() for literal in self.head.literals), key=len)

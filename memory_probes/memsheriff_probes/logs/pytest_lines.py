@@ -1,0 +1,85 @@
+"""Recognises the lines with which pytest marks where a test begins and how it ended."""
+
+import re
+from typing import NamedTuple
+
+from memsheriff_probes.facts import Result
+
+_RESULTS = {
+    "PASSED": Result.PASSED,
+    "XPASS": Result.PASSED,
+    "FAILED": Result.FAILED,
+    "ERROR": Result.FAILED,
+    "SKIPPED": Result.SKIPPED,
+    "XFAIL": Result.SKIPPED,
+    "RERUN": Result.SKIPPED,
+}
+# "ERROR" is no anchor: vLLM starts every traceback line with it, and the summary names errors anyway.
+ANCHORS = (
+    *(word for word in _RESULTS if word != "ERROR"),
+    ".py::",
+    "_ test",
+    "_ Test",
+    "_ ERROR ",
+    "= test session starts",
+    "= warnings summary",
+    "= short test summary",
+    "= slowest ",
+)
+
+_WORD = "|".join(_RESULTS)
+# Parameters may hold spaces and brackets, so they end at the first "]" that ends a word.
+_ID = r"[\w./\\-]{1,300}\.py(?:::[^\s\[:]{1,200}){1,5}(?:\[.{0,1000}?\](?=\s|$))?"
+_PROGRESS = r"(?: \(.{0,300}\))?(?: +\[ *\d+(?:%|/\d+)\])? *$"
+_BEGINS = re.compile(rf"({_ID})(?: <- \S+)?(?: |$)")
+_ENDS = re.compile(rf"(?:^|(?<=[^\w='\"])(?<!\.py )(?!ERROR))({_WORD}){_PROGRESS}")
+_NAMED = re.compile(rf"(?:\[gw\d+\] (?:\[ *\d+%\] )?)?({_WORD}) ({_ID})(?: - (.*))? *$")
+_SECTION = re.compile(r"_+ (?:ERROR (?:at (?:setup|teardown) of|collecting) )?(\S.{0,1200}?) _+ *$")
+_BANNER = re.compile(r"=+ (test session starts|warnings summary|short test summary|slowest )")
+
+
+class Begins(NamedTuple):
+    test: str
+    rest: str  # with `-s`, the test's own output follows on the same line
+
+
+class Ends(NamedTuple):
+    result: Result
+
+
+class Named(NamedTuple):
+    """A line of the closing summary, or of pytest-xdist's progress."""
+
+    test: str
+    result: Result
+    message: str | None
+
+
+class Section(NamedTuple):
+    """The heading above one failure's traceback and captured output. It omits the file."""
+
+    title: str
+
+
+class Banner(NamedTuple):
+    opens_session: bool
+
+
+def parse(body: str) -> Begins | Ends | Named | Section | Banner | None:
+    if ".py::" in body:
+        if named := _NAMED.match(body):
+            return Named(named[2], _RESULTS[named[1]], named[3])
+        if begins := _BEGINS.match(body):
+            return Begins(begins[1], body[begins.end() :])
+    if body.startswith("_") and (section := _SECTION.match(body)):
+        return Section(section[1])
+    if body.startswith("=") and (banner := _BANNER.match(body)):
+        return Banner(banner[1] == "test session starts")
+    ends = _ENDS.search(body, max(0, len(body) - 400))
+    return Ends(_RESULTS[ends[1]]) if ends else None
+
+
+def title_of(test: str) -> str:
+    """How a section's heading names this test."""
+    name, bracket, parameters = test.partition("::")[2].partition("[")
+    return name.replace("::", ".") + bracket + parameters

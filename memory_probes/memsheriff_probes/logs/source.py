@@ -1,0 +1,128 @@
+"""Turns a log, in whatever form someone has it, into plain UTF-8 bytes."""
+
+import codecs
+import json
+import re
+import zlib
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+# Twice the most that Buildkite keeps of one job.
+MAX_LOG_BYTES = 2 << 30
+_PIECE = 1 << 20
+_SNIFF = 4096
+_JSON_CONTENT = re.compile(
+    rb'\s*\{\s*(?:"\w+"\s*:\s*(?:"[^"]*"|\d+|\[[^\]]*\]|null)\s*,\s*)*"content"\s*:\s*"'
+)
+_OTHER_FILES = (
+    b"\x89PNG",
+    b"\xff\xd8\xff",
+    b"%PDF-",
+    b"PK\x03\x04",
+    b"\x7fELF",
+    b"\xfd7zXZ",
+    b"\x28\xb5\x2f\xfd",
+)
+
+
+class UnreadableLogError(ValueError):
+    """The input is no log. The message completes a sentence that starts with its name."""
+
+
+def too_large() -> UnreadableLogError:
+    return UnreadableLogError(f"is larger than the limit of {MAX_LOG_BYTES >> 30} GiB")
+
+
+def plain_bytes(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    head, rest = _peek(chunks)
+    if head.startswith(b"\x1f\x8b"):
+        head, rest = _peek(_gunzip(rest))
+    rest = _limited(rest)
+    if encoding := _other_encoding(head):
+        head, rest = _peek(text.encode() for text in codecs.iterdecode(rest, encoding, "replace"))
+    if _is_binary(head):
+        raise UnreadableLogError("is a binary file, not a log")
+    if opening := _JSON_CONTENT.match(head):
+        return _json_string(chain([next(rest)[opening.end() :]], rest))
+    return rest
+
+
+def _peek(chunks: Iterable[bytes]) -> tuple[bytes, Iterator[bytes]]:
+    """The first bytes, and the whole stream again, whose first chunk holds them all."""
+    rest, first = iter(chunks), b""
+    for chunk in rest:
+        first += chunk
+        if len(first) >= _SNIFF:
+            break
+    return first[:_SNIFF], chain([first], rest)
+
+
+def _limited(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    size = 0
+    for chunk in chunks:
+        size += len(chunk)
+        if size > MAX_LOG_BYTES:
+            raise too_large()
+        yield chunk
+
+
+def _gunzip(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """A cut-off archive gives what it holds, as a cut-off log does."""
+    member = zlib.decompressobj(wbits=31)
+    for chunk in chunks:
+        while chunk:
+            if member.eof:
+                member, chunk = zlib.decompressobj(wbits=31), chunk.lstrip(b"\0")
+            try:
+                yield member.decompress(chunk, _PIECE)
+            except zlib.error as error:
+                raise UnreadableLogError(f"is a damaged gzip file ({error})") from error
+            chunk = member.unused_data if member.eof else member.unconsumed_tail
+    yield member.flush()
+
+
+def _other_encoding(head: bytes) -> str | None:
+    if head.startswith(codecs.BOM_UTF8):
+        return "utf-8-sig"
+    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    # Without a mark, mostly ASCII text in UTF-16 has a zero in every second byte, and hardly elsewhere.
+    even, odd = head[0::2].count(0), head[1::2].count(0)
+    if max(even, odd) > len(head) / 4 and min(even, odd) < len(head) / 20:
+        return "utf-16-le" if odd > even else "utf-16-be"
+    return None
+
+
+def _is_binary(head: bytes) -> bool:
+    # A crashed process can leave a few stray bytes in a real log, so one NUL proves nothing.
+    controls = len(re.findall(rb"[\x00-\x06\x0e-\x1a\x1c-\x1f]", head))
+    return head.startswith(_OTHER_FILES) or controls > max(2, len(head) / 20)
+
+
+def _json_string(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """The value of a JSON string whose opening quote has been read, a piece at a time."""
+    decoder, carried = json.JSONDecoder(strict=False), ""
+    for text in codecs.iterdecode(chunks, "utf-8", "replace"):
+        text = carried + text
+        cut = _before_open_escape(text)
+        quoted, carried = f'"{text[:cut]}"', text[cut:]
+        try:
+            value, end = decoder.raw_decode(quoted)
+        except ValueError as error:
+            raise UnreadableLogError("looks like Buildkite's JSON form, but is not valid JSON") from error
+        yield value.encode(errors="replace")
+        if end < len(quoted):
+            return
+
+
+def _before_open_escape(text: str) -> int:
+    """Where to cut so as not to split an escape, or the two halves of a surrogate pair."""
+    cut = len(text)
+    for unfinished in (r"\\(?:u[0-9a-fA-F]{0,3})?\Z", r"\\u[dD][89abAB][0-9a-fA-F]{2}\Z"):
+        if found := re.compile(unfinished).search(text, max(0, cut - 6), cut):
+            before = text[: found.start()]
+            if (len(before) - len(before.rstrip("\\"))) % 2 == 0:
+                cut = found.start()
+    return cut

@@ -1,0 +1,37 @@
+"""Follows one reading from log to log."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+from memsheriff_probes.comparison import Change
+from memsheriff_probes.facts import LogFacts, Reading
+
+# These say what the card held or refused at one moment, and so vary with whatever else was on it.
+_INCIDENTAL = frozenset({"device_free", "oom_requested", "reserved_unallocated"})
+
+
+@dataclass(frozen=True)
+class Series:
+    """What makes two readings of one job comparable."""
+
+    metric: str
+    test: str | None
+    model: str | None
+    engine: int | None
+    rank: int
+    is_size: bool
+
+    @classmethod
+    def of(cls, reading: Reading) -> Self:
+        return cls(
+            reading.metric, reading.test, reading.model, reading.engine, reading.rank or 0, reading.is_size
+        )
+
+    def reading_in(self, facts: LogFacts) -> Reading | None:
+        return next((r for r in facts.readings if r.metric == self.metric and Series.of(r) == self), None)
+
+
+def clearest(changes: Iterable[Change]) -> Change | None:
+    clear = (change for change in changes if change.is_clear and change.metric not in _INCIDENTAL)
+    return max(clear, key=lambda change: change.share, default=None)
