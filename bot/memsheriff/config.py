@@ -1,0 +1,188 @@
+"""What to watch, from `memsheriff.toml`, and secrets and addresses, from the environment."""
+
+import re
+import tomllib
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationError,
+    model_validator,
+)
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from memsheriff.errors import BadInputError
+from memsheriff_probes.facts import Cause
+from memsheriff_probes.logs import Message
+
+DEFAULT_CONFIG = Path("memsheriff.toml")
+DEFAULT_AUTHOR = "memsheriff <noreply@memsheriff.invalid>"
+
+
+def _shaped(pattern: str, expected: str) -> AfterValidator:
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value):
+            raise ValueError(f"{value!r} must be {expected}")
+        return value
+
+    return AfterValidator(check)
+
+
+_PAIR = r"\w[\w.-]*/(?!\.\.?$)[\w.][\w.-]*"
+_Address = Annotated[str, _shaped(r"https?://[^\s/@]+(/\S*)?", "an http:// or https:// address")]
+_Secret = Annotated[
+    SecretStr | None,
+    BeforeValidator(lambda value: value.strip() or None if isinstance(value, str) else value),
+]
+
+
+class Mode(StrEnum):
+    REPORT = "report"
+    BISECT = "bisect"
+    PROPOSE = "propose"
+
+    @property
+    def may_rerun(self) -> bool:
+        return self is not Mode.REPORT
+
+    @property
+    def may_propose(self) -> bool:
+        return self is Mode.PROPOSE
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Project(_Table):
+    pipeline: Annotated[str, _shaped(_PAIR, "a Buildkite organisation/slug, such as vllm/ci")]
+    repository: Annotated[str, _shaped(_PAIR, "a GitHub owner/name, such as vllm-project/vllm")]
+    branch: Annotated[str, _shaped(r"(?!.*\.\.)\w[\w./+-]*", "one branch's name")] = "main"
+    mode: Mode = Mode.REPORT
+    gate: Annotated[str, _shaped(r"[^<>]*<key>[^<>]*", "a block step's key with <key> in it")] = "block-<key>"
+    never_run: tuple[str, ...] = ("release", "deploy", "publish", "upload", "promote")
+    max_runs: int = Field(default=20, ge=0)
+    # A queue for scarce GPUs can take hours, and vLLM's longest jobs take three more.
+    run_timeout_minutes: float = Field(default=480, gt=0)
+    # The oldest culprit that we know of was three weeks old, at 40 commits a day.
+    lookback_commits: int = Field(default=1000, ge=1)
+    author: Annotated[str, _shaped(r"[^<>\n]+ <[^<>\s]+@[^<>\s]+>", "of the form Name <address>")] = (
+        DEFAULT_AUTHOR
+    )
+
+
+class Pattern(_Table):
+    """A message of the user's own program."""
+
+    text: str
+    cause: Cause | None = None
+
+    @model_validator(mode="after")
+    def _compiles(self) -> Self:
+        self.message()
+        return self
+
+    def message(self) -> Message:
+        return Message.of_user(self.text, self.cause)
+
+
+class Config(_Table):
+    project: tuple[Project, ...] = ()
+    pattern: tuple[Pattern, ...] = ()
+    poll_seconds: float = Field(default=60, ge=0.1, allow_inf_nan=False)
+
+    @model_validator(mode="after")
+    def _each_pipeline_once(self) -> Self:
+        pipelines = [project.pipeline.lower() for project in self.project]
+        if repeated := next((p for p in pipelines if pipelines.count(p) > 1), None):
+            raise ValueError(f"pipeline {repeated!r} has two [[project]] tables")
+        return self
+
+    def watching(self, pipeline: str) -> Project | None:
+        return next((p for p in self.project if p.pipeline.lower() == pipeline.lower()), None)
+
+    @property
+    def messages(self) -> tuple[Message, ...]:
+        return tuple(pattern.message() for pattern in self.pattern)
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="MEMSHERIFF_", env_ignore_empty=True, frozen=True)
+
+    config: Path | None = None
+    data_dir: Path | None = None
+    database_url: _Secret = None
+    buildkite_token: _Secret = None
+    buildkite_webhook_secret: _Secret = None
+    buildkite_api_url: _Address = "https://api.buildkite.com/v2"
+    github_token: _Secret = None
+    github_api_url: _Address = "https://api.github.com"
+    git_url: Annotated[str, _shaped(r"[^\s-].*", "an address or a folder")] = "https://github.com"
+    access_token: _Secret = None
+
+    @property
+    def config_file(self) -> Path:
+        return self.config or DEFAULT_CONFIG
+
+    @property
+    def state_dir(self) -> Path:
+        return (self.data_dir or self.config_file.parent / ".memsheriff").absolute()
+
+    def web_url(self, repository: str) -> str | None:
+        """Where people browse a repository, unless clones come from a folder or over SSH."""
+        is_web = self.git_url.startswith(("http://", "https://")) and "@" not in self.git_url
+        return f"{self.git_url.rstrip('/')}/{repository}" if is_web else None
+
+
+def load_settings() -> Settings:
+    try:
+        return Settings()
+    except ValidationError as error:
+        place, problem = _first_problem(error)
+        raise BadInputError(f"MEMSHERIFF_{place.upper()}: {problem}") from error
+
+
+def load_config(settings: Settings, *, required: bool) -> Config:
+    path = settings.config_file
+    if not required and settings.config is None and not path.exists():
+        return Config()
+    try:
+        config = Config.model_validate(tomllib.loads(_decoded(path.read_bytes())))
+    except FileNotFoundError as error:
+        raise BadInputError(f"{path}: no such file; write one with a [[project]] table") from error
+    except OSError as error:
+        raise BadInputError(f"{path}: {error.strerror}") from error
+    except (tomllib.TOMLDecodeError, UnicodeError) as error:
+        raise BadInputError(f"{path}: not valid TOML: {error}") from error
+    except ValidationError as error:
+        raise BadInputError(": ".join(filter(None, [str(path), *_first_problem(error)]))) from error
+    if required and not config.project:
+        raise BadInputError(f"{path}: no [[project]] table, so there is nothing to watch")
+    return config
+
+
+def _decoded(raw: bytes) -> str:
+    """Windows editors add a byte order mark, and PowerShell writes UTF-16."""
+    return raw.decode("utf-16" if raw.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+
+
+def _first_problem(error: ValidationError) -> tuple[str, str]:
+    # A misspelt key also leaves the right one missing, and the misspelling is the cause.
+    problem = min(error.errors(), key=lambda entry: entry["type"] != "extra_forbidden")
+    place = "".join(f" #{part + 1}" if isinstance(part, int) else f", {part}" for part in problem["loc"])
+    plain = {
+        "extra_forbidden": "no such setting",
+        "missing": "is missing",
+        "tuple_type": "must be a list, or tables in double brackets such as [[project]]",
+    }
+    message = plain.get(problem["type"], problem["msg"].removeprefix("Value error, "))
+    if problem["type"] == "enum":
+        message += f", not {problem['input']!r}"
+    return place.removeprefix(", "), message

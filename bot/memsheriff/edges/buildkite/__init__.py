@@ -1,0 +1,1 @@
+"""Buildkite's REST API."""

@@ -1,0 +1,187 @@
+"""The few Buildkite calls that memsheriff makes. No address ever comes from a payload."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from datetime import UTC, datetime
+from itertools import count
+from typing import TypeVar
+
+import httpx
+from pydantic import TypeAdapter, ValidationError
+
+from memsheriff.ci import Build, Job
+from memsheriff.edges.buildkite.payloads import BuildPayload
+from memsheriff.edges.buildkite.rate_limit import RateLimit
+from memsheriff.errors import OutsideError, RejectedError
+from memsheriff_probes.logs.errors import excerpt
+
+T = TypeVar("T")
+_Query = dict[str, str | list[str]]
+
+_TIMEOUT = httpx.Timeout(60, connect=10)
+_PAUSES = (0.25, 1, 3)  # the sweep tries again after that
+_MOST_RATE_LIMIT_WAITS = 5
+# A vLLM build lists 300 jobs, so a larger page would run to tens of megabytes.
+_PAGE = 30
+_BUILDS = TypeAdapter(list[BuildPayload])
+_ADVICE = {401: "; check MEMSHERIFF_BUILDKITE_TOKEN", 403: "; check the scopes of MEMSHERIFF_BUILDKITE_TOKEN"}
+
+
+class _PassingFaultError(OutsideError):
+    pass
+
+
+class Buildkite:
+    def __init__(self, api_url: str, token: str | None, stopping: threading.Event) -> None:
+        root = api_url.rstrip("/")
+        self._http = httpx.Client(
+            base_url=root if httpx.URL(root).path.strip("/") else f"{root}/v2",
+            headers={"User-Agent": "memsheriff", **({"Authorization": f"Bearer {token}"} if token else {})},
+            timeout=_TIMEOUT,
+        )
+        self._limit = RateLimit(stopping)
+
+    def close(self) -> None:
+        self._http.close()
+
+    def build(self, pipeline: str, number: int) -> Build:
+        return self._build(pipeline, number)[0]
+
+    def source(self, pipeline: str, number: int) -> tuple[str | None, str | None]:
+        """The clone address and default branch of a build's pipeline."""
+        described = self._build(pipeline, number)[1].pipeline
+        return (described.repository, described.default_branch) if described else (None, None)
+
+    def builds(
+        self,
+        pipeline: str,
+        branch: str,
+        *,
+        finished_from: datetime | None = None,
+        created_to: datetime | None = None,
+        unfinished: bool = False,
+    ) -> Iterator[list[Build]]:
+        """Pages of builds, the most recently created first."""
+        query: _Query = {"branch": branch, "include_retried_jobs": "true", "exclude_pipeline": "true"}
+        for name, time in (("finished_from", finished_from), ("created_to", created_to)):
+            if time:
+                query[name] = time.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        if unfinished:
+            query["state[]"] = ["scheduled", "running", "failing"]
+
+        def parse(response: httpx.Response) -> tuple[list[Build], bool]:
+            return [p.build() for p in _BUILDS.validate_json(response.read())], "next" in response.links
+
+        for page in count(1):
+            try:
+                paged = query | {"page": str(page), "per_page": str(_PAGE)}
+                builds, has_more = self._call("GET", f"{_path(pipeline)}/builds", parse, paged)
+            except RejectedError as error:
+                if error.status == 400 and page > 1:
+                    return  # Buildkite refuses to page any deeper
+                raise
+            yield builds
+            if not (has_more and builds):
+                return
+
+    def read_log(self, pipeline: str, job: Job, consume: Callable[[Iterable[bytes]], T]) -> T:
+        """Streams the log into `consume`, which starts afresh if the transfer breaks."""
+        path = f"{_job_path(pipeline, job)}/log"
+        return self._call("GET", path, lambda response: consume(response.iter_bytes()), accept="text/plain")
+
+    def unblock(self, pipeline: str, gate: Job) -> None:
+        self._call("PUT", f"{_job_path(pipeline, gate)}/unblock", httpx.Response.read)
+
+    def retry(self, pipeline: str, job: Job) -> None:
+        self._call("PUT", f"{_job_path(pipeline, job)}/retry", httpx.Response.read)
+
+    def _build(self, pipeline: str, number: int) -> tuple[Build, BuildPayload]:
+        def parse(response: httpx.Response) -> tuple[Build, BuildPayload]:
+            payload = BuildPayload.model_validate_json(response.read())
+            return payload.build(), payload
+
+        return self._call(
+            "GET", f"{_path(pipeline)}/builds/{number}", parse, {"include_retried_jobs": "true"}
+        )
+
+    def _call(
+        self,
+        method: str,
+        path: str,
+        consume: Callable[[httpx.Response], T],
+        query: _Query | None = None,
+        accept: str = "application/json",
+    ) -> T:
+        """Only reads are repeated. A write whose answer is lost may have happened: its caller looks first."""
+        request = self._http.build_request(method, path, params=query, headers={"Accept": accept})
+        for pause in _PAUSES if method == "GET" else ():
+            try:
+                return self._once(request, consume)
+            except _PassingFaultError:
+                self._limit.pause(pause)
+        return self._once(request, consume)
+
+    def _once(self, request: httpx.Request, consume: Callable[[httpx.Response], T]) -> T:
+        what = f"{request.method} {request.url.path}"
+        try:
+            for _ in range(_MOST_RATE_LIMIT_WAITS):
+                self._limit.take()
+                # httpx drops the token when a redirect leaves Buildkite's host.
+                response = self._http.send(request, stream=True, follow_redirects=request.method == "GET")
+                try:
+                    self._limit.note(response.headers)
+                    if response.is_success:
+                        return consume(response)
+                    response.read()
+                finally:
+                    response.close()
+                if response.status_code != 429:
+                    raise _failure(response, what)
+                self._limit.pause(
+                    _seconds_to_reset(response)
+                )  # it was not carried out, so any call may repeat
+        except httpx.RequestError as error:
+            raise _PassingFaultError(f"cannot reach Buildkite at {request.url.host}: {error!r}") from error
+        except ValidationError as error:
+            problem = error.errors()[0]
+            place = ".".join(map(str, problem["loc"]))
+            raise _PassingFaultError(
+                f"Buildkite's answer to {what} is odd: {place} {problem['msg']}"
+            ) from error
+        raise OutsideError(f"Buildkite keeps refusing {what} for its rate limit")
+
+
+def _path(pipeline: str) -> str:
+    organisation, _, slug = pipeline.partition("/")
+    return f"/organizations/{organisation}/pipelines/{slug}"
+
+
+def _job_path(pipeline: str, job: Job) -> str:
+    home, _, number = (job.elsewhere or f"{pipeline}/{job.build}").rpartition("/")
+    return f"{_path(home)}/builds/{number}/jobs/{job.id}"
+
+
+def _field(response: httpx.Response, name: str) -> object:
+    try:
+        return response.json()[name]
+    except (ValueError, KeyError, TypeError):
+        return None
+
+
+def _failure(response: httpx.Response, what: str) -> OutsideError:
+    status = response.status_code
+    detail = excerpt(str(_field(response, "message") or response.reason_phrase))
+    message = f"Buildkite answered {status} to {what}: {detail}{_ADVICE.get(status, '')}"
+    return _PassingFaultError(message) if status >= 500 or status == 408 else RejectedError(message, status)
+
+
+def _seconds_to_reset(response: httpx.Response) -> float:
+    headers = response.headers
+    for value in (
+        _field(response, "reset"),
+        headers.get("RateLimit-User-Reset"),
+        headers.get("RateLimit-Reset"),
+    ):
+        if str(value).isdecimal():
+            return int(str(value)) + 0.5
+    return 60

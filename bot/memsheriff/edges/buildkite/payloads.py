@@ -1,0 +1,125 @@
+"""Buildkite's JSON, checked and turned into builds and jobs."""
+
+import json
+import re
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
+
+from memsheriff.ci import Build, Job
+from memsheriff_probes.logs.errors import excerpt
+
+_EMOJI = re.compile(r"(?<!\w):[a-z0-9_+-]+:")
+_BUILD_ADDRESS = re.compile(
+    r"/(?:organizations/)?(\w[\w.-]*)/(?:pipelines/)?(\w[\w.-]*)/builds/(\d{1,9})(?:[/?#]|$)", re.ASCII
+)
+
+_Time = Annotated[datetime, AfterValidator(lambda time: time if time.tzinfo else time.replace(tzinfo=UTC))]
+_Flag = Annotated[bool, BeforeValidator(bool)]  # often null
+
+
+def parse_build_address(url: str) -> tuple[str, int] | None:
+    """The pipeline and number in a build's web or API address."""
+    found = _BUILD_ADDRESS.search(url)
+    return (f"{found[1]}/{found[2]}", int(found[3])) if found else None
+
+
+class _Triggered(BaseModel):
+    url: str | None = None
+    web_url: str | None = None
+
+
+class _JobPayload(BaseModel):
+    id: str = Field(pattern=r"^[\w-]{1,64}$")
+    type: str = "script"
+    name: str | None = None
+    label: str | None = None
+    step_key: str | None = None
+    state: str | None = None
+    web_url: str | None = None
+    agent_query_rules: list[str] | None = None
+    parallel_group_index: int | None = None
+    parallel_group_total: int | None = None
+    matrix: Any = None
+    soft_failed: _Flag = False
+    retried: _Flag = False
+    unblockable: _Flag = True
+    exit_status: int | None = None
+    signal_reason: str | None = None
+    started_at: _Time | None = None
+    finished_at: _Time | None = None
+    triggered_build: _Triggered | None = None
+
+    def job(self, build: "BuildPayload") -> Job:
+        name = excerpt(_EMOJI.sub("", self.name or self.label or "")) or self.step_key or "unnamed step"
+        step = self.step_key or self._without_shard(name)
+        if self.matrix and self.step_key:
+            step += f" {json.dumps(self.matrix, sort_keys=True)}"
+        queues = (
+            rule.removeprefix("queue=") for rule in self.agent_query_rules or [] if rule.startswith("queue=")
+        )
+        triggered = self.triggered_build
+        address = parse_build_address(triggered.url or triggered.web_url or "") if triggered else None
+        return Job(
+            id=self.id,
+            build=build.number,
+            commit=build.commit,
+            kind=self.type,
+            key=self.step_key,
+            step=step,
+            name=name,
+            state=self.state or "unknown",
+            url=self.web_url or (f"{build.web_url}#{self.id}" if build.web_url else None),
+            queue=next(queues, None),
+            shard=self.parallel_group_index,
+            soft_failed=self.soft_failed,
+            retried=self.retried,
+            unblockable=self.unblockable and self.type == "manual",
+            exit_status=self.exit_status,
+            signal_reason=self.signal_reason or None,
+            started_at=self.started_at,
+            finished_at=self.finished_at,
+            elsewhere=f"{address[0]}/{address[1]}" if address else None,
+        )
+
+    def _without_shard(self, name: str) -> str:
+        """A label can count shards from 0 or from 1, and can give their total."""
+        if (index := self.parallel_group_index) is None:
+            return name
+        shard = rf"(?<![\w.])(?:{index}|{index + 1})(?: ?(?:/|of) ?\d+)?(?![\w.]| GPU)"
+        last = max(re.finditer(shard, name), key=re.Match.start, default=None)
+        return f"{name[: last.start()]}%N{name[last.end() :]}" if last else name
+
+
+class _PipelinePayload(BaseModel):
+    repository: str | None = None
+    default_branch: str | None = None
+
+
+class BuildPayload(BaseModel):
+    number: int
+    commit: str
+    branch: str
+    state: str = "unknown"
+    web_url: str | None = None
+    pull_request: Any = None
+    created_at: _Time | None = None
+    finished_at: _Time | None = None
+    jobs: list[dict[str, Any]] | None = None
+    pipeline: _PipelinePayload | None = None
+
+    def build(self) -> Build:
+        # Waiters are only separators, and may lack even an id.
+        jobs = (_JobPayload.model_validate(job) for job in self.jobs or [] if job.get("type") != "waiter")
+        return Build(
+            number=self.number,
+            commit=self.commit,
+            branch=self.branch,
+            state=self.state,
+            url=self.web_url,
+            is_pull_request=bool(self.pull_request),
+            created_at=self.created_at,
+            finished_at=self.finished_at,
+            jobs=tuple(job.job(self) for job in jobs),
+        )

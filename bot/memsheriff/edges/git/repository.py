@@ -1,0 +1,114 @@
+"""Reads a git repository, and never changes it."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import IO, Self, cast
+
+import git
+
+from memsheriff.commits import Commit
+from memsheriff.errors import BadInputError, OutsideError
+from memsheriff_probes.logs.errors import excerpt
+
+# No hook or helper of the watched repository runs, and no user setting changes the output.
+_OVERRIDES = (
+    "core.hooksPath=/dev/null",
+    "core.fsmonitor=false",
+    "log.showSignature=false",
+    "gc.autoDetach=false",
+)
+_ENVIRONMENT = {"GIT_TERMINAL_PROMPT": "0", "GIT_LITERAL_PATHSPECS": "1"}
+
+
+class GitError(OutsideError):
+    pass
+
+
+class Repository:
+    def __init__(self, path: Path, environment: Mapping[str, str] | None = None) -> None:
+        self.path = path
+        self._environment = {**_ENVIRONMENT, **(environment or {})}
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        if not path.is_dir():
+            raise BadInputError(f"{path}: no such folder")
+        repository = cls(path.absolute())
+        try:
+            repository.text("rev-parse", "--git-dir")
+        except GitError as error:
+            raise BadInputError(f"{path}: {error}") from error
+        return repository
+
+    def run(
+        self,
+        *arguments: str,
+        stdin: bytes | None = None,
+        environment: Mapping[str, str] | None = None,
+        tolerate: Sequence[int] = (),
+        timeout: float | None = None,
+    ) -> tuple[int, bytes]:
+        command = ["git", *(word for setting in _OVERRIDES for word in ("-c", setting)), *arguments]
+        with tempfile.TemporaryFile() as source:
+            source.write(stdin or b"")
+            source.seek(0)
+            status, output, complaint = cast(
+                "tuple[int, bytes, str]",
+                git.Git(self.path).execute(  # type: ignore[call-overload]
+                    command,
+                    istream=cast("IO[bytes]", source),
+                    env={**self._environment, **(environment or {})},
+                    kill_after_timeout=timeout,
+                    with_extended_output=True,
+                    with_exceptions=False,
+                    stdout_as_string=False,
+                    strip_newline_in_stdout=False,
+                ),
+            )
+        if status and status not in tolerate:
+            raise GitError(f"git {arguments[0]} failed: {excerpt(complaint) or f'exit status {status}'}")
+        return status, output
+
+    def text(self, *arguments: str, stdin: bytes | None = None) -> str:
+        return self.run(*arguments, stdin=stdin)[1].decode(errors="surrogateescape").rstrip("\n")
+
+    def paths(self, *arguments: str) -> list[str]:
+        """The output of a command that was given `-z`."""
+        return [path for path in self.text(*arguments).split("\0") if path]
+
+    def find(self, name: str) -> str | None:
+        arguments = ("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
+        status, output = self.run(*arguments, tolerate=[1, 128])
+        return None if status else output.decode().strip()
+
+    def resolve(self, name: str) -> str:
+        if sha := self.find(name):
+            return sha
+        raise BadInputError(f"{name}: no such commit in {self.path}")
+
+    def is_ancestor(self, earlier: str, later: str) -> bool:
+        return self.run("merge-base", "--is-ancestor", earlier, later, tolerate=[1])[0] == 0
+
+    def first_parents(self, tip: str, after: str | None = None) -> list[str]:
+        """Oldest first."""
+        return self.text(
+            "rev-list", "--first-parent", "--reverse", tip, *([f"^{after}"] if after else []), "--"
+        ).split()
+
+    def parents(self, sha: str) -> list[str]:
+        return self.text("rev-list", "--parents", "-1", sha, "--").split()[1:]
+
+    def commits(self, shas: Sequence[str]) -> list[Commit]:
+        if not shas:
+            return []
+        arguments = ("log", "--no-walk=unsorted", "--stdin", "-z", "--encoding=UTF-8", "--format=%H %s")
+        records = self.run(*arguments, stdin="\n".join(shas).encode())[1].decode(errors="replace").split("\0")
+        return [Commit(sha, excerpt(subject)) for sha, _, subject in (r.partition(" ") for r in records if r)]
+
+    def base_of(self, sha: str) -> str:
+        """What a commit's diff starts from: its first parent, or the empty tree."""
+        return next(iter(self.parents(sha)), None) or self.text("hash-object", "-t", "tree", "--stdin")
+
+    def changed_files(self, sha: str) -> list[str]:
+        return self.paths("diff-tree", "-r", "-z", "--name-only", "--no-renames", self.base_of(sha), sha)

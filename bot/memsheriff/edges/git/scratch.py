@@ -1,0 +1,42 @@
+"""A throwaway worktree that borrows a repository's objects and writes nothing back.
+
+`git worktree add` would write to the user's repository, and leave a trace there if we were killed.
+"""
+
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from memsheriff.edges.git.repository import Repository
+
+
+@contextmanager
+def scratch_worktree(
+    source: Repository, environment: Mapping[str, str] | None = None
+) -> Iterator[Repository]:
+    common = Path(source.text("rev-parse", "--path-format=absolute", "--git-common-dir"))
+    with tempfile.TemporaryDirectory(prefix="memsheriff-", ignore_cleanup_errors=True) as folder:
+        scratch = Repository(Path(folder), environment)
+        object_format = source.text("rev-parse", "--show-object-format")
+        scratch.run("init", "--quiet", "--template=", f"--object-format={object_format}")
+        own = scratch.path / ".git"
+        (own / "info").mkdir(exist_ok=True)
+        (own / "objects/info/alternates").write_bytes(bytes(common / "objects") + b"\n")
+        if (common / "shallow").exists():
+            shutil.copy(common / "shallow", own / "shallow")
+        # Builds derive their version from tags, and replacements can stand in for missing objects.
+        refs = source.text("for-each-ref", "--format=%(objectname) %(refname)", "refs/tags", "refs/replace")
+        (own / "packed-refs").write_bytes(f"{refs}\n".lstrip("\n").encode(errors="surrogateescape"))
+        _share_promisors(source, scratch)
+        yield scratch
+
+
+def _share_promisors(source: Repository, scratch: Repository) -> None:
+    """A partial clone fetches file contents on demand, and so must its scratch copy."""
+    _, listed = source.run("config", "--get-regexp", r"^remote\..*\.promisor$", tolerate=[1])
+    for line in listed.decode().splitlines():
+        remote = line.split()[0].removesuffix(".promisor")
+        scratch.run("config", f"{remote}.url", source.text("config", f"{remote}.url"))
+        scratch.run("config", f"{remote}.promisor", "true")

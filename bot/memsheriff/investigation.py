@@ -1,0 +1,144 @@
+"""An investigation and its parts, as they are stored."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+
+from memsheriff.ci import Job
+from memsheriff.commits import Commit
+from memsheriff_bisect import Decision, Outcome
+from memsheriff_probes.facts import Cause, LogFacts
+from memsheriff_probes.series import Series
+
+
+class Triage(StrEnum):
+    REGRESSION = "regression"
+    FLAKE = "flake"
+    INFRASTRUCTURE = "infrastructure"
+    LEFTOVER_MEMORY = "leftover_memory"
+    ALREADY_FAILING = "already_failing"
+    ALREADY_FIXED = "already_fixed"
+    NEW_TEST = "new_test"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class Log:
+    facts: LogFacts
+    error: str | None = None  # why it could not be read
+
+
+@dataclass(frozen=True)
+class Member:
+    """One failure of one job, in the investigation that explains it."""
+
+    job: str
+    test: str | None
+    cause: Cause
+    signature: str
+    triage: Triage
+    reason: str
+    steps: tuple[str, ...]  # the job's step, and any earlier name of it
+    baseline: str | None = None  # a job
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """What one job says about one failure: an observation, with its source."""
+
+    job: Job
+    outcome: Outcome
+    note: str = ""
+    value: float | None = None
+    line: int | None = None  # of the reading that gave `value`
+    fresh: bool = False  # it started after the first failure
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Why memsheriff did not take the next step. `rule` is a stable name."""
+
+    rule: str
+    detail: str
+
+
+class Action(StrEnum):
+    UNBLOCK = "unblock"
+    RETRY = "retry"
+
+
+class RunState(StrEnum):
+    INTENDED = "intended"  # recorded, but Buildkite may or may not have been told
+    STARTED = "started"
+    FINISHED = "finished"
+    REFUSED = "refused"
+    TIMED_OUT = "timed_out"
+
+
+@dataclass(frozen=True)
+class Run:
+    """A rerun of ours. Its jobs are those of its step and build that were not over when it was asked for."""
+
+    investigation: int
+    commit: str
+    build: int
+    step: str
+    action: Action
+    target: str  # the gate to unblock, or the job to retry
+    earlier_jobs: tuple[str, ...]
+    requested_at: datetime
+    state: RunState = RunState.INTENDED
+
+    @property
+    def is_open(self) -> bool:
+        return self.state in (RunState.INTENDED, RunState.STARTED)
+
+    def owns(self, job: Job) -> bool:
+        same_place = (job.build, job.step) == (self.build, self.step)
+        return same_place and self.state is not RunState.REFUSED and job.id not in self.earlier_jobs
+
+
+@dataclass(frozen=True)
+class Proposal:
+    strategy: str
+    culprit: str
+    onto: str
+    branch: str
+    applies: bool
+    files: tuple[str, ...]
+    conflicts: tuple[str, ...]
+    dependents: tuple[Commit, ...]
+    same_files: tuple[Commit, ...]
+    pull_request: int | None = None
+    url: str | None = None
+
+
+@dataclass(frozen=True)
+class Investigation:
+    id: int
+    project: str
+    triage: Triage
+    reason: str
+    opened_at: datetime
+    decision: Decision
+    web_url: str | None  # of the repository, so that a report outlives its project's configuration
+    is_open: bool = False
+    # For a regression: some ancestors for a control run, the baseline's commit, then the range.
+    earlier: tuple[Commit, ...] = ()
+    good: Commit | None = None
+    range: tuple[Commit, ...] = ()
+    series: Series | None = None  # the reading that the search follows
+    # The closest good and bad jobs so far. What differs between them is what the culprit did.
+    last_good: str | None = None
+    first_bad: str | None = None
+    culprit_files: tuple[str, ...] = ()
+    refusal: Refusal | None = None
+    proposal: Proposal | None = None
+    error: str | None = None  # why the last step failed; it will be tried again
+
+    @property
+    def commits(self) -> tuple[Commit, ...]:
+        return (*self.earlier, self.good, *self.range) if self.good else ()
+
+    def commit(self, sha: str) -> Commit:
+        return next((commit for commit in self.commits if commit.sha == sha), Commit(sha, ""))

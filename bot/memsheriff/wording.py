@@ -1,0 +1,44 @@
+"""Titles and commit messages, where GitHub acts on text that a code span would have kept inert."""
+
+import re
+
+from memsheriff.commits import Commit
+
+_LONGEST_SUBJECT = 200
+_SKIP_CI = re.compile(r"\[(?:(?:skip|no)[ -](?:ci|actions)|(?:ci|actions)[ -]skip)\]", re.IGNORECASE)
+_CLOSES = re.compile(
+    r"\b(clos(?:e[sd]?)|fix(?:e[sd])?|resolve[sd]?)(?=:?\s*(?:(?:[\w.-]+/[\w.-]+)?#\d|GH-\d|https?://))",
+    re.IGNORECASE,
+)
+_MENTION = re.compile(r"(?<!\w)@(?=\w)")
+
+
+def inert(subject: str) -> str:
+    """A quoted subject must not skip CI, close an issue or notify anyone."""
+    while _SKIP_CI.search(subject):
+        subject = _SKIP_CI.sub("", subject)
+    return " ".join(defused(subject).split())[:_LONGEST_SUBJECT]
+
+
+def defused(text: str) -> str:
+    return _MENTION.sub("@ ", _CLOSES.sub(r"\1 (see)", text))
+
+
+def revert_title(commit: Commit) -> str:
+    subject, number = commit.subject, commit.pull_request
+    if subject.endswith(suffix := f" (#{number})"):
+        return f'Revert "{inert(subject.removesuffix(suffix))}"{suffix}'
+    return f'Revert "{inert(subject)}"'
+
+
+def revert_message(commit: Commit, author: str) -> str:
+    return f"{revert_title(commit)}\n\n{reverts(commit.sha)}\n\nSigned-off-by: {author}\n"
+
+
+def reverts(sha: str) -> str:
+    return f"This reverts commit {sha}."
+
+
+def revert_branch(sha: str) -> str:
+    """Fixed by the culprit alone, so that GitHub itself refuses a second pull request for it."""
+    return f"memsheriff/revert-{sha[:12]}"
