@@ -1,0 +1,1 @@
+"""The database. Only facts are rows; reports are derived from them."""

@@ -1,0 +1,106 @@
+"""The watched branch's builds and jobs, and how far Buildkite's list of them has been read."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from memsheriff.ci import Build, Job
+from memsheriff.store.database import Database, row_of
+from memsheriff.store.tables import builds, cursors, jobs, members
+
+
+@dataclass(frozen=True)
+class Cursor:
+    """Times are Buildkite's, so that our own clock cannot open a gap."""
+
+    polled_to: datetime | None = None
+    listed_from: datetime | None = None  # every build created since is stored
+    listed_commit: str | None = None  # and so, near enough, is every build of a later commit
+    listed_all: bool = False
+
+
+class Builds:
+    def __init__(self, database: Database, project: str) -> None:
+        self._database, self._project = database, project
+
+    def save(self, found: Collection[Build], *, as_history: bool = False) -> None:
+        """History is evidence only: its failures open no investigation."""
+        build_rows = [row_of(build, builds, project=self._project) for build in found]
+        job_rows = [
+            row_of(job, jobs, project=self._project, triaged=as_history and job.finished_at is not None)
+            for build in found
+            for job in build.jobs
+        ]
+        with self._database.write() as connection:
+            if build_rows:
+                insert = self._database.upsert(builds)
+                changes = {name: insert.excluded[name] for name in ("commit", "state", "finished_at")}
+                connection.execute(
+                    insert.on_conflict_do_update(index_elements=builds.primary_key, set_=changes), build_rows
+                )
+            if job_rows:
+                insert = self._database.upsert(jobs)
+                changes = {
+                    name: insert.excluded[name] for name in job_rows[0] if name not in ("id", "triaged")
+                }
+                # Answers can arrive out of order, and a finished job never starts again.
+                current = jobs.c.finished_at.is_(None) | insert.excluded.finished_at.is_not(None)
+                connection.execute(
+                    insert.on_conflict_do_update(index_elements=["id"], set_=changes, where=current), job_rows
+                )
+
+    def build(self, number: int) -> Build | None:
+        query = sa.select(builds, sa.false().label("is_pull_request"))
+        found = self._database.load(
+            Build, query.where(builds.c.project == self._project, builds.c.number == number)
+        )
+        return found[0] if found else None
+
+    def job(self, job_id: str) -> Job:
+        return self._jobs(jobs.c.id == job_id)[0]
+
+    def jobs_of_build(self, number: int) -> list[Job]:
+        return self._jobs(jobs.c.build == number)
+
+    def jobs_of_steps(self, steps: Collection[str]) -> list[Job]:
+        return self._jobs(jobs.c.step.in_(steps))
+
+    def builds_by_commit(self) -> dict[str, list[int]]:
+        found: dict[str, list[int]] = {}
+        query = sa.select(builds.c.commit, builds.c.number).where(builds.c.project == self._project)
+        for row in self._database.read(query.order_by(builds.c.number)):
+            found.setdefault(row["commit"], []).append(row["number"])
+        return found
+
+    def awaiting_triage(self) -> list[Job]:
+        return self._jobs(jobs.c.state.in_(["failed", "timed_out"]), ~jobs.c.triaged, ~jobs.c.soft_failed)
+
+    def mark_triaged(self, job: Job) -> None:
+        with self._database.write() as connection:
+            connection.execute(jobs.update().where(jobs.c.id == job.id).values(triaged=True))
+
+    def ask_for_triage(self, number: int) -> None:
+        """Also of failures that were first stored as history."""
+        unexplained = ~sa.exists().where(members.c.job == jobs.c.id)
+        with self._database.write() as connection:
+            own = jobs.update().where(jobs.c.project == self._project, jobs.c.build == number, unexplained)
+            connection.execute(own.values(triaged=False))
+
+    def cursor(self, branch: str) -> Cursor:
+        query = cursors.select().where(cursors.c.project == self._project, cursors.c.branch == branch)
+        return next(iter(self._database.load(Cursor, query)), Cursor())
+
+    def move_cursor(self, branch: str, **changes: datetime | str | bool | None) -> None:
+        insert = self._database.upsert(cursors).values(
+            {"project": self._project, "branch": branch, "listed_all": False} | changes
+        )
+        with self._database.write() as connection:
+            connection.execute(insert.on_conflict_do_update(index_elements=cursors.primary_key, set_=changes))
+
+    def _jobs(self, *conditions: sa.ColumnElement[bool]) -> list[Job]:
+        query = jobs.select().where(jobs.c.project == self._project, *conditions)
+        return self._database.load(
+            Job, query.order_by(jobs.c.build, jobs.c.started_at.nulls_last(), jobs.c.id)
+        )

@@ -1,0 +1,40 @@
+"""Webhook deliveries, until the build that they point to has been read."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import sqlalchemy as sa
+
+from memsheriff.store.database import Database, row_of
+from memsheriff.store.tables import events
+
+
+@dataclass(frozen=True)
+class Event:
+    digest: str  # of the body, since a redelivery keeps nothing else
+    project: str
+    kind: str
+    build: int
+
+
+class Events:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def add(self, connection: sa.Connection, event: Event) -> bool:
+        """False for a delivery that is already stored."""
+        insert = self._database.upsert(events).values(row_of(event, events, received_at=datetime.now(UTC)))
+        return connection.execute(insert.on_conflict_do_nothing().returning(events.c.id)).first() is not None
+
+    def unhandled(self, project: str) -> dict[int, int]:
+        """For each build, the id of its newest event that is still waiting."""
+        query = sa.select(events.c.build, sa.func.max(events.c.id).label("id")).group_by(events.c.build)
+        waiting = query.where(events.c.project == project, events.c.handled_at.is_(None))
+        return {row["build"]: row["id"] for row in self._database.read(waiting)}
+
+    def mark_handled(self, project: str, build: int, up_to: int) -> None:
+        waiting = (events.c.project == project, events.c.build == build, events.c.handled_at.is_(None))
+        with self._database.write() as connection:
+            connection.execute(
+                events.update().where(*waiting, events.c.id <= up_to).values(handled_at=datetime.now(UTC))
+            )

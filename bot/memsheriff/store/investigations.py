@@ -1,0 +1,145 @@
+"""Investigations, with their members, observations and runs."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from memsheriff.ci import Job
+from memsheriff.investigation import Investigation, Member, Run, RunState, Sighting
+from memsheriff.store.database import Database, row_of
+from memsheriff.store.tables import investigations, jobs, members, observations, runs
+from memsheriff_bisect import Outcome
+
+
+class Investigations:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def open(self, draft: Investigation, lead: Member) -> Investigation:
+        """The lead is the failure that is bisected. It stays the first member."""
+        row = row_of(draft, investigations)
+        del row["id"]
+        with self._database.write() as connection:
+            new_id = connection.execute(
+                investigations.insert().values(row).returning(investigations.c.id)
+            ).scalar_one()
+            connection.execute(members.insert().values(row_of(lead, members, investigation=new_id)))
+        return replace(draft, id=new_id)
+
+    def save(self, investigation: Investigation, sightings: Sequence[Sighting] | None = None) -> None:
+        with self._database.write() as connection:
+            own = investigations.update().where(investigations.c.id == investigation.id)
+            connection.execute(own.values(row_of(investigation, investigations)))
+            if sightings is None:
+                return
+            connection.execute(observations.delete().where(observations.c.investigation == investigation.id))
+            for sighting in sightings:
+                row = row_of(sighting, observations, investigation=investigation.id, job=sighting.job.id)
+                connection.execute(observations.insert().values(row))
+
+    def get(self, investigation: int) -> Investigation | None:
+        return next(iter(self._find(investigations.c.id == investigation)), None)
+
+    def newest(
+        self, limit: int, *, before: int | None = None, project: str | None = None
+    ) -> list[Investigation]:
+        conditions = [] if before is None else [investigations.c.id < before]
+        return self._find(
+            *conditions, *([investigations.c.project == project] if project else []), limit=limit
+        )
+
+    def open_ids(self, project: str) -> list[int]:
+        query = sa.select(investigations.c.id).where(
+            investigations.c.project == project, investigations.c.is_open
+        )
+        return [row["id"] for row in self._database.read(query)]
+
+    def of_build(self, project: str, number: int) -> list[Investigation]:
+        """Those that explain one of the build's failures, or that reran one of its jobs."""
+        failing = (
+            sa.select(members.c.investigation)
+            .join(jobs)
+            .where(jobs.c.project == project, jobs.c.build == number)
+        )
+        rerun = sa.select(runs.c.investigation).where(runs.c.project == project, runs.c.build == number)
+        return self._find(investigations.c.id.in_(failing.union(rerun)))[::-1]
+
+    def explaining(self, job: str, test: str | None, signature: str) -> int | None:
+        query = sa.select(members.c.investigation).where(*_is_member(job, test, signature))
+        return next((row["investigation"] for row in self._database.read(query)), None)
+
+    def add_member(self, investigation: int, member: Member) -> None:
+        with self._database.write() as connection:
+            connection.execute(members.insert().values(row_of(member, members, investigation=investigation)))
+
+    def update_member(self, old: Member, new: Member) -> None:
+        with self._database.write() as connection:
+            own = members.update().where(*_is_member(old.job, old.test, old.signature))
+            connection.execute(own.values(row_of(new, members)))
+
+    def release_member(self, member: Member) -> None:
+        """Sends a failure back to triage."""
+        with self._database.write() as connection:
+            connection.execute(members.delete().where(*_is_member(member.job, member.test, member.signature)))
+            connection.execute(jobs.update().where(jobs.c.id == member.job).values(triaged=False))
+
+    def members(self, investigation: int) -> list[Member]:
+        query = members.select().where(members.c.investigation == investigation).order_by(members.c.id)
+        return self._database.load(Member, query)
+
+    def last_failed_at(self, investigation: int) -> datetime | None:
+        query = sa.select(sa.func.max(jobs.c.finished_at).label("time")).select_from(members.join(jobs))
+        time: datetime | None = self._database.read(query.where(members.c.investigation == investigation))[0][
+            "time"
+        ]
+        return time
+
+    def sightings(self, investigation: int) -> list[Sighting]:
+        own = observations.c.investigation == investigation
+        by_id = {job.id: job for job in self._database.load(Job, jobs.select().join(observations).where(own))}
+        return [
+            Sighting(
+                by_id[row["job"]],
+                Outcome(row["outcome"]),
+                row["note"],
+                row["value"],
+                row["line"],
+                row["fresh"],
+            )
+            for row in self._database.read(observations.select().where(own).order_by(observations.c.id))
+        ]
+
+    def intend(self, project: str, run: Run) -> bool:
+        """False if another investigation has already claimed the same gate or job."""
+        insert = self._database.upsert(runs).values(row_of(run, runs, project=project))
+        with self._database.write() as connection:
+            return (
+                connection.execute(insert.on_conflict_do_nothing().returning(runs.c.id)).first() is not None
+            )
+
+    def move_run(self, run: Run, state: RunState) -> Run:
+        with self._database.write() as connection:
+            connection.execute(runs.update().where(runs.c.target == run.target).values(state=state))
+        return replace(run, state=state)
+
+    def runs(self, investigation: int) -> list[Run]:
+        return self._runs(runs.c.investigation == investigation)
+
+    def runs_in_build(self, project: str, number: int) -> list[Run]:
+        return self._runs(runs.c.project == project, runs.c.build == number)
+
+    def runs_of_steps(self, project: str, steps: Sequence[str]) -> list[Run]:
+        return self._runs(runs.c.project == project, runs.c.step.in_(steps))
+
+    def _runs(self, *conditions: sa.ColumnElement[bool]) -> list[Run]:
+        return self._database.load(Run, runs.select().where(*conditions).order_by(runs.c.id))
+
+    def _find(self, *conditions: sa.ColumnElement[bool], limit: int | None = None) -> list[Investigation]:
+        query = investigations.select().where(*conditions).order_by(investigations.c.id.desc()).limit(limit)
+        return self._database.load(Investigation, query)
+
+
+def _is_member(job: str, test: str | None, signature: str) -> list[sa.ColumnElement[bool]]:
+    return [members.c.job == job, members.c.test.is_not_distinct_from(test), members.c.signature == signature]

@@ -1,0 +1,58 @@
+"""What each job's log said. The log itself is never stored."""
+
+import sqlalchemy as sa
+
+from memsheriff.investigation import Log
+from memsheriff.store import tables
+from memsheriff.store.database import Database, row_of
+from memsheriff_probes.facts import EngineStart, Failure, LogFacts, Reading, TestResult
+
+
+class Logs:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def save(self, job: str, log: Log, reader: str) -> None:
+        facts = log.facts
+        parts = {
+            tables.readings: [reading._asdict() | {"job": job} for reading in facts.readings],
+            tables.engine_starts: [row_of(start, tables.engine_starts, job=job) for start in facts.engines],
+            tables.test_results: [row_of(test, tables.test_results, job=job) for test in facts.tests],
+            tables.failures: [row_of(failure, tables.failures, job=job) for failure in facts.failures],
+        }
+        with self._database.write() as connection:
+            connection.execute(tables.logs.delete().where(tables.logs.c.job == job))
+            summary = {
+                "reader": reader,
+                "hardware": facts.hardware,
+                "truncated": facts.truncated,
+                "error": log.error,
+            }
+            connection.execute(tables.logs.insert().values(job=job, **summary))
+            for table, rows in parts.items():
+                if rows:
+                    connection.execute(table.insert(), rows)
+
+    def load(self, job: str, reader: str | None = None) -> Log | None:
+        """With `reader`, only what that version of the reader found."""
+        rows = self._database.read(tables.logs.select().where(tables.logs.c.job == job))
+        if not rows or reader not in (None, rows[0]["reader"]):
+            return None
+
+        def of(table: sa.Table) -> sa.Executable:
+            return table.select().where(table.c.job == job).order_by(table.c.id)
+
+        facts = LogFacts(
+            failures=tuple(self._database.load(Failure, of(tables.failures))),
+            readings=tuple(map(_reading, self._database.read(of(tables.readings)))),
+            engines=tuple(self._database.load(EngineStart, of(tables.engine_starts))),
+            tests=tuple(self._database.load(TestResult, of(tables.test_results))),
+            hardware=rows[0]["hardware"],
+            truncated=rows[0]["truncated"],
+        )
+        return Log(facts, rows[0]["error"])
+
+
+def _reading(row: sa.RowMapping) -> Reading:
+    reading = Reading(*(row[name] for name in Reading._fields))
+    return reading._replace(value=int(reading.value)) if row["value"].is_integer() else reading

@@ -1,0 +1,204 @@
+"""The schema. Every change here needs a revision in `migrations/`."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+
+class Time(sa.TypeDecorator[datetime]):
+    """UTC in, UTC out. SQLite would otherwise drop the zone."""
+
+    impl = sa.DateTime
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
+        return value and value.astimezone(UTC).replace(tzinfo=None)
+
+    def process_result_value(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
+        return value and value.replace(tzinfo=UTC)
+
+
+metadata = sa.MetaData(
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+    }
+)
+
+
+def _required(name: str, kind: Any, *extras: Any, **options: Any) -> sa.Column[Any]:
+    return sa.Column(name, kind, *extras, nullable=False, **options)
+
+
+def _id() -> sa.Column[Any]:
+    return sa.Column("id", sa.Integer, primary_key=True)
+
+
+def _of_log() -> sa.Column[Any]:
+    return _required("job", sa.Text, sa.ForeignKey("logs.job", ondelete="CASCADE"), index=True)
+
+
+def _of_investigation() -> sa.Column[Any]:
+    return _required("investigation", sa.Integer, sa.ForeignKey("investigations.id"), index=True)
+
+
+# A webhook's body is not kept: it carries the build's environment, and is only a hint anyway.
+events = sa.Table(
+    "events",
+    metadata,
+    _id(),
+    _required("digest", sa.Text, unique=True),
+    _required("project", sa.Text),
+    _required("kind", sa.Text),
+    _required("build", sa.Integer),
+    _required("received_at", Time),
+    sa.Column("handled_at", Time, index=True),
+)
+
+cursors = sa.Table(
+    "cursors",
+    metadata,
+    _required("project", sa.Text, primary_key=True),
+    _required("branch", sa.Text, primary_key=True),
+    sa.Column("polled_to", Time),
+    sa.Column("listed_from", Time),
+    sa.Column("listed_commit", sa.Text),
+    _required("listed_all", sa.Boolean),
+)
+
+builds = sa.Table(
+    "builds",
+    metadata,
+    _required("project", sa.Text, primary_key=True),
+    _required("number", sa.Integer, primary_key=True, autoincrement=False),
+    _required("commit", sa.Text),
+    _required("branch", sa.Text),
+    _required("state", sa.Text),
+    sa.Column("url", sa.Text),
+    sa.Column("created_at", Time),
+    sa.Column("finished_at", Time),
+)
+
+jobs = sa.Table(
+    "jobs",
+    metadata,
+    _required("id", sa.Text, primary_key=True),
+    _required("project", sa.Text),
+    _required("build", sa.Integer),
+    *(_required(name, sa.Text) for name in ("commit", "kind", "step", "name", "state")),
+    *(sa.Column(name, sa.Text) for name in ("key", "url", "queue", "signal_reason", "elsewhere")),
+    *(sa.Column(name, sa.Integer) for name in ("shard", "exit_status")),
+    *(_required(name, sa.Boolean) for name in ("soft_failed", "retried", "unblockable", "triaged")),
+    sa.Column("started_at", Time),
+    sa.Column("finished_at", Time),
+    sa.ForeignKeyConstraint(["project", "build"], ["builds.project", "builds.number"]),
+    sa.Index(None, "project", "build"),
+    sa.Index(None, "project", "step"),
+    sa.Index(None, "project", "state", "triaged"),
+)
+
+logs = sa.Table(
+    "logs",
+    metadata,
+    _required("job", sa.Text, sa.ForeignKey("jobs.id"), primary_key=True),
+    _required("reader", sa.Text),
+    sa.Column("hardware", sa.Text),
+    _required("truncated", sa.Boolean),
+    sa.Column("error", sa.Text),
+)
+
+readings = sa.Table(
+    "readings",
+    metadata,
+    _id(),
+    _of_log(),
+    *(_required(name, sa.Text) for name in ("metric", "source")),
+    _required("value", sa.Double),  # exact for whole numbers up to 8 PiB
+    _required("is_size", sa.Boolean),
+    _required("line", sa.Integer),
+    *(sa.Column(name, sa.Text) for name in ("test", "model")),
+    *(sa.Column(name, sa.Integer) for name in ("rank", "engine")),
+)
+
+engine_starts = sa.Table(
+    "engine_starts",
+    metadata,
+    _id(),
+    _of_log(),
+    *(sa.Column(name, sa.Text) for name in ("test", "model", "command")),
+    *(_required(name, sa.Integer) for name in ("engine", "line")),
+    *(_required(name, sa.JSON) for name in ("settings", "requested")),
+)
+
+test_results = sa.Table(
+    "test_results",
+    metadata,
+    _id(),
+    _of_log(),
+    *(_required(name, sa.Text) for name in ("test", "result")),
+    _required("line", sa.Integer),
+)
+
+failures = sa.Table(
+    "failures",
+    metadata,
+    _id(),
+    _of_log(),
+    *(_required(name, sa.Text) for name in ("cause", "signature", "text")),
+    *(sa.Column(name, sa.Text) for name in ("test", "command", "reported")),
+    *(sa.Column(name, sa.Integer) for name in ("line", "engine")),
+    _required("frames", sa.JSON),
+)
+
+investigations = sa.Table(
+    "investigations",
+    metadata,
+    _id(),
+    _required("project", sa.Text, index=True),
+    *(_required(name, sa.Text) for name in ("triage", "reason")),
+    _required("opened_at", Time),
+    _required("is_open", sa.Boolean, index=True),
+    *(_required(name, sa.JSON) for name in ("decision", "earlier", "range", "culprit_files")),
+    *(sa.Column(name, sa.JSON(none_as_null=True)) for name in ("good", "series", "refusal", "proposal")),
+    *(sa.Column(name, sa.Text) for name in ("web_url", "last_good", "first_bad", "error")),
+)
+
+members = sa.Table(
+    "members",
+    metadata,
+    _id(),
+    _of_investigation(),
+    _required("job", sa.Text, sa.ForeignKey("jobs.id"), index=True),
+    *(_required(name, sa.Text) for name in ("cause", "signature", "triage", "reason")),
+    *(sa.Column(name, sa.Text) for name in ("test", "baseline")),
+    _required("steps", sa.JSON),
+)
+
+observations = sa.Table(
+    "observations",
+    metadata,
+    _id(),
+    _of_investigation(),
+    _required("job", sa.Text, sa.ForeignKey("jobs.id")),
+    *(_required(name, sa.Text) for name in ("outcome", "note")),
+    _required("fresh", sa.Boolean),
+    sa.Column("value", sa.Double),
+    sa.Column("line", sa.Integer),
+)
+
+runs = sa.Table(
+    "runs",
+    metadata,
+    _id(),
+    _of_investigation(),
+    _required("project", sa.Text),
+    _required("build", sa.Integer),
+    *(_required(name, sa.Text) for name in ("commit", "step", "action", "state")),
+    _required("target", sa.Text, unique=True),  # a gate opens once, and a job is retried once
+    _required("earlier_jobs", sa.JSON),
+    _required("requested_at", Time),
+    sa.Index(None, "project", "build"),
+)

@@ -1,0 +1,114 @@
+"""One watched project, with the store and the edges that every stage works through."""
+
+import hashlib
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+from pydantic import SecretStr
+
+from memsheriff.config import Config, Project, Settings
+from memsheriff.edges.buildkite.client import Buildkite
+from memsheriff.edges.git.mirror import Mirror
+from memsheriff.edges.github import GitHub
+from memsheriff.errors import BadInputError
+from memsheriff.store.builds import Builds
+from memsheriff.store.database import Database
+from memsheriff.store.events import Events
+from memsheriff.store.investigations import Investigations
+from memsheriff.store.logs import Logs
+from memsheriff_probes.facts import READER_VERSION
+from memsheriff_probes.logs import Message
+
+
+@dataclass(frozen=True)
+class Watch:
+    project: Project
+    patterns: tuple[Message, ...]
+    web_url: str | None
+    database: Database
+    builds: Builds
+    logs: Logs
+    investigations: Investigations
+    events: Events
+    buildkite: Buildkite
+    github: GitHub
+    mirror: Mirror
+    locks: Path
+
+    @property
+    def pipeline(self) -> str:
+        return self.project.pipeline
+
+    @property
+    def reader(self) -> str:
+        """A user's patterns are part of the reader, so changing them is a new version too."""
+        own = hashlib.sha256(repr([(m.template, m.cause, m.role.name) for m in self.patterns]).encode())
+        return f"{READER_VERSION}+{own.hexdigest()[:8]}" if self.patterns else str(READER_VERSION)
+
+    @contextmanager
+    def exclusive(self, name: str) -> Iterator[None]:
+        """The queue keeps workers apart. This also keeps `memsheriff investigate` out of their way."""
+        with FileLock(self.locks / f"{self.pipeline.replace('/', '+')}-{name}.lock"):
+            yield
+
+
+class Installation:
+    """Everything that one configuration shares. Nothing here touches the network until it is used."""
+
+    def __init__(self, settings: Settings, config: Config) -> None:
+        self.settings, self.config = settings, config
+        self.stopping = threading.Event()
+        self._state = _made(settings.state_dir)
+        self.database = Database(
+            reveal(settings.database_url) or f"sqlite:///{self._state / 'memsheriff.db'}"
+        )
+        self.database.migrate()
+        self.buildkite = Buildkite(
+            settings.buildkite_api_url, reveal(settings.buildkite_token), self.stopping
+        )
+        self.watches = {project.pipeline: self.watch(project) for project in config.project}
+
+    def watch(self, project: Project) -> Watch:
+        settings, token = self.settings, reveal(self.settings.github_token)
+        return Watch(
+            project=project,
+            patterns=self.config.messages,
+            web_url=settings.web_url(project.repository),
+            database=self.database,
+            builds=Builds(self.database, project.pipeline),
+            logs=Logs(self.database),
+            investigations=Investigations(self.database),
+            events=Events(self.database),
+            buildkite=self.buildkite,
+            github=GitHub(settings.github_api_url, token, project.repository),
+            mirror=Mirror(
+                self._state / "mirrors", settings.git_url, project.repository, project.branch, token
+            ),
+            locks=self._state / "locks",
+        )
+
+    def close(self) -> None:
+        self.stopping.set()
+        self.buildkite.close()
+        self.database.engine.dispose()
+
+
+def reveal(secret: SecretStr | None) -> str | None:
+    return secret.get_secret_value() if secret else None
+
+
+def _made(folder: Path) -> Path:
+    try:
+        if not folder.exists():
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            (folder / ".gitignore").write_text("*\n")  # it may lie inside the user's checkout
+        (folder / "locks").mkdir(exist_ok=True)
+    except OSError as error:
+        raise BadInputError(
+            f"{folder}: {error.strerror}; set MEMSHERIFF_DATA_DIR to a writable folder"
+        ) from error
+    return folder

@@ -1,0 +1,19 @@
+"""Alembic's entry point. `memsheriff.store.database` hands it an open transaction."""
+
+from alembic import context
+
+from memsheriff.store.tables import metadata
+
+
+def _is_ours(name: str | None, kind: str, _parents: object) -> bool:
+    # DBOS keeps its queue in the same database, and migrates it itself.
+    return kind != "table" or name in metadata.tables
+
+
+context.configure(
+    connection=context.config.attributes["connection"],
+    target_metadata=metadata,
+    include_name=_is_ours,
+    render_as_batch=True,  # SQLite cannot alter most things in place
+)
+context.run_migrations()
