@@ -1,0 +1,1 @@
+"""From Buildkite to the store: webhooks, the poll, builds and logs."""

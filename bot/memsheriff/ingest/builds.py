@@ -1,0 +1,106 @@
+"""Brings the watched branch's builds from Buildkite into the store."""
+
+import logging
+from collections.abc import Iterable
+from dataclasses import replace
+from datetime import timedelta
+from itertools import islice
+
+from memsheriff.ci import Build, Job
+from memsheriff.commits import History
+from memsheriff.config import Project
+from memsheriff.errors import RejectedError
+from memsheriff.watch import Watch
+
+log = logging.getLogger(__name__)
+
+TRIGGERED = " > "  # joins a trigger's step to the step that ran on its behalf
+# A build can appear in Buildkite's list a little after the time at which it finished.
+_POLL_OVERLAP = timedelta(minutes=5)
+
+
+def why_not_watched(build: Build, project: Project) -> str | None:
+    """A fork's branch can be called `main` too. Triage also checks that git has the commit on the branch."""
+    if build.is_pull_request:
+        return f"build {build.number} is of a pull request"
+    if build.branch != project.branch:
+        return f"build {build.number} is not of the watched branch, {project.branch}"
+    return None
+
+
+def sync_build(watch: Watch, number: int) -> Build:
+    build = watch.buildkite.build(watch.pipeline, number)
+    _save(watch, [build])
+    return build
+
+
+def poll(watch: Watch) -> None:
+    """Catches what webhooks missed. The very first poll takes one page of builds."""
+    branch = watch.project.branch
+    since = watch.builds.cursor(branch).polled_to
+    pages = watch.buildkite.builds(watch.pipeline, branch, finished_from=since and since - _POLL_OVERLAP)
+    newest = since
+    for page in pages if since else islice(pages, 1):
+        _save(watch, page)
+        newest = max(
+            filter(None, [newest, *(build.finished_at or build.created_at for build in page)]), default=None
+        )
+    if since:
+        for page in watch.buildkite.builds(watch.pipeline, branch, unfinished=True):
+            _save(watch, page)
+    watch.builds.move_cursor(branch, polled_to=newest)
+
+
+def list_back_to(watch: Watch, history: History, position: int) -> bool:
+    """Fetches earlier builds until those from this commit on are stored. True if it fetched any."""
+    branch = watch.project.branch
+    cursor = watch.builds.cursor(branch)
+    if cursor.listed_all or history.position.get(cursor.listed_commit or "", len(history.shas)) < position:
+        return False
+    # Buildkite's times have milliseconds and its filter has none.
+    until = cursor.listed_from and cursor.listed_from + timedelta(seconds=1)
+    for page in watch.buildkite.builds(watch.pipeline, branch, created_to=until):
+        log.info("Fetched %d earlier builds of %s", len(page), watch.pipeline)
+        _save(watch, page, as_history=True)
+        # One rebuild of an old commit must not pass for the list having got that far.
+        oldest = [history.position[build.commit] for build in page if build.commit in history.position][-3:]
+        if oldest:
+            watch.builds.move_cursor(
+                branch, listed_from=page[-1].created_at, listed_commit=history.shas[max(oldest)]
+            )
+            if max(oldest) < position:
+                return True
+    watch.builds.move_cursor(branch, listed_all=True)
+    return True
+
+
+def expand_trigger(watch: Watch, trigger: Job, *, as_history: bool) -> list[Job]:
+    """Stores the jobs of a triggered build as jobs of the build that asked for them."""
+    pipeline, _, number = (trigger.elsewhere or "").rpartition("/")
+    parent = watch.builds.build(trigger.build)
+    if not parent or pipeline.partition("/")[0] != watch.pipeline.partition("/")[0]:
+        return []
+    try:
+        triggered = watch.buildkite.build(pipeline, int(number))
+    except RejectedError as error:
+        if error.status == 401:
+            raise
+        return []
+    jobs = [
+        replace(
+            job,
+            build=trigger.build,
+            commit=trigger.commit,
+            elsewhere=trigger.elsewhere,
+            key=None,
+            step=trigger.step + TRIGGERED + job.step,
+        )
+        for job in triggered.jobs
+        if job.kind == "script"
+    ]
+    watch.builds.save([replace(parent, jobs=tuple(jobs))], as_history=as_history)
+    return jobs
+
+
+def _save(watch: Watch, builds: Iterable[Build], *, as_history: bool = False) -> None:
+    watch.builds.save([b for b in builds if not why_not_watched(b, watch.project)], as_history=as_history)

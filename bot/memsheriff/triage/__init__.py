@@ -1,0 +1,1 @@
+"""Gives each failure one class, and the investigation that will explain it."""

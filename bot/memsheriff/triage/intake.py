@@ -1,0 +1,226 @@
+"""Takes each new hard failure through triage, into a new investigation or one that shares its cause."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+from memsheriff.ci import Job
+from memsheriff.commits import History
+from memsheriff.errors import OutsideError
+from memsheriff.ingest.builds import expand_trigger, list_back_to, poll
+from memsheriff.ingest.logs import log_of
+from memsheriff.investigation import Investigation, Member, Triage
+from memsheriff.triage.judge import Subject, failures_of, subject_of
+from memsheriff.triage.mechanism import Mechanism
+from memsheriff.triage.rules import Finding, classify, classify_alone, step_of
+from memsheriff.triage.track import Track, Tracker
+from memsheriff.watch import Watch
+from memsheriff_bisect import Decision, Outcome, Verdict
+from memsheriff_probes.series import Series
+
+log = logging.getLogger(__name__)
+
+_RECENT_INVESTIGATIONS = 200
+_CONTROL_COMMITS = 10
+# Failures of one kind, further apart than this, are taken for separate incidents.
+_ONE_INCIDENT = timedelta(hours=6)
+_BLAMELESS = (Triage.FLAKE, Triage.INFRASTRUCTURE, Triage.LEFTOVER_MEMORY)
+
+
+def triage_waiting(watch: Watch, only_build: int | None = None) -> None:
+    """One job that cannot be read just now does not hold up the others. Its error is raised at the end."""
+    with watch.exclusive("triage"):
+        if not _waiting(watch, only_build):
+            return
+        poll(watch)  # baselines and fixes may be in builds of which no webhook has told us
+        jobs = list(_with_triggered(watch, _waiting(watch, only_build)))
+        history = watch.mirror.fetch()
+        problem = None
+        # The oldest failure opens the investigation, and the quickest job is the cheapest to rerun.
+        for job in sorted(
+            jobs, key=lambda job: (history.position.get(job.commit, -1), job.minutes, job.name)
+        ):
+            try:
+                _triage_job(watch, history, job)
+            except OutsideError as error:
+                problem = problem or error
+        if problem:
+            raise problem
+
+
+def without_search(finding: Finding) -> Decision:
+    return Decision(
+        Verdict.NO_CULPRIT if finding.triage in _BLAMELESS else Verdict.INCONCLUSIVE, finding.reason
+    )
+
+
+def shares_cause(watch: Watch, history: History, investigation: Investigation, member: Member) -> bool:
+    """Whether a regression could be, and looks like, the work of what an investigation still suspects."""
+    if not (member.baseline and investigation.last_good and investigation.first_bad):
+        return False
+    job, baseline = watch.builds.job(member.job), watch.builds.job(member.baseline)
+    if not {job.commit, baseline.commit} <= history.position.keys():
+        return False
+    if not set(investigation.decision.range) & set(history.between(baseline.commit, job.commit)):
+        return False
+    lead = watch.investigations.members(investigation.id)[0]
+    theirs = _mechanism(watch, lead, investigation.first_bad, investigation.last_good)
+    return theirs.matches(_mechanism(watch, member, member.job, member.baseline))
+
+
+def _mechanism(watch: Watch, member: Member, red: str, green: str) -> Mechanism:
+    job = watch.builds.job(red)
+    return Mechanism.of(
+        subject_of(member, job, log_of(watch, job)), log_of(watch, watch.builds.job(green)).facts
+    )
+
+
+def _waiting(watch: Watch, only_build: int | None) -> list[Job]:
+    """Our own reruns are expected to fail, and open no investigation."""
+    waiting = []
+    for job in watch.builds.awaiting_triage():
+        if any(run.owns(job) for run in watch.investigations.runs_in_build(watch.pipeline, job.build)):
+            watch.builds.mark_triaged(job)
+        elif only_build in (None, job.build):
+            waiting.append(job)
+    return waiting
+
+
+def _with_triggered(watch: Watch, jobs: list[Job]) -> Iterator[Job]:
+    for job in jobs:
+        children = expand_trigger(watch, job, as_history=False) if job.kind == "trigger" else []
+        if failed := [child for child in children if child.failed_hard]:
+            watch.builds.mark_triaged(job)
+            yield from failed
+        else:
+            yield job
+
+
+def _triage_job(watch: Watch, history: History, job: Job) -> None:
+    if job.commit not in history.position:
+        log.warning("Ignoring build %d: its commit is not on %s", job.build, watch.project.branch)
+    else:
+        job_log = log_of(watch, job)
+        for failure in failures_of(job, job_log):
+            _place(watch, history, Subject(job, job_log, failure, (job.step,)))
+    watch.builds.mark_triaged(job)
+
+
+def _place(watch: Watch, history: History, subject: Subject) -> int:
+    """Returns the investigation that now explains the failure."""
+    store, failure = watch.investigations, subject.failure
+    if known := store.explaining(subject.job.id, failure.test, failure.signature):
+        return known
+    track = None
+    if not (finding := classify_alone(subject)):
+        tracker = Tracker(watch, history, subject)
+        track = tracker.track()
+        finding = classify(track, tracker.log)
+    member = _member(track.subject if track else subject, finding, track)
+    log.info("Build %d, %s: %s. %s", subject.job.build, subject.job.name, finding.triage, finding.reason)
+    home = _continued(watch, history, track) if track and finding.triage is not Triage.FLAKE else None
+    if home := home or _related(watch, history, subject, member):
+        store.add_member(home, member)
+        return home
+    return store.open(_draft(watch, history, finding, track), member).id
+
+
+def _continued(watch: Watch, history: History, track: Track) -> int | None:
+    """The investigation of this same test's first failure since its baseline."""
+    subject, store = track.subject, watch.investigations
+    failure = subject.failure
+    repeats = [s for s in track.same_commit if s.outcome is Outcome.BAD]
+    for sighting in (*track.earlier_reds, *repeats):
+        if home := store.explaining(sighting.job.id, failure.test, failure.signature):
+            _reopen_if_it_persists(watch, history, home)
+            return home
+    # With an empty database, the first red build is only found now.
+    if track.earlier_reds and track.baseline:
+        first = track.earlier_reds[0].job
+        return _place(watch, history, subject.seen_in(first, log_of(watch, first)))
+    return None
+
+
+def _reopen_if_it_persists(watch: Watch, history: History, home: int) -> None:
+    """What was taken for a flake, or for fixed, is a regression after all if it keeps failing."""
+    with watch.exclusive(str(home)):
+        investigation = watch.investigations.get(home)
+        if not investigation or investigation.triage not in (Triage.FLAKE, Triage.ALREADY_FIXED):
+            return
+        lead = watch.investigations.members(home)[0]
+        job = watch.builds.job(lead.job)
+        if job.commit not in history.position:
+            return
+        tracker = Tracker(watch, history, subject_of(lead, job, log_of(watch, job)))
+        track = tracker.track()
+        if (finding := classify(track, tracker.log)).triage is Triage.REGRESSION:
+            watch.investigations.update_member(lead, _member(track.subject, finding, track))
+            watch.investigations.save(replace(_draft(watch, history, finding, track), id=home))
+
+
+def _related(watch: Watch, history: History, subject: Subject, member: Member) -> int | None:
+    """An investigation of other tests or jobs that has the same cause."""
+    store = watch.investigations
+    for investigation in store.newest(_RECENT_INVESTIGATIONS, project=watch.pipeline):
+        if investigation.triage is not member.triage:
+            continue
+        if member.triage is Triage.REGRESSION:
+            if shares_cause(watch, history, investigation, member):
+                return investigation.id
+        elif (lead := store.members(investigation.id)[0]).signature == member.signature:
+            last, now = store.last_failed_at(investigation.id), subject.job.finished_at
+            is_outage = (
+                member.triage is Triage.INFRASTRUCTURE and last and now and abs(now - last) < _ONE_INCIDENT
+            )
+            if is_outage or watch.builds.job(lead.job).build == subject.job.build:
+                return investigation.id
+    return None
+
+
+def _member(subject: Subject, finding: Finding, track: Track | None) -> Member:
+    failure = subject.failure
+    baseline = track.baseline.job.id if track and track.baseline else None
+    return Member(
+        subject.job.id,
+        failure.test,
+        failure.cause,
+        failure.signature,
+        finding.triage,
+        finding.reason,
+        subject.steps,
+        baseline,
+    )
+
+
+def _draft(watch: Watch, history: History, finding: Finding, track: Track | None) -> Investigation:
+    draft = Investigation(
+        0,
+        watch.pipeline,
+        finding.triage,
+        finding.reason,
+        datetime.now(UTC),
+        without_search(finding),
+        watch.web_url,
+    )
+    if finding.triage is not Triage.REGRESSION or not (track and track.baseline):
+        return draft
+    red, green = track.subject.job, track.baseline.job
+    good = history.position[green.commit]
+    first = max(0, good - _CONTROL_COMMITS)
+    list_back_to(watch, history, first)
+    commits = watch.mirror.repository.commits(history.shas[first : history.position[red.commit] + 1])
+    step = step_of(track.subject, log_of(watch, green).facts)
+    return replace(
+        draft,
+        is_open=True,
+        decision=Decision(
+            Verdict.INCONCLUSIVE, "The search has not begun.", history.between(green.commit, red.commit)
+        ),
+        earlier=tuple(commits[: good - first]),
+        good=commits[good - first],
+        range=tuple(commits[good - first + 1 :]),
+        series=Series.of(step.after) if step else None,
+        last_good=green.id,
+        first_bad=red.id,
+    )

@@ -1,0 +1,105 @@
+"""What one job, with its log, says about one failure."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from memsheriff.ci import Job
+from memsheriff.investigation import Log, Member, Sighting
+from memsheriff_bisect import Outcome
+from memsheriff_probes.facts import Cause, Failure, LogFacts, Result
+
+ABSENT = "the test did not run"
+OTHER_HARDWARE = "it ran on other hardware"
+
+
+@dataclass(frozen=True)
+class Subject:
+    """One failure, where it was seen."""
+
+    job: Job
+    log: Log
+    failure: Failure
+    steps: tuple[str, ...]
+
+    @property
+    def hardware(self) -> str | None:
+        return hardware_of(self.job, self.log.facts)
+
+    def seen_in(self, job: Job, log: Log) -> "Subject":
+        return Subject(job, log, _find(job, log, self.failure.test, self.failure.signature), self.steps)
+
+
+def subject_of(member: Member, job: Job, log: Log) -> Subject:
+    return Subject(job, log, _find(job, log, member.test, member.signature), member.steps)
+
+
+def _find(job: Job, log: Log, test: str | None, signature: str) -> Failure:
+    """A newer reader may give the same failure another signature; the test then identifies it."""
+    failures = failures_of(job, log)
+    same_test = [failure for failure in failures if failure.test == test] or failures
+    return next((failure for failure in same_test if failure.signature == signature), same_test[0])
+
+
+def hardware_of(job: Job, facts: LogFacts) -> str | None:
+    return facts.hardware or job.queue
+
+
+def same_hardware(one: Job, one_facts: LogFacts, other: Job, other_facts: LogFacts) -> bool:
+    """The card's name decides if both logs give it, since queues get renamed."""
+    if one_facts.hardware and other_facts.hardware:
+        return one_facts.hardware == other_facts.hardware
+    return not (one.queue and other.queue) or one.queue == other.queue
+
+
+def failures_of(job: Job, log: Log) -> list[Failure]:
+    """The log's failures, corrected by the job's state, which knows things that a log cannot."""
+    if job.state == "passed":
+        return []
+    if job.lost_its_agent:
+        why = job.signal_reason or f"exit status {job.exit_status}"
+        return [
+            Failure(None, Cause.INFRASTRUCTURE, "infrastructure:agent-lost", None, f"The agent failed: {why}")
+        ]
+    failures = list({(f.test, f.signature): f for f in reversed(log.facts.failures)}.values())[::-1]
+    if job.state == "timed_out":
+        # Buildkite ends such a job with the same signal that the kernel uses when memory runs out.
+        timeout = Failure(None, Cause.TEST_FAILURE, "test_failure:timed out", None, "The job timed out")
+        ended = [replace(timeout, test=f.test, line=f.line) if _is_the_exit(f) else f for f in failures]
+        return ended or [timeout]
+    cause, name = {137: (Cause.HOST_OOM, "killed"), 125: (Cause.INFRASTRUCTURE, "container")}.get(
+        job.exit_status or 0, (Cause.TEST_FAILURE, f"exit status {job.exit_status}")
+    )
+    return failures or [
+        Failure(None, cause, f"{cause}:{name}", None, f"The job exited with status {job.exit_status}")
+    ]
+
+
+def judge(subject: Subject, job: Job, log: Log, siblings: Sequence[Job]) -> Sighting:
+    """`siblings` are the jobs of the same step in the same build."""
+    if not same_hardware(subject.job, subject.log.facts, job, log.facts):
+        return Sighting(job, Outcome.CANNOT_TEST, OTHER_HARDWARE)
+    test, failures = subject.failure.test, failures_of(job, log)
+    if any((failure.test, failure.signature) == (test, subject.failure.signature) for failure in failures):
+        return Sighting(job, Outcome.BAD)
+    if job.soft_failed or any(failure.cause is Cause.INFRASTRUCTURE for failure in failures):
+        return Sighting(
+            job, Outcome.CANNOT_TEST, "it failed softly" if job.soft_failed else "infrastructure failed"
+        )
+    result = log.facts.result_of(test) if test else None
+    if result is Result.PASSED:
+        return Sighting(job, Outcome.GOOD)
+    if not job.passed:
+        return Sighting(job, Outcome.CANNOT_TEST, "it failed in another way")
+    if test and log.error:
+        return Sighting(job, Outcome.CANNOT_TEST, "its log could not be read")
+    if test and log.facts.tests:
+        return Sighting(job, Outcome.CANNOT_TEST, ABSENT)
+    # The log names no tests, so only a pass of every shard shows that this one passed.
+    all_passed = all(sibling.passed for sibling in siblings if not sibling.retried)
+    if job.shard is None or (all_passed and job.shard == subject.job.shard):
+        return Sighting(job, Outcome.GOOD)
+    return Sighting(job, Outcome.CANNOT_TEST, ABSENT)
+
+
+def _is_the_exit(failure: Failure) -> bool:
+    return failure.signature == "host_oom:killed" or "exited with status" in failure.text

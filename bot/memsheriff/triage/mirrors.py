@@ -1,0 +1,29 @@
+"""Finds the jobs that run a failing job's tests on other hardware."""
+
+import re
+from collections.abc import Iterable
+
+from memsheriff.ci import Job
+from memsheriff.ingest.logs import log_of
+from memsheriff.watch import Watch
+
+_MOST_MIRRORS = 3
+_HARDWARE = re.compile(
+    r"amd|rocm|nvidia|cuda|intel|xpu|tpu|mirror|[abhlt]\d{1,3}s?|mi\d{3}x?|gb\d{3}|v\d[ep]"
+)
+
+
+def mirrors_of(job: Job, jobs_of_build: Iterable[Job]) -> list[Job]:
+    """Passing jobs whose key or name differs only in words for hardware. Their logs show if they are."""
+    passed = (other for other in jobs_of_build if other.passed and other.step != job.step)
+    alike = (o for o in passed if _words(o.step) == _words(job.step) or _words(o.name) == _words(job.name))
+    return list(alike)[:_MOST_MIRRORS]
+
+
+def read_mirrors(watch: Watch, job: Job) -> None:
+    for mirror in mirrors_of(job, watch.builds.jobs_of_build(job.build)):
+        log_of(watch, mirror)
+
+
+def _words(name: str) -> list[str]:
+    return [word for word in re.findall(r"[a-z0-9]+", name.lower()) if not _HARDWARE.fullmatch(word)]

@@ -1,0 +1,169 @@
+"""Gathers one failure's record over the branch, reading no more logs than it must."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from memsheriff.ci import Job
+from memsheriff.commits import History
+from memsheriff.ingest.builds import TRIGGERED, expand_trigger, list_back_to
+from memsheriff.ingest.logs import log_of
+from memsheriff.investigation import Log, Sighting
+from memsheriff.triage.judge import ABSENT, OTHER_HARDWARE, Subject, judge, same_hardware
+from memsheriff.watch import Watch
+from memsheriff_bisect import Outcome
+
+# Each log costs one of Buildkite's 50 requests a minute, so every walk has an end.
+_MOST_COMMITS_READ = 60
+_MOST_WITHOUT_THE_TEST = 3
+_MOST_RENAME_CANDIDATES = 8
+_RESULTS_BEFORE_BASELINE = 10
+_STRIDE = 10  # commits between checks that the store reaches back far enough
+
+
+@dataclass(frozen=True)
+class Track:
+    subject: Subject
+    same_commit: tuple[Sighting, ...]
+    earlier: tuple[Sighting, ...]  # newest first, down to the baseline's commit
+    latest: Sighting | None  # the newest good or bad result on a later commit
+    older_failures: tuple[Sighting, ...]  # the same failure, shortly before the baseline
+    step_existed: bool = False  # an earlier build has the step, though perhaps only blocked
+
+    @property
+    def baseline(self) -> Sighting | None:
+        return next((s for s in self.earlier if s.outcome is Outcome.GOOD), None)
+
+    @property
+    def earlier_reds(self) -> list[Sighting]:
+        """Failures since the baseline, oldest first."""
+        good = self.baseline.job.commit if self.baseline else None
+        return [s for s in reversed(self.earlier) if s.outcome is Outcome.BAD and s.job.commit != good]
+
+
+class Tracker:
+    def __init__(self, watch: Watch, history: History, subject: Subject) -> None:
+        self._watch, self._history, self.subject = watch, history, subject
+        self._logs = {subject.job.id: subject.log}
+        self._tried_as_rename: set[str] = set()
+        self.reload()
+
+    def reload(self) -> None:
+        self._builds = self._watch.builds.builds_by_commit()
+        self._jobs: dict[str, list[Job]] = defaultdict(list)
+        triggers = [step.partition(TRIGGERED)[0] for step in self.subject.steps]
+        for job in self._watch.builds.jobs_of_steps({*self.subject.steps, *triggers}):
+            self._jobs[job.commit].append(job)
+
+    def log(self, job: Job) -> Log:
+        if job.id not in self._logs:
+            self._logs[job.id] = log_of(self._watch, job)
+        return self._logs[job.id]
+
+    def jobs_at(self, commit: str) -> list[Job]:
+        jobs = self._jobs[commit]
+        for trigger in [job for job in jobs if job.kind == "trigger" and job.finished_at and job.elsewhere]:
+            jobs.remove(trigger)
+            if not any(job.elsewhere == trigger.elsewhere for job in jobs):
+                jobs += expand_trigger(self._watch, trigger, as_history=True)
+        return [job for job in jobs if job.step in self.subject.steps and job.kind == "script"]
+
+    def sightings_at(self, commit: str) -> list[Sighting]:
+        """Shards that did not hold the test are left out, unless none held it."""
+        jobs, found = self.jobs_at(commit), []
+        for build in dict.fromkeys(job.build for job in jobs):
+            siblings = [job for job in jobs if job.build == build]
+            found += self._sightings_in(siblings)
+        return found
+
+    def track(self) -> Track:
+        position = self._history.position[self.subject.job.commit]
+        earlier = tuple(self._walk_back(position))
+        existed = any(self._jobs.get(commit) for commit in self._history.shas[:position])
+        older = tuple(self._older_failures(earlier))
+        return replace(self.glance(), earlier=earlier, older_failures=older, step_existed=existed)
+
+    def glance(self) -> Track:
+        """Only what can change once the baseline is known: retries, and later commits."""
+        job = self.subject.job
+        later = reversed(self._history.shas[self._history.position[job.commit] + 1 :])
+        results = islice(filter(None, map(self.sightings_at, later)), _MOST_WITHOUT_THE_TEST)
+        latest = next(
+            (s for found in results for s in reversed(found) if s.outcome is not Outcome.CANNOT_TEST), None
+        )
+        same = tuple(s for s in self.sightings_at(job.commit) if s.job.id != job.id)
+        return Track(self.subject, same, (), latest, ())
+
+    def _sightings_in(self, siblings: list[Job]) -> list[Sighting]:
+        # A test tends to stay in its shard, and once it is found the other shards need no reading.
+        shards = sorted(
+            {job.shard or 0 for job in siblings}, key=lambda shard: shard != (self.subject.job.shard or 0)
+        )
+        undecided: list[Sighting] = []
+        for shard in shards:
+            ran = [job for job in siblings if job.ran and (job.shard or 0) == shard]
+            found = [judge(self.subject, job, self.log(job), siblings) for job in ran]
+            if any(sighting.outcome is not Outcome.CANNOT_TEST for sighting in found):
+                return found
+            undecided += found
+        if any(job.is_under_way for job in siblings):
+            return []
+        return [s for s in undecided if s.note != ABSENT] or undecided[:1]
+
+    def _walk_back(self, red: int) -> Iterator[Sighting]:
+        read = without_the_test = 0
+        for position in range(red - 1, max(-1, red - 1 - self._watch.project.lookback_commits), -1):
+            commit = self._history.shas[position]
+            at_stride = (red - 1 - position) % _STRIDE == 0
+            if at_stride and list_back_to(self._watch, self._history, max(0, position - _STRIDE)):
+                self.reload()
+            if commit in self._builds and not self._jobs[commit]:
+                self._look_for_rename(commit)
+            if not (found := self.sightings_at(commit)):
+                continue
+            yield from found
+            read += 1
+            without_the_test += all(sighting.note in (ABSENT, OTHER_HARDWARE) for sighting in found)
+            enough = read == _MOST_COMMITS_READ or without_the_test == _MOST_WITHOUT_THE_TEST
+            if enough or any(sighting.outcome is Outcome.GOOD for sighting in found):
+                return
+
+    def _older_failures(self, earlier: Iterable[Sighting]) -> Iterator[Sighting]:
+        baseline = next((s for s in earlier if s.outcome is Outcome.GOOD), None)
+        if not baseline:
+            return
+        commits = reversed(self._history.shas[: self._history.position[baseline.job.commit] + 1])
+        results = (
+            jobs for commit in commits if (jobs := [job for job in self._jobs.get(commit, []) if job.ran])
+        )
+        for jobs in islice(results, _RESULTS_BEFORE_BASELINE):
+            found = (judge(self.subject, job, self.log(job), jobs) for job in jobs if not job.passed)
+            yield from (sighting for sighting in found if sighting.outcome is Outcome.BAD)
+
+    def _look_for_rename(self, commit: str) -> None:
+        """A step that this build has and the red one lacks is ours, if it ran our test on our hardware."""
+        subject, builds = self.subject, self._watch.builds
+        if not subject.failure.test or len(self._tried_as_rename) >= _MOST_RENAME_CANDIDATES:
+            return
+        current = {job.step for job in builds.jobs_of_build(subject.job.build)}
+        gone = [
+            j
+            for n in self._builds[commit]
+            for j in builds.jobs_of_build(n)
+            if j.ran and j.step not in current
+        ]
+        gone.sort(key=lambda job: -len(set(job.name.split()) & set(subject.job.name.split())))
+        for job in gone:
+            if (place := f"{job.step} {job.shard}") in self._tried_as_rename:
+                continue
+            self._tried_as_rename.add(place)
+            facts = self.log(job).facts
+            if facts.result_of(subject.failure.test) and same_hardware(
+                subject.job, subject.log.facts, job, facts
+            ):
+                self.subject = replace(subject, steps=(*subject.steps, job.step))
+                self.reload()
+                return
+            if len(self._tried_as_rename) >= _MOST_RENAME_CANDIDATES:
+                return
