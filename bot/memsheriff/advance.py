@@ -1,0 +1,125 @@
+"""The reconciler. `advance` reads an investigation's state and takes its next step."""
+
+import logging
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+from memsheriff.commits import History
+from memsheriff.errors import MemsheriffError
+from memsheriff.ingest.logs import log_of
+from memsheriff.investigation import Investigation, Member, Refusal, RunState, Triage
+from memsheriff.remedy.propose import propose
+from memsheriff.search import reruns
+from memsheriff.search.step import search_step
+from memsheriff.triage.intake import shares_cause, without_search
+from memsheriff.triage.judge import subject_of
+from memsheriff.triage.mirrors import read_mirrors
+from memsheriff.triage.rules import Finding, reconsider
+from memsheriff.triage.track import Tracker
+from memsheriff.watch import Watch
+from memsheriff_bisect import Verdict
+
+log = logging.getLogger(__name__)
+
+# Buildkite's shortest retention. After it, the builds that a search needs may be gone.
+_LONGEST_LIFE = timedelta(days=30)
+
+
+def advance(watch: Watch, investigation_id: int) -> bool:
+    """True while the investigation waits for a run. Safe to repeat, and to kill anywhere."""
+    store = watch.investigations
+    with watch.exclusive(str(investigation_id)):
+        try:
+            while (investigation := store.get(investigation_id)) and investigation.is_open:
+                before = store.runs(investigation_id)
+                is_waiting = _step(watch, replace(investigation, error=None))
+                if not any(
+                    run.state is RunState.REFUSED for run in store.runs(investigation_id)[len(before) :]
+                ):
+                    return is_waiting
+        except MemsheriffError as error:
+            if investigation := store.get(investigation_id):
+                store.save(replace(investigation, error=str(error)))
+            raise
+    return False
+
+
+def _step(watch: Watch, investigation: Investigation) -> bool:
+    store = watch.investigations
+    lead, *others = store.members(investigation.id)
+    for run in store.runs_of_steps(watch.pipeline, lead.steps):
+        if run.is_open:
+            reruns.follow(watch, run)
+    history = _history(watch)
+    if refusal := _is_over(investigation, history):
+        store.save(replace(investigation, is_open=False, refusal=refusal))
+        return False
+
+    job = watch.builds.job(lead.job)
+    tracker = Tracker(watch, history, subject_of(lead, job, log_of(watch, job)))
+    for member in (lead, *others):
+        read_mirrors(watch, watch.builds.job(member.job))
+    step = search_step(watch, investigation, tracker)
+    if step.investigation.decision != investigation.decision:
+        log.info("Investigation %d: %s", investigation.id, step.investigation.decision.reason)
+    investigation = step.investigation
+    store.save(investigation, step.sightings)
+
+    baseline = tuple(s for s in step.sightings if s.job.id == lead.baseline)
+    if finding := reconsider(replace(tracker.glance(), earlier=baseline), tracker.log):
+        _release_strangers(watch, history, investigation, others, everyone=True)
+        _close_early(watch, investigation, lead, finding)
+        return False
+    if step.run:
+        reruns.start(watch, step.run)
+    elif not step.is_waiting:
+        verdict = investigation.decision.verdict
+        _release_strangers(watch, history, investigation, others, everyone=False)
+        if verdict is Verdict.CONFIRMED:
+            store.save(propose(watch, investigation))
+        elif verdict is Verdict.NO_CULPRIT:
+            store.save(replace(investigation, is_open=False))
+    return step.is_waiting
+
+
+def _history(watch: Watch) -> History:
+    history, builds = watch.mirror.history(), watch.builds.builds_by_commit()
+    newest = max(builds, key=lambda commit: builds[commit][-1])
+    return history if newest in history.position else watch.mirror.fetch()
+
+
+def _is_over(investigation: Investigation, history: History) -> Refusal | None:
+    if any(commit.sha not in history.position for commit in investigation.range):
+        return Refusal("history_rewritten", "The branch was force-pushed, and no longer holds these commits.")
+    if datetime.now(UTC) - investigation.opened_at > _LONGEST_LIFE:
+        return Refusal("expired", f"It was open for {_LONGEST_LIFE.days} days.")
+    return None
+
+
+def _close_early(watch: Watch, investigation: Investigation, lead: Member, finding: Finding) -> None:
+    """A culprit that was proved stays named, but a branch that has recovered needs no revert."""
+    watch.investigations.update_member(lead, replace(lead, triage=finding.triage, reason=finding.reason))
+    closed = replace(investigation, is_open=False, triage=finding.triage, reason=finding.reason, refusal=None)
+    if finding.triage is Triage.ALREADY_FIXED:
+        closed = replace(closed, refusal=Refusal("recovered", finding.reason))
+    if finding.triage is Triage.FLAKE or closed.decision.verdict is not Verdict.CONFIRMED:
+        closed = replace(closed, decision=without_search(finding))
+    watch.investigations.save(closed)
+
+
+def _release_strangers(
+    watch: Watch, history: History, investigation: Investigation, others: list[Member], *, everyone: bool
+) -> None:
+    """Failures joined on a likeness. Those that the outcome does not explain get their own investigation."""
+    if not everyone and investigation.decision.verdict is Verdict.NO_CULPRIT:
+        return
+    leaving = [
+        member
+        for member in others
+        if member.triage is Triage.REGRESSION
+        and (everyone or not shares_cause(watch, history, investigation, member))
+    ]
+    gone = {(member.steps[0], member.test) for member in leaving}
+    for member in others:
+        if (member.steps[0], member.test) in gone:
+            watch.investigations.release_member(member)

@@ -1,0 +1,1 @@
+"""From a confirmed culprit to a draft pull request."""

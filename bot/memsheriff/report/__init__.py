@@ -1,0 +1,1 @@
+"""One document model, what is written in it, and its three renderings."""

@@ -1,0 +1,88 @@
+"""The model that every report is written in. It holds text and structure, and never markup."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Code:
+    """Anything quoted from a log, a commit or a pipeline."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Strong:
+    text: "Text"
+
+
+@dataclass(frozen=True)
+class Aside:
+    text: "Text"
+
+
+@dataclass(frozen=True)
+class Link:
+    text: "Text"
+    address: str | None
+
+    @property
+    def url(self) -> str | None:
+        """Addresses come from payloads, and only web ones may become links."""
+        address = self.address or ""
+        return address if address.startswith(("http://", "https://")) and address.isprintable() else None
+
+
+Text = str | Code | Strong | Aside | Link | tuple["Text", ...]
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: Text
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    text: Text
+
+
+@dataclass(frozen=True)
+class Bullets:
+    items: tuple[Text, ...]
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    lines: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Table:
+    header: tuple[Text, ...]
+    rows: tuple[tuple[Text, ...], ...]
+    numeric: frozenset[int] = frozenset()  # columns to align right
+
+
+@dataclass(frozen=True)
+class Fold:
+    summary: str
+    blocks: tuple["Block", ...]
+
+
+Block = Heading | Paragraph | Bullets | Excerpt | Table | Fold
+Document = tuple[Block, ...]
+
+
+def joined(items: Iterable[Text], separator: str = ", ") -> Text:
+    return tuple(part for item in items for part in (separator, item))[1:]
+
+
+def with_code(sentence: str) -> Text:
+    """For stored reasons, which set what they quote in backticks."""
+    return tuple(Code(part) if index % 2 else part for index, part in enumerate(sentence.split("`")) if part)
+
+
+def plain(text: Text) -> str:
+    if isinstance(text, tuple):
+        return "".join(map(plain, text))
+    return text if isinstance(text, str) else plain(text.text)

@@ -1,0 +1,127 @@
+"""The end of a report: what the search saw, and what a revert would touch."""
+
+from collections.abc import Iterator, Sequence
+
+from memsheriff.commits import Commit
+from memsheriff.investigation import Investigation, Proposal, RunState, Sighting
+from memsheriff.report.case import Case
+from memsheriff.report.document import (
+    Block,
+    Bullets,
+    Code,
+    Fold,
+    Heading,
+    Link,
+    Paragraph,
+    Strong,
+    Table,
+    Text,
+    joined,
+    with_code,
+)
+from memsheriff.report.figures import amount, count, sourced
+from memsheriff.report.root_cause import metric_name
+from memsheriff.report.verdict import commit_link
+from memsheriff_bisect import Outcome, Verdict
+
+_MOST_LISTED = 50
+_RESULTS = {Outcome.GOOD: "passes", Outcome.BAD: "fails", Outcome.CANNOT_TEST: "cannot test"}
+
+
+def search_blocks(case: Case) -> Iterator[Block]:
+    investigation = case.investigation
+    if not case.sightings:
+        return
+    decision = investigation.decision
+    reruns = sum(run.state is not RunState.REFUSED for run in case.runs)
+    minutes = sum(job.minutes for job in case.run_jobs)
+    cost = f"{count(reruns, 'rerun')}" + (f" ({count(round(minutes), 'job minute')})" if minutes >= 1 else "")
+    yield Heading("Bisect")
+    proof = with_code(decision.reason) if decision.verdict is Verdict.CONFIRMED else ""
+    yield Paragraph((f"{count(len(investigation.range), 'commit')}, {cost}. ", proof))
+    roles = _roles(case)
+    decisive = [sighting for sighting in case.sightings if sighting.job.id in roles]
+    yield _sightings(case, decisive or case.sightings, roles)
+    if decisive and len(decisive) < len(case.sightings):
+        yield Fold(f"All {len(case.sightings)} results", (_sightings(case, case.sightings, roles),))
+    if len(decision.range) > 1:
+        left = [investigation.commit(sha) for sha in decision.range]
+        yield Fold(f"The {len(left)} commits still possible", (_commits(investigation, left),))
+
+
+def proposal_blocks(investigation: Investigation, proposal: Proposal) -> Iterator[Block]:
+    yield Heading("Revert")
+    onto = commit_link(investigation, proposal.onto)
+    if proposal.conflicts:
+        yield Paragraph(
+            (
+                "It ",
+                Strong("conflicts"),
+                " with ",
+                onto,
+                " in ",
+                joined(map(Code, proposal.conflicts[:10])),
+                ".",
+            )
+        )
+    elif proposal.applies:
+        alone = "" if proposal.dependents else " No later commit changed the same lines."
+        yield Paragraph(("It applies cleanly to ", onto, f", and has not been run.{alone}"))
+    else:
+        yield Paragraph(("There is nothing left to revert on ", onto, "."))
+    if proposal.dependents:
+        yield Paragraph((Strong("Dependents:"), " these later commits changed the same lines."))
+        yield _commits(investigation, proposal.dependents)
+    if proposal.same_files:
+        summary = f"{count(len(proposal.same_files), 'later commit')} touched the same files elsewhere"
+        yield Fold(summary, (_commits(investigation, proposal.same_files),))
+    yield Fold(count(len(proposal.files), "file"), (_listed([Code(path) for path in proposal.files]),))
+
+
+def _commits(investigation: Investigation, commits: Sequence[Commit]) -> Bullets:
+    # As code, the subjects' PR numbers do not put a notice on every bystander's pull request.
+    return _listed(
+        [(commit_link(investigation, commit.sha), " ", Code(commit.subject)) for commit in commits]
+    )
+
+
+def _listed(items: Sequence[Text]) -> Bullets:
+    rest = len(items) - _MOST_LISTED
+    return Bullets((*items[:_MOST_LISTED], *([f"and {rest} more"] if rest > 0 else [])))
+
+
+def _roles(case: Case) -> dict[str, str]:
+    """The runs on which the verdict rests, by job."""
+    investigation = case.investigation
+    if not (investigation.decision.range and investigation.last_good and investigation.first_bad):
+        return {}
+    is_single = len(investigation.decision.range) == 1
+    blamed = "culprit" if investigation.decision.verdict is Verdict.CONFIRMED else "suspect"
+    roles = {
+        investigation.last_good: "its parent" if is_single else "last good",
+        investigation.first_bad: blamed if is_single else "first bad",
+    }
+    controls = [s.job.id for s in case.sightings if s.outcome is Outcome.GOOD and s.fresh]
+    if investigation.last_good in controls:
+        roles[investigation.last_good] += ", and the control"
+    elif controls:
+        roles[controls[-1]] = "the control"
+    return roles
+
+
+def _sightings(case: Case, sightings: Sequence[Sighting], roles: dict[str, str]) -> Table:
+    series, ours = case.investigation.series, {job.id for job in case.run_jobs}
+
+    def row(sighting: Sighting) -> tuple[Text, ...]:
+        job = sighting.job
+        result = _RESULTS[sighting.outcome] + (f": {sighting.note}" if sighting.note else "")
+        known = series and sighting.value is not None and amount(sighting.value, series.is_size)
+        return (
+            (commit_link(case.investigation, job.commit), f" {roles[job.id]}" if job.id in roles else ""),
+            Link(f"build {job.build}, {'our rerun' if job.id in ours else 'from CI'}", job.url),
+            Strong(result) if sighting.outcome is Outcome.BAD else result,
+            *([sourced(known, sighting.line, job.url) if known else ""] if series else []),
+        )
+
+    header = ("Commit, oldest first", "Run", "Result", *([metric_name(series.metric)] if series else []))
+    return Table(header, tuple(map(row, sightings)), frozenset({3}))

@@ -1,0 +1,81 @@
+"""An investigation as JSON, for `investigate --json` and the API. These keys are public."""
+
+from datetime import datetime
+
+from pydantic import BaseModel
+
+from memsheriff.investigation import Refusal, RunState, Triage
+from memsheriff.report.case import Case
+from memsheriff.report.document import plain
+from memsheriff.report.verdict import headline
+from memsheriff_bisect import Culprit, Verdict
+from memsheriff_probes.facts import Cause
+
+
+class FailureSummary(BaseModel):
+    job: str
+    job_id: str
+    build: int
+    test: str | None
+    cause: Cause
+    signature: str
+    triage: Triage
+    reason: str
+
+
+class Summary(BaseModel):
+    id: int
+    project: str
+    jobs: list[str]
+    triage: Triage
+    reason: str
+    verdict: Verdict
+    culprits: list[Culprit]
+    range: list[str]
+    headline: str
+    failures: list[FailureSummary]
+    runs: int
+    open: bool
+    opened_at: datetime
+    refusal: Refusal | None
+    error: str | None
+    pull_request: str | None
+
+
+def summarise(case: Case, build: int | None = None) -> Summary:
+    """With `build`, the class is that of this build's failure, which may be a later one."""
+    investigation = case.investigation
+    failures = [
+        FailureSummary(
+            job=job.name,
+            job_id=job.id,
+            build=job.build,
+            test=member.test,
+            cause=member.cause,
+            signature=member.signature,
+            triage=member.triage,
+            reason=member.reason,
+        )
+        for member, job in case.members
+    ]
+    own = next(
+        (f for f in failures if f.build == build and investigation.triage is Triage.REGRESSION), investigation
+    )
+    return Summary(
+        id=investigation.id,
+        project=investigation.project,
+        jobs=list(dict.fromkeys(failure.job for failure in failures)),
+        triage=own.triage,
+        reason=own.reason,
+        verdict=investigation.decision.verdict,
+        culprits=list(investigation.decision.culprits),
+        range=list(investigation.decision.range),
+        headline=plain(headline(case)),
+        failures=failures,
+        runs=sum(run.state is not RunState.REFUSED for run in case.runs),
+        open=investigation.is_open,
+        opened_at=investigation.opened_at,
+        refusal=investigation.refusal,
+        error=investigation.error,
+        pull_request=investigation.proposal.url if investigation.proposal else None,
+    )
