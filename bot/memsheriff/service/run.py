@@ -1,0 +1,26 @@
+"""The whole service in one process: web and worker."""
+
+import socket
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+
+from memsheriff.config import Config, Settings
+from memsheriff.http_server import serving
+from memsheriff.service.worker import Worker
+from memsheriff.watch import Installation
+from memsheriff.web.app import create_app
+
+
+@contextmanager
+def running_service(
+    settings: Settings, config: Config, listener: socket.socket, *, demo_notice: str | None = None
+) -> Iterator[Installation]:
+    with ExitStack() as stack:
+        installation = stack.enter_context(closing(Installation(settings, config)))
+        worker = Worker(installation)
+        stack.callback(worker.stop)
+        worker.start()
+        stack.enter_context(
+            serving(create_app(installation, worker.accept, demo_notice=demo_notice), listener)
+        )
+        yield installation

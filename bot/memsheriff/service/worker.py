@@ -1,0 +1,122 @@
+"""What each task does, and the sweep that heals whatever a lost event or a failed task left undone."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+
+from memsheriff.advance import advance
+from memsheriff.errors import MemsheriffError, RejectedError
+from memsheriff.ingest.builds import poll, sync_build
+from memsheriff.ingest.webhook import Hint
+from memsheriff.service.queue import Kind, Queue, Task
+from memsheriff.triage.intake import triage_waiting
+from memsheriff.watch import Installation, Watch
+
+log = logging.getLogger(__name__)
+
+
+class Worker:
+    def __init__(self, installation: Installation) -> None:
+        self._installation = installation
+        self._queue = Queue(installation.database)
+        self._sweeper = threading.Thread(target=self._sweep_forever, name="sweep", daemon=True)
+
+    def start(self) -> None:
+        steps = {
+            Kind.POLL: self._poll,
+            Kind.SYNC: self._sync,
+            Kind.TRIAGE: self._triage,
+            Kind.ADVANCE: self._advance,
+        }
+        self._queue.start({kind: self._handler(kind, step) for kind, step in steps.items()})
+        self._sweeper.start()
+
+    def stop(self) -> None:
+        self._installation.stopping.set()
+        if self._sweeper.is_alive():
+            self._sweeper.join()
+        self._queue.stop()
+
+    def accept(self, hint: Hint) -> str:
+        """Stores a webhook's event and its task in one transaction, and says what became of it."""
+        event = hint.event
+        watch = self._installation.watches[event.project]
+        runs = () if hint.is_news else watch.investigations.runs_in_build(event.project, event.build)
+        if not (hint.is_news or any(run.is_open for run in runs)):
+            return "ignored"
+        with watch.database.write() as connection:
+            if not watch.events.add(connection, event):
+                return "repeated"
+            self._queue.put(Task(Kind.SYNC, event.project, event.build), connection)
+        return "accepted"
+
+    def _handler(self, kind: Kind, step: Callable[[Watch, int], None]) -> Callable[[str, int], None]:
+        def handle(project: str, number: int) -> None:
+            # A task can outlive its project's place in the configuration.
+            if watch := self._installation.watches.get(project):
+                try:
+                    step(watch, number)
+                except MemsheriffError as error:
+                    log.warning("%s of %s failed, and will be tried again: %s", kind, project, error)
+
+        return handle
+
+    def _poll(self, watch: Watch, _number: int) -> None:
+        poll(watch)
+        self._wake_triage(watch)
+
+    def _sync(self, watch: Watch, build: int) -> None:
+        # One look at the build answers every event about it that is waiting.
+        if not (newest := watch.events.unhandled(watch.pipeline).get(build)):
+            return
+        try:
+            sync_build(watch, build)
+        except RejectedError as error:
+            if error.status != 404:
+                raise
+            log.warning("Ignoring an event: %s", error)
+        if not watch.investigations.runs_in_build(watch.pipeline, build):
+            watch.builds.ask_for_triage(build)
+        watch.events.mark_handled(watch.pipeline, build, newest)
+        self._wake_triage(watch)
+        for investigation in watch.investigations.of_build(watch.pipeline, build):
+            if investigation.is_open:
+                self._queue.put(Task(Kind.ADVANCE, watch.pipeline, investigation.id))
+
+    def _triage(self, watch: Watch, _number: int) -> None:
+        before = set(watch.investigations.open_ids(watch.pipeline))
+        try:
+            triage_waiting(watch)
+        finally:
+            for opened in set(watch.investigations.open_ids(watch.pipeline)) - before:
+                self._queue.put(Task(Kind.ADVANCE, watch.pipeline, opened))
+
+    def _advance(self, watch: Watch, investigation: int) -> None:
+        advance(watch, investigation)
+
+    def _wake_triage(self, watch: Watch) -> None:
+        if watch.builds.awaiting_triage():
+            self._queue.put(Task(Kind.TRIAGE, watch.pipeline))
+
+    def _sweep_forever(self) -> None:
+        while True:
+            try:
+                busy = self._queue.busy_keys()
+                for watch in self._installation.watches.values():
+                    for task in _undone(watch):
+                        if task.key not in busy:
+                            self._queue.put(task)
+                self._queue.prune()
+            except Exception:
+                log.exception("The sweep failed, and will run again")
+            if self._installation.stopping.wait(self._installation.config.poll_seconds):
+                return
+
+
+def _undone(watch: Watch) -> Iterator[Task]:
+    project = watch.pipeline
+    yield Task(Kind.POLL, project)
+    yield from (Task(Kind.SYNC, project, build) for build in watch.events.unhandled(project))
+    if watch.builds.awaiting_triage():
+        yield Task(Kind.TRIAGE, project)
+    yield from (Task(Kind.ADVANCE, project, number) for number in watch.investigations.open_ids(project))

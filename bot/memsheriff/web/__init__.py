@@ -1,0 +1,1 @@
+"""The webhook route, the pages and the API."""
