@@ -1,0 +1,3 @@
+from memsheriff.cli import main
+
+main()

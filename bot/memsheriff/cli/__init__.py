@@ -1,0 +1,71 @@
+"""The command line. Each command imports what it needs when it runs, so that `extract` starts fast."""
+
+import os
+import signal
+import sys
+
+import typer
+
+from memsheriff.cli import bisect, compare, demo, extract, investigate, revert, serve
+from memsheriff.errors import BadInputError, MemsheriffError
+
+app = typer.Typer(
+    help="Finds the commit that made a GPU project's CI run out of memory, proves it, and drafts the revert.",
+    epilog="Start with: memsheriff demo",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for _command in (
+    demo.demo,
+    serve.serve,
+    investigate.investigate,
+    extract.extract,
+    compare.compare,
+    bisect.bisect,
+    revert.revert,
+):
+    app.command()(_command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(version("memsheriff"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _version: bool = typer.Option(
+        False, "--version", callback=_print_version, is_eager=True, help="Print the version."
+    ),
+) -> None:
+    pass
+
+
+def main() -> None:
+    # Both unwind the stack, which removes scratch worktrees and ends child processes.
+    for stop in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(stop, signal.default_int_handler)
+    sys.exit(run(sys.argv[1:] or ["--help"]))
+
+
+def run(arguments: list[str]) -> int:
+    try:
+        return int(app(arguments, prog_name="memsheriff", standalone_mode=False) or 0)
+    except typer.TyperException as error:
+        return _fail(error.format_message(), 2)
+    except MemsheriffError as error:
+        return _fail(str(error), 2 if isinstance(error, BadInputError) else 3)
+    except (KeyboardInterrupt, typer.Abort):
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # the reader, such as head, has left
+        return 0
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"memsheriff: {' '.join(message.split())}", file=sys.stderr)
+    return status

@@ -1,0 +1,55 @@
+"""`memsheriff bisect`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from memsheriff.cli.common import AsJson, Repo, own_patterns, print_json, show_progress
+
+
+def bisect(
+    command: Annotated[
+        list[str], typer.Argument(metavar="-- COMMAND...", help="What to run on each commit.")
+    ],
+    good: Annotated[str, typer.Option(help="A commit on which the command is good.")],
+    bad: Annotated[str, typer.Option(help="A later commit on which it is bad.")],
+    repo: Repo = Path(),
+    metric: Annotated[
+        str | None, typer.Option(help="The reading to follow; else the one that moved most.")
+    ] = None,
+    max_runs: Annotated[int, typer.Option(min=2, help="The most runs, both ends included.")] = 40,
+    timeout: Annotated[float, typer.Option(min=0.1, help="Seconds after which a run is ended.")] = 4 * 3600,
+    as_json: AsJson = False,
+) -> None:
+    """Find the commit that changed a reading or broke a command.
+
+    COMMAND runs in a scratch checkout. Exit status 0 is a pass and 125 is "cannot test". Any other is a failure, which is bad if it has the bad end's signature. Its output is read as a log.
+    """  # noqa: E501
+    from memsheriff.edges.git.repository import Repository
+    from memsheriff.report.commands import bisect_report
+    from memsheriff.report.terminal import print_document
+    from memsheriff.search import by_command
+    from memsheriff.search.local import local_runner
+
+    show_progress()
+    repository = Repository.open(repo)
+    first = repository.resolve(good)
+    shas = by_command.commit_range(repository, first, repository.resolve(bad))
+    with local_runner(repository, command, own_patterns(), timeout) as runner:
+        bisection = by_command.bisect(runner.run, first, shas, metric, max_runs)
+    decision = bisection.decision
+    if as_json:
+        print_json(
+            {
+                "verdict": decision.verdict,
+                "reason": decision.reason,
+                "culprits": [asdict(culprit) for culprit in decision.culprits],
+                "range": decision.range,
+                "runs": len(bisection.observations),
+                "metric": bisection.series.metric if bisection.series else None,
+            }
+        )
+    else:
+        print_document(bisect_report(bisection, repository.commits([first, *shas])), unfold=True)

@@ -1,0 +1,62 @@
+"""Options, input and output that several commands share."""
+
+import json
+import logging
+import os
+import stat
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Annotated, BinaryIO
+
+import typer
+
+from memsheriff.errors import BadInputError
+from memsheriff_probes.facts import LogFacts
+from memsheriff_probes.logs import Message, UnreadableLogError, read_log
+from memsheriff_probes.logs.source import MAX_LOG_BYTES, too_large
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Full = Annotated[bool, typer.Option("--full", help="Unfold the long parts.")]
+Repo = Annotated[Path, typer.Option(help="The git repository. It is only read.")]
+Port = Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free port.")]
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value))
+
+
+def show_progress(line: str = "%(message)s") -> None:
+    """Progress goes to standard error, which leaves standard output to the result."""
+    logging.basicConfig(level=logging.WARNING, format=line, stream=sys.stderr)
+    logging.getLogger("memsheriff").setLevel(logging.INFO)
+
+
+def own_patterns() -> tuple[Message, ...]:
+    # Loading a configuration takes longer than reading most logs, so first see if there is one.
+    if not (os.environ.get("MEMSHERIFF_CONFIG") or Path("memsheriff.toml").exists()):
+        return ()
+    from memsheriff.config import load_config, load_settings
+
+    return load_config(load_settings(), required=False).messages
+
+
+def read_log_file(name: str, patterns: tuple[Message, ...]) -> LogFacts:
+    try:
+        if name == "-":
+            return _read(sys.stdin.buffer, patterns)
+        with Path(name).open("rb") as file:
+            return _read(file, patterns)
+    except IsADirectoryError as error:
+        raise BadInputError(f"{name} is a folder, not a log") from error
+    except OSError as error:
+        raise BadInputError(f"{name}: {error.strerror}") from error
+    except UnreadableLogError as error:
+        raise BadInputError(f"{'standard input' if name == '-' else name} {error}") from error
+
+
+def _read(file: BinaryIO, patterns: tuple[Message, ...]) -> LogFacts:
+    status = os.fstat(file.fileno())
+    if stat.S_ISREG(status.st_mode) and status.st_size > MAX_LOG_BYTES:
+        raise too_large()
+    return read_log(iter(partial(file.read, 1 << 20), b""), patterns)

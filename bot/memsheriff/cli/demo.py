@@ -1,0 +1,46 @@
+"""`memsheriff demo`, the only command that may import the sandbox."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from memsheriff.cli.common import AsJson, Full, print_json, show_progress
+from memsheriff.cli.serve import wait_until_stopped
+
+
+def demo(
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="By default 8000, or any free port.")
+    ] = None,
+    once: Annotated[bool, typer.Option("--once", help="Exit when the pull request is open.")] = False,
+    seed: Annotated[int | None, typer.Option(help="Plant the culprit at a random position.")] = None,
+    as_json: AsJson = False,
+    full: Full = False,
+) -> None:
+    """Run the whole loop on a sandbox, then keep serving its pages. It needs no token and no GPU."""
+    from memsheriff.errors import BadInputError
+    from memsheriff.http_server import listen
+    from memsheriff.report.compose import report
+    from memsheriff.report.terminal import print_document
+    from memsheriff.sandbox.demo import run_demo
+
+    show_progress()
+    try:
+        listener = listen("127.0.0.1", (0 if once else 8000) if port is None else port)
+    except BadInputError:
+        if port is not None:
+            raise
+        listener = listen("127.0.0.1", 0)
+    with listener, run_demo(listener, seed) as result:
+        if as_json:
+            pulls = [{"title": p.title, "body": p.body, "draft": p.draft} for p in result.pull_requests]
+            print_json({"pull_requests": pulls, "planted": result.planted})
+        else:
+            for pull in result.pull_requests:
+                print(f"\nDraft pull request #{pull.number}: {pull.title}\n")
+            print_document(report(result.case, as_pull_request=True), unfold=full)
+        sys.stdout.flush()
+        if not once:
+            print(f"\nThe report is at {result.url} until you press Ctrl-C.", file=sys.stderr)
+            wait_until_stopped()

@@ -1,0 +1,49 @@
+"""`memsheriff investigate`."""
+
+from typing import Annotated
+
+import typer
+
+from memsheriff.cli.common import AsJson, Full, print_json, show_progress
+
+
+def investigate(
+    build_url: Annotated[
+        str, typer.Argument(metavar="BUILD_URL", help="https://buildkite.com/ORG/SLUG/builds/N")
+    ],
+    act: Annotated[
+        bool,
+        typer.Option(
+            "--act", help="Make the reruns and pull requests that the project's mode allows, and wait."
+        ),
+    ] = False,
+    as_json: AsJson = False,
+    full: Full = False,
+    markdown: Annotated[
+        bool, typer.Option("--markdown", help="Print Markdown, to paste into GitHub.")
+    ] = False,
+) -> None:
+    """Investigate one build without a webhook. It writes nothing outside unless you pass --act."""
+    from memsheriff.config import load_config, load_settings
+    from memsheriff.one_build import investigate_build
+    from memsheriff.report.compose import report
+    from memsheriff.report.markdown import to_markdown
+    from memsheriff.report.summary import summarise
+    from memsheriff.report.terminal import print_document
+
+    show_progress()
+    settings = load_settings()
+    result = investigate_build(settings, load_config(settings, required=False), build_url, act=act)
+    if as_json:
+        summaries = [summarise(case, result.build).model_dump(mode="json") for case in result.cases]
+        print_json({"investigations": summaries, "note": result.note})
+        return
+    if result.note:
+        print(f"Nothing to investigate: {result.note}.")
+    for index, case in enumerate(result.cases):
+        if index:
+            print(f"\n{'-' * 80}\n")
+        if markdown:
+            print(to_markdown(report(case)))
+        else:
+            print_document(report(case), unfold=full)

@@ -1,0 +1,45 @@
+"""`memsheriff serve`."""
+
+import contextlib
+import logging
+import threading
+from typing import Annotated
+
+import typer
+
+from memsheriff.cli.common import Port, show_progress
+
+log = logging.getLogger(__name__)
+
+_WITHOUT = {
+    "buildkite_token": "no build can be read",
+    "buildkite_webhook_secret": "webhooks are refused, and only the poll finds failures",
+    "access_token": "the pages and the API are closed",
+}
+
+
+def serve(
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Port = 8000,
+) -> None:
+    """Run the service for the projects in memsheriff.toml: webhooks, poll, worker and pages."""
+    from memsheriff.config import load_config, load_settings
+    from memsheriff.http_server import address_of, listen
+    from memsheriff.service.run import running_service
+
+    settings = load_settings()
+    config = load_config(settings, required=True)
+    show_progress("%(asctime)s %(levelname)s %(message)s")
+    with listen(host, port) as listener, running_service(settings, config, listener):
+        for name, consequence in _WITHOUT.items():
+            if not getattr(settings, name):
+                log.warning("MEMSHERIFF_%s is not set, so %s", name.upper(), consequence)
+        for project in config.project:
+            log.info("Watching %s of %s in mode %s", project.branch, project.pipeline, project.mode)
+        log.info("Serving on %s", address_of(listener))
+        wait_until_stopped()
+
+
+def wait_until_stopped() -> None:
+    with contextlib.suppress(KeyboardInterrupt):
+        threading.Event().wait()

@@ -1,0 +1,172 @@
+"""The Buildkite stand-in's REST API, and a plain page for each build's logs."""
+
+import math
+import time
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass
+from datetime import datetime
+from html import escape
+
+from fastapi import APIRouter, Depends, FastAPI, HTTPException, Request, Response
+from fastapi.responses import HTMLResponse, JSONResponse
+from starlette.datastructures import QueryParams
+
+from memsheriff.sandbox.faults import Traffic
+from memsheriff.sandbox.pipeline import Json, Pipeline
+from memsheriff_probes.logs.framing import clean
+
+_TIME_FILTERS: dict[str, tuple[str, Callable[[datetime, datetime], bool]]] = {
+    "created_from": ("created_at", datetime.__ge__),
+    "created_to": ("created_at", datetime.__lt__),
+    "finished_from": ("finished_at", datetime.__ge__),
+}
+
+
+@dataclass
+class Limit:
+    requests: int
+    seconds: int = 60
+    used: int = 0
+    renews_at: float = 0
+
+    def take(self) -> tuple[int, int]:
+        """The requests left, negative if this one is refused, and the seconds until they renew."""
+        if (now := time.monotonic()) >= self.renews_at:
+            self.used, self.renews_at = 0, now + self.seconds
+        self.used += 1
+        return self.requests - self.used, math.ceil(self.renews_at - now)
+
+
+class BuildkiteStandIn:
+    token = "sandbox-buildkite-token"
+
+    def __init__(self) -> None:
+        self.pipelines: dict[str, Pipeline] = {}
+        self.traffic = Traffic()
+        self.limits = {"rest": Limit(200), "rest_user": Limit(50)}
+
+    def app(self) -> FastAPI:
+        prefix = "/v2/organizations/{organisation}/pipelines/{slug}/builds"
+        api = APIRouter(prefix=prefix, dependencies=[Depends(self._admit)])
+        api.get("")(self._list)
+        api.get("/{number}")(self._get)
+        api.get("/{number}/jobs/{job}/log")(self._log)
+        api.put("/{number}/jobs/{job}/unblock")(self._unblock)
+        api.put("/{number}/jobs/{job}/retry")(self._retry)
+        app = self.traffic.new_app()
+        app.include_router(api)
+        app.get("/{organisation}/{slug}/builds/{number}")(self._page)
+        return app
+
+    async def _admit(self, request: Request) -> None:
+        if request.headers.get("Authorization") != f"Bearer {self.token}":
+            raise HTTPException(401, "Authentication required. Please supply a valid API Access Token")
+        headers: dict[str, str] = {}
+        request.state.headers = headers
+        refusal = None
+        for scope, limit in self.limits.items():
+            left, reset = limit.take()
+            prefix = "RateLimit-User-" if scope == "rest_user" else "RateLimit-"
+            headers |= {f"{prefix}Limit": str(limit.requests), f"{prefix}Remaining": str(max(0, left))}
+            headers[f"{prefix}Reset"] = str(reset)
+            if left < 0:
+                refusal = {"scope": scope, "limit": limit.requests, "current": limit.used, "reset": reset}
+        if refusal:
+            raise HTTPException(429, {"message": "You have exceeded your API rate limit.", **refusal})
+
+    def _list(self, request: Request, page: int = 1, per_page: int = 30) -> Response:
+        pipeline, size = self._pipeline(request), min(per_page, 100)
+        with pipeline.lock:
+            found = [
+                build for build in reversed(pipeline.builds) if _is_asked_for(build, request.query_params)
+            ]
+            shown = [_shown(pipeline, build, request) for build in found[(page - 1) * size : page * size]]
+        following = request.url.include_query_params(page=page + 1)
+        return JSONResponse(
+            shown, headers={"Link": f'<{following}>; rel="next"'} if len(found) > page * size else {}
+        )
+
+    def _get(self, request: Request) -> Response:
+        pipeline = self._pipeline(request)
+        with pipeline.lock:
+            return JSONResponse(_shown(pipeline, self._build(request), request))
+
+    def _log(self, request: Request) -> Response:
+        if (log := self._pipeline(request).logs.get(self._job(request)["id"])) is None:
+            raise HTTPException(404, "No log found")
+        if request.headers.get("Accept") == "text/plain":
+            return Response(log, media_type="text/plain")
+        return JSONResponse(
+            {"url": str(request.url), "content": log.decode(errors="replace"), "size": len(log)}
+        )
+
+    def _unblock(self, request: Request) -> Response:
+        pipeline, build, job = self._pipeline(request), self._live_build(request), self._job(request)
+        with pipeline.lock:
+            if job["type"] != "manual" or not job["unblockable"]:
+                raise HTTPException(400, "This job type cannot be unblocked")
+            pipeline.unblock(build, job)
+            return JSONResponse(job)
+
+    def _retry(self, request: Request) -> Response:
+        pipeline, build, job = self._pipeline(request), self._live_build(request), self._job(request)
+        with pipeline.lock:
+            if job["type"] != "script" or not pipeline.may_retry(job):
+                raise HTTPException(
+                    400, "Only failed, timed out or canceled jobs can be retried, and only once"
+                )
+            return JSONResponse(pipeline.retry(build, job))
+
+    def _page(self, request: Request) -> Response:
+        logs, build = self._pipeline(request).logs, self._build(request)
+        page = f"<!doctype html><meta charset=utf-8><h1>Sandbox build {build['number']}</h1>"
+        for job in (job for job in build["jobs"] if job["id"] in logs):
+            lines = enumerate(logs[job["id"]].split(b"\n"), 1)
+            text = "\n".join(f"{number:4} {clean(line).rstrip()}" for number, line in lines)
+            page += (
+                f"<h2 id='{job['id']}'>{escape(job['name'])}: {job['state']}</h2><pre>{escape(text)}</pre>"
+            )
+        return HTMLResponse(page)
+
+    def _pipeline(self, request: Request) -> Pipeline:
+        if pipeline := self.pipelines.get("{organisation}/{slug}".format_map(request.path_params)):
+            return pipeline
+        raise HTTPException(404, "No pipeline found")
+
+    def _build(self, request: Request) -> Json:
+        return _one(self._pipeline(request).builds, "number", request.path_params["number"], "No build found")
+
+    def _live_build(self, request: Request) -> Json:
+        if (build := self._build(request))["state"] == "canceled":
+            raise HTTPException(422, "Jobs of a canceled build cannot be run")
+        return build
+
+    def _job(self, request: Request) -> Json:
+        return _one(self._build(request)["jobs"], "id", request.path_params["job"], "No job found")
+
+
+def _one(items: list[Json], key: str, value: str, complaint: str) -> Json:
+    if found := next((item for item in items if str(item[key]) == value), None):
+        return found
+    raise HTTPException(404, complaint)
+
+
+def _is_asked_for(build: Json, query: QueryParams) -> bool:
+    for name in ("branch", "commit", "state"):
+        if (wanted := query.getlist(name) + query.getlist(f"{name}[]")) and build[name] not in wanted:
+            return False
+    return all(
+        build[field] and holds(datetime.fromisoformat(build[field]), datetime.fromisoformat(query[name]))
+        for name, (field, holds) in _TIME_FILTERS.items()
+        if name in query
+    )
+
+
+def _shown(pipeline: Pipeline, build: Json, request: Request) -> Json:
+    shown, query = deepcopy(build), request.query_params
+    if query.get("include_retried_jobs") != "true":
+        shown["jobs"] = [job for job in shown["jobs"] if not job.get("retried")]
+    if query.get("exclude_pipeline") != "true":
+        shown["pipeline"] = pipeline.describe()
+    return shown

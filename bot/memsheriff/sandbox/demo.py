@@ -1,0 +1,74 @@
+"""The demo: the real service, pointed at the sandbox. Nothing tells it which commit was planted."""
+
+import logging
+import os
+import random
+import socket
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from memsheriff.config import Config, Mode, Project, Settings
+from memsheriff.errors import OutsideError
+from memsheriff.http_server import address_of
+from memsheriff.investigation import Investigation
+from memsheriff.report.case import Case, load_case
+from memsheriff.sandbox.github_shapes import Pull
+from memsheriff.sandbox.pipeline import Webhook
+from memsheriff.sandbox.scenario import COMMITS, build_history, start_nightly
+from memsheriff.sandbox.world import PIPELINE, REPOSITORY, new_world
+from memsheriff.service.run import running_service
+from memsheriff.store.investigations import Investigations
+
+log = logging.getLogger(__name__)
+
+NOTICE = "This is the demo. Buildkite and GitHub are stand-ins, and the engine is simulated, with no GPU."
+_PATIENCE_SECONDS = 180
+
+
+@dataclass(frozen=True)
+class DemoResult:
+    pull_requests: list[Pull]
+    planted: str
+    case: Case
+    url: str
+
+
+@contextmanager
+def run_demo(listener: socket.socket, seed: int | None) -> Iterator[DemoResult]:
+    log.info(NOTICE)
+    os.environ["no_proxy"] = os.environ["NO_PROXY"] = "127.0.0.1"
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="memsheriff-demo-")))
+        world = stack.enter_context(new_world(folder))
+        for limit in world.buildkite.limits.values():
+            limit.seconds = 5  # hours of CI pass in seconds here
+        log.info("Landing %d commits after a green nightly, and running each one's build", COMMITS)
+        planted = build_history(world, 18 if seed is None else random.Random(seed).randrange(COMMITS))
+
+        # Every setting is given, so that the user's own tokens and database have no part in the demo.
+        unset = dict.fromkeys(Settings.model_fields)
+        settings = Settings.model_validate(unset | {"data_dir": folder / "state", **world.settings})
+        config = Config(project=(Project(pipeline=PIPELINE, repository=REPOSITORY, mode=Mode.PROPOSE),))
+        installation = stack.enter_context(running_service(settings, config, listener, demo_notice=NOTICE))
+        world.pipeline.webhook = Webhook(f"{address_of(listener)}/webhooks/buildkite", world.webhook_secret)
+        log.info("Starting the next nightly. Its signed webhooks go to memsheriff")
+        start_nightly(world)
+
+        investigation = _wait_for_the_end(Investigations(installation.database))
+        case = load_case(installation.database, investigation)
+        yield DemoResult(
+            world.github.opened, planted, case, f"{address_of(listener)}/investigations/{investigation.id}"
+        )
+
+
+def _wait_for_the_end(store: Investigations) -> Investigation:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while time.monotonic() < deadline:
+        if (found := store.newest(10)) and not any(one.is_open and not one.refusal for one in found):
+            return found[-1]
+        time.sleep(0.1)
+    raise OutsideError(f"the demo did not finish within {_PATIENCE_SECONDS} s; the lines above say why")

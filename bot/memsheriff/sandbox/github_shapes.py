@@ -1,0 +1,144 @@
+"""GitHub's JSON objects, with every field that its published schemas require."""
+
+from dataclasses import dataclass
+
+from memsheriff.sandbox.pipeline import Json, now
+
+
+@dataclass
+class Pull:
+    number: int
+    title: str
+    body: str
+    head: str
+    sha: str
+    author: str
+    base: str = "main"
+    draft: bool = False
+    state: str = "open"
+    merged: bool = False
+
+
+@dataclass
+class Comment:
+    id: int
+    issue: int
+    body: str
+    author: str
+
+
+_USER_LINKS = """avatar followers following gists starred subscriptions organizations repos events
+    received_events"""
+_REPOSITORY_LINKS = """archive assignees blobs branches collaborators comments commits compare contents
+    contributors deployments downloads events forks git_commits git_refs git_tags git issue_comment
+    issue_events issues keys labels languages merges milestones notifications pulls releases ssh stargazers
+    statuses subscribers subscription tags teams trees clone hooks svn"""
+_REPOSITORY_COUNTS = (
+    "forks forks_count stargazers_count watchers watchers_count size open_issues open_issues_count"
+)
+_REPOSITORY_FLAGS = "private fork has_issues has_projects has_wiki has_pages has_downloads archived disabled"
+_PULL_COUNTS = "comments review_comments commits additions deletions changed_files"
+_PULL_LINKS = "comments commits statuses html issue review_comments review_comment self"
+
+
+def _links(base: str, names: str) -> Json:
+    return {f"{name}_url": f"{base}/{name}" for name in names.split()}
+
+
+class Shapes:
+    """PyGithub follows the addresses in an answer, so they must be the stand-in's own."""
+
+    def __init__(self, url: str, name: str) -> None:
+        self._url, self._name = url, name
+        self._api, self._web = f"{url}/repos/{name}", f"{url}/{name}"
+
+    def user(self, login: str) -> Json:
+        api = f"{self._url}/users/{login}"
+        own = {
+            "login": login,
+            "id": 1,
+            "node_id": "U_1",
+            "gravatar_id": "",
+            "type": "User",
+            "site_admin": False,
+        }
+        return own | {"url": api, "html_url": f"{self._url}/{login}"} | _links(api, _USER_LINKS)
+
+    def profile(self, login: str) -> Json:
+        unknown = dict.fromkeys(("name", "company", "blog", "location", "email", "hireable", "bio"))
+        counts = dict.fromkeys(("public_repos", "public_gists", "followers", "following"), 0)
+        return self.user(login) | unknown | counts | {"created_at": now(), "updated_at": now()}
+
+    def repository(self) -> Json:
+        owner, _, name = self._name.partition("/")
+        return {
+            "id": 1,
+            "node_id": "R_1",
+            "name": name,
+            "full_name": self._name,
+            "owner": self.user(owner),
+            "url": self._api,
+            "html_url": self._web,
+            "default_branch": "main",
+            **_links(self._api, _REPOSITORY_LINKS),
+            **dict.fromkeys(_REPOSITORY_COUNTS.split(), 0),
+            **dict.fromkeys(_REPOSITORY_FLAGS.split(), False),
+            **dict.fromkeys(("description", "license", "mirror_url", "homepage", "language")),
+            **dict.fromkeys(("pushed_at", "created_at", "updated_at"), now()),
+        }
+
+    def pull_in_list(self, pull: Pull) -> Json:
+        api = f"{self._api}/pulls/{pull.number}"
+        return {
+            "id": pull.number,
+            "node_id": f"PR_{pull.number}",
+            "number": pull.number,
+            "locked": False,
+            "title": pull.title,
+            "body": pull.body,
+            "state": pull.state,
+            "draft": pull.draft,
+            "url": api,
+            "html_url": f"{self._web}/pull/{pull.number}",
+            "user": self.user(pull.author),
+            **_links(api, "diff patch commits review_comments review_comment comments statuses"),
+            **dict.fromkeys(("milestone", "assignee", "auto_merge")),
+            **dict.fromkeys(("created_at", "updated_at"), now()),
+            "issue_url": f"{self._api}/issues/{pull.number}",
+            "closed_at": now() if pull.state == "closed" else None,
+            "merged_at": now() if pull.merged else None,
+            "merge_commit_sha": pull.sha if pull.merged else None,
+            "labels": [],
+            "author_association": "CONTRIBUTOR",
+            "head": self._branch(pull.head, pull.sha),
+            "base": self._branch(pull.base, pull.sha),
+            "_links": {name: {"href": f"{api}/{name}"} for name in _PULL_LINKS.split()},
+        }
+
+    def pull(self, pull: Pull) -> Json:
+        merging = {"merged": pull.merged, "mergeable": None, "mergeable_state": "unknown", "merged_by": None}
+        counts = dict.fromkeys(_PULL_COUNTS.split(), 0)
+        return self.pull_in_list(pull) | merging | counts | {"maintainer_can_modify": False}
+
+    def comment(self, comment: Comment) -> Json:
+        return {
+            "id": comment.id,
+            "node_id": f"IC_{comment.id}",
+            "body": comment.body,
+            "user": self.user(comment.author),
+            "author_association": "CONTRIBUTOR",
+            **dict.fromkeys(("created_at", "updated_at"), now()),
+            "url": f"{self._api}/issues/comments/{comment.id}",
+            "html_url": f"{self._web}/pull/{comment.issue}#issuecomment-{comment.id}",
+            "issue_url": f"{self._api}/issues/{comment.issue}",
+        }
+
+    def _branch(self, ref: str, sha: str) -> Json:
+        owner = self._name.partition("/")[0]
+        return {
+            "label": f"{owner}:{ref}",
+            "ref": ref,
+            "sha": sha,
+            "user": self.user(owner),
+            "repo": self.repository(),
+        }

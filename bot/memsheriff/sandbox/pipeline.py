@@ -1,0 +1,260 @@
+"""The Buildkite stand-in's state: builds, gates and jobs, and an agent that really runs them."""
+
+import hashlib
+import hmac
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import uuid
+from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+from memsheriff.sandbox.origin import Origin
+
+Json = dict[str, Any]
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+@dataclass(frozen=True)
+class Step:
+    key: str | None
+    label: str
+    arguments: tuple[str, ...]  # for Python
+    environment: Mapping[str, str] = field(default_factory=dict)
+    queue: str = "gpu"
+    optional: bool = True  # behind a gate, unless the build asks for it
+    gate: str = "block-{key}"
+    soft_fail: bool = False
+    permit_on_passed: bool = False
+    parallelism: int | None = None
+
+
+@dataclass(frozen=True)
+class Webhook:
+    url: str
+    secret: str
+
+
+class Pipeline:
+    """Builds and jobs are kept in the API's own shape, so that a test can plant any state."""
+
+    def __init__(self, name: str, origin: Origin, url: str) -> None:
+        self.name, self.origin, self.url = name, origin, url
+        self.builds: list[Json] = []
+        self.logs: dict[str, bytes] = {}
+        self.webhook: Webhook | None = None
+        self.environment: dict[str, str] = {}  # of the machines, whatever the commit
+        self.agent_is_free = threading.Event()
+        self.agent_is_free.set()
+        self.lock = threading.RLock()
+        self._steps: dict[str, Step] = {}
+        self._gated: dict[str, list[Json]] = {}
+        self._http = httpx.Client(trust_env=False)
+        self._agent = ThreadPoolExecutor(1, "agent")
+
+    @property
+    def api_url(self) -> str:
+        organisation, _, slug = self.name.partition("/")
+        return f"{self.url}/v2/organizations/{organisation}/pipelines/{slug}"
+
+    def describe(self) -> Json:
+        return {
+            "slug": self.name.partition("/")[2],
+            "url": self.api_url,
+            "web_url": f"{self.url}/{self.name}",
+            "repository": f"git@github.com:{self.origin.name}.git",
+            "default_branch": "main",
+        }
+
+    def add_build(
+        self, commit: str, steps: Sequence[Step], run: Collection[Step] = (), **fields: object
+    ) -> Json:
+        """`run` are the optional steps that start without a gate. `fields` replace the build's own."""
+        with self.lock:
+            number = len(self.builds) + 101
+            build: Json = {
+                "id": str(uuid.uuid4()),
+                "number": number,
+                "url": f"{self.api_url}/builds/{number}",
+                "web_url": f"{self.url}/{self.name}/builds/{number}",
+                "commit": commit,
+                "branch": "main",
+                "state": "passed",
+                "source": "webhook",
+                "pull_request": None,
+                "created_at": now(),
+                "finished_at": None,
+                "jobs": [],
+                **fields,
+            }
+            self.builds.append(build)
+            ready = []
+            for step in steps:
+                is_gated = step.optional and step not in run
+                gate = self._add_gate(build, step) if is_gated else None
+                shards = range(step.parallelism) if step.parallelism else [None]
+                jobs = [self._add_job(build, step, shard) for shard in shards]
+                if gate:
+                    self._gated[gate["id"]] = jobs
+                else:
+                    ready += jobs
+            self._schedule(build, ready)
+            return build
+
+    def unblock(self, build: Json, gate: Json) -> None:
+        gate.update(state="unblocked", unblockable=False, unblocked_at=now())
+        self._schedule(build, self._gated[gate["id"]])
+
+    def may_retry(self, job: Json) -> bool:
+        is_permitted = job["state"] == "passed" and self._steps[job["id"]].permit_on_passed
+        return not job.get("retried") and (
+            job["state"] in ("failed", "timed_out", "canceled") or is_permitted
+        )
+
+    def retry(self, build: Json, old: Json) -> Json:
+        with self.lock:
+            new = self._add_job(build, self._steps[old["id"]], old["parallel_group_index"])
+            new.update(
+                retries_count=old["retries_count"] + 1,
+                retry_source={"job_id": old["id"], "retry_type": "manual"},
+            )
+            old.update(retried=True, retried_in_job_id=new["id"])
+            self._schedule(build, [new])
+            return new
+
+    def wait(self) -> None:
+        """Until every job scheduled so far has run."""
+        self._agent.submit(lambda: None).result()
+
+    def close(self) -> None:
+        self.webhook = None
+        self.agent_is_free.set()
+        self._agent.shutdown(cancel_futures=True)
+        self._http.close()
+
+    def deliver(self, event: str, build: Json, job: Json | None = None) -> None:
+        if not (webhook := self.webhook):
+            return
+        with self.lock:
+            without_jobs = {name: value for name, value in build.items() if name != "jobs"}
+            payload = {
+                "event": event,
+                "build": without_jobs,
+                "pipeline": self.describe(),
+                **({"job": job} if job else {}),
+            }
+            body = json.dumps(payload).encode()
+        timestamp = str(int(time.time()))
+        signature = hmac.new(
+            webhook.secret.encode(), f"{timestamp}.".encode() + body, hashlib.sha256
+        ).hexdigest()
+        headers = {
+            "X-Buildkite-Event": event,
+            "X-Buildkite-Signature": f"timestamp={timestamp},signature={signature}",
+        }
+        with suppress(httpx.HTTPError):  # a failed delivery is not sent again
+            self._http.post(webhook.url, content=body, headers=headers)
+
+    def _add_gate(self, build: Json, step: Step) -> Json:
+        gate = {"id": str(uuid.uuid4()), "type": "manual", "label": f"Run {step.label}", "state": "blocked"}
+        build["jobs"].append(gate | {"step_key": step.gate.format(key=step.key), "unblockable": True})
+        added: Json = build["jobs"][-1]
+        return added
+
+    def _add_job(self, build: Json, step: Step, shard: int | None) -> Json:
+        job_id = str(uuid.uuid4())
+        job: Json = {
+            "id": job_id,
+            "type": "script",
+            "name": step.label.replace("%N", str((shard or 0) + 1)),
+            "step_key": step.key,
+            "state": "blocked",
+            "web_url": f"{build['web_url']}#{job_id}",
+            "agent_query_rules": [f"queue={step.queue}"],
+            "parallel_group_index": shard,
+            "parallel_group_total": step.parallelism,
+            "soft_failed": False,
+            "retried": False,
+            "retries_count": 0,
+            **dict.fromkeys(("exit_status", "signal_reason", "started_at", "finished_at")),
+        }
+        self._steps[job_id] = step
+        build["jobs"].append(job)
+        return job
+
+    def _schedule(self, build: Json, jobs: Sequence[Json]) -> None:
+        for job in jobs:
+            job["state"] = "scheduled"
+            self._agent.submit(self._run, build, job)
+        _settle(build)
+
+    def _run(self, build: Json, job: Json) -> None:
+        self.agent_is_free.wait()
+        step = self._steps[job["id"]]
+        with self.lock:
+            job.update(state="running", started_at=now())
+        variables = {
+            "BUILDKITE_BUILD_NUMBER": str(build["number"]),
+            "BUILDKITE_PARALLEL_JOB": str(job["parallel_group_index"] or 0),
+            "BUILDKITE_RETRY_COUNT": str(job["retries_count"]),
+        }
+        status, output = self._execute(build["commit"], step, variables)
+        with self.lock:
+            self.logs[job["id"]] = _as_the_agent_logs_it(output, status)
+            job.update(state="failed" if status else "passed", exit_status=status, finished_at=now())
+            job["soft_failed"] = bool(status and step.soft_fail)
+            _settle(build)
+        self.deliver("job.finished", build, job)
+        if build["finished_at"]:
+            self.deliver("build.finished", build)
+
+    def _execute(self, commit: str, step: Step, variables: Mapping[str, str]) -> tuple[int, bytes]:
+        environment = {
+            "PATH": os.environ["PATH"],
+            "PYTHONUTF8": "1",
+            **variables,
+            **step.environment,
+            **self.environment,
+        }
+        with tempfile.TemporaryDirectory(prefix="memsheriff-agent-") as folder:
+            self.origin.export(commit, Path(folder))
+            done = subprocess.run(
+                [sys.executable, "-SBu", *step.arguments],
+                cwd=folder,
+                env=environment,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                check=False,
+            )
+        return done.returncode, done.stdout.replace(f"{Path(folder).resolve()}/".encode(), b"")
+
+
+def _settle(build: Json) -> None:
+    """A build that stops at a gate keeps its state, so a green build does not show that a step ran."""
+    jobs = [job for job in build["jobs"] if not job.get("retried")]
+    is_running = any(job["state"] in ("scheduled", "running") for job in jobs)
+    has_failed = any(job["state"] in ("failed", "timed_out") and not job["soft_failed"] for job in jobs)
+    states = ("running", "failing") if is_running else ("passed", "failed")
+    build.update(state=states[has_failed], finished_at=None if is_running else now())
+    build["blocked"] = any(job["state"] == "blocked" for job in jobs)
+
+
+def _as_the_agent_logs_it(output: bytes, status: int) -> bytes:
+    lines = [b"~~~ Running commands", *output.splitlines()]
+    if status:
+        lines += [f"\x1b[31m🚨 Error: The command exited with status {status}\x1b[0m".encode(), b"^^^ +++"]
+    return b"".join(b"\x1b_bk;t=%d\x07%s\r\r\n" % (time.time() * 1000, line) for line in lines)
