@@ -11,7 +11,7 @@ from memsheriff.advance import advance
 from memsheriff.config import Config, Mode, Project, Settings
 from memsheriff.edges.buildkite.payloads import parse_build_address
 from memsheriff.errors import BadInputError, RejectedError
-from memsheriff.ingest.builds import sync_build, why_not_watched
+from memsheriff.ingest.builds import poll, sync_build, why_not_watched
 from memsheriff.investigation import Investigation
 from memsheriff.report.case import Case, load_case
 from memsheriff.triage.intake import triage_waiting
@@ -46,6 +46,8 @@ def investigate_build(settings: Settings, config: Config, url: str, *, act: bool
         if reason := why_not_watched(build, project):
             return BuildResult(number, note=reason)
         watch.builds.ask_for_triage(number)
+        if _of_build(watch, number):
+            poll(watch)  # it may have been fixed since the last look
         _work(watch, number, config.poll_seconds)
         if cases := tuple(load_case(watch.database, found) for found in _of_build(watch, number)):
             return BuildResult(number, cases)

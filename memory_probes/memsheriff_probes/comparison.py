@@ -152,6 +152,16 @@ def compare(green: LogFacts, red: LogFacts) -> Comparison:
     return Comparison(tuple(sorted(pairs, key=lambda pair: _line(pair.after))), tuple(unpaired))
 
 
+def pair_of(failure: Failure, green: LogFacts, red: LogFacts) -> Pair | None:
+    """As `Comparison.pair_of`, without the cost of comparing every other test."""
+
+    def only_its_test(facts: LogFacts) -> LogFacts:
+        readings = tuple(reading for reading in facts.readings if reading.test == failure.test)
+        return LogFacts(readings=readings, engines=tuple(e for e in facts.engines if e.test == failure.test))
+
+    return compare(only_its_test(green), only_its_test(red)).pair_of(failure)
+
+
 def sides(facts: LogFacts) -> dict[str | None, list[Side]]:
     starts = {(start.test, start.engine): start for start in facts.engines}
     grouped: dict[tuple[str | None, int | None], list[Reading]] = {key: [] for key in starts}

@@ -9,7 +9,7 @@ from memsheriff.report.document import Code, Link, Strong, Text, joined, with_co
 from memsheriff.report.figures import CAUSES, count, figure, setting_value, short_test, sourced
 from memsheriff.report.root_cause import metric_name
 from memsheriff_bisect import Verdict
-from memsheriff_probes.comparison import Pair, compare
+from memsheriff_probes.comparison import Pair, pair_of
 from memsheriff_probes.facts import SETTING_METRICS
 from memsheriff_probes.series import clearest
 
@@ -83,7 +83,7 @@ def _culprits_pair(case: Case) -> Pair | None:
     if not (case.last_good and case.first_bad):
         return None
     failure = case.reds[0].subjects[0].seen_in(case.first_bad.job, case.first_bad.log).failure
-    return compare(case.last_good.facts, case.first_bad.facts).pair_of(failure)
+    return pair_of(failure, case.last_good.facts, case.first_bad.facts)
 
 
 def _what_it_changes(case: Case, pair: Pair) -> Text | None:

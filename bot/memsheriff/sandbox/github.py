@@ -26,6 +26,7 @@ class GitHubStandIn:
         self.pulls: dict[int, Pull] = {}
         self.comments: list[Comment] = []
         self.traffic = Traffic()
+        self.received: list[Json] = []  # the body of each write
         self.allows_drafts = True
         self._shapes = Shapes(url, origin.name)
         self._lock = threading.Lock()
@@ -77,6 +78,7 @@ class GitHubStandIn:
         )
 
     def _open_pull(self, payload: _Payload) -> Json:
+        self.received.append(payload)
         git, head, base = self.origin.git, payload["head"].rpartition(":")[2], payload["base"]
         with self._lock:
             if not (sha := git.find(f"refs/heads/{head}")):
@@ -101,6 +103,7 @@ class GitHubStandIn:
         )
 
     def _add_comment(self, number: int, payload: _Payload) -> Json:
+        self.received.append(payload)
         comment = Comment(
             len(self.comments) + 1, self._pull(number).number, _body_of(payload, "IssueComment"), self.login
         )

@@ -27,9 +27,9 @@ def search_step(
     project, subject = watch.project, tracker.subject
     tried = watch.investigations.runs_of_steps(watch.pipeline, subject.steps)
     own = [run for run in tried if run.investigation == investigation.id]
+    failed_at, _ = watch.investigations.failed_between(investigation.id)
 
     def is_fresh(job: Job) -> bool:
-        failed_at = subject.job.finished_at
         return any(run.owns(job) for run in own) or bool(
             job.started_at and failed_at and job.started_at > failed_at
         )

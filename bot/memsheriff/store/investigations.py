@@ -89,12 +89,19 @@ class Investigations:
         query = members.select().where(members.c.investigation == investigation).order_by(members.c.id)
         return self._database.load(Member, query)
 
-    def last_failed_at(self, investigation: int) -> datetime | None:
-        query = sa.select(sa.func.max(jobs.c.finished_at).label("time")).select_from(members.join(jobs))
-        time: datetime | None = self._database.read(query.where(members.c.investigation == investigation))[0][
-            "time"
-        ]
-        return time
+    def lead(self, investigation: int) -> Member:
+        query = members.select().where(members.c.investigation == investigation).order_by(members.c.id)
+        return self._database.load(Member, query.limit(1))[0]
+
+    def failed_between(self, investigation: int) -> tuple[datetime | None, datetime | None]:
+        """When the first and the last of its failing jobs finished."""
+        ends = sa.select(
+            sa.func.min(jobs.c.finished_at).label("first"), sa.func.max(jobs.c.finished_at).label("last")
+        )
+        (row,) = self._database.read(
+            ends.select_from(members.join(jobs)).where(members.c.investigation == investigation)
+        )
+        return row["first"], row["last"]
 
     def sightings(self, investigation: int) -> list[Sighting]:
         own = observations.c.investigation == investigation

@@ -1,5 +1,8 @@
 """What each job's log said. The log itself is never stored."""
 
+from dataclasses import replace
+from functools import lru_cache
+
 import sqlalchemy as sa
 
 from memsheriff.investigation import Log
@@ -11,6 +14,8 @@ from memsheriff_probes.facts import EngineStart, Failure, LogFacts, Reading, Tes
 class Logs:
     def __init__(self, database: Database) -> None:
         self._database = database
+        # Each of a job's failures goes through the same few logs, which change only with the reader.
+        self._facts = lru_cache(maxsize=32)(self._load_facts)
 
     def save(self, job: str, log: Log, reader: str) -> None:
         facts = log.facts
@@ -38,19 +43,20 @@ class Logs:
         rows = self._database.read(tables.logs.select().where(tables.logs.c.job == job))
         if not rows or reader not in (None, rows[0]["reader"]):
             return None
+        row = rows[0]
+        facts = self._facts(job, row["reader"])
+        return Log(replace(facts, hardware=row["hardware"], truncated=row["truncated"]), row["error"])
 
+    def _load_facts(self, job: str, _reader: str) -> LogFacts:
         def of(table: sa.Table) -> sa.Executable:
             return table.select().where(table.c.job == job).order_by(table.c.id)
 
-        facts = LogFacts(
+        return LogFacts(
             failures=tuple(self._database.load(Failure, of(tables.failures))),
             readings=tuple(map(_reading, self._database.read(of(tables.readings)))),
             engines=tuple(self._database.load(EngineStart, of(tables.engine_starts))),
             tests=tuple(self._database.load(TestResult, of(tables.test_results))),
-            hardware=rows[0]["hardware"],
-            truncated=rows[0]["truncated"],
         )
-        return Log(facts, rows[0]["error"])
 
 
 def _reading(row: sa.RowMapping) -> Reading:

@@ -64,7 +64,7 @@ def shares_cause(watch: Watch, history: History, investigation: Investigation, m
         return False
     if not set(investigation.decision.range) & set(history.between(baseline.commit, job.commit)):
         return False
-    lead = watch.investigations.members(investigation.id)[0]
+    lead = watch.investigations.lead(investigation.id)
     theirs = _mechanism(watch, lead, investigation.first_bad, investigation.last_good)
     return theirs.matches(_mechanism(watch, member, member.job, member.baseline))
 
@@ -148,7 +148,7 @@ def _reopen_if_it_persists(watch: Watch, history: History, home: int) -> None:
         investigation = watch.investigations.get(home)
         if not investigation or investigation.triage not in (Triage.FLAKE, Triage.ALREADY_FIXED):
             return
-        lead = watch.investigations.members(home)[0]
+        lead = watch.investigations.lead(home)
         job = watch.builds.job(lead.job)
         if job.commit not in history.position:
             return
@@ -168,8 +168,8 @@ def _related(watch: Watch, history: History, subject: Subject, member: Member) -
         if member.triage is Triage.REGRESSION:
             if shares_cause(watch, history, investigation, member):
                 return investigation.id
-        elif (lead := store.members(investigation.id)[0]).signature == member.signature:
-            last, now = store.last_failed_at(investigation.id), subject.job.finished_at
+        elif (lead := store.lead(investigation.id)).signature == member.signature:
+            last, now = store.failed_between(investigation.id)[1], subject.job.finished_at
             is_outage = (
                 member.triage is Triage.INFRASTRUCTURE and last and now and abs(now - last) < _ONE_INCIDENT
             )

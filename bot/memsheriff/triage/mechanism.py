@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from memsheriff.triage.judge import Subject
-from memsheriff_probes.comparison import compare
+from memsheriff_probes.comparison import pair_of
 from memsheriff_probes.facts import LogFacts
 
 _TAKERS = frozenset(
@@ -21,7 +21,7 @@ class Mechanism:
 
     @classmethod
     def of(cls, subject: Subject, green: LogFacts) -> Self:
-        pair = compare(green, subject.log.facts).pair_of(subject.failure)
+        pair = pair_of(subject.failure, green, subject.log.facts)
         settings = {setting.name for setting in pair.settings} if pair else set()
         metrics = {change.metric for change in pair.changes if change.is_clear} if pair else set()
         moved = settings or metrics & _TAKERS or metrics - {"device_free"}

@@ -8,7 +8,7 @@ from memsheriff.investigation import Log, Sighting, Triage
 from memsheriff.triage.judge import ABSENT, OTHER_HARDWARE, Subject, hardware_of
 from memsheriff.triage.track import Track
 from memsheriff_bisect import Outcome
-from memsheriff_probes.comparison import Change, compare
+from memsheriff_probes.comparison import Change, pair_of
 from memsheriff_probes.facts import Cause, LogFacts
 from memsheriff_probes.series import Series, clearest
 
@@ -59,7 +59,7 @@ def reconsider(track: Track, log_of: LogOf) -> Finding | None:
 
 def step_of(subject: Subject, baseline: LogFacts) -> Change | None:
     """The reading that moved most clearly in the engine start that ran out of memory."""
-    pair = compare(baseline, subject.log.facts).pair_of(subject.failure)
+    pair = pair_of(subject.failure, baseline, subject.log.facts)
     return clearest(pair.changes) if pair and subject.failure.cause.ran_out_of_memory else None
 
 
@@ -67,7 +67,7 @@ def _crowded_out(track: Track, log_of: LogOf) -> Finding | None:
     subject = track.subject
     if not (track.baseline and subject.failure.cause.ran_out_of_memory):
         return None
-    pair = compare(log_of(track.baseline.job).facts, subject.log.facts).pair_of(subject.failure)
+    pair = pair_of(subject.failure, log_of(track.baseline.job).facts, subject.log.facts)
     at_start = (c for c in pair.changes if c.after.line < (subject.failure.line or 0)) if pair else ()
     if any(change.metric == "device_free" and change.delta < -_LEFTOVER_BYTES for change in at_start):
         return _leftover(subject)

@@ -45,7 +45,6 @@ class Track:
 class Tracker:
     def __init__(self, watch: Watch, history: History, subject: Subject) -> None:
         self._watch, self._history, self.subject = watch, history, subject
-        self._logs = {subject.job.id: subject.log}
         self._tried_as_rename: set[str] = set()
         self.reload()
 
@@ -57,9 +56,7 @@ class Tracker:
             self._jobs[job.commit].append(job)
 
     def log(self, job: Job) -> Log:
-        if job.id not in self._logs:
-            self._logs[job.id] = log_of(self._watch, job)
-        return self._logs[job.id]
+        return log_of(self._watch, job)
 
     def jobs_at(self, commit: str) -> list[Job]:
         jobs = self._jobs[commit]

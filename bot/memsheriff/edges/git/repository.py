@@ -47,7 +47,6 @@ class Repository:
         stdin: bytes | None = None,
         environment: Mapping[str, str] | None = None,
         tolerate: Sequence[int] = (),
-        timeout: float | None = None,
     ) -> tuple[int, bytes]:
         command = ["git", *(word for setting in _OVERRIDES for word in ("-c", setting)), *arguments]
         with tempfile.TemporaryFile() as source:
@@ -59,7 +58,6 @@ class Repository:
                     command,
                     istream=cast("IO[bytes]", source),
                     env={**self._environment, **(environment or {})},
-                    kill_after_timeout=timeout,
                     with_extended_output=True,
                     with_exceptions=False,
                     stdout_as_string=False,
