@@ -1,0 +1,65 @@
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from driver import Cli, Story
+from memsheriff.sandbox.origin import Origin
+from memsheriff.sandbox.world import new_world
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+SHARED = Path(__file__).parents[2] / "shared" / "data"
+
+
+def skip_outside_ci(reason):
+    if os.environ.get("CI"):
+        pytest.fail(f"CI must run this test, but {reason}")
+    pytest.skip(reason)
+
+
+@pytest.fixture
+def shared():
+    """Public logs, which are read in place and never copied into the project."""
+    if not SHARED.is_dir():
+        skip_outside_ci("../shared/data is not beside the checkout")
+    return SHARED
+
+
+@pytest.fixture(autouse=True)
+def clean_surroundings(tmp_path, monkeypatch):
+    for name in [name for name in os.environ if name.startswith("MEMSHERIFF_")]:
+        monkeypatch.delenv(name)
+    (tmp_path / "temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "temporary"))
+    monkeypatch.setattr(tempfile, "tempdir", None)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    # Should a test forget its stand-ins, it still reaches nothing outside this machine.
+    for name in ("BUILDKITE_API_URL", "GITHUB_API_URL", "GIT_URL"):
+        monkeypatch.setenv(f"MEMSHERIFF_{name}", "http://127.0.0.1:1")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def cli(capsys):
+    return Cli(capsys)
+
+
+@pytest.fixture
+def origin(tmp_path):
+    return Origin(tmp_path / "plain", "plain/project")
+
+
+@pytest.fixture
+def story(tmp_path, cli, monkeypatch):
+    with new_world(tmp_path / "world") as world:
+        for name, value in world.settings.items():
+            monkeypatch.setenv(f"MEMSHERIFF_{name.upper()}", value)
+        for limit in world.buildkite.limits.values():
+            limit.requests = 10_000
+        story = Story(world, cli)
+        yield story
+        story.stop_services()

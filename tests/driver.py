@@ -1,0 +1,209 @@
+"""Tells stories to the real product: its command line and its service, against the sandbox."""
+
+import hashlib
+import hmac
+import json
+import re
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+
+from memsheriff.cli import run
+from memsheriff.sandbox.pipeline import Step, Webhook
+from memsheriff.sandbox.world import PIPELINE, REPOSITORY
+
+MEMSHERIFF = [sys.executable, "-m", "memsheriff"]
+ACCESS_TOKEN = "test-access-token"
+
+# A scripted job prints the most specific log that its commit holds for it.
+JOB = """
+import os, re, sys
+e = os.environ
+names = [e.get("MACHINE"), e["BUILDKITE_RETRY_COUNT"] != "0" and "retry", e["BUILDKITE_PARALLEL_JOB"]]
+paths = [f"logs/{sys.argv[1]}.{name}" for name in names if name] + [f"logs/{sys.argv[1]}"]
+log = open(next(filter(os.path.exists, paths))).read()
+status = re.search(r"^exit (\\d+)$", log, re.M)
+print(log.replace(status[0], "") if status else log)
+sys.exit(int(status[1]) if status else "FAILED" in log)
+"""
+
+
+def step(key="gpu", *, log=None, label=None, **options):
+    return Step(key, label or f"Job {key}", ("job.py", log or key), **options)
+
+
+GPU = step()
+
+
+def eventually(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.1)
+    return result
+
+
+def job_of(build, key="gpu"):
+    return [job for job in build["jobs"] if job.get("step_key") == key][-1]
+
+
+@dataclass
+class Output:
+    status: int
+    out: str
+    err: str
+
+
+class Cli:
+    def __init__(self, capsys):
+        self._capsys = capsys
+
+    def __call__(self, *arguments):
+        self._capsys.readouterr()
+        status = run([str(argument) for argument in arguments])
+        return Output(status, *self._capsys.readouterr())
+
+    def text(self, *arguments):
+        output = self(*arguments)
+        assert output.status == 0, output.err
+        return output.out
+
+    def json(self, command, *arguments):
+        return json.loads(self.text(command, "--json", *arguments))
+
+    def refusal(self, *arguments):
+        """The one line with which bad input is turned away."""
+        output = self(*arguments)
+        assert (output.status, output.out) == (2, "")
+        (line,) = output.err.splitlines()
+        return line
+
+    def extract(self, log):
+        Path("job.log").write_bytes(log if isinstance(log, bytes) else log.encode())
+        return self.json("extract", "job.log")
+
+    def compare(self, green, red):
+        Path("green.log").write_text(green)
+        Path("red.log").write_text(red)
+        return self.json("compare", "green.log", "red.log")
+
+
+class Service:
+    def __init__(self, secret):
+        self._secret = secret
+        self.output = Path(f"serve-{time.monotonic_ns()}.log")
+        with self.output.open("w") as output:
+            self.process = subprocess.Popen([*MEMSHERIFF, "serve", "--port", "0"], stderr=output)
+        self.url = eventually(self._address)
+        self.http = httpx.Client(base_url=self.url, timeout=30)
+
+    def _address(self):
+        assert self.process.poll() is None, self.output.read_text()
+        found = re.search(r"Serving on (\S+)\n", self.output.read_text())
+        return found and found[1]
+
+    def signature(self, body, age=0):
+        timestamp = int(time.time()) - age
+        digest = hmac.new(self._secret.encode(), b"%d.%s" % (timestamp, body), hashlib.sha256).hexdigest()
+        return {"X-Buildkite-Signature": f"timestamp={timestamp},signature={digest}"}
+
+    def deliver(self, body, headers=None):
+        body = body if isinstance(body, bytes) else json.dumps(body).encode()
+        headers = self.signature(body) if headers is None else headers
+        return self.http.post("/webhooks/buildkite", content=body, headers=headers)
+
+    def get(self, path):
+        return self.http.get(path, headers={"Authorization": f"Bearer {ACCESS_TOKEN}"})
+
+    def investigations(self):
+        return self.get("/api/v1/investigations").json()["investigations"]
+
+    def finished(self):
+        return eventually(
+            lambda: (found := self.investigations()) and not any(i["open"] for i in found) and found
+        )
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+        self.http.close()
+
+
+class Story:
+    def __init__(self, world, cli):
+        self.world, self.cli = world, cli
+        self.pipeline, self.github, self.buildkite = world.pipeline, world.github, world.buildkite
+        self.git = world.origin.git
+        self._services = []
+        self.configure()
+
+    def configure(self, poll_seconds=0.3, extra="", **project):
+        project = {"pipeline": PIPELINE, "repository": REPOSITORY, **project}
+        lines = [f"poll_seconds = {poll_seconds}", "[[project]]"]
+        lines += [f"{name} = {json.dumps(value)}" for name, value in project.items()]
+        Path("memsheriff.toml").write_text("\n".join([*lines, extra]))
+
+    def commit(self, title="A change", files=None, **logs):
+        """`gpu=...` sets what that job prints from this commit on; `gpu_retry=...`, when retried."""
+        scripted = {f"logs/{name.replace('_', '.')}": log for name, log in logs.items()}
+        return self.github.merge(title, {"job.py": JOB, **scripted, **(files or {})})
+
+    def build(self, commit=None, steps=(GPU,), *, run=True, **fields):
+        commit = commit or self.git.resolve("main")
+        build = self.pipeline.add_build(commit, steps, steps if run else (), **fields)
+        self.pipeline.wait()
+        return build
+
+    def ran(self, steps=(GPU,), **logs):
+        """A commit whose build ran every step."""
+        return self.build(self.commit(**logs), steps)
+
+    def gated(self, count=1, steps=(GPU,), **changes):
+        """Commits whose builds left every step behind its gate. The first holds the changes."""
+        shas = [self.commit(**(changes if index == 0 else {})) for index in range(count)]
+        for sha in shas:
+            self.build(sha, steps, run=False)
+        return shas
+
+    def regression(self, green, red, steps=(GPU,), **culprit):
+        """A baseline, eight commits of which the fourth breaks the job, and a red build."""
+        self.ran(steps, gpu=green)
+        self.gated(3, steps)
+        sha, *_ = self.gated(5, steps, gpu=red, **culprit)
+        return sha, self.build(steps=steps)
+
+    def retry(self, build, key="gpu"):
+        self.pipeline.retry(build, job_of(build, key))
+        self.pipeline.wait()
+
+    def investigate(self, build, *options):
+        return self.cli.json("investigate", build["web_url"], *options)["investigations"]
+
+    def only(self, build, *options):
+        (investigation,) = self.investigate(build, *options)
+        return investigation
+
+    def report(self, build):
+        return self.cli.text("investigate", build["web_url"], "--markdown")
+
+    @property
+    def writes(self):
+        return self.buildkite.traffic.writes + self.github.traffic.writes
+
+    def serve(self, monkeypatch, webhooks=True):
+        monkeypatch.setenv("MEMSHERIFF_ACCESS_TOKEN", ACCESS_TOKEN)
+        self._services.append(service := Service(self.world.webhook_secret))
+        if webhooks:
+            self.pipeline.webhook = Webhook(f"{service.url}/webhooks/buildkite", self.world.webhook_secret)
+        return service
+
+    def event(self, build, kind="build.finished"):
+        return {"event": kind, "build": {**build, "jobs": None}, "pipeline": self.pipeline.describe()}
+
+    def stop_services(self):
+        for service in self._services:
+            service.kill()

@@ -1,0 +1,121 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from driver import MEMSHERIFF, eventually
+
+PASS, FAIL = "print('fine')", "raise ValueError('the buffer is too small')"
+
+
+def reading(size):
+    return f"print('memsheriff: buffer={size} MiB')"
+
+
+def history(origin, *programs):
+    return [origin.commit(f"Commit {index}", {"probe.py": program}) for index, program in enumerate(programs)]
+
+
+def arguments(origin, shas, *options):
+    return [
+        "--repo",
+        origin.path,
+        "--good",
+        shas[0],
+        "--bad",
+        shas[-1],
+        *options,
+        "--",
+        sys.executable,
+        "-S",
+        "probe.py",
+    ]
+
+
+def bisect(cli, origin, shas, *options):
+    return cli.json("bisect", *arguments(origin, shas, *options))
+
+
+def test_it_finds_the_commit_that_broke_a_command(cli, origin):
+    shas = history(origin, *[PASS] * 6, *[FAIL] * 11)
+
+    result = bisect(cli, origin, shas)
+
+    assert (result["verdict"], result["range"], result["metric"]) == ("confirmed", [shas[6]], None)
+    assert (result["culprits"][0]["sha"], result["culprits"][0]["delta"]) == (shas[6], None)
+
+
+def test_it_follows_the_reading_that_moved_though_both_ends_pass(cli, origin):
+    steady = "; print('memsheriff: weights=3 GiB')"
+    shas = history(origin, *[reading(100) + steady] * 10, *[reading(164) + steady] * 7)
+
+    result = bisect(cli, origin, shas)
+
+    assert (result["verdict"], result["metric"]) == ("confirmed", "buffer")
+    assert [(c["sha"], c["delta"]) for c in result["culprits"]] == [(shas[10], 64 * 2**20)]
+    assert "moves buffer by +64.00 MiB" in cli.text("bisect", *arguments(origin, shas))
+    assert bisect(cli, origin, shas, "--metric", "weights")["verdict"] == "no_culprit"
+
+
+@pytest.mark.parametrize("untestable", ["raise SystemExit(125)", "import no_such_module"])
+def test_commits_that_cannot_be_tested_leave_an_honest_range(cli, origin, untestable):
+    shas = history(origin, PASS, PASS, untestable, untestable, FAIL, FAIL)
+
+    result = bisect(cli, origin, shas)
+
+    assert result["verdict"] != "confirmed"
+    assert result["range"] == shas[2:5]
+
+
+@pytest.mark.parametrize("program", [PASS, FAIL])
+def test_ends_that_behave_alike_blame_nobody(cli, origin, program):
+    result = bisect(cli, origin, history(origin, *[program] * 4))
+
+    assert (result["verdict"], result["culprits"]) == ("no_culprit", [])
+
+
+def test_max_runs_counts_the_ends(cli, origin):
+    shas = history(origin, *[PASS] * 6, *[FAIL] * 11)
+
+    result = bisect(cli, origin, shas, "--max-runs", 3)
+
+    assert (result["verdict"], result["runs"]) == ("inconclusive", 3)
+    assert shas[6] in result["range"]
+
+
+def test_the_command_sees_no_token_and_nothing_that_an_earlier_run_left(cli, origin, monkeypatch):
+    monkeypatch.setenv("MEMSHERIFF_GITHUB_TOKEN", "secret")
+    guard = "import os; assert 'MEMSHERIFF_GITHUB_TOKEN' not in os.environ; os.mkdir('build'); "
+    shas = history(origin, guard + PASS, guard + PASS, guard + FAIL)
+
+    assert bisect(cli, origin, shas)["range"] == [shas[2]]
+
+
+def test_bad_input_is_named(cli, origin):
+    shas = history(origin, PASS, FAIL)
+    origin.author.run("checkout", "--quiet", "--orphan", "other")
+    stranger = origin.commit("Unrelated")
+
+    assert "swap them" in cli.refusal("bisect", *arguments(origin, shas[::-1]))
+    assert "same commit" in cli.refusal("bisect", *arguments(origin, shas[:1]))
+    assert "no ancestor" in cli.refusal("bisect", *arguments(origin, [stranger, shas[1]]))
+    assert "beef: no such commit" in cli.refusal("bisect", *arguments(origin, ["beef", shas[1]]))
+    assert "the metric heap" in cli.refusal("bisect", *arguments(origin, shas, "--metric", "heap"))
+    assert "cannot start no-such" in cli.refusal("bisect", *arguments(origin, shas)[:-3], "no-such")
+
+
+def test_an_interrupt_ends_the_commands_children_and_leaves_no_worktree(origin, tmp_path):
+    child = f"import fcntl, time; f = open(r'{tmp_path}/held', 'w'); fcntl.flock(f, 2); "
+    child += "print(1, file=f, flush=True); time.sleep(60)"
+    parent = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {child!r}])"
+    process = subprocess.Popen([*MEMSHERIFF, "bisect", *arguments(origin, history(origin, PASS, parent))])
+    eventually(lambda: Path("held").exists() and Path("held").read_text())
+
+    process.terminate()
+
+    assert process.wait() == 130
+    assert not list(Path("temporary").iterdir())
+    subprocess.run(
+        [sys.executable, "-c", "import fcntl; fcntl.flock(open('held'), 2)"], timeout=20, check=True
+    )

@@ -1,0 +1,53 @@
+from pathlib import Path
+
+import pytest
+
+from memsheriff.config import Settings, load_config
+
+PROJECT = '[[project]]\npipeline = "vllm/ci"\nrepository = "vllm-project/vllm"\n'
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        ("", "no [[project]] table"),
+        ("[[project]\n", "not valid TOML"),
+        (PROJECT.replace("[[project]]", "[project]"), "double brackets"),
+        (PROJECT + 'mode = "merge"', "project #1, mode: Input should be 'report', 'bisect' or 'propose'"),
+        (PROJECT.replace("repository", "repositroy"), "repositroy: no such setting"),
+        (PROJECT.replace("vllm/ci", "ci"), "organisation/slug"),
+        (PROJECT.replace("vllm-project/vllm", "vllm/.."), "owner/name"),
+        (PROJECT + 'branch = "--upload-pack=x"', "branch"),
+        (PROJECT + 'gate = "block-release"', "<key>"),
+        (PROJECT * 2, "two [[project]] tables"),
+    ],
+)
+def test_a_bad_config_gets_one_line_that_names_the_fault(cli, content, complaint):
+    Path("memsheriff.toml").write_text(content)
+
+    line = cli.refusal("serve")
+
+    assert line.startswith("memsheriff: memsheriff.toml: ")
+    assert complaint in line
+
+
+def test_a_missing_file_or_a_bad_variable_is_named(cli, monkeypatch):
+    assert "memsheriff.toml: no such file" in cli.refusal("serve")
+    monkeypatch.setenv("MEMSHERIFF_CONFIG", "elsewhere.toml")
+    assert "elsewhere.toml: no such file" in cli.refusal("serve")
+    monkeypatch.setenv("MEMSHERIFF_GITHUB_API_URL", "api.github.com")
+    assert "MEMSHERIFF_GITHUB_API_URL" in cli.refusal("serve")
+
+
+def test_a_wrong_option_gets_one_line_too(cli):
+    assert "--prot" in cli.refusal("serve", "--prot", "1")
+    assert "LOG" in cli.refusal("extract")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_the_default_mode_writes_nothing_however_windows_saved_the_file(encoding):
+    Path("memsheriff.toml").write_text(PROJECT, encoding, newline="\r\n")
+
+    (project,) = load_config(Settings(), required=True).project
+
+    assert (project.mode, project.branch) == ("report", "main")

@@ -1,0 +1,100 @@
+import os
+import re
+from pathlib import Path
+
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+from logs import GREEN, RED, fails, passes, pytest_log
+from memsheriff.report.document import Code, Excerpt, Link, Paragraph, Table
+from memsheriff.report.markdown import MAX_LENGTH, to_markdown
+from memsheriff.sandbox.scenario import build_history, start_nightly
+
+SNAPSHOT = Path(__file__).parent / "snapshots" / "capture_size.md"
+MARKDOWN = MarkdownIt("commonmark").enable("table")
+
+
+def test_the_draft_reads_as_intended_and_every_figure_is_on_the_line_it_names(story):
+    story.configure(mode="propose")
+    build_history(story.world, 18)
+    red = start_nightly(story.world)
+    story.pipeline.wait()
+    red["jobs"][2]["finished_at"] = "2000-01-02T00:00:00Z"
+    red["jobs"][2]["started_at"] = "2000-01-01T00:00:00Z"  # the slower job, so the other one is bisected
+
+    story.only(red, "--act")
+
+    body = story.github.opened[0].body
+    figures = re.findall(r"\[`?([\d,.]+)(?: GiB)?`?\]\([^)]*#([\w-]+)\) <sub>L(\d+)</sub>", body)
+    assert len(figures) > 40
+    for number, job, line in figures:
+        text = story.pipeline.logs[job].split(b"\n")[int(line) - 1].decode()
+        assert number.replace(",", "") in text.replace(",", "")
+
+    steady = re.sub(r"`[0-9a-f]{10}`", "`SHA`", re.sub(r"\]\(http[^)]*\)", "]()", body))
+    if os.environ.get("UPDATE_SNAPSHOTS"):
+        SNAPSHOT.write_text(steady)
+    assert steady == SNAPSHOT.read_text()
+
+
+def test_a_culprit_that_changes_only_tests_hurts_only_ci(story):
+    story.configure(mode="bisect")
+    story.commit(files={"job.py": "exec(open('tests/job.py').read())", "tests/job.py": f"print({GREEN!r})"})
+    story.build()
+    for source in [
+        f"print({GREEN!r})",
+        f"print({RED!r}); raise SystemExit(1)",
+        f"print({RED!r}); raise SystemExit(2)",
+    ]:
+        story.build(story.github.merge("Edit the test", {"tests/job.py": source}), run=False)
+    red = story.build()
+
+    story.only(red, "--act")
+
+    assert "**Only CI is hurt:**" in story.report(red).split("\n\n")[1]
+
+
+def test_hundreds_of_failures_fit_githubs_limit_with_the_verdict_on_top(story):
+    names = [f"tests/test_many.py::test_case[{'x' * 300}{index}]" for index in range(300)]
+    green = pytest_log(*(passes(test=name) for name in names))
+    red = pytest_log(*(fails(test=name, summary=f"ValueError: {'long ' * 200}") for name in names))
+    story.ran(gpu=green)
+
+    report = story.report(story.ran(gpu=red))
+
+    assert len(report) <= MAX_LENGTH
+    assert report.startswith("**Suspect, not proved:**")
+    assert "299 more failing tests" in report
+
+
+hostile = st.lists(st.sampled_from([*"`|\\\n *_<>[]()#@/&", "```", "@octocat", "fixes #1", "<b>", "x"])).map(
+    "".join
+)
+
+
+@given(hostile)
+def test_quoted_text_stays_text_in_markdown(text):
+    document = (
+        Paragraph(("a ", text, " ", Link(Code(text), f"https://example.org/{text}"), " z")),
+        Table(("one", "two"), (((Code(text), " ", text), "end"),)),
+        Excerpt((text,)),
+        Paragraph("last"),
+    )
+
+    tokens = MARKDOWN.parse(markdown := to_markdown(document))
+
+    inline = [child for token in tokens for child in token.children or []]
+    assert {child.type for child in inline} <= {"text", "code_inline", "link_open", "link_close"}
+    assert not any(
+        re.search(r"(?<!\w)@\w|\bfixes #", child.content) for child in inline if child.type == "text"
+    )
+    assert [token.content for token in tokens if token.type == "inline"][-2:] == ["end", "last"]
+    assert not re.search(r"(?m)^\s*/", markdown)
+
+
+def test_a_body_too_long_loses_whole_blocks_and_says_so():
+    markdown = to_markdown((Paragraph("The verdict"), Excerpt(("x" * 70_000,)), Paragraph("The end")))
+
+    assert markdown.split("\n\n")[:2] == ["The verdict", "The end"]
+    assert "left out" in markdown

@@ -1,0 +1,83 @@
+"""The stand-ins behave as the services' documents say, or the other tests would prove little."""
+
+import httpx
+import pytest
+from githubkit_schemas.v2022_11_28 import models
+
+from driver import job_of
+from logs import GREEN, RED
+from memsheriff.sandbox.buildkite import Limit
+
+
+@pytest.fixture
+def github(story):
+    base = f"{story.github.url}/repos/{story.world.origin.name}"
+    with httpx.Client(base_url=base, headers={"Authorization": f"Bearer {story.github.token}"}) as client:
+        yield client
+
+
+@pytest.fixture
+def buildkite(story):
+    with httpx.Client(
+        base_url=story.pipeline.api_url, headers={"Authorization": f"Bearer {story.buildkite.token}"}
+    ) as client:
+        yield client
+
+
+def conforms(model, response, many=False):
+    """These models are generated from GitHub's OpenAPI description."""
+    assert response.is_success or model is models.ValidationError
+    items = response.json() if many else [response.json()]
+    return bool([model.model_validate(item) for item in items])
+
+
+def test_githubs_answers_match_its_published_schemas(story, github):
+    first, second = story.commit(), story.commit()
+    story.git.run("branch", "change", second)
+    story.git.run("update-ref", "refs/heads/main", first)
+    draft = {"title": "A draft", "head": "change", "base": "main", "body": "Why", "draft": True}
+
+    assert conforms(models.PullRequest, github.post("/pulls", json=draft))
+    assert conforms(models.PullRequestSimple, github.get("/pulls?state=all"), many=True)
+    assert conforms(models.PullRequestSimple, github.get(f"/commits/{first}/pulls"), many=True)
+    assert conforms(models.IssueComment, github.post("/issues/201/comments", json={"body": "Hello"}))
+    assert conforms(models.IssueComment, github.get("/issues/201/comments"), many=True)
+    assert conforms(models.PublicUser, github.get(f"{story.github.url}/user"))
+    for change, cause in [
+        ({}, "already exists"),
+        ({"head": "main"}, "No commits"),
+        ({"head": "gone"}, "invalid"),
+    ]:
+        refused = github.post("/pulls", json=draft | change)
+        assert (refused.status_code, cause in refused.text) == (422, True)
+        assert conforms(models.ValidationError, refused)
+    assert github.post("/issues/201/comments", json={"body": "x" * 65537}).status_code == 422
+
+
+def test_what_memsheriff_sends_matches_them_too(story):
+    story.configure(mode="propose")
+    story.only(story.regression(GREEN, RED)[1], "--act")
+
+    schemas = (models.ReposOwnerRepoPullsPostBody, models.ReposOwnerRepoIssuesIssueNumberCommentsPostBody)
+    for schema, payload in zip(schemas, story.github.received, strict=True):
+        assert schema.model_validate(payload).model_dump(exclude_unset=True) == payload
+
+
+def test_buildkite_pages_gates_retries_and_limits(story, buildkite):
+    story.gated(31, gpu=GREEN)
+    page = buildkite.get("/builds")
+    build = page.json()[0]
+    gate, job = (f"/builds/{build['number']}/jobs/{job_of(build, key)['id']}" for key in ("block-gpu", "gpu"))
+    assert (len(page.json()), build["state"], build["blocked"]) == (30, "passed", True)
+    assert len(buildkite.get(page.links["next"]["url"]).json()) == 1
+
+    assert [buildkite.put(f"{path}/unblock").status_code for path in (job, gate, gate)] == [400, 200, 400]
+    story.pipeline.wait()
+    assert buildkite.put(f"{job}/retry").status_code == 400
+    raw = buildkite.get(f"{job}/log", headers={"Accept": "text/plain"}).content
+    assert (raw[:7], raw[-3:]) == (b"\x1b_bk;t=", b"\r\r\n")
+    assert buildkite.get(f"{job}/log").json()["size"] == len(raw)
+
+    story.buildkite.limits["rest_user"] = Limit(1)
+    assert buildkite.get("/builds").headers["RateLimit-User-Remaining"] == "0"
+    assert buildkite.get("/builds").json()["scope"] == "rest_user"
