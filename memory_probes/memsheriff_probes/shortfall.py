@@ -40,6 +40,8 @@ class LostBudget:
 def shortfall(side: Side) -> Shortfall | None:
     if (needed := side.lowest("kv_cache_needed")) and (available := side.lowest("kv_cache_available")):
         return Shortfall(needed, available)
+    if (blocks := side.lowest("mamba_blocks")) and (sequences := side.lowest("max_num_seqs")):
+        return Shortfall(sequences, blocks)  # each sequence needs one block
     if requested := next((r for r in side.readings if r.metric == "oom_requested"), None):
         # The card's free memory at start-up is another reading of the same metric.
         free = (r for r in side.readings if r.metric == "device_free" and r.line >= requested.line)

@@ -19,6 +19,7 @@ METRICS = {
     "kv_cache_needed": "KV cache needed",
     "kv_cache_tokens": "KV cache tokens",
     "gpu_blocks": "KV cache blocks",
+    "mamba_blocks": "Mamba blocks",
     "oom_requested": "Refused allocation",
     "reserved_unallocated": "Reserved but unused",
 }

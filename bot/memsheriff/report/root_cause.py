@@ -10,6 +10,11 @@ from memsheriff_probes.facts import SETTING_METRICS, Failure, LogFacts
 from memsheriff_probes.shortfall import lost_budget, more_is_needed, shortfall
 
 _MOST_SETTINGS = 12
+_SHORTFALLS = {
+    "kv_cache_needed": (" one request needs ", " of KV cache, and has "),
+    "oom_requested": (" it asked for ", ", and the card's free memory was "),
+    "max_num_seqs": (" each of ", " sequences needs a Mamba block, and there are "),
+}
 _PART_NAMES = {
     "weights": "weights",
     "non_torch": "memory outside torch",
@@ -93,16 +98,10 @@ def table(pair: Pair, green: Column, red: Column) -> Table | None:
 def arithmetic(side: Side, pair: Pair | None, green: Column, red: Column) -> Paragraph | None:
     sentences: list[Text] = []
     if short := shortfall(side):
-        is_cache = short.wanted.metric == "kv_cache_needed"
+        wants, has = _SHORTFALLS[short.wanted.metric]
+        missing = Strong(f"Short by {amount(short.missing, short.wanted.is_size)}:")
         sentences.append(
-            (
-                Strong(f"Short by {amount(short.missing, True)}:"),
-                " one request needs " if is_cache else " it asked for ",
-                figure(short.wanted, red.url),
-                " of KV cache, and has " if is_cache else ", and the card had ",
-                figure(short.available, red.url),
-                "." if is_cache else " free.",
-            )
+            (missing, wants, figure(short.wanted, red.url), has, figure(short.available, red.url), ".")
         )
     if pair and (had := more_is_needed(pair)):
         sentences.append(

@@ -7,6 +7,7 @@ from memsheriff.ci import Job
 from memsheriff.investigation import Log, Member, Sighting
 from memsheriff_bisect import Outcome
 from memsheriff_probes.facts import Cause, Failure, LogFacts, Result
+from memsheriff_probes.logs.error_lines import EXIT_CAUSES
 
 ABSENT = "the test did not run"
 OTHER_HARDWARE = "it ran on other hardware"
@@ -66,9 +67,8 @@ def failures_of(job: Job, log: Log) -> list[Failure]:
         timeout = Failure(None, Cause.TEST_FAILURE, "test_failure:timed out", None, "The job timed out")
         ended = [replace(timeout, test=f.test, line=f.line) if _is_the_exit(f) else f for f in failures]
         return ended or [timeout]
-    cause, name = {137: (Cause.HOST_OOM, "killed"), 125: (Cause.INFRASTRUCTURE, "container")}.get(
-        job.exit_status or 0, (Cause.TEST_FAILURE, f"exit status {job.exit_status}")
-    )
+    unexplained = (Cause.TEST_FAILURE, f"exit status {job.exit_status}")
+    cause, name = EXIT_CAUSES.get(job.exit_status or 0, unexplained)
     return failures or [
         Failure(None, cause, f"{cause}:{name}", None, f"The job exited with status {job.exit_status}")
     ]

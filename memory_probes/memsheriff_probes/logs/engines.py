@@ -31,7 +31,7 @@ class _Start:
 
     @property
     def model(self) -> str | None:
-        return self.settings.get("model") or self.requested.get("model")
+        return _model(self.settings) or _model(self.requested)
 
 
 class Engines:
@@ -116,12 +116,16 @@ class Engines:
         if not self._starts:
             return False
         start = self._starts[-1]
-        if not start.announced_by or start.command != command or start.model != settings.get("model"):
+        if not start.announced_by or start.command != command or start.model != _model(settings):
             return False
         if rank is not None:
             return rank not in start.announced_by
         ranks = start.world[0] * start.world[1] * _size(settings, "data_parallel_size")
         return not start.under_way and len(start.announced_by) < ranks
+
+
+def _model(settings: Mapping[str, str]) -> str | None:
+    return settings.get("model") or settings.get("model_path")
 
 
 def _size(settings: Mapping[str, str], name: str) -> int:

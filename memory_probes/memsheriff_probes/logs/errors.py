@@ -34,8 +34,9 @@ class Standing(IntEnum):
     LOGGED = 3
     REPORTED = 4  # pytest's own message
     SUMMARISED = 5  # the same, but cut to the terminal's width
-    WRAPPER = 6
-    EXIT_STATUS = 7
+    AFTERMATH = 6
+    WRAPPER = 7
+    EXIT_STATUS = 8
 
 
 @dataclass(frozen=True)
@@ -59,10 +60,11 @@ class Error:
         return excerpt(self.text)
 
     def refined_cause(self) -> Cause:
-        in_capture = self.cause is Cause.DEVICE_OOM and (
-            "graph failed" in self.text or any(_CAPTURE.search(f.function + f.source) for f in self.frames)
-        )
-        return Cause.CAPTURE_OOM if in_capture else self.cause
+        if self.cause is Cause.DEVICE_OOM and any(
+            _CAPTURE.search(f.function + f.source) for f in self.frames
+        ):
+            return Cause.CAPTURE_OOM
+        return self.cause
 
     def signature(self, test: str | None) -> str:
         cause = self.refined_cause()

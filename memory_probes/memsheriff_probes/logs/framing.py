@@ -8,7 +8,8 @@ _ESCAPES = re.compile(rb"\x1b(?:\[[0-9;?]*[@-~]|[_\]][^\x07\x1b]*(?:\x07|\x1b\\)
 _PREFIX = re.compile(
     r"""(?:\ {0,8}(?:
         (?P<process>(?:\([\w.:]{0,60}\ ?(?:rank=\d+\ )?pid=\d+[^)]{0,40}\)\ ?)+ | \[(?:rank|default)\d+\]:)
-      | (?P<level>DEBUG|INFO|WARNING|ERROR|CRITICAL)\ \d\d-\d\d\ [\d:.]{8,15}\ \[?[\w./-]{1,100}:\d+\]
+      | (?P<level>DEBUG|INFO|WARNING|ERROR|CRITICAL)
+            (?:\ \d\d-\d\d\ [\d:.]{8,15}\ \[?[\w./-]{1,100}:\d+\] | :[\w.]{0,100}:)
       | \[?\d{4}-\d\d-\d\d[T\ ][\d:.,]{8,20}(?:Z|\ UTC|[+-]\d\d:?\d\d)?(?P<sglang>(?:\ [A-Z]{2}\d+)+)?\]?
       | \[TensorRT-LLM\]\[[A-Z]+\]
       | _bk;t=\d{13}                 # a paste that lost the control characters

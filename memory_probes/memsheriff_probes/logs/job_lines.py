@@ -5,8 +5,11 @@ import re
 from memsheriff_probes.facts import SIZE_METRICS
 from memsheriff_probes.logs.messages import NUMBER, Figure, value_of
 
+_PROGRAMS = ("pytest", "python", "python3", "torchrun", "vllm serve", "mpirun")
 ANCHORS = (
     "Command (",
+    *(f"{program} " for program in _PROGRAMS),
+    "Killed",
     "exited with status",
     "Exited with status",
     "memsheriff: ",
@@ -16,6 +19,8 @@ ANCHORS = (
 )
 
 _COMMAND = re.compile(r"(?:\+\+\+|---|~~~) .{0,40}Command \(\d+/\d+\): (.+)")
+# The agent's prompt, or the shell's trace. Its own git and docker commands are of no interest.
+_PROMPT = re.compile(rf"(?:\$|\++) ((?:\w+=\S* ){{0,20}}(?:{'|'.join(_PROGRAMS)}) .*)")
 _EXIT = re.compile(r"(?:The command exited|^Exited) with status (-?\d{1,4})")
 _CARD = re.compile(
     r"(?:\| +\d+ +|GPU \d+: )((?:NVIDIA|Tesla)(?: [\w.-]+){1,6}?)(?: +(?:On|Off) +\|| \(UUID)"
@@ -27,12 +32,14 @@ _METRIC = re.compile(
 )
 
 
-def command(body: str) -> str | None:
-    found = _COMMAND.match(body)
+def command(body: str, inside_test: bool) -> str | None:
+    found = _COMMAND.match(body) or (None if inside_test else _PROMPT.match(body))
     return found[1] if found else None
 
 
 def exit_status(body: str) -> int | None:
+    if body.strip() == "Killed":
+        return 137
     found = _EXIT.search(body)
     return int(found[1]) if found else None
 

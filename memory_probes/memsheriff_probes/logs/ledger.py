@@ -60,7 +60,14 @@ class Ledger:
 
     def begin_test(self, test: str, line: int) -> None:
         if not self._session.is_reporting:  # warnings and durations list test names too
+            self.note_progress()
             self.scope = self._test(test, line)
+
+    def note_progress(self) -> None:
+        """A test or an engine has started, so a failed pull or download before it was tried again."""
+        if self.scope.error and self.scope.error.cause is Cause.INFRASTRUCTURE and not self.scope.test:
+            self.scope.error = None
+        self._survived = None
 
     def end_test(self, result: Result, line: int) -> None:
         if self.scope.test and not self.in_section:
@@ -123,7 +130,7 @@ class Ledger:
             explained = any(failure.command == error.command for failure in self._failures.values())
             return not explained and error.standing < Standing.EXIT_STATUS
         # Interpreters print harmless exceptions as they shut down.
-        return job_failed or not self._results or error.cause.ran_out_of_memory
+        return job_failed or not self._results or error.standing <= Standing.OUT_OF_MEMORY_RELAYED
 
     def _test(self, test: str, line: int) -> Scope:
         session = self._session
@@ -155,14 +162,14 @@ class Ledger:
             if scope.result is Result.FAILED:
                 self._add(self._real_error(scope, stray), scope)
         if stray and not scopes:
-            if stray.cause.ran_out_of_memory:
+            if stray.standing <= Standing.OUT_OF_MEMORY_RELAYED:
                 self._add(stray, session.outside)
             self._survived = stray
 
     def _real_error(self, scope: Scope, stray: Error | None) -> Error:
         error = scope.error or Error(Standing.EXIT_STATUS, scope.line, "FAILED", command=self.command)
         # Without `-v` nothing says whose output is whose, and a fixture's server speaks between tests.
-        hidden = error.standing >= Standing.WRAPPER
+        hidden = error.standing >= Standing.AFTERMATH
         return stray if hidden and stray and stray.standing < error.standing else error
 
     def _add(self, error: Error, scope: Scope) -> None:

@@ -31,7 +31,9 @@ class Role(Enum):
     ARGUMENTS = auto()  # what the caller asked of the engine that is about to start
     PRELUDE = auto()  # printed before an engine announces itself
     ENGINE_START = auto()  # followed by the engine's settings
-    WRAPPER = auto()  # an error that only passes on, or follows from, an earlier one
+    RAISED = auto()  # a failure only as an exception's own text
+    WRAPPER = auto()  # an error that only passes on an earlier one
+    AFTERMATH = auto()  # usually follows from an earlier error, and counts only if there is none
     HARMLESS = auto()  # sounds like a failure and is none
 
 

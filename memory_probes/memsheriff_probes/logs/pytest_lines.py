@@ -30,9 +30,13 @@ ANCHORS = (
 _WORD = "|".join(_RESULTS)
 # Parameters may hold spaces and brackets, so they end at the first "]" that ends a word.
 _ID = r"[\w./\\-]{1,300}\.py(?:::[^\s\[:]{1,200}){1,5}(?:\[.{0,1000}?\](?=\s|$))?"
-_PROGRESS = r"(?: \(.{0,300}\))?(?: +\[ *\d+(?:%|/\d+)\])? *$"
+_PERCENT = r" +\[ *\d+(?:%|/\d+)\]"
 _BEGINS = re.compile(rf"({_ID})(?: <- \S+)?(?: |$)")
-_ENDS = re.compile(rf"(?:^|(?<=[^\w='\"])(?<!\.py )(?!ERROR))({_WORD}){_PROGRESS}")
+# With `-s` the word can be stuck to the test's own output. After a space it is that output, as in
+# "health check PASSED", unless pytest's progress figure follows.
+_ENDS = re.compile(
+    rf"(?:^|(?<=[^\s_='\"])(?!ERROR)| (?=\w+{_PERCENT}))({_WORD})(?: \(.{{0,300}}\))?(?:{_PERCENT})? *$"
+)
 _NAMED = re.compile(rf"(?:\[gw\d+\] (?:\[ *\d+%\] )?)?({_WORD}) ({_ID})(?: - (.*))? *$")
 _SECTION = re.compile(r"_+ (?:ERROR (?:at (?:setup|teardown) of|collecting) )?(\S.{0,1200}?) _+ *$")
 _BANNER = re.compile(r"=+ (test session starts|warnings summary|short test summary|slowest )")

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 from memsheriff_probes.facts import Cause, LogFacts
-from memsheriff_probes.logs import job_lines, pytest_lines
+from memsheriff_probes.logs import error_lines, job_lines, pytest_lines
 from memsheriff_probes.logs.errors import Error, Standing
 from memsheriff_probes.logs.formats import CATALOGUE
 from memsheriff_probes.logs.framing import Framed, clean, unframe
@@ -14,22 +15,12 @@ from memsheriff_probes.logs.messages import Figure, Message, Role
 from memsheriff_probes.logs.scan import Hit, Scanner
 from memsheriff_probes.logs.settings import parse_settings
 from memsheriff_probes.logs.source import plain_bytes
-from memsheriff_probes.logs.tracebacks import EXCEPTION, lines_below, without_margin
+from memsheriff_probes.logs.tracebacks import lines_below, without_margin
 
 # Bounds memory, whatever a log holds. vLLM's test output gives about 90,000 readings in 1 GiB.
 MOST_READINGS = 200_000
 _MOST_TESTS = 50_000
 
-_ERROR_ANCHORS = (
-    *(word + end for word in ("Error", "Exception") for end in (":", "\n", "\r", "\x1b")),
-    "TimeoutExpired",
-    "E   assert",
-    "E       assert",
-    "E           assert",
-    "  Failed: ",
-)
-_PYTEST_ERROR = re.compile(r"assert |Failed: ")
-_QUOTES_OR_COMMENT = re.compile(r"['\"#]")
 _PYTEST, _JOB, _ERROR = "pytest", "job", "error"
 
 
@@ -47,7 +38,7 @@ def _compile(patterns: tuple[Message, ...]) -> tuple[Scanner, list[Message | str
     anchors: list[tuple[str, Message | str]] = [
         *((anchor, _PYTEST) for anchor in pytest_lines.ANCHORS),
         *((anchor, _JOB) for anchor in job_lines.ANCHORS),
-        *((anchor, _ERROR) for anchor in _ERROR_ANCHORS),
+        *((anchor, _ERROR) for anchor in error_lines.ANCHORS),
         *((message.anchor, message) for message in (*patterns, *CATALOGUE)),
     ]
     return Scanner([anchor for anchor, _ in anchors]), [meaning for _, meaning in anchors]
@@ -93,11 +84,13 @@ class _Reader:
         return has_room
 
     def _read_job_line(self, hit: Hit, text: str, framed: Framed) -> bool:
-        if (command := job_lines.command(framed.body)) and self._has_room_for_tests():
+        if (
+            command := job_lines.command(framed.body, bool(self._ledger.scope.test))
+        ) and self._has_room_for_tests():
             self._ledger.begin_command(command)
             return True
         if status := job_lines.exit_status(framed.body):
-            cause, name = _EXIT_CAUSES.get(status, (Cause.TEST_FAILURE, ""))
+            cause, name = error_lines.EXIT_CAUSES.get(status, (Cause.TEST_FAILURE, ""))
             self._exit = Error(Standing.EXIT_STATUS, hit.line, framed.body, cause, name, self._ledger.command)
             return True
         self._hardware = self._hardware or job_lines.card(text)
@@ -144,6 +137,7 @@ class _Reader:
         if message.role is Role.WRAPPER or not self._take_room(int(message.role is not Role.PLAIN)):
             return
         if message.role is Role.ENGINE_START:
+            self._ledger.note_progress()
             engines.announce(hit.line, command, framed.process, parse_settings(match.string[match.end() :]))
         elif message.role is Role.ARGUMENTS:
             engines.request(hit.line, command, parse_settings(match.string[match.end() :]))
@@ -155,30 +149,28 @@ class _Reader:
     def _read_error(
         self, hit: Hit, framed: Framed, known: list[tuple[Message, re.Match[str]]], standing: Standing | None
     ) -> None:
-        body = framed.body
-        raised = (
-            EXCEPTION.match(body)
-            or (standing and _PYTEST_ERROR.match(body))
-            or standing is Standing.SUMMARISED
-        )
-        relayed = any(message.role is Role.WRAPPER for message, _ in known)
-        cause, name = Cause.TEST_FAILURE, ""
-        for message, match in known:
-            if message.cause and not _is_only_quoted(body, match[0], bool(raised)):
-                figures, wrapped = _figures(hit, framed, message, match)
-                self._record(hit, framed, figures)
-                cause, name, body = message.cause, message.name or message.anchor, " ".join([body, *wrapped])
-                break
-        if not raised and not name:
+        if not (error := error_lines.classify(framed.body, known, standing)):
             return
+        text, cause, name = framed.body, Cause.TEST_FAILURE, ""
+        if error.known:
+            message, match = error.known
+            figures, wrapped = _figures(hit, framed, message, match)
+            self._record(hit, framed, figures)
+            text, cause, name = (
+                " ".join([text, *wrapped]),
+                message.cause or cause,
+                message.name or message.anchor,
+            )
         scope = self._ledger.scope
         scope.engines.interrupt()
-        standing = _standing(cause, relayed, standing)
-        if scope.error is None or standing < scope.error.standing:
+        best = scope.error
+        if best is None or error.standing < best.standing:
             command, engine = self._ledger.command, scope.engines.latest
             scope.error = Error(
-                standing, hit.line, body, cause, name, command, engine, framed.process, hit.before()
+                error.standing, hit.line, text, cause, name, command, engine, framed.process, hit.before()
             )
+        elif (best.cause, cause) == (Cause.DEVICE_OOM, Cause.CAPTURE_OOM):
+            scope.error = replace(best, cause=cause)  # a later line has said where it happened
 
     def _record(self, hit: Hit, framed: Framed, figures: list[Figure], *, of_engine: bool = True) -> None:
         if figures and self._take_room(0):
@@ -189,13 +181,6 @@ class _Reader:
         self._room -= amount
         self._truncated |= self._room <= 0
         return self._room > 0
-
-
-_EXIT_CAUSES = {
-    137: (Cause.HOST_OOM, "killed"),  # any SIGKILL; the job's state tells a timeout from it
-    125: (Cause.INFRASTRUCTURE, "container"),
-    -1: (Cause.INFRASTRUCTURE, "agent-lost"),
-}
 
 
 def _figures(
@@ -218,20 +203,3 @@ def _figures(
             break
         text, taken = text + below[taken], taken + 1
     return figures, (below or [])[:used]
-
-
-def _is_only_quoted(body: str, words: str, raised: bool) -> bool:
-    """Source code, comments and assertions can hold an error's words without that error happening."""
-    if raised and not body.removeprefix("AssertionError: ").startswith("assert "):
-        return False
-    return bool(_QUOTES_OR_COMMENT.search(body.partition(words)[0]))
-
-
-def _standing(cause: Cause, relayed: bool, from_pytest: Standing | None) -> Standing:
-    if cause.ran_out_of_memory:
-        return Standing.OUT_OF_MEMORY_RELAYED if relayed else Standing.OUT_OF_MEMORY
-    if relayed:
-        return Standing.WRAPPER
-    if from_pytest and cause is not Cause.TEST_FAILURE:
-        return Standing.DECISIVE
-    return from_pytest or Standing.LOGGED

@@ -19,7 +19,9 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 # These differ between any two runs, or are nobody's business.
-_VOLATILE = re.compile(r"(?:^|_)(?:port|host|dir|path|seed|id|ip|address|endpoint|token|key|capture_sizes)$")
+_VOLATILE = re.compile(
+    r"(?:^|_)(?:port|host|dir|(?<!model_)path|seed|id|ip|address|endpoint|token|key|capture_sizes)$"
+)
 _LONGEST_VALUE = 120
 
 

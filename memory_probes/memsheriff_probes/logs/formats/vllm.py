@@ -69,6 +69,12 @@ MESSAGES = (
         name="kv-cache-budget",
         details=("stored in KV cache ({kv_cache_tokens})",),
     ),
+    Message(
+        "max_num_seqs ({max_num_seqs}) exceeds available Mamba cache",
+        _KV_SHORT,
+        name="mamba-blocks",
+        details=("blocks ({gpu_blocks})", "blocks ({mamba_blocks})"),
+    ),
     # The same shortfall, once the budget has reached zero.
     Message("No available memory for the cache blocks", _KV_SHORT, name="kv-cache-budget"),
     Message("Cannot auto-fit max_model_len: not enough GPU memory", _KV_SHORT, name="kv-cache-budget"),
@@ -76,12 +82,14 @@ MESSAGES = (
         "Failed to load model - not enough GPU memory", Cause.DEVICE_OOM, name="allocation", role=Role.WRAPPER
     ),
     Message(
-        "({device_free:shared}/{device_total}) on startup is less than",
+        "({device_free:shared}/{device_total}) on startup is less",
         Cause.DEVICE_BUSY,
         name="busy-at-start",
     ),
     Message("Error in memory profiling. Initial free", Cause.DEVICE_BUSY, name="busy-while-profiling"),
-    Message("Memory of devices {...} not free after", Cause.DEVICE_BUSY, name="not-freed", role=Role.WRAPPER),
+    Message(
+        "Memory of devices {...} not free after", Cause.DEVICE_BUSY, name="not-freed", role=Role.AFTERMATH
+    ),
     Message("Engine core initialization failed", role=Role.WRAPPER),
     Message("Engine process failed to start", role=Role.WRAPPER),
     Message("WorkerProc initialization failed", role=Role.WRAPPER),
