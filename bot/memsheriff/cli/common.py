@@ -3,18 +3,15 @@
 import json
 import logging
 import os
-import stat
 import sys
-from functools import partial
 from pathlib import Path
-from typing import Annotated, BinaryIO
+from typing import Annotated
 
 import typer
 
 from memsheriff.errors import BadInputError
 from memsheriff_probes.facts import LogFacts
-from memsheriff_probes.logs import Message, UnreadableLogError, read_log
-from memsheriff_probes.logs.source import MAX_LOG_BYTES, too_large
+from memsheriff_probes.logs import Message, UnreadableLogError, read_file
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Full = Annotated[bool, typer.Option("--full", help="Unfold the long parts.")]
@@ -44,19 +41,12 @@ def own_patterns() -> tuple[Message, ...]:
 def read_log_file(name: str, patterns: tuple[Message, ...]) -> LogFacts:
     try:
         if name == "-":
-            return _read(sys.stdin.buffer, patterns)
+            return read_file(sys.stdin.buffer, patterns)
         with Path(name).open("rb") as file:
-            return _read(file, patterns)
+            return read_file(file, patterns)
     except IsADirectoryError as error:
         raise BadInputError(f"{name} is a folder, not a log") from error
     except OSError as error:
         raise BadInputError(f"{name}: {error.strerror}") from error
     except UnreadableLogError as error:
         raise BadInputError(f"{'standard input' if name == '-' else name} {error}") from error
-
-
-def _read(file: BinaryIO, patterns: tuple[Message, ...]) -> LogFacts:
-    status = os.fstat(file.fileno())
-    if stat.S_ISREG(status.st_mode) and status.st_size > MAX_LOG_BYTES:
-        raise too_large()
-    return read_log(iter(partial(file.read, 1 << 20), b""), patterns)

@@ -7,13 +7,12 @@ import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from memsheriff.edges.git.repository import Repository
 from memsheriff.edges.git.scratch import scratch_worktree
 from memsheriff.errors import BadInputError
 from memsheriff_probes.facts import LogFacts
-from memsheriff_probes.logs import Message, UnreadableLogError, read_log
+from memsheriff_probes.logs import Message, UnreadableLogError, read_file
 
 CANNOT_TEST = 125
 
@@ -67,7 +66,7 @@ class LocalRunner:
                 return LocalRun(
                     commit,
                     status,
-                    read_log(iter(partial(output.read, 1 << 20), b""), self._patterns),
+                    read_file(output, self._patterns),
                     problem,
                 )
             except UnreadableLogError:

@@ -27,7 +27,7 @@ class _Start:
     world: tuple[int, int] = (1, 1)  # tensor and pipeline parallel sizes
     announced_by: list[int | None] = field(default_factory=list)
     under_way: bool = False  # it has measured something, or failed
-    lines: dict[tuple[Figure, int | None], int] = field(default_factory=dict)
+    lines: dict[tuple[str, float, bool, int | None], int] = field(default_factory=dict)
 
     @property
     def model(self) -> str | None:
@@ -56,11 +56,11 @@ class Engines:
         self.prepare(line, command)
         self._starts[-1].requested = arguments
         # The length asked for is not always the length used, which other lines give.
-        self.record(line, command, "", (f for f in _figures(arguments) if f.metric != "max_model_len"))
+        self.record(line, command, "", (f for f in _figures(arguments) if f[0] != "max_model_len"))
 
     def announce(self, line: int, command: str | None, process: str, settings: Mapping[str, str]) -> None:
         world = (_size(settings, "tensor_parallel_size"), _size(settings, "pipeline_parallel_size"))
-        rank = rank_of(process, *world)
+        rank = rank_of(process, world)
         if not self._is_another_rank(rank, settings, command):
             if self._starts and self._starts[-1].announced_by:
                 self.interrupt()
@@ -75,13 +75,7 @@ class Engines:
             self._starts[-1].under_way = True
 
     def record(
-        self,
-        line: int,
-        command: str | None,
-        process: str,
-        figures: Iterable[Figure],
-        *,
-        of_engine: bool = True,
+        self, line: int, command: str | None, process: str, figures: Iterable[Figure], of_engine: bool = True
     ) -> int:
         """Returns how many of the figures are new. An engine repeats many, and errors echo them."""
         if not self._starts or self._starts[-1].command != command:
@@ -89,16 +83,16 @@ class Engines:
         start = self._starts[-1]
         if of_engine and start.index is None:
             start.index, self._count = self._count, self._count + 1
-        known = len(start.lines)
-        rank = rank_of(process, *start.world)
-        for figure in figures:
-            if figure.metric in SETTING_METRICS:
-                start.lines.setdefault((figure, None), line)
+        lines = start.lines
+        known, rank = len(lines), rank_of(process, start.world)
+        for metric, value, is_size in figures:
+            if metric in SETTING_METRICS:
+                lines.setdefault((metric, value, is_size, None), line)
                 continue
             start.under_way |= of_engine
-            if rank is not None or (figure, 0) not in start.lines:
-                start.lines.setdefault((figure, rank), line)
-        return len(start.lines) - known
+            if rank is not None or (metric, value, is_size, 0) not in lines:
+                lines.setdefault((metric, value, is_size, rank), line)
+        return len(lines) - known
 
     def starts(self, test: str | None) -> Iterator[EngineStart]:
         for s in self._starts:
@@ -108,7 +102,7 @@ class Engines:
     def readings(self, test: str | None) -> Iterator[Reading]:
         for start in self._starts:
             model, index = start.model, start.index
-            for ((metric, value, is_size), rank), line in start.lines.items():
+            for (metric, value, is_size, rank), line in start.lines.items():
                 yield Reading(metric, value, line, test, model, rank, index, is_size)
 
     def _is_another_rank(self, rank: int | None, settings: Mapping[str, str], command: str | None) -> bool:
@@ -136,4 +130,4 @@ def _size(settings: Mapping[str, str], name: str) -> int:
 def _figures(settings: Mapping[str, str]) -> Iterator[Figure]:
     for name, metric in _METRIC_OF_SETTING.items():
         if (value := settings.get(name, "")).isdecimal() and len(value) < 16:
-            yield Figure(metric, int(value), False)
+            yield metric, int(value), False

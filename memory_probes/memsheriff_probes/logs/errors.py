@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from memsheriff_probes.facts import Cause, Failure
 from memsheriff_probes.logs.framing import printable
@@ -100,10 +100,16 @@ class Error:
         )
 
 
-def excerpt(text: str) -> str:
+@lru_cache(maxsize=256)  # a test's name comes again with each of its results, and an error with each echo
+def _excerpt(text: str) -> str:
     # Redact before the cut, which could otherwise leave half a secret that no pattern knows.
-    safe = redact(printable(text[: 4 * _LONGEST_TEXT]))
+    safe = redact(printable(text))
     return safe if len(safe) <= _LONGEST_TEXT else safe[: _LONGEST_TEXT - 1] + "…"
+
+
+def excerpt(text: str) -> str:
+    """Text that is safe to store and to show: one short line, without secrets."""
+    return _excerpt(text[: 4 * _LONGEST_TEXT])
 
 
 def better(first: Error | None, second: Error | None) -> Error | None:

@@ -29,10 +29,8 @@ class Framed(NamedTuple):
     level: str | None
 
 
-def clean(raw: bytes) -> str:
-    if b"\x1b" in raw:
-        raw = _ESCAPES.sub(b"", raw)
-    return raw.decode(errors="replace")
+def clean(raw: bytes | bytearray) -> str:
+    return _ESCAPES.sub(b"", raw).decode(errors="replace")
 
 
 def unframe(text: str) -> Framed:
@@ -45,14 +43,21 @@ def unframe(text: str) -> Framed:
     return Framed(text[prefix.end() :], process or sglang or "", level)
 
 
+def process_of(text: str, message_start: int) -> str:
+    """The name in the innermost `(Name pid=N)`, if there is one. It is enough to tell the rank."""
+    pid = text.rfind(" pid=", 0, message_start)
+    return text[text.rfind("(", 0, pid) : pid] if pid > 0 else ""
+
+
 def printable(text: str) -> str:
     """One line that cannot steer a terminal, without Ray's note of repeats."""
     return " ".join(_CONTROLS.sub("", _RAY_REPEAT.sub("", text)).split())
 
 
 @lru_cache(maxsize=1024)
-def rank_of(process: str, tensor_parallel: int, pipeline_parallel: int) -> int | None:
+def rank_of(process: str, world: tuple[int, int]) -> int | None:
     """The global rank, as vLLM numbers it: tensor ranks vary fastest, data ranks slowest."""
+    tensor_parallel, pipeline_parallel = world
     innermost = process.rpartition("(")[2]
     if axes := {axis: int(index) for axis, index in _AXIS.findall(innermost)}:
         return (axes.get("DP", 0) * pipeline_parallel + axes.get("PP", 0)) * tensor_parallel + axes.get(

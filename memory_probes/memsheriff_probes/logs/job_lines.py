@@ -52,6 +52,6 @@ def card(text: str) -> str | None:
 def metrics(text: str) -> list[Figure]:
     """Any program can report a metric by printing `memsheriff: NAME=VALUE[ UNIT]`."""
     return [
-        Figure(name, value_of(number, unit), bool(unit) or name in SIZE_METRICS)
+        (name, value_of(number, unit), bool(unit) or name in SIZE_METRICS)
         for name, number, unit in _METRIC.findall(text)
     ]

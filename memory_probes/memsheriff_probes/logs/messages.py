@@ -13,17 +13,17 @@ Templates hold no regular expressions, so none of them can backtrack badly.
 """
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
-from typing import NamedTuple
 
 from memsheriff_probes.facts import SIZE_METRICS, Cause
 
 NUMBER = r"-?\d{1,20}(?:,\d{3}){0,6}(?:\.\d{1,20})?"
 _UNIT = r"[KMGT]i?B|[KMGT]\b|bytes|B\b"
 _SHORTEST_ANCHOR = 4
+# By a unit's first letter. Every program in the catalogue means a power of 1024, also by GB or a bare G.
+_BYTES = {"b": 1, "B": 1, "k": 2**10, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
 
 
 class Role(Enum):
@@ -37,41 +37,39 @@ class Role(Enum):
     HARMLESS = auto()  # sounds like a failure and is none
 
 
-class Figure(NamedTuple):
-    metric: str
-    value: float
-    is_size: bool
+# A metric, its value, and whether that is a size in bytes.
+Figure = tuple[str, float, bool]
 
 
 def value_of(number: str, unit: str | None = None) -> float:
-    """Every program in the catalogue means a power of 1024, also by GB or a bare G."""
-    number = number.replace(",", "")
-    value = int(number) if number.lstrip("-").isdigit() else float(number)
+    value = float(number.replace(",", ""))
     if unit:
-        return round(value * (1 << 10 * ("KMGT".find(unit[0].upper()) + 1)))
-    return int(value) if value == int(value) else value
+        return round(value * _BYTES[unit[0]])
+    return int(value) if value.is_integer() else value
 
 
 class Template:
     def __init__(self, source: str) -> None:
-        self._slots: list[tuple[str, str]] = []
+        self._slots: list[
+            tuple[str, int, int, bool]
+        ] = []  # metric, its number's group, its unit's, is a size
         parts = re.split(r"\{([^{}]*)\}", source)
         self.literals = parts[0::2]
         if source.count("{...}") > 2:
             raise ValueError("a pattern can hold {...} at most twice")
         self._pattern = "".join(self._slot(part) if i % 2 else _literal(part) for i, part in enumerate(parts))
-        if self._slots and self._slots[-1][1] == "shared":
+        if self._slots and self._slots[-1][2] > 2 * len(self._slots):
             raise ValueError("a shared size needs another size after it")
 
     @cached_property
     def regex(self) -> re.Pattern[str]:
         return re.compile(self._pattern)
 
-    def figures(self, match: re.Match[str]) -> Iterator[Figure]:
-        groups = match.groups()
-        for index, (metric, kind) in enumerate(self._slots):
-            unit = groups[2 * index + (3 if kind == "shared" else 1)]
-            yield Figure(metric, value_of(groups[2 * index], unit), bool(kind))
+    def figures(self, match: re.Match[str]) -> list[Figure]:
+        return [
+            (metric, value_of(match[number], match[unit]), is_size)
+            for metric, number, unit, is_size in self._slots
+        ]
 
     def _slot(self, slot: str) -> str:
         if slot == "...":
@@ -84,7 +82,8 @@ class Template:
         if not metric.isidentifier() or kind not in ("", "size", "bytes", "shared"):
             raise ValueError(f"{{{slot}}} is no placeholder; write {{metric}}, {{metric:size}} or {{...}}")
         kind = kind or ("size" if metric in SIZE_METRICS else "")
-        self._slots.append((metric, kind))
+        number = 2 * len(self._slots) + 1
+        self._slots.append((metric, number, number + (3 if kind == "shared" else 1), bool(kind)))
         return rf"(?<![\d.])((?>{NUMBER}))" + (rf" ?({_UNIT})" if kind == "size" else "()")
 
 

@@ -1,51 +1,54 @@
 """Reads a log once, from start to end, and keeps only its facts."""
 
+import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
+from typing import IO
 
-from memsheriff_probes.facts import Cause, LogFacts
+from memsheriff_probes.facts import Cause, LogFacts, Result
 from memsheriff_probes.logs import error_lines, job_lines, pytest_lines
 from memsheriff_probes.logs.errors import Error, Standing
-from memsheriff_probes.logs.formats import CATALOGUE
-from memsheriff_probes.logs.framing import Framed, clean, unframe
+from memsheriff_probes.logs.framing import Framed, clean, process_of, unframe
 from memsheriff_probes.logs.ledger import Ledger
 from memsheriff_probes.logs.messages import Figure, Message, Role
-from memsheriff_probes.logs.scan import Hit, Scanner
+from memsheriff_probes.logs.routes import Route, Routes
+from memsheriff_probes.logs.scan import CHUNK, Cursor
 from memsheriff_probes.logs.settings import parse_settings
-from memsheriff_probes.logs.source import plain_bytes
+from memsheriff_probes.logs.source import MAX_LOG_BYTES, plain_bytes, too_large
 from memsheriff_probes.logs.tracebacks import lines_below, without_margin
 
-# Bounds memory, whatever a log holds. vLLM's test output gives about 90,000 readings in 1 GiB.
-MOST_READINGS = 200_000
-_MOST_TESTS = 50_000
+# These bound memory, whatever a log holds. A GiB of vLLM's test output gives about 70,000 readings.
+MOST_READINGS = 150_000
+MOST_TESTS = 50_000
+_COST_OF_AN_ENGINE = 4  # in readings
 
-_PYTEST, _JOB, _ERROR = "pytest", "job", "error"
+_routes = lru_cache(maxsize=16)(Routes)
+
+
+def read_file(file: IO[bytes], patterns: Sequence[Message] = ()) -> LogFacts:
+    if os.fstat(file.fileno()).st_size > MAX_LOG_BYTES:
+        raise too_large()
+    return read_log(iter(partial(file.read, CHUNK), b""), patterns)
 
 
 def read_log(chunks: Iterable[bytes], patterns: Sequence[Message] = ()) -> LogFacts:
     """`patterns` are a user's own messages. Raises `UnreadableLogError` for what is no log."""
-    scanner, meanings = _compile(tuple(patterns))
-    reader = _Reader()
-    for hit in scanner.hits(plain_bytes(chunks)):
-        reader.read(hit, [meanings[anchor] for anchor in sorted(set(hit.anchors))])
+    routes, cursor = _routes(tuple(patterns)), Cursor()
+    reader = _Reader(cursor)
+    for raw, anchors in routes.scanner.hits(plain_bytes(chunks), cursor):
+        route = routes.of(anchors)
+        if route.only_figures:
+            reader.read_figures(raw, route.only_figures)
+        elif not (route.only_error and reader.has_its_error):
+            reader.read(clean(raw), route)
     return reader.finish()
 
 
-@lru_cache(maxsize=16)
-def _compile(patterns: tuple[Message, ...]) -> tuple[Scanner, list[Message | str]]:
-    anchors: list[tuple[str, Message | str]] = [
-        *((anchor, _PYTEST) for anchor in pytest_lines.ANCHORS),
-        *((anchor, _JOB) for anchor in job_lines.ANCHORS),
-        *((anchor, _ERROR) for anchor in error_lines.ANCHORS),
-        *((message.anchor, message) for message in (*patterns, *CATALOGUE)),
-    ]
-    return Scanner([anchor for anchor, _ in anchors]), [meaning for _, meaning in anchors]
-
-
 class _Reader:
-    def __init__(self) -> None:
+    def __init__(self, cursor: Cursor) -> None:
+        self._at = cursor
         self._ledger = Ledger()
         self._hardware: str | None = None
         self._exit: Error | None = None
@@ -53,153 +56,160 @@ class _Reader:
         self._truncated = False
 
     def finish(self) -> LogFacts:
-        return self._ledger.finish(self._exit, self._hardware, self._truncated)
+        return self._ledger.finish(self._exit, self._hardware, self._truncated or self._room <= 0)
 
-    def read(self, hit: Hit, meanings: list[Message | str]) -> None:
-        text = clean(hit.window[hit.start : hit.end])
-        framed = unframe(text)
-        if _JOB in meanings and self._read_job_line(hit, text, framed):
+    @property
+    def has_its_error(self) -> bool:
+        """Whether no error that the catalogue lacks could explain the current test any better."""
+        error = self._ledger.scope.error
+        return error is not None and error.standing <= Standing.LOGGED
+
+    def read_figures(self, raw: bytearray, message: Message) -> None:
+        """Half of all hits are of this kind, and need none of the questions that `read` asks."""
+        search = message.head.regex.search
+        # Colours and timestamps seldom lie inside a message, and removing them costs more than the rest.
+        if match := search(raw.decode(errors="replace")) or search(clean(raw)):
+            process = process_of(match.string, match.start()) or unframe(clean(raw)).process
+            self._record(process, message.head.figures(match))
+
+    def read(self, text: str, route: Route) -> None:
+        ledger, framed = self._ledger, unframe(text)
+        if route.job and self._read_job_line(text, framed):
             return
-        mark = pytest_lines.parse(framed.body) if _PYTEST in meanings and self._has_room_for_tests() else None
+        mark = pytest_lines.parse(framed.body) if route.pytest and self._has_room_for_tests() else None
         if isinstance(mark, pytest_lines.Begins):
-            self._ledger.begin_test(mark.test, hit.line)
-            framed = unframe(mark.rest)
-            text, mark = mark.rest, pytest_lines.parse(framed.body)
+            ledger.begin_test(mark.test, self._at.line)
+            text, framed = mark.rest, unframe(mark.rest)
+            mark = pytest_lines.parse(framed.body)
         if isinstance(mark, pytest_lines.Named):
-            self._read_summary(hit, mark, meanings)
+            self._read_summary(mark, route)
             return
-        if "memsheriff: " in text:
-            self._record(hit, framed, job_lines.metrics(text), of_engine=False)
-        self._read_messages(hit, text, framed, meanings)
+        if route.job and "memsheriff: " in text:
+            self._record(framed.process, job_lines.metrics(text), of_engine=False)
+        if route.messages or route.error:
+            self._read_messages(text, framed, route)
         if isinstance(mark, pytest_lines.Ends):
-            self._ledger.end_test(mark.result, hit.line)
+            ledger.end_test(mark.result, self._at.line)
         elif isinstance(mark, pytest_lines.Section):
-            self._ledger.begin_section(mark.title, hit.line)
+            ledger.begin_section(mark.title, self._at.line)
         elif isinstance(mark, pytest_lines.Banner):
-            (self._ledger.begin_session if mark.opens_session else self._ledger.begin_summary)()
+            (ledger.begin_session if mark.opens_session else ledger.begin_summary)()
 
     def _has_room_for_tests(self) -> bool:
-        has_room = self._ledger.size < _MOST_TESTS
-        self._truncated |= not has_room
-        return has_room
+        self._truncated |= self._ledger.size >= MOST_TESTS
+        return self._ledger.size < MOST_TESTS
 
-    def _read_job_line(self, hit: Hit, text: str, framed: Framed) -> bool:
+    def _read_job_line(self, text: str, framed: Framed) -> bool:
+        ledger = self._ledger
         if (
-            command := job_lines.command(framed.body, bool(self._ledger.scope.test))
+            command := job_lines.command(framed.body, bool(ledger.scope.test))
         ) and self._has_room_for_tests():
-            self._ledger.begin_command(command)
+            ledger.begin_command(command)
             return True
         if status := job_lines.exit_status(framed.body):
             cause, name = error_lines.EXIT_CAUSES.get(status, (Cause.TEST_FAILURE, ""))
-            self._exit = Error(Standing.EXIT_STATUS, hit.line, framed.body, cause, name, self._ledger.command)
+            self._exit = Error(Standing.EXIT_STATUS, self._at.line, framed.body, cause, name, ledger.command)
             return True
         self._hardware = self._hardware or job_lines.card(text)
         return False
 
-    def _read_summary(self, hit: Hit, mark: pytest_lines.Named, meanings: list[Message | str]) -> None:
-        scope = self._ledger.name_result(mark.test, mark.result, hit.line)
-        if mark.message and scope.result == "failed":
-            scope.reported = mark.message
-            outside, self._ledger.scope = self._ledger.scope, scope
-            self._read_messages(
-                hit, mark.message, Framed(mark.message, "", None), meanings, Standing.SUMMARISED
-            )
-            self._ledger.scope = outside
+    def _read_summary(self, mark: pytest_lines.Named, route: Route) -> None:
+        ledger = self._ledger
+        scope = ledger.name_result(mark.test, mark.result, self._at.line)
+        if mark.message and scope.result is Result.FAILED:
+            scope.reported = mark.message[:1000]
+            outside, ledger.scope = ledger.scope, scope
+            self._read_messages(mark.message, Framed(mark.message, "", None), route, Standing.SUMMARISED)
+            ledger.scope = outside
 
     def _read_messages(
-        self,
-        hit: Hit,
-        text: str,
-        framed: Framed,
-        meanings: list[Message | str],
-        standing: Standing | None = None,
+        self, text: str, framed: Framed, route: Route, from_pytest: Standing | None = None
     ) -> None:
-        body = without_margin(framed.body)
-        if standing is None and body != framed.body:
-            standing = Standing.REPORTED
-        elif self._ledger.in_section and framed.body.startswith(("    ", ">")):
+        body = framed.body
+        if not from_pytest and body.startswith("E ") and (bare := without_margin(body)) != body:
+            body, from_pytest = bare, Standing.REPORTED
+        elif self._ledger.in_section and body.startswith(("    ", ">")):
             return  # pytest prints the source of the test, and of the code that raised
-        known = [
-            (message, match)
-            for message in meanings
-            if isinstance(message, Message) and (match := message.head.regex.search(text))
-        ]
-        if any(message.role is Role.HARMLESS for message, _ in known):
-            return
-        for message, match in known:
-            if not message.cause:
-                self._read_message(hit, framed, message, match)
-        if framed.level not in ("DEBUG", "INFO", "WARNING"):
-            self._read_error(hit, framed._replace(body=body), known, standing)
+        found = []
+        for message in route.messages:
+            if match := message.head.regex.search(text):
+                if message.role is Role.HARMLESS:
+                    return
+                found.append((message, match))
+        for message, match in found:
+            if not message.cause and message.role is not Role.WRAPPER and self._room > 0:
+                self._read_message(framed, message, match)
+        if framed.level not in ("DEBUG", "INFO", "WARNING") and (
+            error := error_lines.classify(body, found, from_pytest)
+        ):
+            self._read_error(body, framed, error)
 
-    def _read_message(self, hit: Hit, framed: Framed, message: Message, match: re.Match[str]) -> None:
-        engines, command = self._ledger.scope.engines, self._ledger.command
-        if message.role is Role.WRAPPER or not self._take_room(int(message.role is not Role.PLAIN)):
-            return
+    def _read_message(self, framed: Framed, message: Message, match: re.Match[str]) -> None:
+        ledger, line = self._ledger, self._at.line
+        engines = ledger.scope.engines
         if message.role is Role.ENGINE_START:
-            self._ledger.note_progress()
-            engines.announce(hit.line, command, framed.process, parse_settings(match.string[match.end() :]))
+            ledger.note_progress()
+            engines.announce(
+                line, ledger.command, framed.process, parse_settings(match.string[match.end() :])
+            )
+            self._room -= _COST_OF_AN_ENGINE
         elif message.role is Role.ARGUMENTS:
-            engines.request(hit.line, command, parse_settings(match.string[match.end() :]))
+            engines.request(line, ledger.command, parse_settings(match.string[match.end() :]))
+            self._room -= _COST_OF_AN_ENGINE
         else:
             if message.role is Role.PRELUDE:
-                engines.prepare(hit.line, command)
-            self._record(hit, framed, _figures(hit, framed, message, match)[0])
+                engines.prepare(line, ledger.command)
+            self._record(framed.process, self._figures(framed, message, match)[0])
 
-    def _read_error(
-        self, hit: Hit, framed: Framed, known: list[tuple[Message, re.Match[str]]], standing: Standing | None
-    ) -> None:
-        if not (error := error_lines.classify(framed.body, known, standing)):
-            return
-        text, cause, name = framed.body, Cause.TEST_FAILURE, ""
+    def _read_error(self, text: str, framed: Framed, error: error_lines.ErrorLine) -> None:
+        cause, name = Cause.TEST_FAILURE, ""
         if error.known:
             message, match = error.known
-            figures, wrapped = _figures(hit, framed, message, match)
-            self._record(hit, framed, figures)
+            figures, wrapped = self._figures(framed, message, match)
+            self._record(framed.process, figures)
             text, cause, name = (
                 " ".join([text, *wrapped]),
                 message.cause or cause,
                 message.name or message.anchor,
             )
-        scope = self._ledger.scope
+        scope, at = self._ledger.scope, self._at
         scope.engines.interrupt()
         best = scope.error
         if best is None or error.standing < best.standing:
+            # Only a logged error has a traceback above it.
+            above = at.before() if error.standing not in (Standing.SUMMARISED, Standing.WRAPPER) else b""
             command, engine = self._ledger.command, scope.engines.latest
             scope.error = Error(
-                error.standing, hit.line, text, cause, name, command, engine, framed.process, hit.before()
+                error.standing, at.line, text, cause, name, command, engine, framed.process, above
             )
-        elif (best.cause, cause) == (Cause.DEVICE_OOM, Cause.CAPTURE_OOM):
+        elif cause is Cause.CAPTURE_OOM and best.cause is Cause.DEVICE_OOM:
             scope.error = replace(best, cause=cause)  # a later line has said where it happened
 
-    def _record(self, hit: Hit, framed: Framed, figures: list[Figure], *, of_engine: bool = True) -> None:
-        if figures and self._take_room(0):
-            engines, command = self._ledger.scope.engines, self._ledger.command
-            self._room -= engines.record(hit.line, command, framed.process, figures, of_engine=of_engine)
+    def _figures(
+        self, framed: Framed, message: Message, match: re.Match[str]
+    ) -> tuple[list[Figure], list[str]]:
+        """A message's figures, and the further lines that they were wrapped onto."""
+        figures = message.head.figures(match)
+        wrapped: list[str] = []
+        if not message.tails:
+            return figures, wrapped
+        text, missing = match.string[match.start() : match.start() + 2000], list(message.tails)
+        below = lines_below(self._at.after(), framed.process, framed.level)
+        taken: list[str] = []
+        while True:
+            for tail in list(missing):
+                if found := tail.regex.search(text):
+                    figures += tail.figures(found)
+                    missing.remove(tail)
+                    wrapped = list(taken)
+            if not missing or (line := next(below, None)) is None:
+                return figures, wrapped
+            text += line
+            taken.append(line)
 
-    def _take_room(self, amount: int) -> bool:
-        self._room -= amount
-        self._truncated |= self._room <= 0
-        return self._room > 0
-
-
-def _figures(
-    hit: Hit, framed: Framed, message: Message, match: re.Match[str]
-) -> tuple[list[Figure], list[str]]:
-    """A message's figures, and the further lines that they were wrapped onto."""
-    figures = list(message.head.figures(match))
-    text, missing = match.string[match.start() :][:2000], list(message.tails)
-    below: list[str] | None = None
-    taken = used = 0
-    while missing:
-        for tail in list(missing):
-            if found := tail.regex.search(text):
-                figures.extend(tail.figures(found))
-                missing.remove(tail)
-                used = taken
-        if below is None:
-            below = lines_below(hit.after(), framed.process, framed.level) if missing else []
-        if taken == len(below):
-            break
-        text, taken = text + below[taken], taken + 1
-    return figures, (below or [])[:used]
+    def _record(self, process: str, figures: list[Figure], *, of_engine: bool = True) -> None:
+        if figures and self._room > 0:
+            ledger = self._ledger
+            self._room -= ledger.scope.engines.record(
+                self._at.line, ledger.command, process, figures, of_engine
+            )

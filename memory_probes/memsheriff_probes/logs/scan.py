@@ -1,10 +1,11 @@
 """Finds the few lines of a log that are worth decoding, with hyperscan, in bounded memory."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
 
 import hyperscan
 
+# Read in pieces of this size. Larger ones leave the processor's cache, and each costs fresh pages.
+CHUNK = 1 << 18
 _WINDOW = 1 << 20
 # How far a hit can see to either side. vLLM's deepest tracebacks fill about 40 KB of raw log.
 _REACH = 1 << 16
@@ -13,20 +14,20 @@ _LONGEST_LINE = 1 << 15
 _LONGEST_MESSAGE = 1 << 12
 
 
-class Hit(NamedTuple):
-    """A line, or one redraw of a progress line, that holds at least one anchor."""
+class Cursor:
+    """Where the scanner stands: on a line, or one redraw of a progress line. It moves with each hit."""
 
-    line: int
-    anchors: list[int]
-    window: bytes
-    start: int
-    end: int
+    __slots__ = ("end", "line", "start", "window")
+
+    def __init__(self) -> None:
+        self.window = bytearray()
+        self.line, self.start, self.end = 1, 0, 0
 
     def before(self) -> bytes:
-        return self.window[max(0, self.start - _REACH + _LONGEST_LINE // 2) : self.start]
+        return bytes(memoryview(self.window)[max(0, self.start - _REACH + _LONGEST_LINE // 2) : self.start])
 
     def after(self) -> bytes:
-        return self.window[self.end : self.end + _LONGEST_MESSAGE]
+        return bytes(self.window[self.end : self.end + _LONGEST_MESSAGE])
 
 
 class Scanner:
@@ -36,33 +37,30 @@ class Scanner:
         self._database = hyperscan.Database(mode=hyperscan.HS_MODE_BLOCK)
         self._database.compile(expressions=literals, ids=list(range(len(literals))), literal=True)
 
-    def hits(self, chunks: Iterable[bytes]) -> Iterator[Hit]:
-        """`anchors` of each hit are positions in the list that this scanner was made from."""
+    def hits(self, chunks: Iterable[bytes], cursor: Cursor) -> Iterator[tuple[bytearray, int]]:
+        """Each line with an anchor in it, and a mask with one bit for each anchor that it holds."""
         scratch = hyperscan.Scratch(self._database)  # one for each thread
-        line, done = 1, 0
-        for window, low, high in _windows(chunks):
-            counted, done = low, low + done
-            hit = None
+        window, done = cursor.window, 0
+        for low, high in _fill(window, chunks):
+            counted, done, anchors = low, low + done, 0
             for position, anchor in self._matches(window, low, high + _LONGEST_LINE, scratch):
                 if position <= done:
-                    if hit:
-                        hit.anchors.append(anchor)
+                    anchors |= 1 << anchor if anchors else 0
                     continue
                 if position > high:
                     break
-                if hit:
-                    yield hit
-                line += window.count(b"\n", counted, position - 1)
-                counted = position - 1
-                start, end, done = _bounds(window, counted)
-                hit = Hit(line, [anchor], window, start, end)
-            if hit:
-                yield hit
-            line += window.count(b"\n", counted, high)
+                if anchors:
+                    yield window[cursor.start : cursor.end], anchors
+                cursor.line += _newlines(window, counted, position - 1)
+                counted, anchors = position - 1, 1 << anchor
+                cursor.start, cursor.end, done = _bounds(window, counted)
+            if anchors:
+                yield window[cursor.start : cursor.end], anchors
+            cursor.line += _newlines(window, counted, high)
             done = max(0, done - high)
 
     def _matches(
-        self, window: bytes, low: int, high: int, scratch: hyperscan.Scratch
+        self, window: bytearray, low: int, high: int, scratch: hyperscan.Scratch
     ) -> list[tuple[int, int]]:
         found: list[tuple[int, int]] = []
         base = max(0, low - self._overlap)
@@ -70,39 +68,50 @@ class Scanner:
         def note(anchor: int, _start: int, end: int, _flags: int, _context: object) -> None:
             found.append((base + end, anchor))
 
-        self._database.scan(window[base:high], note, scratch=scratch)
+        with memoryview(window) as whole, whole[base:high] as part:
+            self._database.scan(part, note, scratch=scratch)  # type: ignore[type-var]  # it takes any buffer
         return found
 
 
-def _bounds(window: bytes, inside: int) -> tuple[int, int, int]:
+def _newlines(window: bytearray, start: int, end: int) -> int:
+    if end - start < 2048:
+        return window.count(b"\n", start, end)
+    # `count` looks at every byte in turn. `replace` skips ahead with memchr, and is twice as fast.
+    return end - start - len(window[start:end].replace(b"\n", b""))
+
+
+def _bounds(window: bytearray, inside: int) -> tuple[int, int, int]:
     """Start and end of the line around a position, and how far its anchors are dealt with."""
-    floor, ceiling = max(0, inside - _LONGEST_LINE // 2), inside + _LONGEST_LINE
-    start = window.rfind(b"\n", floor, inside) + 1 or floor
-    start = window.rfind(b"\r", start, inside) + 1 or start
-    newline = window.find(b"\n", inside, ceiling)
-    end = window.find(b"\r", inside, ceiling if newline < 0 else newline)
+    floor = inside - _LONGEST_LINE // 2 if inside > _LONGEST_LINE // 2 else 0
+    ceiling = inside + _LONGEST_LINE
+    start = window.rfind(10, floor, inside) + 1 or floor
+    start = window.rfind(13, start, inside) + 1 or start
+    newline = window.find(10, inside, ceiling)
+    end = window.find(13, inside, ceiling if newline < 0 else newline)
     if end < 0:
         end = newline
     if end >= 0:
         return start, end, end + 1
-    if ceiling >= len(window):
-        return start, len(window), len(window)
     # A message that the cut has halved is read again, whole, with the next piece.
     return start, ceiling, ceiling - _LONGEST_MESSAGE
 
 
-def _windows(chunks: Iterable[bytes]) -> Iterator[tuple[bytes, int, int]]:
-    """Overlapping windows whose parts `low:high` tile the log, with `_REACH` bytes on both sides."""
-    pending, size, low = [b""], 0, 0
+def _fill(window: bytearray, chunks: Iterable[bytes]) -> Iterator[tuple[int, int]]:
+    """Refills one window, whose parts `low:high` tile the log, with `_REACH` bytes on both sides."""
+    window += bytes(_WINDOW)
+    size = low = 0
     for chunk in chunks:
-        pending.append(chunk)
-        size += len(chunk)
-        if size >= _WINDOW:
-            window = b"".join(pending)
-            high = len(window) - _REACH
-            yield window, low, high
-            pending, size, low = [window[high - _REACH :]], 0, _REACH
-    window = b"".join(pending)
+        rest = memoryview(chunk)
+        while rest:
+            piece, rest = rest[: _WINDOW - size], rest[_WINDOW - size :]
+            memoryview(window)[size : size + len(piece)] = piece
+            size += len(piece)
+            if size == _WINDOW:
+                yield low, size - _REACH
+                window[: 2 * _REACH] = window[-2 * _REACH :]
+                size, low = 2 * _REACH, _REACH
+    window[size:] = b""
     if low == 0 and b"\n" not in window:
-        window = window.replace(b"\r", b"\n")  # saved with carriage returns as line ends
-    yield window + b"\n", low, len(window) + 1
+        window[:] = window.replace(b"\r", b"\n")  # saved with carriage returns as line ends
+    window += b"\n"
+    yield low, len(window)

@@ -7,9 +7,10 @@ import zlib
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
+from memsheriff_probes.logs.scan import CHUNK
+
 # Twice the most that Buildkite keeps of one job.
 MAX_LOG_BYTES = 2 << 30
-_PIECE = 1 << 20
 _SNIFF = 4096
 _JSON_CONTENT = re.compile(
     rb'\s*\{\s*(?:"\w+"\s*:\s*(?:"[^"]*"|\d+|\[[^\]]*\]|null)\s*,\s*)*"content"\s*:\s*"'
@@ -74,7 +75,7 @@ def _gunzip(chunks: Iterable[bytes]) -> Iterator[bytes]:
             if member.eof:
                 member, chunk = zlib.decompressobj(wbits=31), chunk.lstrip(b"\0")
             try:
-                yield member.decompress(chunk, _PIECE)
+                yield member.decompress(chunk, CHUNK)
             except zlib.error as error:
                 raise UnreadableLogError(f"is a damaged gzip file ({error})") from error
             chunk = member.unused_data if member.eof else member.unconsumed_tail

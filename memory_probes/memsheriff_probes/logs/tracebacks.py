@@ -1,6 +1,7 @@
 """Reads the lines around an error: the frames above it, and the rest of it wrapped below."""
 
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from memsheriff_probes.logs.framing import clean, unframe
@@ -66,10 +67,9 @@ def frames_above(before: bytes, process: str) -> list[Frame]:
     return frames[::-1]
 
 
-def lines_below(after: bytes, process: str, level: str | None) -> list[str]:
+def lines_below(after: bytes, process: str, level: str | None) -> Iterator[str]:
     """The lines onto which a terminal, a paste or the program itself may have wrapped a message."""
-    lines: list[str] = []
-    for raw in after.split(b"\n")[1:16]:
+    for raw in after.split(b"\n", 16)[1:16]:
         body, owner, own_level = unframe(clean(raw).rstrip("\r"))
         body = without_margin(body).strip()
         if not body or body == "--":
@@ -78,5 +78,4 @@ def lines_below(after: bytes, process: str, level: str | None) -> list[str]:
             break
         if _NEW_RECORD.match(body) or EXCEPTION.match(body):
             break
-        lines.append(body)
-    return lines
+        yield body

@@ -1,0 +1,44 @@
+"""Gathers every anchor into one scanner, and says what a line with some of them needs looking at for."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+from memsheriff_probes.logs import error_lines, job_lines, pytest_lines
+from memsheriff_probes.logs.formats import CATALOGUE
+from memsheriff_probes.logs.messages import Message, Role
+from memsheriff_probes.logs.scan import Scanner
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    pytest: bool
+    job: bool
+    error: bool
+    messages: tuple[Message, ...]
+    only_error: bool
+    only_figures: Message | None  # set if the line can be nothing but this one-line message of readings
+
+
+class Routes:
+    def __init__(self, patterns: tuple[Message, ...]) -> None:
+        anchors: list[tuple[str, object]] = [
+            *((anchor, kind) for kind in (pytest_lines, job_lines, error_lines) for anchor in kind.ANCHORS),
+            *((message.anchor, message) for message in (*patterns, *CATALOGUE)),
+        ]
+        self._meanings = [meaning for _, meaning in anchors]
+        self.scanner = Scanner([anchor for anchor, _ in anchors])
+        self.of = lru_cache(maxsize=4096)(self._route)
+
+    def _route(self, anchors: int) -> Route:
+        meanings = [meaning for bit, meaning in enumerate(self._meanings) if anchors >> bit & 1]
+        messages = tuple(meaning for meaning in meanings if isinstance(meaning, Message))
+        alone = messages[0] if messages and len(meanings) == 1 else None
+        is_plain = alone and alone.role is Role.PLAIN and not (alone.cause or alone.details)
+        return Route(
+            pytest_lines in meanings,
+            job_lines in meanings,
+            error_lines in meanings,
+            messages,
+            all(meaning is error_lines for meaning in meanings),
+            alone if is_plain else None,
+        )
