@@ -51,3 +51,15 @@ def test_the_default_mode_writes_nothing_however_windows_saved_the_file(encoding
     (project,) = load_config(Settings(), required=True).project
 
     assert (project.mode, project.branch) == ("report", "main")
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("BUILDKITE_API_URL", "http://127.0.0.1:80a"), ("BUILDKITE_TOKEN", "“abc”")]
+)
+def test_a_mistyped_variable_is_named_and_a_token_is_not_shown(cli, monkeypatch, name, value):
+    monkeypatch.setenv(f"MEMSHERIFF_{name}", value)
+
+    line = cli.refusal("investigate", "https://buildkite.com/a/b/builds/1")
+
+    assert name in line
+    assert "abc" not in line

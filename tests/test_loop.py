@@ -289,3 +289,49 @@ def test_a_wrong_address_or_token_is_named(story, monkeypatch):
     assert "No build found" in story.cli.refusal("investigate", f"{url}0")
     monkeypatch.setenv("MEMSHERIFF_BUILDKITE_TOKEN", "wrong")
     assert "MEMSHERIFF_BUILDKITE_TOKEN" in story.cli.refusal("investigate", url)
+
+
+@pytest.mark.parametrize("variable", ["TORCH_NIGHTLY", "OTHER_IMAGE"])
+@pytest.mark.parametrize("has_its_own_build", [True, False])
+def test_a_build_that_fails_for_its_variables_blames_no_commit(story, variable, has_its_own_build):
+    story.configure(mode="propose")
+    story.ran(gpu=GREEN, gpu_nightly=BROKEN)
+    story.gated(3)
+    story.gated() if has_its_own_build else story.commit()
+    story.pipeline.environment["MACHINE"] = "nightly"
+    red = story.build(env={variable: "1"})
+    story.retry(red)
+    story.retry(red)
+    story.pipeline.environment.clear()
+
+    assert story.only(red, "--act")["verdict"] != "confirmed"
+    assert story.github.traffic.writes == []
+
+
+def test_a_token_that_could_not_unblock_costs_no_commit_and_no_budget(story):
+    story.configure(mode="bisect", run_timeout_minutes=0.01)
+    culprit, red = story.regression(GREEN, RED)
+    story.buildkite.traffic.faults.append(Fault("PUT", 403, times=2))
+    for _ in range(2):
+        assert "scopes" in story.cli("investigate", red["web_url"], "--act").err
+    story.configure(mode="bisect")
+
+    assert culprits(story.only(red, "--act")) == [culprit]
+
+
+def test_a_rerun_that_its_infrastructure_ends_is_retried(story):
+    story.configure(mode="bisect")
+    story.ran(gpu=GREEN)
+    story.gated(gpu="docker: Error response from daemon: toomanyrequests\nexit 125", gpu_retry=GREEN)
+    culprit, _ = story.gated(2, gpu=RED, gpu_retry=RED)
+
+    investigation = story.only(story.build(), "--act")
+
+    assert (investigation["verdict"], culprits(investigation)) == ("confirmed", [culprit])
+
+
+def test_a_log_that_lags_behind_its_job_is_read_again(story):
+    _, red = story.regression(GREEN, RED)
+    story.buildkite.traffic.faults.append(Fault("GET .*/log", 404))
+
+    assert story.only(red)["triage"] == "regression"

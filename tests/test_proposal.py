@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from logs import GREEN, RED
+from driver import GPU, step
+from logs import BROKEN, GREEN, RED
 from memsheriff.sandbox.faults import Fault
 from memsheriff.sandbox.github_shapes import Comment
 
@@ -115,3 +116,26 @@ def test_a_quoted_title_cannot_skip_ci_close_an_issue_or_notify_anyone(story):
     (pull,) = story.github.opened
     for text in (pull.title, story.git.text("log", "-1", "--format=%B", pull.head)):
         assert text.startswith('Revert "Fixes (see) #12, thanks @ octocat"')
+
+
+def test_a_refused_push_is_a_named_outcome_and_the_author_still_hears(story):
+    _, red = story.regression(GREEN, RED)
+    story.git.run("config", "receive.hideRefs", "refs/heads/memsheriff")
+
+    investigation = story.only(red, "--act")
+
+    assert (investigation["refusal"]["rule"], investigation["open"]) == ("push_refused", False)
+    assert "push_refused" in story.github.comments[0].body
+
+
+def test_two_investigations_that_reach_one_culprit_make_one_draft_and_one_comment(story, monkeypatch):
+    story.configure(mode="bisect")
+    story.commit(other=GREEN)
+    _, red = story.regression(GREEN, RED, (GPU, step("other")), other=BROKEN)
+    assert [found["verdict"] for found in story.investigate(red, "--act")] == ["confirmed"] * 2
+    story.configure(mode="propose")
+
+    first, second = story.serve(monkeypatch).finished()
+
+    assert first["pull_request"] == second["pull_request"]
+    assert len(story.github.opened) == len(story.github.comments) == 1

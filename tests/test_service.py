@@ -139,3 +139,20 @@ def test_a_database_that_cannot_be_used_is_named(story, monkeypatch, url, compla
     monkeypatch.setenv("MEMSHERIFF_DATABASE_URL", url or "")
 
     assert complaint in story.cli("investigate", build["web_url"]).err
+
+
+def test_the_service_does_not_act_on_an_old_build_that_someone_only_looked_at(story, monkeypatch):
+    story.configure(mode="propose")
+    _, old = story.regression(GREEN, RED)
+    story.gated(30)
+    for build in story.pipeline.builds[:-30]:
+        build["finished_at"] = "2020-01-01T00:00:00Z"
+    story.only(old)
+    polls = len(story.buildkite.traffic.seen)
+    service = story.serve(monkeypatch)
+    eventually(lambda: len(story.buildkite.traffic.seen) > polls + 10)
+    assert story.writes == []
+
+    service.deliver(story.event(old))
+
+    assert service.finished()[0]["pull_request"]

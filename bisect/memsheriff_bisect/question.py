@@ -24,6 +24,7 @@ class Observation:
     outcome: Outcome
     value: float | None = None  # the reading that the search follows
     fresh: bool = True  # started after the first failure, so on the machines as they are now
+    build: str | None = None  # runs inside one build share its image, and so are not independent
 
 
 @dataclass(frozen=True)

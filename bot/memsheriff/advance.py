@@ -62,7 +62,9 @@ def _step(watch: Watch, investigation: Investigation) -> bool:
     step = search_step(watch, investigation, tracker)
     if step.investigation.decision != investigation.decision:
         log.info("Investigation %d: %s", investigation.id, step.investigation.decision.reason)
-    investigation = step.investigation
+    culprits = (culprit.sha for culprit in step.investigation.decision.culprits)
+    files = tuple(path for sha in culprits for path in watch.mirror.repository.changed_files(sha))
+    investigation = replace(step.investigation, culprit_files=files)
     store.save(investigation, step.sightings)
 
     baseline = tuple(s for s in step.sightings if s.job.id == lead.baseline)

@@ -1,6 +1,7 @@
 """Builds and jobs, reduced to what memsheriff decides by."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import datetime
 
 _RAN = frozenset({"passed", "failed", "timed_out"})
@@ -37,6 +38,9 @@ class Job:
     # `organisation/slug/number` of another pipeline's build: the one that a trigger job started,
     # or the one in which this job ran on a trigger's behalf.
     elsewhere: str | None = None
+    # Digests of its build's variables: those that choose the software, and all that are not harmless.
+    setup: str = ""
+    environment: str = ""
 
     @property
     def ran(self) -> bool:
@@ -81,3 +85,4 @@ class Build:
     created_at: datetime | None
     finished_at: datetime | None
     jobs: tuple[Job, ...] = ()
+    variables: Mapping[str, str] = field(default_factory=dict)  # never stored

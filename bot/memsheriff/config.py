@@ -36,11 +36,23 @@ def _shaped(pattern: str, expected: str) -> AfterValidator:
 
 
 _PAIR = r"\w[\w.-]*/(?!\.\.?$)[\w.][\w.-]*"
-_Address = Annotated[str, _shaped(r"https?://[^\s/@]+(/\S*)?", "an http:// or https:// address")]
-_Secret = Annotated[
-    SecretStr | None,
-    BeforeValidator(lambda value: value.strip() or None if isinstance(value, str) else value),
+_Address = Annotated[
+    str, _shaped(r"https?://([\w.-]+|\[[\da-fA-F:]+\])(:\d{1,5})?(/\S*)?", "an http(s):// address")
 ]
+
+
+def _pasted(value: object) -> object:
+    return value.strip() or None if isinstance(value, str) else value
+
+
+def _fits_a_header(secret: SecretStr | None) -> SecretStr | None:
+    if secret and not re.fullmatch(r"[ -~]+", secret.get_secret_value()):
+        raise ValueError("holds a character that no token does, such as a curly quote or a line break")
+    return secret
+
+
+_Secret = Annotated[SecretStr | None, BeforeValidator(_pasted)]
+_Token = Annotated[_Secret, AfterValidator(_fits_a_header)]
 
 
 class Mode(StrEnum):
@@ -68,6 +80,17 @@ class Project(_Table):
     mode: Mode = Mode.REPORT
     gate: Annotated[str, _shaped(r"[^<>]*<key>[^<>]*", "a block step's key with <key> in it")] = "block-<key>"
     never_run: tuple[str, ...] = ("release", "deploy", "publish", "upload", "promote")
+    # Builds that differ in one of these variables run different software, and are never compared.
+    setup_env: tuple[str, ...] = ("TORCH_NIGHTLY",)
+    # These only choose which steps run. Any other variable might be why a build fails.
+    harmless_env: tuple[str, ...] = (
+        "NIGHTLY",
+        "RUN_ALL",
+        "NOAUTO",
+        "PRIORITY",
+        "CONTINUE_ON_FAILURE",
+        "VLLM_CI_ONLY_STEP_KEYS",
+    )
     max_runs: int = Field(default=20, ge=0)
     # A queue for scarce GPUs can take hours, and vLLM's longest jobs take three more.
     run_timeout_minutes: float = Field(default=480, gt=0)
@@ -119,13 +142,13 @@ class Settings(BaseSettings):
     config: Path | None = None
     data_dir: Path | None = None
     database_url: _Secret = None
-    buildkite_token: _Secret = None
-    buildkite_webhook_secret: _Secret = None
+    buildkite_token: _Token = None
+    buildkite_webhook_secret: _Token = None
     buildkite_api_url: _Address = "https://api.buildkite.com/v2"
-    github_token: _Secret = None
+    github_token: _Token = None
     github_api_url: _Address = "https://api.github.com"
     git_url: Annotated[str, _shaped(r"[^\s-].*", "an address or a folder")] = "https://github.com"
-    access_token: _Secret = None
+    access_token: _Token = None
 
     @property
     def config_file(self) -> Path:

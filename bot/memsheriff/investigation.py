@@ -123,6 +123,7 @@ class Investigation:
     decision: Decision
     web_url: str | None  # of the repository, so that a report outlives its project's configuration
     is_open: bool = False
+    look_only: bool = False  # opened by `investigate` without `--act`, so the service leaves it alone
     # For a regression: some ancestors for a control run, the baseline's commit, then the range.
     earlier: tuple[Commit, ...] = ()
     good: Commit | None = None

@@ -3,18 +3,18 @@
 import re
 import time
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pydantic import ValidationError
 
 from memsheriff.advance import advance
 from memsheriff.config import Config, Mode, Project, Settings
 from memsheriff.edges.buildkite.payloads import parse_build_address
-from memsheriff.errors import BadInputError, RejectedError
+from memsheriff.errors import BadInputError, OutsideError, RejectedError
 from memsheriff.ingest.builds import poll, sync_build, why_not_watched
 from memsheriff.investigation import Investigation
 from memsheriff.report.case import Case, load_case
-from memsheriff.triage.intake import triage_waiting
+from memsheriff.triage.intake import triage_build
 from memsheriff.watch import Installation, Watch
 
 
@@ -22,7 +22,7 @@ from memsheriff.watch import Installation, Watch
 class BuildResult:
     build: int
     cases: tuple[Case, ...] = ()
-    note: str | None = None  # why there are none
+    note: str | None = None  # why there are none, or not all
 
 
 def investigate_build(settings: Settings, config: Config, url: str, *, act: bool) -> BuildResult:
@@ -40,33 +40,45 @@ def investigate_build(settings: Settings, config: Config, url: str, *, act: bool
         try:
             project = project or _unconfigured(installation, pipeline, number)
             watch = installation.watch(project if act else project.model_copy(update={"mode": Mode.REPORT}))
+            watch = replace(watch, look_only=not act)
             build = sync_build(watch, number)
         except RejectedError as error:
             raise BadInputError(f"{url}: {error}") from error
         if reason := why_not_watched(build, project):
             return BuildResult(number, note=reason)
-        watch.builds.ask_for_triage(number)
-        if _of_build(watch, number):
-            poll(watch)  # it may have been fixed since the last look
-        _work(watch, number, config.poll_seconds)
-        if cases := tuple(load_case(watch.database, found) for found in _of_build(watch, number)):
-            return BuildResult(number, cases)
-        if any(job.failed_hard for job in build.jobs):
-            return BuildResult(number, note=f"the commit of build {number} is not on {project.branch}")
-        return BuildResult(number, note=f"no job of build {number} has failed hard")
+        if not watch.builds.hard_failures(number):
+            return BuildResult(number, note=f"no job of build {number} has failed hard")
+        poll(watch)
+        note = _work(watch, number, config.poll_seconds)
+        cases = tuple(load_case(watch.database, found) for found in _of_build(watch, number))
+        return BuildResult(
+            number, cases, note if cases else f"the commit of build {number} is not on {project.branch}"
+        )
 
 
-def _work(watch: Watch, number: int, longest_pause: float) -> None:
-    pause = 0.25
+def _work(watch: Watch, number: int, longest_pause: float) -> str | None:
+    """Returns what kept a job out of triage, if other jobs got through."""
+    done: set[int] = set()
     while True:
-        triage_waiting(watch, only_build=number)
-        waiting = [advance(watch, investigation.id) for investigation in _of_build(watch, number)]
-        if any(job.build == number for job in watch.builds.awaiting_triage()):
-            continue  # a failure that had joined an investigation has left it again
-        if not (any(waiting) and watch.project.mode.may_rerun):
-            return
-        time.sleep(pause)
-        pause = min(1.25 * pause, longest_pause)
+        note = None
+        try:
+            triage_build(watch, number)
+        except OutsideError as error:
+            if not _of_build(watch, number):
+                raise
+            note = f"Not every job could be triaged: {error}"
+        # A look must not disturb an investigation that the service, or --act, is working on.
+        waiting = {
+            found.id for found in _of_build(watch, number) if found.look_only or not watch.look_only
+        } - done
+        if not waiting:
+            return note
+        done |= waiting
+        pause = 0.25
+        while (waiting := {one for one in waiting if advance(watch, one)}) and not watch.look_only:
+            time.sleep(pause)
+            pause = min(1.25 * pause, longest_pause)
+        # Round again, since a failure that had joined an investigation may have left it.
 
 
 def _of_build(watch: Watch, number: int) -> list[Investigation]:

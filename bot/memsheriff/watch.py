@@ -38,6 +38,7 @@ class Watch:
     github: GitHub
     mirror: Mirror
     locks: Path
+    look_only: bool = False
 
     @property
     def pipeline(self) -> str:

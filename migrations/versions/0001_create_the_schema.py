@@ -53,6 +53,7 @@ def upgrade() -> None:
         sa.Column("reason", sa.Text(), nullable=False),
         sa.Column("opened_at", sa.DateTime(), nullable=False),
         sa.Column("is_open", sa.Boolean(), nullable=False),
+        sa.Column("look_only", sa.Boolean(), nullable=False),
         sa.Column("decision", sa.JSON(), nullable=False),
         sa.Column("earlier", sa.JSON(), nullable=False),
         sa.Column("range", sa.JSON(), nullable=False),
@@ -91,7 +92,9 @@ def upgrade() -> None:
         sa.Column("soft_failed", sa.Boolean(), nullable=False),
         sa.Column("retried", sa.Boolean(), nullable=False),
         sa.Column("unblockable", sa.Boolean(), nullable=False),
-        sa.Column("triaged", sa.Boolean(), nullable=False),
+        sa.Column("setup", sa.Text(), nullable=False),
+        sa.Column("environment", sa.Text(), nullable=False),
+        sa.Column("triage", sa.Text(), nullable=False),
         sa.Column("started_at", sa.DateTime(), nullable=True),
         sa.Column("finished_at", sa.DateTime(), nullable=True),
         sa.ForeignKeyConstraint(
@@ -101,10 +104,8 @@ def upgrade() -> None:
     )
     with op.batch_alter_table("jobs", schema=None) as batch_op:
         batch_op.create_index(batch_op.f("ix_jobs_project_build"), ["project", "build"], unique=False)
-        batch_op.create_index(
-            batch_op.f("ix_jobs_project_state_triaged"), ["project", "state", "triaged"], unique=False
-        )
         batch_op.create_index(batch_op.f("ix_jobs_project_step"), ["project", "step"], unique=False)
+        batch_op.create_index(batch_op.f("ix_jobs_triage"), ["triage"], unique=False)
 
     op.create_table(
         "runs",

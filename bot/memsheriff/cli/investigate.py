@@ -39,7 +39,7 @@ def investigate(
         print_json({"investigations": summaries, "note": result.note})
         return
     if result.note:
-        print(f"Nothing to investigate: {result.note}.")
+        print(result.note if result.cases else f"Nothing to investigate: {result.note}.")
     for index, case in enumerate(result.cases):
         if index:
             print(f"\n{'-' * 80}\n")

@@ -35,6 +35,8 @@ def serve(
             if not getattr(settings, name):
                 log.warning("MEMSHERIFF_%s is not set, so %s", name.upper(), consequence)
         for project in config.project:
+            if project.mode.may_propose and not settings.github_token:
+                log.warning("MEMSHERIFF_GITHUB_TOKEN is not set, so no pull request can be opened")
             log.info("Watching %s of %s in mode %s", project.branch, project.pipeline, project.mode)
         log.info("Serving on %s", address_of(listener))
         wait_until_stopped()

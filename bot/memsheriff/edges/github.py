@@ -89,4 +89,5 @@ def _failure(error: GithubException, purpose: str) -> OutsideError:
     detail = excerpt("; ".join(causes) or str(data.get("message") or "no reason given"))
     message = f"GitHub answered {error.status} when asked to {purpose}: {detail}"
     # A new token or the end of a rate limit cures the others, so they are tried again.
-    return RejectedError(message, error.status) if error.status in (404, 410, 422) else OutsideError(message)
+    is_final = error.status in (404, 410, 422) or (error.status == 403 and "locked" in detail.lower())
+    return RejectedError(message, error.status) if is_final else OutsideError(message)

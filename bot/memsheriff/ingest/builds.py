@@ -1,5 +1,6 @@
 """Brings the watched branch's builds from Buildkite into the store."""
 
+import hashlib
 import logging
 from collections.abc import Iterable
 from dataclasses import replace
@@ -34,6 +35,15 @@ def sync_build(watch: Watch, number: int) -> Build:
     return build
 
 
+def notice(watch: Watch, number: int) -> None:
+    """Asks for triage of a build's failures. Builds that are merely stored are evidence only."""
+    # An old build is news again when we open a gate in it, but what had failed in it before is not.
+    since = min(
+        (run.requested_at for run in watch.investigations.runs_in_build(watch.pipeline, number)), default=None
+    )
+    watch.builds.ask_for_triage(number, since)
+
+
 def poll(watch: Watch) -> None:
     """Catches what webhooks missed. The very first poll takes one page of builds."""
     branch = watch.project.branch
@@ -41,13 +51,13 @@ def poll(watch: Watch) -> None:
     pages = watch.buildkite.builds(watch.pipeline, branch, finished_from=since and since - _POLL_OVERLAP)
     newest = since
     for page in pages if since else islice(pages, 1):
-        _save(watch, page)
+        _save_news(watch, page)
         newest = max(
             filter(None, [newest, *(build.finished_at or build.created_at for build in page)]), default=None
         )
     if since:
         for page in watch.buildkite.builds(watch.pipeline, branch, unfinished=True):
-            _save(watch, page)
+            _save_news(watch, page)
     watch.builds.move_cursor(branch, polled_to=newest)
 
 
@@ -61,7 +71,7 @@ def list_back_to(watch: Watch, history: History, position: int) -> bool:
     until = cursor.listed_from and cursor.listed_from + timedelta(seconds=1)
     for page in watch.buildkite.builds(watch.pipeline, branch, created_to=until):
         log.info("Fetched %d earlier builds of %s", len(page), watch.pipeline)
-        _save(watch, page, as_history=True)
+        _save(watch, page)
         # One rebuild of an old commit must not pass for the list having got that far.
         oldest = [history.position[build.commit] for build in page if build.commit in history.position][-3:]
         if oldest:
@@ -74,7 +84,7 @@ def list_back_to(watch: Watch, history: History, position: int) -> bool:
     return True
 
 
-def expand_trigger(watch: Watch, trigger: Job, *, as_history: bool) -> list[Job]:
+def expand_trigger(watch: Watch, trigger: Job) -> list[Job]:
     """Stores the jobs of a triggered build as jobs of the build that asked for them."""
     pipeline, _, number = (trigger.elsewhere or "").rpartition("/")
     parent = watch.builds.build(trigger.build)
@@ -98,9 +108,31 @@ def expand_trigger(watch: Watch, trigger: Job, *, as_history: bool) -> list[Job]
         for job in triggered.jobs
         if job.kind == "script"
     ]
-    watch.builds.save([replace(parent, jobs=tuple(jobs))], as_history=as_history)
+    watch.builds.save([replace(parent, jobs=tuple(jobs))])
     return jobs
 
 
-def _save(watch: Watch, builds: Iterable[Build], *, as_history: bool = False) -> None:
-    watch.builds.save([b for b in builds if not why_not_watched(b, watch.project)], as_history=as_history)
+def _save_news(watch: Watch, builds: Iterable[Build]) -> None:
+    for build in _save(watch, builds):
+        if any(job.state in ("failed", "timed_out") for job in build.jobs):
+            notice(watch, build.number)
+
+
+def _save(watch: Watch, builds: Iterable[Build]) -> list[Build]:
+    watched = [_with_digests(b, watch.project) for b in builds if not why_not_watched(b, watch.project)]
+    watch.builds.save(watched)
+    return watched
+
+
+def _with_digests(build: Build, project: Project) -> Build:
+    def digest(names: Iterable[str]) -> str:
+        values = [
+            (name, build.variables[name]) for name in sorted(names) if build.variables[name] not in ("", "0")
+        ]
+        return hashlib.sha256(repr(values).encode()).hexdigest()[:12] if values else ""
+
+    names = build.variables.keys()
+    setup, environment = digest(names & project.setup_env), digest(names - set(project.harmless_env))
+    return replace(
+        build, jobs=tuple(replace(job, setup=setup, environment=environment) for job in build.jobs)
+    )

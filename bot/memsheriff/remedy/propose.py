@@ -8,6 +8,7 @@ import logging
 from dataclasses import replace
 from functools import partial
 
+from memsheriff.edges.git.repository import GitError
 from memsheriff.edges.github import PullRequest
 from memsheriff.errors import RejectedError
 from memsheriff.investigation import Investigation, Proposal, Refusal
@@ -24,14 +25,18 @@ log = logging.getLogger(__name__)
 
 def propose(watch: Watch, investigation: Investigation) -> Investigation:
     """The investigation stays open only while its mode is what holds it back."""
-    mode, sha = watch.project.mode, investigation.decision.culprits[0].sha
-    proposal = investigation.proposal
+    sha = investigation.decision.culprits[0].sha
+    with watch.exclusive(sha):  # two investigations can reach one culprit
+        return _propose(watch, investigation, sha)
+
+
+def _propose(watch: Watch, investigation: Investigation, sha: str) -> Investigation:
+    mode, proposal = watch.project.mode, investigation.proposal
     existing = watch.github.find_pull_request(revert_branch(sha)) if mode.may_propose else None
     if not proposal or proposal.culprit != sha or (mode.may_propose and not existing):
         proposal = _draft(watch, sha)
     refusal = None if existing else refusal_of(Situation(mode, proposal))
-    files = tuple(watch.mirror.repository.changed_files(sha))
-    investigation = replace(investigation, proposal=proposal, refusal=refusal, culprit_files=files)
+    investigation = replace(investigation, proposal=proposal, refusal=refusal)
     watch.investigations.save(investigation)
     if not mode.may_propose:
         return investigation
@@ -69,7 +74,12 @@ def _draft(watch: Watch, sha: str) -> Proposal:
 def _open(watch: Watch, investigation: Investigation, proposal: Proposal) -> PullRequest | Refusal:
     mirror, branch = watch.mirror, proposal.branch
     if not (pushed := mirror.remote_branch(branch)):
-        mirror.push_new_branch(branch)
+        try:
+            mirror.push_new_branch(branch)
+        except GitError as error:
+            if "[remote rejected]" not in str(error):  # such as for want of the Workflows permission
+                raise
+            return Refusal("push_refused", f"`{error}`")
     elif reverts(proposal.culprit) not in mirror.repository.text("log", "-1", "--format=%B", pushed):
         return Refusal("branch_taken", f"`{branch}` exists, and holds someone else's work.")
     body = to_markdown(report(load_case(watch.database, investigation), as_pull_request=True))

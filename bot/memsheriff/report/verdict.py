@@ -110,6 +110,8 @@ def _what_it_changes(case: Case, pair: Pair) -> Text | None:
 
 def _who_is_hurt(case: Case, pair: Pair | None) -> Text:
     shipped = [path for path in case.investigation.culprit_files if not _NOT_SHIPPED.search(path)]
+    if not case.investigation.culprit_files:
+        return ""
     if not shipped:
         return (Strong("Only CI is hurt:"), " it changes nothing but tests, CI files or docs.")
     touches_tests = any("test" in path for path in case.investigation.culprit_files if path not in shipped)

@@ -10,10 +10,13 @@ from memsheriff.config import Project
 from memsheriff.errors import RejectedError
 from memsheriff.ingest.builds import sync_build
 from memsheriff.investigation import Action, Refusal, Run, RunState, Sighting
+from memsheriff.triage.judge import MISHAP
 from memsheriff.watch import Watch
 from memsheriff_bisect import Outcome
 
 log = logging.getLogger(__name__)
+
+_MOST_MISHAPS = 3  # on one commit; after that, the commit itself may be what breaks the machine
 
 
 def gate_key(project: Project, job: Job) -> str | None:
@@ -52,6 +55,10 @@ def plan(
     passed_too = not any(run.action is Action.RETRY and run.state is RunState.REFUSED for run in tried)
     results = [s.job for s in sightings if s.outcome is not Outcome.CANNOT_TEST and not s.job.retried]
     choices += [(Action.RETRY, job, job) for job in results if passed_too or not job.passed]
+    mishaps = [sighting.job for sighting in sightings if sighting.note == MISHAP]
+    choices += [
+        (Action.RETRY, job, job) for job in mishaps if not job.retried and len(mishaps) < _MOST_MISHAPS
+    ]
     for action, target, job in choices:
         if target.id not in used and not job.elsewhere and not forbidden(project, target, job):
             over = tuple(j.id for j in jobs if j.build == job.build and not j.is_held)
@@ -67,7 +74,7 @@ def start(watch: Watch, run: Run) -> None:
 
 
 def follow(watch: Watch, run: Run) -> None:
-    """Brings an open run up to date, and sends it again if it never arrived."""
+    """Brings an open run up to date."""
     timed_out = datetime.now(UTC) - run.requested_at > timedelta(minutes=watch.project.run_timeout_minutes)
     jobs = _jobs_of(watch, run)
     if not _are_over(jobs):
@@ -80,13 +87,13 @@ def follow(watch: Watch, run: Run) -> None:
         jobs = _jobs_of(watch, run)
     if _are_over(jobs):
         watch.investigations.move_run(run, RunState.FINISHED)
-    elif timed_out:
-        watch.investigations.move_run(run, RunState.TIMED_OUT)
-    elif run.state is RunState.INTENDED:
-        if _has_arrived(watch, run):
-            watch.investigations.move_run(run, RunState.STARTED)
-        elif watch.project.mode.may_rerun:
-            _send(watch, run)
+    elif run.state is RunState.STARTED:
+        if timed_out:
+            watch.investigations.move_run(run, RunState.TIMED_OUT)
+    elif _has_arrived(watch, run):
+        watch.investigations.move_run(run, RunState.STARTED)
+    else:
+        watch.investigations.withdraw(run)  # the search will ask again if it still wants this run
 
 
 def _send(watch: Watch, run: Run) -> None:

@@ -1,12 +1,13 @@
 """One step of an investigation's search: gather the observations, decide, and start at most one run."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
 from memsheriff.ci import Job
 from memsheriff.investigation import Investigation, Refusal, Run, RunState, Sighting
 from memsheriff.search import reruns
+from memsheriff.triage.judge import MISHAP
 from memsheriff.triage.track import Tracker
 from memsheriff.watch import Watch
 from memsheriff_bisect import Decision, Observation, Outcome, Question, Search, Verdict, decide
@@ -56,10 +57,16 @@ def search_step(
             good=investigation.good.sha,
             range=tuple(commit.sha for commit in investigation.range),
             earlier=tuple(commit.sha for commit in investigation.earlier),
-            observations=tuple(Observation(s.job.commit, s.outcome, s.value, s.fresh) for s in sightings),
+            observations=tuple(
+                Observation(s.job.commit, s.outcome, s.value, s.fresh, str(s.job.build))
+                for s in sightings
+                if s.note != MISHAP
+            ),
             runnable=frozenset(sha for sha, run in plans.items() if run),
         )
     )
+    if decision.verdict is Verdict.CONFIRMED:
+        decision = _unless_it_is_the_build(decision, sightings, plans)
     investigation = _with_ends(replace(investigation, decision=decision, refusal=None), sightings)
     if decision.verdict in (Verdict.CONFIRMED, Verdict.NO_CULPRIT):
         return Step(investigation, sightings)
@@ -69,6 +76,27 @@ def search_step(
     if refusal := _refusal(watch, subject.job, decision, own):
         return Step(replace(investigation, refusal=refusal), sightings)
     return Step(investigation, sightings, plans[decision.wanted[0]], is_waiting=True)
+
+
+def _unless_it_is_the_build(
+    decision: Decision, sightings: Sequence[Sighting], plans: Mapping[str, Run | None]
+) -> Decision:
+    """Failures that are all in one build may come from that build, such as from its variables."""
+    bad = [s.job for s in sightings if s.outcome is Outcome.BAD]
+    if len({job.build for job in bad}) != 1:
+        return decision
+    run = plans[bad[0].commit]
+    if run and run.build != bad[0].build:
+        reason = "It has failed in only one build, and has another in which it can run."
+        return replace(decision, verdict=Verdict.SUSPECT, reason=reason, wanted=(run.commit,))
+    if any(
+        s.fresh and s.outcome is Outcome.GOOD and s.job.environment == bad[0].environment for s in sightings
+    ):
+        return decision
+    reason = (
+        f"It has failed only in build {bad[0].build}, whose variables differ from those of every control run."
+    )
+    return replace(decision, verdict=Verdict.SUSPECT, reason=reason)
 
 
 def _with_reading(investigation: Investigation, tracker: Tracker, sighting: Sighting) -> Sighting:

@@ -2,11 +2,13 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from memsheriff.advance import advance
 from memsheriff.errors import MemsheriffError, RejectedError
-from memsheriff.ingest.builds import poll, sync_build
+from memsheriff.ingest.builds import notice, poll, sync_build
 from memsheriff.ingest.webhook import Hint
 from memsheriff.service.queue import Kind, Queue, Task
 from memsheriff.triage.intake import triage_waiting
@@ -14,11 +16,19 @@ from memsheriff.watch import Installation, Watch
 
 log = logging.getLogger(__name__)
 
+_LONGEST_PAUSE_SECONDS = 900
+
+
+class _Setback(NamedTuple):
+    pause: float
+    until: float
+
 
 class Worker:
     def __init__(self, installation: Installation) -> None:
         self._installation = installation
         self._queue = Queue(installation.database)
+        self._setbacks: dict[str, _Setback] = {}
         self._sweeper = threading.Thread(target=self._sweep_forever, name="sweep", daemon=True)
 
     def start(self) -> None:
@@ -54,16 +64,33 @@ class Worker:
         def handle(project: str, number: int) -> None:
             # A task can outlive its project's place in the configuration.
             if watch := self._installation.watches.get(project):
+                key = Task(kind, project, number).key
                 try:
                     step(watch, number)
-                except MemsheriffError as error:
-                    log.warning("%s of %s failed, and will be tried again: %s", kind, project, error)
+                    self._setbacks.pop(key, None)
+                except Exception as error:
+                    self._back_off(key)
+                    is_bug = not isinstance(error, MemsheriffError)
+                    log.warning("%s of %s will be tried again: %s", kind, project, error, exc_info=is_bug)
 
         return handle
 
+    def _back_off(self, key: str) -> None:
+        """The sweep waits twice as long after each failure in a row. A restart tries everything at once."""
+        pause = (
+            self._setbacks[key].pause if key in self._setbacks else self._installation.config.poll_seconds / 4
+        )
+        pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+        self._setbacks[key] = _Setback(pause, time.monotonic() + pause)
+
+    def _put_unless_set_back(self, task: Task) -> None:
+        if not ((setback := self._setbacks.get(task.key)) and setback.until > time.monotonic()):
+            self._queue.put(task)
+
     def _poll(self, watch: Watch, _number: int) -> None:
         poll(watch)
-        self._wake_triage(watch)
+        if watch.builds.awaiting_triage():
+            self._put_unless_set_back(Task(Kind.TRIAGE, watch.pipeline))
 
     def _sync(self, watch: Watch, build: int) -> None:
         # One look at the build answers every event about it that is waiting.
@@ -75,12 +102,12 @@ class Worker:
             if error.status != 404:
                 raise
             log.warning("Ignoring an event: %s", error)
-        if not watch.investigations.runs_in_build(watch.pipeline, build):
-            watch.builds.ask_for_triage(build)
+        notice(watch, build)
         watch.events.mark_handled(watch.pipeline, build, newest)
-        self._wake_triage(watch)
+        if watch.builds.awaiting_triage():
+            self._queue.put(Task(Kind.TRIAGE, watch.pipeline))
         for investigation in watch.investigations.of_build(watch.pipeline, build):
-            if investigation.is_open:
+            if investigation.is_open and not investigation.look_only:
                 self._queue.put(Task(Kind.ADVANCE, watch.pipeline, investigation.id))
 
     def _triage(self, watch: Watch, _number: int) -> None:
@@ -94,10 +121,6 @@ class Worker:
     def _advance(self, watch: Watch, investigation: int) -> None:
         advance(watch, investigation)
 
-    def _wake_triage(self, watch: Watch) -> None:
-        if watch.builds.awaiting_triage():
-            self._queue.put(Task(Kind.TRIAGE, watch.pipeline))
-
     def _sweep_forever(self) -> None:
         while True:
             try:
@@ -105,7 +128,7 @@ class Worker:
                 for watch in self._installation.watches.values():
                     for task in _undone(watch):
                         if task.key not in busy:
-                            self._queue.put(task)
+                            self._put_unless_set_back(task)
                 self._queue.prune()
             except Exception:
                 log.exception("The sweep failed, and will run again")

@@ -8,7 +8,9 @@ import sqlalchemy as sa
 
 from memsheriff.ci import Build, Job
 from memsheriff.store.database import Database, row_of
-from memsheriff.store.tables import builds, cursors, jobs, members
+from memsheriff.store.tables import builds, cursors, jobs
+
+_FAILED_HARD = (jobs.c.state.in_(["failed", "timed_out"]), ~jobs.c.soft_failed)
 
 
 @dataclass(frozen=True)
@@ -25,11 +27,10 @@ class Builds:
     def __init__(self, database: Database, project: str) -> None:
         self._database, self._project = database, project
 
-    def save(self, found: Collection[Build], *, as_history: bool = False) -> None:
-        """History is evidence only: its failures open no investigation."""
+    def save(self, found: Collection[Build]) -> None:
         build_rows = [row_of(build, builds, project=self._project) for build in found]
         job_rows = [
-            row_of(job, jobs, project=self._project, triaged=as_history and job.finished_at is not None)
+            row_of(job, jobs, project=self._project, triage="unasked")
             for build in found
             for job in build.jobs
         ]
@@ -43,7 +44,7 @@ class Builds:
             if job_rows:
                 insert = self._database.upsert(jobs)
                 changes = {
-                    name: insert.excluded[name] for name in job_rows[0] if name not in ("id", "triaged")
+                    name: insert.excluded[name] for name in job_rows[0] if name not in ("id", "triage")
                 }
                 # Answers can arrive out of order, and a finished job never starts again.
                 current = jobs.c.finished_at.is_(None) | insert.excluded.finished_at.is_not(None)
@@ -75,18 +76,21 @@ class Builds:
         return found
 
     def awaiting_triage(self) -> list[Job]:
-        return self._jobs(jobs.c.state.in_(["failed", "timed_out"]), ~jobs.c.triaged, ~jobs.c.soft_failed)
+        return self._jobs(jobs.c.triage == "waiting")
+
+    def hard_failures(self, number: int) -> list[Job]:
+        return self._jobs(jobs.c.build == number, *_FAILED_HARD)
 
     def mark_triaged(self, job: Job) -> None:
         with self._database.write() as connection:
-            connection.execute(jobs.update().where(jobs.c.id == job.id).values(triaged=True))
+            connection.execute(jobs.update().where(jobs.c.id == job.id).values(triage="done"))
 
-    def ask_for_triage(self, number: int) -> None:
-        """Also of failures that were first stored as history."""
-        unexplained = ~sa.exists().where(members.c.job == jobs.c.id)
+    def ask_for_triage(self, number: int, finished_since: datetime | None = None) -> None:
+        unasked = [jobs.c.project == self._project, jobs.c.build == number, jobs.c.triage == "unasked"]
+        if finished_since:
+            unasked.append(jobs.c.finished_at >= finished_since)
         with self._database.write() as connection:
-            own = jobs.update().where(jobs.c.project == self._project, jobs.c.build == number, unexplained)
-            connection.execute(own.values(triaged=False))
+            connection.execute(jobs.update().where(*unasked, *_FAILED_HARD).values(triage="waiting"))
 
     def cursor(self, branch: str) -> Cursor:
         query = cursors.select().where(cursors.c.project == self._project, cursors.c.branch == branch)

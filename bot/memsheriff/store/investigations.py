@@ -31,13 +31,21 @@ class Investigations:
     def save(self, investigation: Investigation, sightings: Sequence[Sighting] | None = None) -> None:
         with self._database.write() as connection:
             own = investigations.update().where(investigations.c.id == investigation.id)
-            connection.execute(own.values(row_of(investigation, investigations)))
+            row = row_of(investigation, investigations)
+            del row["look_only"]  # `claim` may have changed it since it was loaded
+            connection.execute(own.values(row))
             if sightings is None:
                 return
             connection.execute(observations.delete().where(observations.c.investigation == investigation.id))
             for sighting in sightings:
                 row = row_of(sighting, observations, investigation=investigation.id, job=sighting.job.id)
                 connection.execute(observations.insert().values(row))
+
+    def claim(self, investigation: int) -> None:
+        with self._database.write() as connection:
+            connection.execute(
+                investigations.update().where(investigations.c.id == investigation).values(look_only=False)
+            )
 
     def get(self, investigation: int) -> Investigation | None:
         return next(iter(self._find(investigations.c.id == investigation)), None)
@@ -52,7 +60,7 @@ class Investigations:
 
     def open_ids(self, project: str) -> list[int]:
         query = sa.select(investigations.c.id).where(
-            investigations.c.project == project, investigations.c.is_open
+            investigations.c.project == project, investigations.c.is_open, ~investigations.c.look_only
         )
         return [row["id"] for row in self._database.read(query)]
 
@@ -83,7 +91,9 @@ class Investigations:
         """Sends a failure back to triage."""
         with self._database.write() as connection:
             connection.execute(members.delete().where(*_is_member(member.job, member.test, member.signature)))
-            connection.execute(jobs.update().where(jobs.c.id == member.job).values(triaged=False))
+            connection.execute(
+                jobs.update().where(jobs.c.id == member.job, jobs.c.triage == "done").values(triage="waiting")
+            )
 
     def members(self, investigation: int) -> list[Member]:
         query = members.select().where(members.c.investigation == investigation).order_by(members.c.id)
@@ -125,6 +135,10 @@ class Investigations:
             return (
                 connection.execute(insert.on_conflict_do_nothing().returning(runs.c.id)).first() is not None
             )
+
+    def withdraw(self, run: Run) -> None:
+        with self._database.write() as connection:
+            connection.execute(runs.delete().where(runs.c.target == run.target))
 
     def move_run(self, run: Run, state: RunState) -> Run:
         with self._database.write() as connection:

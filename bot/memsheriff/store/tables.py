@@ -91,13 +91,14 @@ jobs = sa.Table(
     *(_required(name, sa.Text) for name in ("commit", "kind", "step", "name", "state")),
     *(sa.Column(name, sa.Text) for name in ("key", "url", "queue", "signal_reason", "elsewhere")),
     *(sa.Column(name, sa.Integer) for name in ("shard", "exit_status")),
-    *(_required(name, sa.Boolean) for name in ("soft_failed", "retried", "unblockable", "triaged")),
+    *(_required(name, sa.Boolean) for name in ("soft_failed", "retried", "unblockable")),
+    *(_required(name, sa.Text) for name in ("setup", "environment")),
+    _required("triage", sa.Text, index=True),  # unasked, waiting or done
     sa.Column("started_at", Time),
     sa.Column("finished_at", Time),
     sa.ForeignKeyConstraint(["project", "build"], ["builds.project", "builds.number"]),
     sa.Index(None, "project", "build"),
     sa.Index(None, "project", "step"),
-    sa.Index(None, "project", "state", "triaged"),
 )
 
 logs = sa.Table(
@@ -161,6 +162,7 @@ investigations = sa.Table(
     *(_required(name, sa.Text) for name in ("triage", "reason")),
     _required("opened_at", Time),
     _required("is_open", sa.Boolean, index=True),
+    _required("look_only", sa.Boolean),
     *(_required(name, sa.JSON) for name in ("decision", "earlier", "range", "culprit_files")),
     *(sa.Column(name, sa.JSON(none_as_null=True)) for name in ("good", "series", "refusal", "proposal")),
     *(sa.Column(name, sa.Text) for name in ("web_url", "last_good", "first_bad", "error")),

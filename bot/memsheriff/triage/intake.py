@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from memsheriff.ci import Job
 from memsheriff.commits import History
 from memsheriff.errors import OutsideError
-from memsheriff.ingest.builds import expand_trigger, list_back_to, poll
+from memsheriff.ingest.builds import expand_trigger, list_back_to, notice, poll
 from memsheriff.ingest.logs import log_of
 from memsheriff.investigation import Investigation, Member, Triage
 from memsheriff.triage.judge import Subject, failures_of, subject_of
@@ -28,25 +28,31 @@ _ONE_INCIDENT = timedelta(hours=6)
 _BLAMELESS = (Triage.FLAKE, Triage.INFRASTRUCTURE, Triage.LEFTOVER_MEMORY)
 
 
-def triage_waiting(watch: Watch, only_build: int | None = None) -> None:
-    """One job that cannot be read just now does not hold up the others. Its error is raised at the end."""
+def triage_waiting(watch: Watch) -> None:
     with watch.exclusive("triage"):
-        if not _waiting(watch, only_build):
-            return
-        poll(watch)  # baselines and fixes may be in builds of which no webhook has told us
-        jobs = list(_with_triggered(watch, _waiting(watch, only_build)))
-        history = watch.mirror.fetch()
-        problem = None
-        # The oldest failure opens the investigation, and the quickest job is the cheapest to rerun.
-        for job in sorted(
-            jobs, key=lambda job: (history.position.get(job.commit, -1), job.minutes, job.name)
-        ):
-            try:
-                _triage_job(watch, history, job)
-            except OutsideError as error:
-                problem = problem or error
-        if problem:
-            raise problem
+        if _not_ours(watch, watch.builds.awaiting_triage()):
+            poll(watch)  # baselines and fixes may be in builds of which no webhook has told us
+            _triage(watch, watch.builds.awaiting_triage())
+
+
+def triage_build(watch: Watch, number: int) -> None:
+    with watch.exclusive("triage"):
+        _triage(watch, watch.builds.hard_failures(number))
+
+
+def _triage(watch: Watch, failed: list[Job]) -> None:
+    """One job that cannot be read just now does not hold up the others. Its error is raised at the end."""
+    if not (jobs := dict.fromkeys(_with_triggered(watch, _not_ours(watch, failed)))):
+        return
+    history, problem = watch.mirror.fetch(), None
+    # The oldest failure opens the investigation, and the quickest job is the cheapest to rerun.
+    for job in sorted(jobs, key=lambda job: (history.position.get(job.commit, -1), job.minutes, job.name)):
+        try:
+            _triage_job(watch, history, job)
+        except OutsideError as error:
+            problem = problem or error
+    if problem:
+        raise problem
 
 
 def without_search(finding: Finding) -> Decision:
@@ -76,35 +82,40 @@ def _mechanism(watch: Watch, member: Member, red: str, green: str) -> Mechanism:
     )
 
 
-def _waiting(watch: Watch, only_build: int | None) -> list[Job]:
+def _not_ours(watch: Watch, jobs: list[Job]) -> list[Job]:
     """Our own reruns are expected to fail, and open no investigation."""
-    waiting = []
-    for job in watch.builds.awaiting_triage():
+    others = []
+    for job in jobs:
         if any(run.owns(job) for run in watch.investigations.runs_in_build(watch.pipeline, job.build)):
             watch.builds.mark_triaged(job)
-        elif only_build in (None, job.build):
-            waiting.append(job)
-    return waiting
+        else:
+            others.append(job)
+    return others
 
 
 def _with_triggered(watch: Watch, jobs: list[Job]) -> Iterator[Job]:
     for job in jobs:
-        children = expand_trigger(watch, job, as_history=False) if job.kind == "trigger" else []
-        if failed := [child for child in children if child.failed_hard]:
-            watch.builds.mark_triaged(job)
-            yield from failed
-        else:
+        children = expand_trigger(watch, job) if job.kind == "trigger" else []
+        if not (failed := [child for child in children if child.failed_hard]):
             yield job
+            continue
+        if not watch.look_only:
+            watch.builds.mark_triaged(job)
+            notice(watch, job.build)
+        yield from failed
 
 
 def _triage_job(watch: Watch, history: History, job: Job) -> None:
-    if job.commit not in history.position:
-        log.warning("Ignoring build %d: its commit is not on %s", job.build, watch.project.branch)
-    else:
+    if job.commit in history.position:
         job_log = log_of(watch, job)
         for failure in failures_of(job, job_log):
-            _place(watch, history, Subject(job, job_log, failure, (job.step,)))
-    watch.builds.mark_triaged(job)
+            home = _place(watch, history, Subject(job, job_log, failure, (job.step,)))
+            if not watch.look_only:
+                watch.investigations.claim(home)
+    else:
+        log.warning("Ignoring build %d: its commit is not on %s", job.build, watch.project.branch)
+    if not watch.look_only:
+        watch.builds.mark_triaged(job)
 
 
 def _place(watch: Watch, history: History, subject: Subject) -> int:
@@ -202,6 +213,7 @@ def _draft(watch: Watch, history: History, finding: Finding, track: Track | None
         datetime.now(UTC),
         without_search(finding),
         watch.web_url,
+        look_only=watch.look_only,
     )
     if finding.triage is not Triage.REGRESSION or not (track and track.baseline):
         return draft

@@ -11,6 +11,7 @@ from memsheriff_probes.logs.error_lines import EXIT_CAUSES
 
 ABSENT = "the test did not run"
 OTHER_HARDWARE = "it ran on other hardware"
+MISHAP = "infrastructure failed"
 
 
 @dataclass(frozen=True)
@@ -82,9 +83,7 @@ def judge(subject: Subject, job: Job, log: Log, siblings: Sequence[Job]) -> Sigh
     if any((failure.test, failure.signature) == (test, subject.failure.signature) for failure in failures):
         return Sighting(job, Outcome.BAD)
     if job.soft_failed or any(failure.cause is Cause.INFRASTRUCTURE for failure in failures):
-        return Sighting(
-            job, Outcome.CANNOT_TEST, "it failed softly" if job.soft_failed else "infrastructure failed"
-        )
+        return Sighting(job, Outcome.CANNOT_TEST, "it failed softly" if job.soft_failed else MISHAP)
     result = log.facts.result_of(test) if test else None
     if result is Result.PASSED:
         return Sighting(job, Outcome.GOOD)

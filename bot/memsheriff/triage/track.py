@@ -63,8 +63,12 @@ class Tracker:
         for trigger in [job for job in jobs if job.kind == "trigger" and job.finished_at and job.elsewhere]:
             jobs.remove(trigger)
             if not any(job.elsewhere == trigger.elsewhere for job in jobs):
-                jobs += expand_trigger(self._watch, trigger, as_history=True)
-        return [job for job in jobs if job.step in self.subject.steps and job.kind == "script"]
+                jobs += expand_trigger(self._watch, trigger)
+        return [
+            job
+            for job in jobs
+            if job.step in self.subject.steps and job.kind == "script" and job.setup == self.subject.job.setup
+        ]
 
     def sightings_at(self, commit: str) -> list[Sighting]:
         """Shards that did not hold the test are left out, unless none held it."""
@@ -131,9 +135,7 @@ class Tracker:
         if not baseline:
             return
         commits = reversed(self._history.shas[: self._history.position[baseline.job.commit] + 1])
-        results = (
-            jobs for commit in commits if (jobs := [job for job in self._jobs.get(commit, []) if job.ran])
-        )
+        results = (jobs for commit in commits if (jobs := [job for job in self.jobs_at(commit) if job.ran]))
         for jobs in islice(results, _RESULTS_BEFORE_BASELINE):
             found = (judge(self.subject, job, self.log(job), jobs) for job in jobs if not job.passed)
             yield from (sighting for sighting in found if sighting.outcome is Outcome.BAD)

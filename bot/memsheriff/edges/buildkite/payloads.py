@@ -104,6 +104,7 @@ class BuildPayload(BaseModel):
     state: str = "unknown"
     web_url: str | None = None
     pull_request: Any = None
+    env: dict[str, Any] | None = None
     created_at: _Time | None = None
     finished_at: _Time | None = None
     jobs: list[dict[str, Any]] | None = None
@@ -122,4 +123,5 @@ class BuildPayload(BaseModel):
             created_at=self.created_at,
             finished_at=self.finished_at,
             jobs=tuple(job.job(self) for job in jobs),
+            variables={name: str(value) for name, value in (self.env or {}).items()},
         )
