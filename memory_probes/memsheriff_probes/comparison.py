@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from memsheriff_probes.facts import SETTING_METRICS, EngineStart, Failure, LogFacts, Reading
 
@@ -65,6 +66,12 @@ class Side:
         values = (value for key, value in _settings(self.start).items() if _short(key) == name)
         return next(((value, self.start.line) for value in values if self.start), None)
 
+    def by_kind(self) -> Iterator[tuple[Hashable, Reading]]:
+        """Free memory when an allocation fails is another thing than free memory at the start."""
+        oom = min((r.line for r in self.readings if r.metric == "oom_requested"), default=None)
+        for r in self.readings:
+            yield (r.metric, r.rank or 0, r.metric == "device_free" and oom is not None and r.line >= oom), r
+
     def lowest(self, metric: str) -> Reading | None:
         return min((r for r in self.readings if r.metric == metric), key=lambda r: r.value, default=None)
 
@@ -79,16 +86,14 @@ class Pair:
     def engine(self) -> int | None:
         return self.after.start.engine if self.after.start else None
 
-    @property
+    @cached_property
     def matched(self) -> list[Change]:
         """Like with like: one metric on one rank. What only one run printed has no partner."""
-        waiting: dict[tuple[str, int], list[Reading]] = defaultdict(list)
-        for reading in self.before.readings:
-            waiting[reading.metric, reading.rank or 0].append(reading)
+        waiting: dict[Hashable, list[Reading]] = defaultdict(list)
+        for kind, reading in self.before.by_kind():
+            waiting[kind].append(reading)
         return [
-            Change(earlier.pop(0), reading)
-            for reading in self.after.readings
-            if (earlier := waiting[reading.metric, reading.rank or 0])
+            Change(waiting[kind].pop(0), reading) for kind, reading in self.after.by_kind() if waiting[kind]
         ]
 
     @property

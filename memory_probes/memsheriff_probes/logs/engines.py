@@ -90,8 +90,7 @@ class Engines:
                 lines.setdefault((metric, value, is_size, None), line)
                 continue
             start.under_way |= of_engine
-            if rank is not None or (metric, value, is_size, 0) not in lines:
-                lines.setdefault((metric, value, is_size, rank), line)
+            lines.setdefault((metric, value, is_size, rank), line)
         return len(lines) - known
 
     def starts(self, test: str | None) -> Iterator[EngineStart]:
@@ -102,8 +101,11 @@ class Engines:
     def readings(self, test: str | None) -> Iterator[Reading]:
         for start in self._starts:
             model, index = start.model, start.index
+            ranked = {(metric, value) for metric, value, _, rank in start.lines if rank is not None}
             for (metric, value, is_size, rank), line in start.lines.items():
-                yield Reading(metric, value, line, test, model, rank, index, is_size)
+                # Without a rank, a value that some rank has printed is only an echo of it.
+                if rank is not None or (metric, value) not in ranked:
+                    yield Reading(metric, value, line, test, model, rank, index, is_size)
 
     def _is_another_rank(self, rank: int | None, settings: Mapping[str, str], command: str | None) -> bool:
         """Under data parallelism or torchrun, every rank announces the one engine."""

@@ -30,6 +30,7 @@ class _Session:
     # Without `-v`, a failure's section comes before the summary line that gives its full name.
     unnamed: dict[str, list[Scope]] = field(default_factory=dict)
     is_reporting: bool = False
+    stray: Error | None = None  # from between the tests, as opposed to after them
 
 
 class Ledger:
@@ -96,10 +97,14 @@ class Ledger:
         else:
             scope = Scope(excerpt(title), Engines(), line, Result.FAILED)
             session.unnamed.setdefault(title, []).append(scope)
-        self.scope, self.in_section, session.is_reporting = scope, True, True
+        self.begin_summary()
+        self.scope, self.in_section = scope, True
 
     def begin_summary(self) -> None:
-        self.scope, self.in_section, self._session.is_reporting = self._session.outside, False, True
+        session = self._session
+        if not session.is_reporting:
+            session.is_reporting, session.stray = True, session.outside.error
+        self.scope, self.in_section = session.outside, False
 
     def finish(self, exit_error: Error | None, hardware: str | None, truncated: bool) -> LogFacts:
         """`exit_error` is set if the log shows that the job failed."""
@@ -160,7 +165,7 @@ class Ledger:
                     (scope.test, scope.result), TestResult(scope.test, scope.result, scope.line)
                 )
             if scope.result is Result.FAILED:
-                self._add(self._real_error(scope, stray), scope)
+                self._add(self._real_error(scope, session.stray if session.is_reporting else stray), scope)
         if stray and not scopes:
             if stray.standing <= Standing.OUT_OF_MEMORY_RELAYED:
                 self._add(stray, session.outside)

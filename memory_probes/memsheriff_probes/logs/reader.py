@@ -68,9 +68,11 @@ class _Reader:
         """Half of all hits are of this kind, and need none of the questions that `read` asks."""
         search = message.head.regex.search
         # Colours and timestamps seldom lie inside a message, and removing them costs more than the rest.
-        if match := search(raw.decode(errors="replace")) or search(clean(raw)):
+        match = search(raw.decode(errors="replace")) or search(clean(raw))
+        while match:
             process = process_of(match.string, match.start()) or unframe(clean(raw)).process
             self._record(process, message.head.figures(match))
+            match = search(match.string, match.end())  # ranks can write over each other's line ends
 
     def read(self, text: str, route: Route) -> None:
         ledger, framed = self._ledger, unframe(text)
@@ -159,14 +161,16 @@ class _Reader:
         else:
             if message.role is Role.PRELUDE:
                 engines.prepare(line, ledger.command)
-            self._record(framed.process, self._figures(framed, message, match)[0])
+            for each in message.head.regex.finditer(match.string, match.start()):
+                self._record(framed.process, self._figures(framed, message, each)[0])
 
     def _read_error(self, text: str, framed: Framed, error: error_lines.ErrorLine) -> None:
         cause, name = Cause.TEST_FAILURE, ""
         if error.known:
             message, match = error.known
             figures, wrapped = self._figures(framed, message, match)
-            self._record(framed.process, figures)
+            is_relayed = error.standing is Standing.OUT_OF_MEMORY_RELAYED  # the figures are another rank's
+            self._record("" if is_relayed else framed.process, figures)
             text, cause, name = (
                 " ".join([text, *wrapped]),
                 message.cause or cause,

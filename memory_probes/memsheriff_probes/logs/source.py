@@ -12,6 +12,7 @@ from memsheriff_probes.logs.scan import CHUNK
 # Twice the most that Buildkite keeps of one job.
 MAX_LOG_BYTES = 2 << 30
 _SNIFF = 4096
+_JSON_SNIFF = 1 << 18  # the other fields may come before the content
 _JSON_CONTENT = re.compile(
     rb'\s*\{\s*(?:"\w+"\s*:\s*(?:"[^"]*"|\d+|\[[^\]]*\]|null)\s*,\s*)*"content"\s*:\s*"'
 )
@@ -43,19 +44,21 @@ def plain_bytes(chunks: Iterable[bytes]) -> Iterator[bytes]:
         head, rest = _peek(text.encode() for text in codecs.iterdecode(rest, encoding, "replace"))
     if _is_binary(head):
         raise UnreadableLogError("is a binary file, not a log")
+    if head.lstrip().startswith(b"{"):
+        head, rest = _peek(rest, _JSON_SNIFF)
     if opening := _JSON_CONTENT.match(head):
         return _json_string(chain([next(rest)[opening.end() :]], rest))
     return rest
 
 
-def _peek(chunks: Iterable[bytes]) -> tuple[bytes, Iterator[bytes]]:
+def _peek(chunks: Iterable[bytes], size: int = _SNIFF) -> tuple[bytes, Iterator[bytes]]:
     """The first bytes, and the whole stream again, whose first chunk holds them all."""
     rest, first = iter(chunks), b""
     for chunk in rest:
         first += chunk
-        if len(first) >= _SNIFF:
+        if len(first) >= size:
             break
-    return first[:_SNIFF], chain([first], rest)
+    return first[:size], chain([first], rest)
 
 
 def _limited(chunks: Iterable[bytes]) -> Iterator[bytes]:
