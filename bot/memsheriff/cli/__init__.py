@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so that `extract` starts fast."""
 
+import gc
 import os
 import signal
 import sys
@@ -49,6 +50,7 @@ def main() -> None:
     # Both unwind the stack, which removes scratch worktrees and ends child processes.
     for stop in (signal.SIGTERM, signal.SIGINT):
         signal.signal(stop, signal.default_int_handler)
+    gc.set_threshold(20_000)  # a long log makes many small objects that all stay alive
     sys.exit(run(sys.argv[1:] or ["--help"]))
 
 

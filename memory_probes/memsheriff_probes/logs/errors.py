@@ -1,9 +1,11 @@
 """Picks the real error out of a failure's many, and gives it a signature that is stable across runs."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property, lru_cache
+from itertools import islice
 
 from memsheriff_probes.facts import Cause, Failure
 from memsheriff_probes.logs.framing import printable
@@ -51,23 +53,23 @@ class Error:
     process: str = ""
     before: bytes = b""  # frames are parsed only for the few errors that become failures
 
-    @cached_property
-    def frames(self) -> list[Frame]:
+    def frames(self) -> Iterator[Frame]:
         return frames_above(self.before, self.process)
 
     @cached_property
     def excerpt(self) -> str:
         return excerpt(self.text)
 
+    @cached_property
     def refined_cause(self) -> Cause:
         if self.cause is Cause.DEVICE_OOM and any(
-            _CAPTURE.search(f.function + f.source) for f in self.frames
+            _CAPTURE.search(f.function + f.source) for f in self.frames()
         ):
             return Cause.CAPTURE_OOM
         return self.cause
 
     def signature(self, test: str | None) -> str:
-        cause = self.refined_cause()
+        cause = self.refined_cause
         if self.name:
             return f"{cause}:{self.name}"
         shape = (
@@ -78,22 +80,22 @@ class Error:
             shape = _QUOTED.sub("…", shape)  # often a model's output
         shape = _VARYING.sub("#", shape)[:160]
         # Words this common do not show that two tests fail for one reason.
-        if " " not in shape and self.frames:
-            shape += f" in {self.frames[-1].function}"
+        if " " not in shape and (innermost := next(self.frames(), None)):
+            shape += f" in {innermost.function}"
         elif test and (" " not in shape or (is_assertion and self.standing > Standing.LOGGED)):
             shape += f" in {test.partition('[')[0].rpartition('::')[2]}"
         return f"{cause}:{shape}"
 
     def failure(self, test: str | None, reported: str | None = None) -> Failure:
-        frames = [excerpt(str(frame)) for frame in self.frames if frame.is_the_projects]
+        own = islice((frame for frame in self.frames() if frame.is_the_projects), _MOST_FRAMES)
         summary = excerpt(reported) if reported else ""
         return Failure(
             test=test,
-            cause=self.refined_cause(),
+            cause=self.refined_cause,
             signature=self.signature(test),
             line=self.line,
             text=self.excerpt,
-            frames=tuple(frames[-_MOST_FRAMES:]),
+            frames=tuple(excerpt(str(frame)) for frame in own)[::-1],
             command=self.command,
             engine=self.engine,
             reported=None if summary.rstrip(".…") in self.excerpt else summary,

@@ -113,6 +113,7 @@ class Message:
     @classmethod
     def of_user(cls, template: str, cause: Cause | None) -> "Message":
         """The cause `none` marks a line that only sounds like a failure."""
+        template = " ".join(template.split())
         return cls(template, role=Role.HARMLESS) if cause is Cause.NONE else cls(template, cause)
 
     @cached_property

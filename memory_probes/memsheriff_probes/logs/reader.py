@@ -70,9 +70,15 @@ class _Reader:
         # Colours and timestamps seldom lie inside a message, and removing them costs more than the rest.
         match = search(raw.decode(errors="replace")) or search(clean(raw))
         while match:
-            process = process_of(match.string, match.start()) or unframe(clean(raw)).process
-            self._record(process, message.head.figures(match))
-            match = search(match.string, match.end())  # ranks can write over each other's line ends
+            text, (start, end) = match.string, match.span()
+            if message.role is Role.PRELUDE:
+                self._ledger.scope.engines.prepare(self._at.line, self._ledger.command)
+                self._record("", message.head.figures(match))
+            else:
+                self._record(
+                    process_of(text, start) or unframe(clean(raw)).process, message.head.figures(match)
+                )
+            match = search(text, end)  # ranks can write over each other's line ends
 
     def read(self, text: str, route: Route) -> None:
         ledger, framed = self._ledger, unframe(text)

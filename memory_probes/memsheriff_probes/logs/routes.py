@@ -33,7 +33,7 @@ class Routes:
         meanings = [meaning for bit, meaning in enumerate(self._meanings) if anchors >> bit & 1]
         messages = tuple(meaning for meaning in meanings if isinstance(meaning, Message))
         alone = messages[0] if messages and len(meanings) == 1 else None
-        is_plain = alone and alone.role is Role.PLAIN and not (alone.cause or alone.details)
+        is_plain = alone and alone.role in (Role.PLAIN, Role.PRELUDE) and not (alone.cause or alone.details)
         return Route(
             pytest_lines in meanings,
             job_lines in meanings,

@@ -47,8 +47,19 @@ def plain_bytes(chunks: Iterable[bytes]) -> Iterator[bytes]:
     if head.lstrip().startswith(b"{"):
         head, rest = _peek(rest, _JSON_SNIFF)
     if opening := _JSON_CONTENT.match(head):
-        return _json_string(chain([next(rest)[opening.end() :]], rest))
-    return rest
+        rest = _json_string(chain([next(rest)[opening.end() :]], rest))
+    return _with_plain_spaces(rest)
+
+
+def _with_plain_spaces(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """A paste from a web page can have no-break spaces, which would hide every message."""
+    carried = b""
+    for chunk in chunks:
+        chunk, carried = carried + chunk, b""
+        if b"\xc2" in chunk:
+            cut = len(chunk) - chunk.endswith(b"\xc2")
+            chunk, carried = chunk[:cut].replace(b"\xc2\xa0", b" "), chunk[cut:]
+        yield chunk
 
 
 def _peek(chunks: Iterable[bytes], size: int = _SNIFF) -> tuple[bytes, Iterator[bytes]]:

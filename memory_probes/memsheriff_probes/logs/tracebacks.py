@@ -14,7 +14,6 @@ _FRAME = re.compile(r' *File "(?P<file>[^"]{1,400})", line (?P<line>\d+), in (?P
 _PYTEST_FRAME = re.compile(r"(?P<file>\S{1,400}\.py):(?P<line>\d+): in (?P<function>\S+)")
 _PYTEST_SOURCE = re.compile(r" {4,}def (?P<function>\w+)\(")
 _TOP = re.compile(r"Traceback \(most recent call|_+ \S.* _+$|\S+\.py::|(?:PASSED|FAILED)\b")
-_INSTALLED = re.compile(r"^.*/(?:site|dist)-packages/")
 _LIBRARY = re.compile(
     r"(?:torch|ray|_pytest|pluggy|triton|transformers|numpy|jax|anyio|uvloop|starlette|fastapi|requests|urllib3)/"
     r"|.*/lib/python3[\d.]*/|<|.*\.p(?:xi|yx)$"
@@ -45,26 +44,24 @@ def without_margin(body: str) -> str:
     return body[margin.end() :] if margin else body
 
 
-def frames_above(before: bytes, process: str) -> list[Frame]:
-    """The traceback that ends here, innermost last. Other processes' lines may lie in between."""
-    frames: list[Frame] = []
+def frames_above(before: bytes, process: str) -> Iterator[Frame]:
+    """The traceback that ends here, innermost first. Other processes' lines may lie in between."""
     source = ""
-    for raw in reversed(before.split(b"\n")):
+    for raw in filter(None, reversed(before.split(b"\n"))):
         body, owner, level = unframe(clean(raw).rstrip("\r"))
         if owner.strip() != process.strip():
             continue
         body = without_margin(body)
         if frame := _FRAME.match(body) or _PYTEST_FRAME.match(body):
-            file = _INSTALLED.sub("", frame["file"])
-            frames.append(Frame(file, int(frame["line"][:9]), frame["function"], source))
+            file = frame["file"].rpartition("-packages/")[2]
+            yield Frame(file, int(frame["line"][:9]), frame["function"], source)
             source = ""
         elif definition := _PYTEST_SOURCE.match(body):
-            frames.append(Frame("", 0, definition["function"]))
+            yield Frame("", 0, definition["function"])
         elif level == "INFO" or _TOP.match(body) or EXCEPTION.match(body):
             break
         elif body.startswith("  "):
             source = body
-    return frames[::-1]
 
 
 def lines_below(after: bytes, process: str, level: str | None) -> Iterator[str]:

@@ -12,7 +12,7 @@ MESSAGES = (
         "Chunked prefill is enabled with max_num_batched_tokens={max_num_batched_tokens}", role=Role.PRELUDE
     ),
     # A crash prints the same settings again after "Dumping input data for", which starts nothing.
-    Message("Initializing {an|a V0|a V1} LLM engine ({...}) with config: ", role=Role.ENGINE_START),
+    Message("Initializing a{n| V0| V1} LLM engine ({...}) with config: ", role=Role.ENGINE_START),
     Message("Loading model weights took {weights}"),
     Message("Model loading took {weights}"),
     Message(
