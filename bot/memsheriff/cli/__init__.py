@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from memsheriff.cli import bisect, compare, demo, extract, investigate, revert, serve
+from memsheriff.cli import bisect, compare, demo, extract, investigate, revert, serve, suspects
 from memsheriff.errors import BadInputError, MemsheriffError
 
 app = typer.Typer(
@@ -23,6 +23,7 @@ for _command in (
     investigate.investigate,
     extract.extract,
     compare.compare,
+    suspects.suspects,
     bisect.bisect,
     revert.revert,
 ):

@@ -1,0 +1,35 @@
+"""What a path says about its file."""
+
+import re
+from enum import Enum, auto
+
+
+class Kind(Enum):
+    CODE = auto()
+    TEST = auto()  # and whatever else only runs when asked for: examples, benchmarks and tools
+    DEPENDENCY = auto()
+    CI = auto()
+    PROSE = auto()
+
+
+_KINDS = (
+    (Kind.PROSE, r"^docs?/|\.(?:md|rst|png|jpe?g|svg|gif|pdf)$|(?:^|/)(?:LICENSE|CODEOWNERS|\.gitignore)$"),
+    (Kind.CI, r"^\."),
+    (Kind.TEST, r"(?:^|/)(?:tests?/|test_[^/]*$|conftest\.py$)|^(?:examples?|benchmarks?|tools|scripts)/"),
+    (
+        Kind.DEPENDENCY,
+        r"(?:^|/)(?:requirements|constraints|Dockerfile)|^(?:docker|cmake)/|\.lock$"
+        r"|(?:^|/)(?:pyproject\.toml|setup\.py|setup\.cfg|CMakeLists\.txt|environment\.ya?ml)$",
+    ),
+)
+_PATTERNS = [(kind, re.compile(pattern)) for kind, pattern in _KINDS]
+
+
+def kind_of(path: str) -> Kind:
+    return next((kind for kind, pattern in _PATTERNS if pattern.search(path)), Kind.CODE)
+
+
+def is_same_file(path: str, logged: str) -> bool:
+    """A log gives a path from the machine's root or from the job's folder, not from the repository's."""
+    logged = logged.lstrip("./")
+    return bool(logged) and (f"/{path}".endswith(f"/{logged}") or logged.endswith(f"/{path}"))

@@ -1,0 +1,70 @@
+"""Adds up each commit's signs as log odds, and turns the sums into weights."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from memsheriff_bisect.suspects.contact import contact
+from memsheriff_bisect.suspects.history import History
+from memsheriff_bisect.suspects.overlap import Overlap
+from memsheriff_bisect.suspects.risk import risk
+from memsheriff_bisect.suspects.values import Clues, Diff, Sign, Suspect
+
+# What a sign of strength 1 adds to a commit's log odds.
+_LOG_ODDS = {
+    "test": 3.0,
+    "job": 2.5,
+    "frame": 3.0,
+    "message": 3.0,
+    "setting": 5.0,
+    "topic": 1.5,
+    "words": 1.0,
+    "error_names": 2.0,
+    "test_names": 1.0,
+    "size": 1.0,
+    "default": 1.5,
+    "memory": 1.5,
+    "dependency": 3.5,
+    "central": 1.0,
+    "coupled": 1.5,
+    "platform": -1.5,
+    "no_code": -0.7,
+    "inert": -3.0,
+}
+# Shared out evenly, so that a ranking which is quite wrong costs the search only about three runs.
+_DOUBT = 0.1
+_WORTH_SAYING = 0.25
+_MOST_REASONS = 4
+
+
+def rank(diffs: Iterable[Diff], clues: Clues, earlier: Iterable[Sequence[str]] = ()) -> list[Suspect]:
+    """Likeliest first. `earlier` holds the paths that each of some commits before the range changed."""
+    signs = gather(diffs, clues, earlier)
+    scores = {sha: sum(map(_worth, found)) for sha, found in signs.items()}
+    best = max(scores.values(), default=0)
+    odds = {sha: math.exp(score - best) for sha, score in scores.items()}
+    total = sum(odds.values())
+    return [
+        Suspect(sha, (1 - _DOUBT) * odds[sha] / total + _DOUBT / len(odds), _reasons(signs[sha]))
+        for sha in sorted(scores, key=lambda sha: -scores[sha])
+    ]
+
+
+def gather(diffs: Iterable[Diff], clues: Clues, earlier: Iterable[Sequence[str]]) -> dict[str, list[Sign]]:
+    """Looks at each diff once and lets it go."""
+    history, overlap = History(earlier, clues), Overlap(clues)
+    signs: dict[str, list[Sign]] = {}
+    for diff in diffs:
+        signs[diff.sha] = [*contact(diff, clues), *risk(diff, clues), *history.signs(diff)]
+        overlap.add(diff)
+    for sha, sign in overlap.signs():
+        signs[sha].append(sign)
+    return signs
+
+
+def _worth(sign: Sign) -> float:
+    return _LOG_ODDS[sign.kind] * sign.strength
+
+
+def _reasons(signs: Sequence[Sign]) -> tuple[str, ...]:
+    telling = sorted((s for s in signs if abs(_worth(s)) >= _WORTH_SAYING), key=lambda s: -abs(_worth(s)))
+    return tuple(sign.reason for sign in telling[:_MOST_REASONS]) or ("Nothing ties it to the failure",)

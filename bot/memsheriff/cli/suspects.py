@@ -1,0 +1,101 @@
+"""`memsheriff suspects`."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from memsheriff.cli.common import AsJson, Full, Repo, own_patterns, print_json, read_log_file
+from memsheriff.errors import BadInputError
+from memsheriff_probes.facts import Failure, LogFacts
+from memsheriff_probes.logs import Message, UnreadableLogError
+from memsheriff_probes.logs.errors import excerpt
+from memsheriff_probes.logs.framing import clean, unframe
+from memsheriff_probes.logs.scan import CHUNK
+from memsheriff_probes.logs.source import plain_bytes
+
+_LAST_LINES = 30
+_LAST_BYTES = 1 << 16
+
+
+def suspects(
+    good: Annotated[str, typer.Option(help="A commit on which the job passed.")],
+    bad: Annotated[str, typer.Option(help="A later commit on which it failed.")],
+    log: Annotated[
+        str, typer.Option(metavar="RED_LOG", help="The failing log, or an excerpt; - is standard input.")
+    ],
+    repo: Repo = Path(),
+    job: Annotated[str | None, typer.Option(metavar="NAME", help="The failing job's name.")] = None,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="GREEN_LOG", help="A passing log, to see what moved.")
+    ] = None,
+    as_json: AsJson = False,
+    full: Full = False,
+) -> None:
+    """Rank a range's commits by how likely each is to have caused a failure. Runs nothing."""
+    from dataclasses import asdict
+
+    from memsheriff.edges.git.repository import Repository
+    from memsheriff.report.suspects import suspects_report
+    from memsheriff.report.terminal import print_document
+    from memsheriff.search.by_command import commit_range
+    from memsheriff.search.suspects import rank_suspects
+
+    if log == baseline == "-":
+        raise BadInputError("only one of the two logs can be standard input")
+    repository = Repository.open(repo)
+    shas = commit_range(repository, repository.resolve(good), repository.resolve(bad))
+    patterns = own_patterns()
+    red, lines = _read_with_end(log, patterns)
+    green = None if baseline is None else read_log_file(baseline, patterns)
+    failure = _new_failure(red, green)
+    # All of an excerpt was chosen by somebody. The end of a whole log is a last resort.
+    text = "\n".join(lines[-_LAST_LINES:]) if failure is None or len(lines) <= _LAST_LINES else ""
+    ranked = rank_suspects(repository, shas, failure=failure, job=job, red=red, green=green, text=text)
+    if as_json:
+        print_json({"suspects": [asdict(suspect) for suspect in ranked]})
+    else:
+        print_document(suspects_report(ranked, repository.commits(shas), failure), unfold=full)
+
+
+def _new_failure(red: LogFacts, green: LogFacts | None) -> Failure | None:
+    """A test that failed in the baseline too was not broken in this range."""
+    old = {(failure.test, failure.signature) for failure in green.failures} if green else set()
+    return min(red.failures, key=lambda failure: (failure.test, failure.signature) in old, default=None)
+
+
+def _read_with_end(name: str, patterns: tuple[Message, ...]) -> tuple[LogFacts, list[str]]:
+    """A log's facts, and its last lines made safe to show."""
+    if name != "-" and os.path.isfile(name):  # noqa: PTH113 - Path raises for a name that is too long
+        return read_log_file(name, patterns), _end_of(name)
+    # A pipe can be read only once.
+    with tempfile.NamedTemporaryFile() as copy:
+        copy.writelines(_plain(name))
+        copy.flush()
+        return read_log_file(copy.name, patterns), _end_of(copy.name)
+
+
+def _end_of(name: str) -> list[str]:
+    end, size = b"", 0
+    for chunk in _plain(name):
+        end, size = (end + chunk[-_LAST_BYTES:])[-_LAST_BYTES:], size + len(chunk)
+    # A line that was cut may start with half a secret, which no pattern knows.
+    whole = end.splitlines()[size > len(end) :]
+    return [line for raw in whole if (line := excerpt(unframe(clean(raw))[0]))]
+
+
+def _plain(name: str) -> Iterator[bytes]:
+    shown = "standard input" if name == "-" else name
+    try:
+        with nullcontext(sys.stdin.buffer) if name == "-" else Path(name).open("rb") as file:
+            yield from plain_bytes(iter(partial(file.read, CHUNK), b""))
+    except OSError as error:
+        raise BadInputError(f"{shown}: {error.strerror}") from error
+    except UnreadableLogError as error:
+        raise BadInputError(f"{shown} {error}") from error

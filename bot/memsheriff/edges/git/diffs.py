@@ -1,0 +1,159 @@
+"""Reads many commits' diffs from git objects alone, in few calls and bounded memory."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from memsheriff.edges.git.repository import Repository
+from memsheriff_bisect.suspects import Diff, FileDiff
+from memsheriff_bisect.suspects.files import Kind, is_same_file, kind_of
+
+# A patch is about as large as its files' two versions at worst, so their sizes bound it beforehand.
+_LARGEST_FILE = 1 << 20
+_LARGEST_COMMIT = 8 << 20
+_LARGEST_BATCH = 32 << 20
+_MOST_READ = 300  # files of one commit
+_MOST_LISTED = 2000
+_MOST_LINES = 1000  # added to one file, or removed from it
+_MOST_TEXT = 400_000  # of one commit
+_LONGEST_LINE = 300
+_COMMITS_AT_ONCE = 200
+_HISTORY = 2000
+
+# By itself git names only the unindented line above a hunk, which for a method is its class.
+_SCOPE = r"^([[:blank:]]*(async def|def|class|- label:) .*|[A-Za-z_].*)$"
+_PATCH = ("-c", f"diff.default.xfuncname={_SCOPE}", "-c", "core.quotePath=false", "diff-tree")
+_EACH_COMMIT = ("--stdin", "--always", "--root", "-r")
+_COMMIT_LINE = re.compile(r"^([0-9a-f]{40,64})$", re.MULTILINE)
+_PATH_LINE = re.compile(r"^(?:--- a|\+\+\+ b)/(.*?)\t?$", re.MULTILINE)
+
+
+@dataclass
+class _Plan:
+    """A commit's files, and which of them to read."""
+
+    sha: str
+    pair: str  # with its first parent, which gives a merge a plain diff
+    blobs: dict[str, list[str]] = field(default_factory=dict)
+    readable: list[str] = field(default_factory=list)
+    size: int = 0
+
+    @property
+    def is_whole(self) -> bool:
+        return len(self.readable) == len(self.blobs)
+
+
+def read_diffs(repository: Repository, shas: Sequence[str]) -> Iterator[Diff]:
+    """In the order given. A file that is too large, or that the repository lacks, has only its path."""
+    for start in range(0, len(shas), _COMMITS_AT_ONCE):
+        some = shas[start : start + _COMMITS_AT_ONCE]
+        subjects = {commit.sha: commit.subject for commit in repository.commits(some)}
+        for batch in _batches(_plans(repository, some)):
+            patches = _patches(repository, batch)
+            for plan in batch:
+                read = {file.path: file for file in _parse(patches.get(plan.sha, ""))}
+                paths = list(plan.blobs)[:_MOST_LISTED]
+                yield Diff(plan.sha, subjects[plan.sha], tuple(read.get(p) or FileDiff(p) for p in paths))
+
+
+def earlier_paths(repository: Repository, sha: str) -> list[list[str]]:
+    """The paths that each of the commits before this one changed."""
+    pairs = repository.text("rev-list", "--first-parent", "--parents", "--skip=1", f"-{_HISTORY}", sha, "--")
+    return [list(plan.blobs) for plan in _listed(repository, pairs)]
+
+
+def read_source(repository: Repository, sha: str, logged: str) -> str:
+    """The start of the file that a log calls `logged`, or nothing if that is not one readable file."""
+    if not logged:
+        return ""
+    entries = (entry.partition("\t") for entry in repository.paths("ls-tree", "-r", "-z", "--full-tree", sha))
+    blobs = [head.split()[2] for head, _, path in entries if is_same_file(path, logged)]
+    if len(blobs) != 1 or _sizes(repository, blobs).get(blobs[0], _LARGEST_FILE) >= _LARGEST_FILE:
+        return ""
+    return repository.text("cat-file", "blob", blobs[0])[:_MOST_TEXT]
+
+
+def _listed(repository: Repository, with_parents: str) -> list[_Plan]:
+    """Compares trees only, so it needs no blob."""
+    pairs = [line.split()[:2] for line in with_parents.splitlines()]
+    plans = {pair[0]: _Plan(pair[0], " ".join(pair) + "\n") for pair in pairs}
+    stdin = "".join(plan.pair for plan in plans.values()).encode()
+    fields = iter(repository.text("diff-tree", *_EACH_COMMIT, "-z", "--no-renames", stdin=stdin).split("\0"))
+    blobs: dict[str, list[str]] = {}
+    for entry in fields:
+        if entry.startswith(":"):
+            blobs[next(fields)] = [blob for blob in entry.split()[2:4] if blob.strip("0")]
+        elif entry:
+            blobs = plans[entry].blobs
+    return list(plans.values())
+
+
+def _plans(repository: Repository, shas: Sequence[str]) -> list[_Plan]:
+    stdin = "".join(f"{sha}\n" for sha in shas).encode()
+    plans = _listed(
+        repository, repository.text("rev-list", "--no-walk=unsorted", "--parents", "--stdin", stdin=stdin)
+    )
+    sizes = _sizes(repository, [blob for plan in plans for pair in plan.blobs.values() for blob in pair])
+    for plan in plans:
+        # Code gets the budget first.
+        for path in sorted(plan.blobs, key=lambda path: kind_of(path) is not Kind.CODE):
+            versions = [sizes.get(blob, _LARGEST_FILE) for blob in plan.blobs[path]]
+            has_room = plan.size + sum(versions) <= _LARGEST_COMMIT and len(plan.readable) < _MOST_READ
+            if has_room and max(versions, default=0) < _LARGEST_FILE:
+                plan.readable.append(path)
+                plan.size += sum(versions)
+    return plans
+
+
+def _sizes(repository: Repository, blobs: Sequence[str]) -> dict[str, int]:
+    """Of those that are there."""
+    stdin = "".join(f"{blob}\n" for blob in set(blobs)).encode()
+    rows = map(str.split, repository.text("cat-file", "--batch-check", stdin=stdin).splitlines())
+    return {row[0]: int(row[2]) for row in rows if row[1] == "blob"}
+
+
+def _batches(plans: Sequence[_Plan]) -> Iterator[list[_Plan]]:
+    batch: list[_Plan] = []
+    for plan in plans:
+        if batch and sum(other.size for other in batch) + plan.size > _LARGEST_BATCH:
+            yield batch
+            batch = []
+        batch.append(plan)
+    yield batch
+
+
+def _patches(repository: Repository, batch: Sequence[_Plan]) -> dict[str, str]:
+    """One call for the commits that are read whole, and one each for the few that are read in part."""
+    calls: list[tuple[str, Sequence[str]]] = [("".join(plan.pair for plan in batch if plan.is_whole), ())]
+    calls += [(plan.pair, plan.readable) for plan in batch if plan.readable and not plan.is_whole]
+    options = ("-U0", "-M", "--no-ext-diff", "--no-textconv", "--no-color")
+    patches: dict[str, str] = {}
+    for pairs, paths in calls:
+        # Paths are from the top, though the repository may have been opened in a subfolder.
+        literal = [f":(top,literal){path}" for path in paths]
+        _, output = repository.run(
+            *(*_PATCH, *_EACH_COMMIT, *options, "--", *literal),
+            stdin=pairs.encode(),
+            environment={"GIT_LITERAL_PATHSPECS": "0"},
+        )
+        parts = _COMMIT_LINE.split(output.decode(errors="surrogateescape"))
+        patches.update(zip(parts[1::2], parts[2::2], strict=True))
+    return patches
+
+
+def _parse(patch: str) -> Iterator[FileDiff]:
+    room = _MOST_TEXT
+    files = []
+    for section in patch.split("\ndiff --git ")[1:]:
+        header, _, hunks = section.partition("\n@@")
+        if paths := _PATH_LINE.findall(header):
+            files.append((paths[-1], f"@@{hunks}"))
+    for path, hunks in sorted(files, key=lambda file: kind_of(file[0]) is not Kind.CODE):
+        if room <= 0:
+            return
+        lines = [line[:_LONGEST_LINE] for line in hunks.split("\n")]
+        added, removed = ([line[1:] for line in lines if line.startswith(s)][:_MOST_LINES] for s in "+-")
+        scopes = dict.fromkeys(line[2:].partition("@@")[2] for line in lines if line.startswith("@@"))
+        file = FileDiff(path, tuple(added), tuple(removed), tuple(scopes)[:_MOST_LINES])
+        room -= len(file.text)
+        yield file

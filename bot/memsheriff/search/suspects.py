@@ -1,0 +1,85 @@
+"""Gathers what a failure's logs and the repository say, for the ranking of suspects."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from memsheriff.edges.git.diffs import earlier_paths, read_diffs, read_source
+from memsheriff.edges.git.repository import Repository
+from memsheriff_bisect.suspects import Clues, Frame, Moved, Suspect, rank
+from memsheriff_probes.comparison import Pair, compare, pair_of
+from memsheriff_probes.facts import SETTING_METRICS, Cause, Failure, LogFacts
+from memsheriff_probes.redact import redact
+
+__all__ = ["rank_suspects"]
+
+_LONGEST_TEXT = 4000
+_MOST_MOVED = 12
+_FRAME = re.compile(r'(?:File ")?(?<![^\s"])([^\s":]{1,400}\.py)(?:", line |:)\d+[,:]? in ([\w<>]+)')
+_TEST = re.compile(r"(?<!\S)[\w./-]{1,300}\.py::\S+|(?<=FAILED )[\w./-]{1,300}\.\w+")
+_TEST_FILE = re.compile(r"(?<![\w./-])[\w./-]{0,300}test_\w{1,100}\.py")
+# Wider than the reader's causes: a wrong guess here only shifts a prior.
+_MEMORY = re.compile(r"memory|\boom\b|cache blocks|alloc", re.IGNORECASE)
+
+
+def rank_suspects(
+    repository: Repository,
+    shas: Sequence[str],
+    *,
+    failure: Failure | None,
+    job: str | None,
+    red: LogFacts,
+    green: LogFacts | None,
+    text: str = "",
+) -> list[Suspect]:
+    """`shas` are full and oldest first. `text` is a few lines of the log that may say more than `failure`."""
+    if not shas:
+        return []
+    clues = _clues(failure, job or "", red, redact(text[-4 * _LONGEST_TEXT :])[-_LONGEST_TEXT:])
+    if green:
+        clues = _with_changes(clues, _pairs(failure, green, red))
+    clues = replace(clues, test_source=read_source(repository, shas[-1], clues.test_file))
+    suspects = rank(read_diffs(repository, shas), clues, earlier_paths(repository, shas[0]))
+    # Reasons quote diffs, and people do commit secrets.
+    return [replace(suspect, reasons=tuple(map(_redacted, suspect.reasons))) for suspect in suspects]
+
+
+def _clues(failure: Failure | None, job: str, red: LogFacts, text: str) -> Clues:
+    failure = failure or Failure(test=None, cause=Cause.NONE, signature="", line=None, text="")
+    named = _TEST.search(text) or _TEST_FILE.search(f"{failure.command or ''} {text}")
+    test = failure.test or (named[0] if named else "")
+    frames = _FRAME.findall("\n".join(failure.frames)) or _FRAME.findall(text)
+    rest = _FRAME.sub("", text.replace(test, ""))
+    error = "\n".join((failure.text, failure.reported or "", rest))
+    starts = (e for e in red.engines if (e.test, e.engine) == (failure.test, failure.engine))
+    return Clues(
+        job=job,
+        test=test,
+        error=error,
+        frames=tuple(Frame(*frame) for frame in frames),
+        model=next((start.model or "" for start in starts), ""),
+        hardware=red.hardware or "",
+        is_memory=failure.cause.ran_out_of_memory or bool(_MEMORY.search(error)),
+    )
+
+
+def _pairs(failure: Failure | None, green: LogFacts, red: LogFacts) -> Sequence[Pair]:
+    """The failure's own engine start, or else all: a drift has no failure, and a new test no baseline."""
+    own = pair_of(failure, green, red) if failure else None
+    return [own] if own else compare(green, red).pairs
+
+
+def _with_changes(clues: Clues, pairs: Sequence[Pair]) -> Clues:
+    settings = {s.name: Moved(s.name, s.before, s.after) for pair in pairs for s in pair.settings}
+    changes = [c for pair in pairs for c in pair.changes if c.is_clear and c.metric not in SETTING_METRICS]
+    return replace(
+        clues,
+        settings=tuple(settings.values())[:_MOST_MOVED],
+        readings=tuple(dict.fromkeys(change.metric for change in changes))[:_MOST_MOVED],
+        is_memory=clues.is_memory or any(change.after.is_size for change in changes),
+    )
+
+
+def _redacted(reason: str) -> str:
+    """Quote by quote, or a secret's mask could swallow the backtick that follows it."""
+    return "`".join(map(redact, reason.split("`")))
