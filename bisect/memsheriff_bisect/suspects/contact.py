@@ -2,76 +2,108 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from memsheriff_bisect.suspects.files import Kind, is_same_file
-from memsheriff_bisect.suspects.values import Clues, Diff, Sign, quoted
+from memsheriff_bisect.suspects.values import Clues, Diff, FileDiff, Sign, quoted, strongest
 from memsheriff_bisect.suspects.words import phrases
 
-_SHORTEST_NAME = 6  # a shorter job name or parameter is found everywhere
+_SHORTEST_NAME = 6  # a shorter parameter is found everywhere
+_EMOJI = re.compile(r":[\w+-]+:")
+_SHARD = re.compile(r" \d+$")
+_IMPORT = re.compile(r"^[ \t]*(?:from ([\w.]+) import (\([^()]*\)|.*)|import ([\w.]+))", re.MULTILINE)
 
 
 def contact(diff: Diff, clues: Clues) -> Iterator[Sign]:
-    for find in (_test, _job, _frames, _message, _settings):
-        if sign := max(find(diff, clues), key=lambda sign: sign.strength, default=None):
-            yield sign
+    return strongest(find(diff, clues) for find in (_test, _imported, _job, _frames, _message, _settings))
 
 
 def _test(diff: Diff, clues: Clues) -> Iterator[Sign]:
     parameters = clues.parameters if len(clues.parameters) >= _SHORTEST_NAME else None
-    for file in diff.files:
+    for file in diff.of(Kind.CODE, Kind.TEST, Kind.CI):
+        folder, _, name = file.path.rpartition("/")
         if is_same_file(file.path, clues.test_file):
-            yield Sign("test", 0.6, f"Changes the failing test's file, {quoted(file.path)}")
-            if _defines(file.text, clues.test_function):
-                yield Sign("test", 1, f"Adds or changes the failing test, {quoted(clues.test_function)}")
-            if parameters and parameters in "\n".join(file.added):
+            yield Sign("test", 0.5, f"Changes the failing test's file, {quoted(file.path)}")
+            if file.is_new or _defines(file, clues.test_function):
+                test = clues.test_function or file.path
+                yield Sign("test", 1, f"Adds or changes the failing test, {quoted(test)}")
+            if parameters and parameters in "\n".join(file.new):
                 yield Sign("test", 1, f"Adds or changes the failing case, {quoted(parameters)}")
-        elif parameters and file.kind in (Kind.TEST, Kind.CI) and f"/{parameters}." in file.path:
+        elif parameters and f"/{parameters}." in file.path:
             yield Sign("test", 1, f"Changes the failing case's file, {quoted(file.path)}")
+        elif name == "conftest.py" and is_same_file(folder, clues.test_file.rpartition("/")[0]):
+            yield Sign("test", 0.4, f"Changes the fixtures beside the failing test, {quoted(file.path)}")
+
+
+def _imported(diff: Diff, clues: Clues) -> Iterator[Sign]:
+    for file in diff.of(Kind.CODE, Kind.TEST):
+        module = "/" + file.path.removesuffix(".py").removesuffix("/__init__")
+        for imported, names in _imports(clues.test_source):
+            if not module.endswith(f"/{imported}"):
+                continue
+            yield Sign("import", 0.5, f"Changes {quoted(file.path)}, which the failing test imports")
+            for name in names:
+                if _defines(file, name):
+                    yield Sign("import", 1, f"Changes {quoted(name)}, which the failing test imports")
+
+
+@lru_cache(maxsize=1)
+def _imports(source: str) -> list[tuple[str, list[str]]]:
+    """Modules, as paths, with the names taken from each. A name may be a module too."""
+    found = []
+    for package, listed, whole in _IMPORT.findall(source):
+        path, names = (package or whole).strip(".").replace(".", "/"), re.findall(r"\w+", listed)
+        if not package.startswith("."):
+            found += [(path, names), *((f"{path}/{name}", []) for name in names)]
+    return found
 
 
 def _job(diff: Diff, clues: Clues) -> Iterator[Sign]:
-    names = [
-        name for name in (clues.job, clues.test_file.removeprefix("tests/")) if len(name) >= _SHORTEST_NAME
-    ]
-    for file in diff.of(Kind.CI):
-        for name in names:
-            if name in file.text:
+    job = _SHARD.sub("", _EMOJI.sub("", clues.job).strip())
+    for name in filter(None, (job, clues.test_file.removeprefix("tests/"))):
+        spelt = re.compile(rf"(?<![\w-]){re.escape(name)}(?![\w-])", re.IGNORECASE)
+        for file in diff.of(Kind.CI):
+            if spelt.search(file.text):
                 yield Sign("job", 1, f"Changes how CI runs {quoted(name)}, in {quoted(file.path)}")
 
 
 def _frames(diff: Diff, clues: Clues) -> Iterator[Sign]:
     for depth, frame in enumerate(reversed(clues.frames)):
         nearness = 1 / (1 + depth / 2)  # the outer frames are those of every failure
-        for file in diff.of(Kind.CODE):
-            if not is_same_file(file.path, frame.file):
+        if clues.is_memory:
+            nearness /= 2  # memory runs out at the last straw, which is seldom what took it
+        for file in diff.of(Kind.CODE, Kind.TEST):
+            if not is_same_file(file.path, frame.file) or is_same_file(file.path, clues.test_file):
                 continue
             yield Sign("frame", nearness / 2, f"Changes {quoted(file.path)}, which is in the traceback")
-            if _defines(file.text, frame.function):
+            if _defines(file, frame.function):
                 place = f"{quoted(frame.function)} in {quoted(file.path)}"
                 yield Sign("frame", nearness, f"Changes {place}, which is in the traceback")
 
 
 def _message(diff: Diff, clues: Clues) -> Iterator[Sign]:
     if message := phrases(clues.error):
-        for file in diff.of(Kind.CODE):
-            # A message that was only moved or wrapped anew is among the removed lines too.
-            if (added := message & phrases("\n".join(file.added))) and added - phrases(
-                "\n".join(file.removed)
-            ):
-                yield Sign("message", 1, f"Adds the error's own text to {quoted(file.path)}")
+        files = diff.of(Kind.CODE)
+        # A message that was only moved, reworded or wrapped anew is among the removed lines too.
+        if not any(message & phrases("\n".join(file.old)) for file in files):
+            for file in files:
+                if message & phrases("\n".join(file.new)):
+                    yield Sign("message", 1, f"Adds the error's own text to {quoted(file.path)}")
 
 
 def _settings(diff: Diff, clues: Clues) -> Iterator[Sign]:
     for name, before, after in clues.settings:
-        spelt = re.compile(re.escape(name.rpartition(".")[2]).replace("_", "[_-]"), re.IGNORECASE)
+        # A default is often named for the setting's end: `DEFAULT_CAPTURE_SIZE`.
+        words = name.rpartition(".")[2].split("_")
+        spelt = re.compile("[_-]".join(map(re.escape, words[-2:])), re.IGNORECASE)
         moved = f"{quoted(name)}, which went from {quoted(before)} to {quoted(after)}"
         for file in diff.of(Kind.CODE, Kind.TEST, Kind.CI):
             if not spelt.search(file.text):
                 continue
             # Many tests set it for themselves, and mean nothing for this one.
-            reach = 1 if file.kind is Kind.CODE or is_same_file(file.path, clues.test_file) else 0.3
+            reach = 0.2 if file.kind is Kind.TEST and not is_same_file(file.path, clues.test_file) else 1
             yield Sign("setting", reach / 2, f"Touches {moved}, in {quoted(file.path)}")
-            if _count(after, file.added) > _count(after, file.removed):
+            if _count(after, file.new) > _count(after, file.old):
                 yield Sign("setting", reach, f"Writes the new value of {moved}, in {quoted(file.path)}")
 
 
@@ -79,5 +111,5 @@ def _count(value: str, lines: tuple[str, ...]) -> int:
     return len(re.findall(rf"(?<![\w.]){re.escape(value)}(?![\w.])", "\n".join(lines)))
 
 
-def _defines(text: str, function: str) -> bool:
-    return bool(function) and f"def {function}(" in text
+def _defines(file: FileDiff, name: str) -> bool:
+    return bool(name) and any(f in file.text for f in (f"def {name}(", f"class {name}(", f"class {name}:"))

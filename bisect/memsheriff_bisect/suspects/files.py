@@ -2,6 +2,7 @@
 
 import re
 from enum import Enum, auto
+from functools import lru_cache
 
 
 class Kind(Enum):
@@ -14,22 +15,23 @@ class Kind(Enum):
 
 _KINDS = (
     (Kind.PROSE, r"^docs?/|\.(?:md|rst|png|jpe?g|svg|gif|pdf)$|(?:^|/)(?:LICENSE|CODEOWNERS|\.gitignore)$"),
-    (Kind.CI, r"^\."),
+    (Kind.CI, r"^\.|^(?:(?:ci|buildkite)/[^.]*|pipeline|buildkite)\.(?:ya?ml|sh|json)$|^Jenkinsfile"),
     (Kind.TEST, r"(?:^|/)(?:tests?/|test_[^/]*$|conftest\.py$)|^(?:examples?|benchmarks?|tools|scripts)/"),
     (
         Kind.DEPENDENCY,
-        r"(?:^|/)(?:requirements|constraints|Dockerfile)|^(?:docker|cmake)/|\.lock$"
+        r"(?:^|/)(?:(?:requirements|constraints)[^.]*\.(?:txt|in)$|Dockerfile)|^(?:docker|cmake)/|\.lock$"
         r"|(?:^|/)(?:pyproject\.toml|setup\.py|setup\.cfg|CMakeLists\.txt|environment\.ya?ml)$",
     ),
 )
 _PATTERNS = [(kind, re.compile(pattern)) for kind, pattern in _KINDS]
 
 
+@lru_cache(maxsize=1 << 13)
 def kind_of(path: str) -> Kind:
     return next((kind for kind, pattern in _PATTERNS if pattern.search(path)), Kind.CODE)
 
 
 def is_same_file(path: str, logged: str) -> bool:
     """A log gives a path from the machine's root or from the job's folder, not from the repository's."""
-    logged = logged.lstrip("./")
+    logged = logged.rpartition("../")[2].removeprefix("./").lstrip("/")
     return bool(logged) and (f"/{path}".endswith(f"/{logged}") or logged.endswith(f"/{path}"))

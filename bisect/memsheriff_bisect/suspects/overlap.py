@@ -10,10 +10,12 @@ from memsheriff_bisect.suspects.values import Clues, Diff, Sign, quoted
 from memsheriff_bisect.suspects.words import count_terms, identifiers, spellings
 
 _EXCEPTION = re.compile(r"\w*(?:Error|Exception|Type)")
+_STRING = re.compile(r'"([^"\s]{2,80})"')
 _REASONS = {
     "topic": "Its subject or paths share words with the failure: {}",
     "words": "Its changes share words with the failure: {}",
     "error_names": "Changes lines with names from the error: {}",
+    "case": "Its subject or paths share words with what the failing test runs: {}",
     "test_names": "Changes code that the failing test names: {}",
 }
 
@@ -26,12 +28,18 @@ class Overlap:
         self._spelling: dict[str, str] = {}
         for phrase in (clues.error, *moved, clues.job, clues.model, clues.test):
             self._spelling |= spellings(phrase)
+        literals = " ".join(_STRING.findall(clues.test_source))
+        self._case = {
+            t: w for t, w in spellings(f"{literals} {clues.case_source}").items() if t not in self._spelling
+        }
         self._error_names = {name for name in identifiers(clues.error) if not _EXCEPTION.fullmatch(name)}
-        self._test_names = identifiers(clues.test_source)
+        self._test_names = identifiers(f"{clues.test_source} {clues.case_source.replace('-', '_')}")
         self._shared: dict[str, dict[str, Mapping[str, float]]] = {kind: {} for kind in _REASONS}
 
     def add(self, diff: Diff) -> None:
         files = diff.of(Kind.CODE, Kind.DEPENDENCY)
+        if not diff.of(Kind.CODE, Kind.DEPENDENCY, Kind.TEST, Kind.CI):
+            diff = Diff(diff.sha, "", ())  # to write about a failure is not to cause it
         code = "\n".join(file.text for file in files)
         names = identifiers(code)
         # Tests that come with a change say what it is about, as its subject does.
@@ -41,6 +49,7 @@ class Overlap:
             topic[term] = topic.get(term, 0) + 1
         shared = {
             "topic": topic,
+            "case": dict.fromkeys(sorted(spellings(diff.subject).keys() & self._case.keys()), 0.5),
             "words": self._saturated(count_terms(code), usual=1000),
             "error_names": dict.fromkeys(sorted(names & self._error_names), 1.0),
             "test_names": dict.fromkeys(sorted(names & self._test_names), (1 + len(names) / 50) ** -0.5),
@@ -58,7 +67,9 @@ class Overlap:
                 worth = {term: share * rarity[term] ** 2 for term, share in terms.items()}
                 if worth:
                     best = sorted(worth, key=lambda term: (-worth[term], term))
-                    shown = dict.fromkeys(self._spelling.get(term, term) for term in best)
+                    shown = dict.fromkeys(
+                        self._spelling.get(term) or self._case.get(term, term) for term in best
+                    )
                     # Shared words come in families, so each further one says less.
                     strength = math.log1p(sum(worth.values()))
                     yield sha, Sign(kind, strength, _REASONS[kind].format(quoted(*shown)))

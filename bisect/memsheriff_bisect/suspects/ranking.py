@@ -11,23 +11,27 @@ from memsheriff_bisect.suspects.values import Clues, Diff, Sign, Suspect
 
 # What a sign of strength 1 adds to a commit's log odds.
 _LOG_ODDS = {
-    "test": 3.0,
-    "job": 2.5,
-    "frame": 3.0,
-    "message": 3.0,
     "setting": 5.0,
-    "topic": 1.5,
-    "words": 1.0,
-    "error_names": 2.0,
+    "test": 2.7,
+    "frame": 3.4,
+    "message": 3.0,
+    "job": 2.2,
+    "import": 1.5,
+    "error_names": 2.4,
+    "topic": 1.6,
     "test_names": 1.0,
-    "size": 1.0,
-    "default": 1.5,
-    "memory": 1.5,
-    "dependency": 3.5,
-    "central": 1.0,
-    "coupled": 1.5,
-    "platform": -1.5,
-    "no_code": -0.7,
+    "case": 1.0,
+    "words": 0.2,
+    "dependency": 4.0,
+    "value": 2.5,
+    "default": 2.3,
+    "memory": 1.2,
+    "device": 0.5,
+    "size": 0.2,
+    "coupled": 1.7,
+    "central": 1.5,
+    "no_code": -1.0,
+    "platform": -1.3,
     "inert": -3.0,
 }
 # Shared out evenly, so that a ranking which is quite wrong costs the search only about three runs.
@@ -54,7 +58,10 @@ def gather(diffs: Iterable[Diff], clues: Clues, earlier: Iterable[Sequence[str]]
     history, overlap = History(earlier, clues), Overlap(clues)
     signs: dict[str, list[Sign]] = {}
     for diff in diffs:
-        signs[diff.sha] = [*contact(diff, clues), *risk(diff, clues), *history.signs(diff)]
+        direct = list(contact(diff, clues))
+        # To change no code is no excuse for a commit that changed the failing test or job.
+        risks = [sign for sign in risk(diff, clues) if not (direct and sign.kind == "no_code")]
+        signs[diff.sha] = [*direct, *risks, *history.signs(diff)]
         overlap.add(diff)
     for sha, sign in overlap.signs():
         signs[sha].append(sign)

@@ -5,21 +5,45 @@ import re
 from collections.abc import Iterator
 
 from memsheriff_bisect.suspects.files import Kind
-from memsheriff_bisect.suspects.values import Clues, Diff, FileDiff, Sign, quoted
+from memsheriff_bisect.suspects.values import Clues, Diff, FileDiff, Sign, quoted, strongest
 
-_LITERAL = re.compile(r"(?<![\w.])(?:\d[\d_]*(?:\.\d+)?|True|False|None|true|false)(?![\w.])")
+_LITERAL = re.compile(
+    r"""(?<![\w.])(?:\d[\d_]*(?:\.\d+)?(?: ?(?:\*\*?|<<) ?\d+)*|True|False|None|true|false"""
+    r"""|"[\w.:-]*"|'[\w.:-]*'|(?:\w+\.)?(?:b?float|int|fp|bf)\d+)(?![\w.])"""
+)
 _SETS = re.compile(r"=|: |\breturn\b")
-_ABOUT_DEFAULTS = re.compile(r"\bdefaults?\b", re.IGNORECASE)
+_NEW_DEFAULT = re.compile(
+    r"\b(?:by|as(?: the)?) default\b|\bdefaults? (?:to|on)\b"
+    r"|\b(?:change|raise|increase|lower|reduce|bump|set|make|switch|enable|flip|update)\b"
+    r".*(?<!-)\bdefaults?\b",
+    re.IGNORECASE,
+)
 _ABOUT_MEMORY = re.compile(
-    r"memory|\boom\b|workspace|buffer|alloc|cuda.?graph|kv.?cache|batched.tokens|num.seqs", re.IGNORECASE
+    r"memory|\boom\b|workspace|buffer|scratch|alloc|cuda.?graph|kv.?cache|offload", re.IGNORECASE
+)
+# What sets the size of tensors, or how many stay alive.
+_SIZES = re.compile(
+    r"batch|seq|tokens|(?:model|context|max).len|hidden|(?:block|chunk|capture|image|cache|pool).size|dtype"
+    r"|precision|checkpointing|prefetch|resolution|_[mg]i?b\b|bytes",
+    re.IGNORECASE,
 )
 _ALLOCATES = re.compile(
-    r"\b(?:torch|jnp|cp)\.(?:empty|zeros|ones|full|randn?)(?:_like)?\(|\.new_(?:empty|zeros|ones|full)\("
-    r"|\b(?:cuda|hip)Malloc|\bCUDAGraph\(|\bregister_buffer\("
+    r"\b(?:torch|jnp|cp|np|tf)\.(?:empty|zeros|ones|full|randn?)(?:_like)?\(|\.new_(?:empty|zeros|ones|full)\("
+    r"|\b(?:cuda|hip)Malloc|\bCUDAGraph\(|\bregister_buffer\(|\bbytearray\("
 )
-_PIN = re.compile(r"^\W*([A-Za-z][\w.-]{0,60})(?:\[[^\]]{0,60}\])? ?[=>~]= ?\d|(GIT_TAG) ")
+_COPIES = re.compile(r"\.(?:clone|contiguous|float|double|cuda|repeat|deepcopy)\(|\btorch\.(?:cat|stack)\(")
+_ON_DEVICE = re.compile(r"\b(?:torch|tl|jnp)\.|cuda|[tT]ensor|dtype|__global__|scalar_t")
+_PIN = re.compile(
+    r"(?<![\w.-])([A-Za-z][\w.-]{0,60})(?:\[[^\]]{0,60}\])? ?(?:[=>~]= ?\d|@ )"
+    r"|^(GIT_TAG|Subproject) |^FROM (\S+:\S+)"
+    r"|^(?:ARG|ENV) (\w+)_(?:VERSION|REF|BRANCH)=|^([a-z][\w-]{0,60}) = \"[\^~]?\d"
+)
+_LOCKED = re.compile(r'/([A-Za-z][\w.]{0,60})-(\d[\w.]{0,30})(?:-[^/"]*\.whl|\.tar\.gz)')
 # What every GPU job runs on.
-_FOUNDATION = re.compile(r"torch$|triton$|transformers$|jax|nvidia|cuda|flash|GIT_TAG")
+_FRAMEWORK = re.compile(r"(?:torch|jax|tensorflow)$", re.IGNORECASE)
+_FOUNDATION = re.compile(
+    r"triton$|transformers$|^torch|jax|nvidia|cuda|nccl|rocm|flash|GIT_TAG|Subproject", re.IGNORECASE
+)
 _PLATFORMS = {
     "ROCm": r"rocm|amd|aiter|hip|mi\d{3}|gfx\d+",
     "XPU": r"xpu|intel",
@@ -29,47 +53,62 @@ _PLATFORMS = {
     "CPUs": r"cpu(?![ _/-]?offload)|arm|s390x|ppc64le|riscv",
 }
 _NAMES = {
-    platform: re.compile(rf"(?<![a-z])(?:{words})(?![a-z])|^(?:{words})", re.IGNORECASE)
+    platform: re.compile(rf"(?<![a-z])(?:{words})(?![a-z])", re.IGNORECASE)
     for platform, words in _PLATFORMS.items()
 }
 _TAGS = re.compile(r"\[[^\]]*\]")
 
 
 def risk(diff: Diff, clues: Clues) -> Iterator[Sign]:
-    for find in (_size, _default, _memory, _dependency, _platform):
-        if sign := max(find(diff, clues), key=lambda sign: sign.strength, default=None):
-            yield sign
+    finders = (_size, _device, _default, _value, _memory, _dependency, _platform)
+    return strongest(find(diff, clues) for find in finders)
 
 
 def _size(diff: Diff, _clues: Clues) -> Iterator[Sign]:
     if code := diff.of(Kind.CODE):
-        lines = sum(len(file.added) + len(file.removed) for file in code)
-        reason = f"Changes {lines:,} line{'s' * (lines != 1)} of code" if lines else "Changes files of code"
-        yield Sign("size", math.log1p(lines) / math.log(1000), reason)
-    elif not diff.of(Kind.TEST, Kind.CI, Kind.DEPENDENCY):
-        yield Sign("inert", 1, "Changes only documentation" if diff.files else "Changes no file")
-    elif not diff.of(Kind.DEPENDENCY):
+        # A new file runs only where something old has been changed to call it.
+        lines = sum(len(file.new) + len(file.old) for file in code if not file.is_new)
+        reason = f"Changes {lines:,} line{'s' * (lines != 1)} in existing files of code"
+        yield Sign("size", min(1, math.log1p(lines) / math.log(1000)), reason)
+    elif diff.of(Kind.DEPENDENCY):
+        return
+    elif diff.of(Kind.TEST, Kind.CI):
         yield Sign("no_code", 1, "Changes only tests, tools or CI")
+    elif any(file.kind is not Kind.PROSE for file in diff.files):
+        # A line that only moved can still matter.
+        yield Sign("inert", 0.6, "Changes only comments, layout or the order of lines")
+    else:
+        yield Sign("inert", 1, "Changes only documentation" if diff.files else "Changes no file")
 
 
-def _default(diff: Diff, clues: Clues) -> Iterator[Sign]:
+def _device(diff: Diff, _clues: Clues) -> Iterator[Sign]:
     for file in diff.of(Kind.CODE):
-        if _ABOUT_DEFAULTS.search(diff.subject):
-            yield Sign("default", 1, "Its subject speaks of a default")
+        if not file.is_new and _ON_DEVICE.search(file.text):
+            yield Sign("device", 1, f"Changes code that works on the GPU, in {quoted(file.path)}")
+
+
+def _default(diff: Diff, _clues: Clues) -> Iterator[Sign]:
+    if diff.of(Kind.CODE) and _NEW_DEFAULT.search(diff.subject):
+        yield Sign("default", 1, "Its subject speaks of a new default")
+
+
+def _value(diff: Diff, clues: Clues) -> Iterator[Sign]:
+    for file in diff.of(Kind.CODE, Kind.CI):
         for before, after in _new_values(file):
-            strength = 1 if clues.is_memory and _ABOUT_MEMORY.search(after) else 0.5
-            yield Sign(
-                "default", strength, f"Changes {quoted(before)} to {quoted(after)} in {quoted(file.path)}"
-            )
+            reason = f"Changes {quoted(before)} to {quoted(after)} in {quoted(file.path)}"
+            # In a large change, one new literal is to be expected.
+            focus = (1 + sum(len(other.new) for other in diff.of(file.kind)) / 20) ** -0.5
+            if clues.is_memory and (_ABOUT_MEMORY.search(after) or _SIZES.search(after)):
+                yield Sign("value", focus, reason)
+            elif file.kind is Kind.CODE:
+                yield Sign("value", focus / 4, reason)
 
 
 def _new_values(file: FileDiff) -> Iterator[tuple[str, str]]:
     """Lines that differ from a removed one in a literal alone."""
-    removed, added = ({line.strip(): None for line in lines} for lines in (file.removed, file.added))
-    shapes = {_LITERAL.sub("#", line): line for line in removed if line not in added}
-    for line in added:
-        is_new = line not in removed and _SETS.search(line) and not line.startswith(("#", "//"))
-        if is_new and (before := shapes.get(_LITERAL.sub("#", line))):
+    shapes = {_LITERAL.sub("#", line): line for line in file.old}
+    for line in filter(_SETS.search, file.new):
+        if before := shapes.get(_LITERAL.sub("#", line)):
             yield before, line
 
 
@@ -78,33 +117,47 @@ def _memory(diff: Diff, clues: Clues) -> Iterator[Sign]:
         return
     code = diff.of(Kind.CODE)
     if code and (word := _ABOUT_MEMORY.search(diff.subject)):
-        yield Sign("memory", 1, f"Its subject speaks of memory: {quoted(word[0])}")
+        yield Sign("memory", 0.6, f"Its subject speaks of memory: {quoted(word[0])}")
     for file in code:
-        old = {line.strip() for line in file.removed}
-        new = [line for line in file.added if line.strip() not in old]
-        if allocation := next(filter(_ALLOCATES.search, new), None):
-            yield Sign("memory", 0.7, f"Allocates in {quoted(file.path)}: {quoted(allocation)}")
-        if any(map(_ABOUT_MEMORY.search, new)):
-            yield Sign("memory", 0.4, f"Changes how {quoted(file.path)} deals with memory")
+        for pattern, strength, verb in ((_ALLOCATES, 1, "Allocates"), (_COPIES, 0.7, "Copies a tensor")):
+            if line := next(filter(pattern.search, file.new), None):
+                reach = 0.6 if file.is_new else 1
+                yield Sign("memory", strength * reach, f"{verb} in {quoted(file.path)}: {quoted(line)}")
+    for file in diff.of(Kind.CODE, Kind.CI):
+        if line := next(filter(_ABOUT_MEMORY.search, (*file.new, *file.old)), None):
+            yield Sign("memory", 0.5, f"Changes a line about memory in {quoted(file.path)}: {quoted(line)}")
 
 
 def _dependency(diff: Diff, clues: Clues) -> Iterator[Sign]:
+    failure = set(re.findall(r"\w+", " ".join((clues.error, *(f.file for f in clues.frames))).lower()))
     for file in diff.of(Kind.DEPENDENCY):
         if _other_platform([file.path], clues):
             continue
-        for line in file.added:
-            if (pin := _PIN.search(line)) and line not in file.removed:
-                name = pin[1] or pin[2]
-                strength = 1 if name == "torch" else 0.6 if _FOUNDATION.match(name) else 0.3
-                yield Sign(
-                    "dependency", strength, f"Changes a dependency in {quoted(file.path)}: {quoted(line)}"
-                )
+        yield Sign("dependency", 0.1, f"Changes what is built or installed, in {quoted(file.path)}")
+        old = {pin for line in file.old for pin in _pins(line)}
+        for name, shown in (pin for line in file.new for pin in _pins(line) if pin not in old):
+            if _FRAMEWORK.match(name) or name.lower().replace("-", "_") in failure:
+                strength = 1.0
+            else:
+                strength = 0.6 if _FOUNDATION.search(name) else 0.2
+            yield Sign(
+                "dependency", strength, f"Changes a dependency in {quoted(file.path)}: {quoted(shown)}"
+            )
+
+
+def _pins(line: str) -> Iterator[tuple[str, str]]:
+    """Each package that a line gives a version, and the words to show for it."""
+    if locked := _LOCKED.search(line):
+        yield locked[1], f"{locked[1]} {locked[2]}"
+    for pin in _PIN.finditer(line):
+        if (name := pin[pin.lastindex or 0]) != "version":  # the project's own
+            yield name, line[pin.start() :].partition(",")[0].strip("\"']")
 
 
 def _platform(diff: Diff, clues: Clues) -> Iterator[Sign]:
     paths = [file.path for file in diff.of(Kind.CODE, Kind.DEPENDENCY) or diff.files]
     if platform := _other_platform(paths, clues):
-        yield Sign("platform", 1, f"Changes only files for {platform}, which the failure does not name")
+        yield Sign("platform", 1.5, f"Changes only files for {platform}, which the failure does not name")
     elif platform := _other_platform(["".join(_TAGS.findall(diff.subject))], clues):
         yield Sign("platform", 0.7, f"Is marked as for {platform}, which the failure does not name")
 

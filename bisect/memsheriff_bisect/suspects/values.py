@@ -1,12 +1,14 @@
 """What goes into a ranking, and what comes out."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 from memsheriff_bisect.suspects.files import Kind, kind_of
+from memsheriff_bisect.suspects.lines import effective
 
-_LONGEST_QUOTE = 120
+_LONGEST_QUOTE = 140
 
 
 @dataclass(frozen=True)
@@ -17,14 +19,28 @@ class FileDiff:
     added: tuple[str, ...] = ()
     removed: tuple[str, ...] = ()
     scopes: tuple[str, ...] = ()  # the first line of each function or class that holds a change
+    is_new: bool = False
 
     @cached_property
     def kind(self) -> Kind:
-        return kind_of(self.path)
+        is_submodule = any(line.startswith("Subproject commit ") for line in self.added[:1])
+        return Kind.DEPENDENCY if is_submodule else kind_of(self.path)
+
+    @cached_property
+    def new(self) -> tuple[str, ...]:
+        return effective(self.path, self.added, self.removed)
+
+    @cached_property
+    def old(self) -> tuple[str, ...]:
+        return effective(self.path, self.removed, self.added)
+
+    @property
+    def is_cosmetic(self) -> bool:
+        return bool(self.added or self.removed) and not (self.new or self.old)
 
     @cached_property
     def text(self) -> str:
-        return "\n".join((*self.scopes, *self.added, *self.removed))
+        return "\n".join((*self.scopes, *self.new, *self.old))
 
 
 @dataclass(frozen=True)
@@ -34,7 +50,7 @@ class Diff:
     files: tuple[FileDiff, ...]
 
     def of(self, *kinds: Kind) -> list[FileDiff]:
-        return [file for file in self.files if file.kind in kinds]
+        return [file for file in self.files if file.kind in kinds and not file.is_cosmetic]
 
 
 class Frame(NamedTuple):
@@ -62,6 +78,7 @@ class Clues:
     settings: tuple[Moved, ...] = ()
     readings: tuple[str, ...] = ()  # the metrics that moved
     test_source: str = ""
+    case_source: str = ""  # the file of settings that the test's parameter names
 
     @property
     def test_file(self) -> str:
@@ -84,6 +101,11 @@ class Sign(NamedTuple):
     reason: str
 
 
+def strongest(groups: Iterable[Iterable[Sign]]) -> Iterator[Sign]:
+    """One sign of each group, so that a commit gains nothing by repeating itself."""
+    return filter(None, (max(group, key=lambda sign: sign.strength, default=None) for group in groups))
+
+
 @dataclass(frozen=True)
 class Suspect:
     sha: str
@@ -98,4 +120,5 @@ def quoted(*texts: str) -> str:
 
 def _inert(text: str) -> str:
     line = " ".join("".join(c if c.isprintable() and c != "`" else " " for c in text).split())
-    return line if len(line) <= _LONGEST_QUOTE else line[: _LONGEST_QUOTE - 1] + "…"
+    # Only whole words, since half a secret is no longer recognised as one.
+    return line if len(line) <= _LONGEST_QUOTE else line[:_LONGEST_QUOTE].rpartition(" ")[0] + "…"

@@ -13,6 +13,7 @@ import typer
 
 from memsheriff.cli.common import AsJson, Full, Repo, own_patterns, print_json, read_log_file
 from memsheriff.errors import BadInputError
+from memsheriff_probes.comparison import compare
 from memsheriff_probes.facts import Failure, LogFacts
 from memsheriff_probes.logs import Message, UnreadableLogError
 from memsheriff_probes.logs.errors import excerpt
@@ -22,6 +23,7 @@ from memsheriff_probes.logs.source import plain_bytes
 
 _LAST_LINES = 30
 _LAST_BYTES = 1 << 16
+_CHATTER = ("DEBUG", "INFO", "WARNING")
 
 
 def suspects(
@@ -55,13 +57,16 @@ def suspects(
     red, lines = _read_with_end(log, patterns)
     green = None if baseline is None else read_log_file(baseline, patterns)
     failure = _new_failure(red, green)
+    is_drift = failure is None and green is not None and bool(compare(green, red).changes)
     # All of an excerpt was chosen by somebody. The end of a whole log is a last resort.
-    text = "\n".join(lines[-_LAST_LINES:]) if failure is None or len(lines) <= _LAST_LINES else ""
+    is_telling = len(lines) <= _LAST_LINES if failure else not is_drift
+    text = "\n".join(lines[-_LAST_LINES:]) if is_telling else ""
     ranked = rank_suspects(repository, shas, failure=failure, job=job, red=red, green=green, text=text)
     if as_json:
         print_json({"suspects": [asdict(suspect) for suspect in ranked]})
     else:
-        print_document(suspects_report(ranked, repository.commits(shas), failure), unfold=full)
+        report = suspects_report(ranked, repository.commits(shas), failure, is_drift=is_drift)
+        print_document(report, unfold=full)
 
 
 def _new_failure(red: LogFacts, green: LogFacts | None) -> Failure | None:
@@ -71,8 +76,8 @@ def _new_failure(red: LogFacts, green: LogFacts | None) -> Failure | None:
 
 
 def _read_with_end(name: str, patterns: tuple[Message, ...]) -> tuple[LogFacts, list[str]]:
-    """A log's facts, and its last lines made safe to show."""
-    if name != "-" and os.path.isfile(name):  # noqa: PTH113 - Path raises for a name that is too long
+    """A log's facts, and the last of its lines that may tell of an error, made safe to show."""
+    if name != "-" and (os.path.isfile(name) or os.path.isdir(name)):  # noqa: PTH112, PTH113 - Path raises for a name that is too long
         return read_log_file(name, patterns), _end_of(name)
     # A pipe can be read only once.
     with tempfile.NamedTemporaryFile() as copy:
@@ -87,7 +92,8 @@ def _end_of(name: str) -> list[str]:
         end, size = (end + chunk[-_LAST_BYTES:])[-_LAST_BYTES:], size + len(chunk)
     # A line that was cut may start with half a secret, which no pattern knows.
     whole = end.splitlines()[size > len(end) :]
-    return [line for raw in whole if (line := excerpt(unframe(clean(raw))[0]))]
+    records = (unframe(clean(raw)) for raw in whole)
+    return [line for body, _, level in records if level not in _CHATTER and (line := excerpt(body))]
 
 
 def _plain(name: str) -> Iterator[bytes]:

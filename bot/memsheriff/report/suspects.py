@@ -22,12 +22,11 @@ _MOST_SHOWN = 5
 
 
 def suspects_report(
-    suspects: Sequence[Suspect], commits: Sequence[Commit], failure: Failure | None
+    suspects: Sequence[Suspect], commits: Sequence[Commit], failure: Failure | None, *, is_drift: bool
 ) -> Document:
     subjects = {commit.sha: commit.subject for commit in commits}
-    basis: Text = (
-        Code(failure.test or failure.text) if failure else "the log's last lines, which name no failure"
-    )
+    otherwise = "what moved since the baseline" if is_drift else "the log's last lines, which name no failure"
+    basis: Text = Code(failure.test or failure.text) if failure else otherwise
     entries = [_entry(suspect, subjects[suspect.sha]) for suspect in suspects]
     blocks: list[Block] = [
         Paragraph((f"{count(len(suspects), 'commit')}, ranked for ", basis, ".")),

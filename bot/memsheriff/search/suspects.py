@@ -18,8 +18,10 @@ _MOST_MOVED = 12
 _FRAME = re.compile(r'(?:File ")?(?<![^\s"])([^\s":]{1,400}\.py)(?:", line |:)\d+[,:]? in ([\w<>]+)')
 _TEST = re.compile(r"(?<!\S)[\w./-]{1,300}\.py::\S+|(?<=FAILED )[\w./-]{1,300}\.\w+")
 _TEST_FILE = re.compile(r"(?<![\w./-])[\w./-]{0,300}test_\w{1,100}\.py")
+# Every failure of a kind ends with the same advice, so the settings in it point at no commit.
+_ADVICE = re.compile(r"(?<=\. )(?:Try|Please|Consider|See|If reserved|Decrease|Increase|Reduce) .*")
 # Wider than the reader's causes: a wrong guess here only shifts a prior.
-_MEMORY = re.compile(r"memory|\boom\b|cache blocks|alloc", re.IGNORECASE)
+_MEMORY = re.compile(r"memory(?! access)|\boom\b|cache blocks|alloc", re.IGNORECASE)
 
 
 def rank_suspects(
@@ -38,7 +40,7 @@ def rank_suspects(
     clues = _clues(failure, job or "", red, redact(text[-4 * _LONGEST_TEXT :])[-_LONGEST_TEXT:])
     if green:
         clues = _with_changes(clues, _pairs(failure, green, red))
-    clues = replace(clues, test_source=read_source(repository, shas[-1], clues.test_file))
+    clues = _with_sources(clues, repository, shas[-1])
     suspects = rank(read_diffs(repository, shas), clues, earlier_paths(repository, shas[0]))
     # Reasons quote diffs, and people do commit secrets.
     return [replace(suspect, reasons=tuple(map(_redacted, suspect.reasons))) for suspect in suspects]
@@ -50,7 +52,7 @@ def _clues(failure: Failure | None, job: str, red: LogFacts, text: str) -> Clues
     test = failure.test or (named[0] if named else "")
     frames = _FRAME.findall("\n".join(failure.frames)) or _FRAME.findall(text)
     rest = _FRAME.sub("", text.replace(test, ""))
-    error = "\n".join((failure.text, failure.reported or "", rest))
+    error = _ADVICE.sub("", "\n".join((failure.text, failure.reported or "", rest)))
     starts = (e for e in red.engines if (e.test, e.engine) == (failure.test, failure.engine))
     return Clues(
         job=job,
@@ -60,6 +62,17 @@ def _clues(failure: Failure | None, job: str, red: LogFacts, text: str) -> Clues
         model=next((start.model or "" for start in starts), ""),
         hardware=red.hardware or "",
         is_memory=failure.cause.ran_out_of_memory or bool(_MEMORY.search(error)),
+    )
+
+
+def _with_sources(clues: Clues, repository: Repository, bad: str) -> Clues:
+    if not clues.test:
+        return clues
+    case_files = [f"{clues.parameters}.{ending}" for ending in ("yaml", "yml", "json", "toml")]
+    return replace(
+        clues,
+        test_source=read_source(repository, bad, clues.test_file),
+        case_source=read_source(repository, bad, *case_files) if clues.parameters else "",
     )
 
 

@@ -1,5 +1,6 @@
 """Reads many commits' diffs from git objects alone, in few calls and bounded memory."""
 
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -7,6 +8,8 @@ from dataclasses import dataclass, field
 from memsheriff.edges.git.repository import Repository
 from memsheriff_bisect.suspects import Diff, FileDiff
 from memsheriff_bisect.suspects.files import Kind, is_same_file, kind_of
+
+log = logging.getLogger(__name__)
 
 # A patch is about as large as its files' two versions at worst, so their sizes bound it beforehand.
 _LARGEST_FILE = 1 << 20
@@ -19,9 +22,10 @@ _MOST_TEXT = 400_000  # of one commit
 _LONGEST_LINE = 300
 _COMMITS_AT_ONCE = 200
 _HISTORY = 2000
+_MODES_WITHOUT_BLOB = ("000000", "160000")  # no file, and a submodule
 
 # By itself git names only the unindented line above a hunk, which for a method is its class.
-_SCOPE = r"^([[:blank:]]*(async def|def|class|- label:) .*|[A-Za-z_].*)$"
+_SCOPE = r"^([[:blank:]]*(async def|def|class|- label:|- name:) .*|[A-Za-z_].*)$"
 _PATCH = ("-c", f"diff.default.xfuncname={_SCOPE}", "-c", "core.quotePath=false", "diff-tree")
 _EACH_COMMIT = ("--stdin", "--always", "--root", "-r")
 _COMMIT_LINE = re.compile(r"^([0-9a-f]{40,64})$", re.MULTILINE)
@@ -58,16 +62,16 @@ def read_diffs(repository: Repository, shas: Sequence[str]) -> Iterator[Diff]:
 
 def earlier_paths(repository: Repository, sha: str) -> list[list[str]]:
     """The paths that each of the commits before this one changed."""
-    pairs = repository.text("rev-list", "--first-parent", "--parents", "--skip=1", f"-{_HISTORY}", sha, "--")
+    # A root commit adds everything, which says nothing of what belongs together.
+    options = ("--first-parent", "--parents", "--min-parents=1", "--skip=1", f"-{_HISTORY}")
+    pairs = repository.text("rev-list", *options, sha, "--")
     return [list(plan.blobs) for plan in _listed(repository, pairs)]
 
 
-def read_source(repository: Repository, sha: str, logged: str) -> str:
-    """The start of the file that a log calls `logged`, or nothing if that is not one readable file."""
-    if not logged:
-        return ""
+def read_source(repository: Repository, sha: str, *names: str) -> str:
+    """The start of the file that a log calls by one of these names, if that is one readable file."""
     entries = (entry.partition("\t") for entry in repository.paths("ls-tree", "-r", "-z", "--full-tree", sha))
-    blobs = [head.split()[2] for head, _, path in entries if is_same_file(path, logged)]
+    blobs = [head.split()[2] for head, _, path in entries if any(is_same_file(path, n) for n in names)]
     if len(blobs) != 1 or _sizes(repository, blobs).get(blobs[0], _LARGEST_FILE) >= _LARGEST_FILE:
         return ""
     return repository.text("cat-file", "blob", blobs[0])[:_MOST_TEXT]
@@ -82,7 +86,9 @@ def _listed(repository: Repository, with_parents: str) -> list[_Plan]:
     blobs: dict[str, list[str]] = {}
     for entry in fields:
         if entry.startswith(":"):
-            blobs[next(fields)] = [blob for blob in entry.split()[2:4] if blob.strip("0")]
+            modes, hashes = entry[1:].split()[:2], entry.split()[2:4]
+            versions = zip(modes, hashes, strict=True)
+            blobs[next(fields)] = [blob for mode, blob in versions if mode not in _MODES_WITHOUT_BLOB]
         elif entry:
             blobs = plans[entry].blobs
     return list(plans.values())
@@ -94,6 +100,9 @@ def _plans(repository: Repository, shas: Sequence[str]) -> list[_Plan]:
         repository, repository.text("rev-list", "--no-walk=unsorted", "--parents", "--stdin", stdin=stdin)
     )
     sizes = _sizes(repository, [blob for plan in plans for pair in plan.blobs.values() for blob in pair])
+    lacking = {path for plan in plans for path, pair in plan.blobs.items() if not sizes.keys() >= set(pair)}
+    if missed := sum(kind_of(path) is not Kind.PROSE for path in lacking):
+        log.warning("The repository lacks the content of %d changed file(s); only their paths count", missed)
     for plan in plans:
         # Code gets the budget first.
         for path in sorted(plan.blobs, key=lambda path: kind_of(path) is not Kind.CODE):
@@ -108,7 +117,10 @@ def _plans(repository: Repository, shas: Sequence[str]) -> list[_Plan]:
 def _sizes(repository: Repository, blobs: Sequence[str]) -> dict[str, int]:
     """Of those that are there."""
     stdin = "".join(f"{blob}\n" for blob in set(blobs)).encode()
-    rows = map(str.split, repository.text("cat-file", "--batch-check", stdin=stdin).splitlines())
+    # In a partial clone cat-file would fetch the others, one at a time. rev-list leaves them out.
+    options = ("--objects", "--no-object-names", "--missing=allow-any", "--ignore-missing", "--stdin")
+    _, present = repository.run("rev-list", *options, stdin=stdin)
+    rows = map(str.split, repository.text("cat-file", "--batch-check", stdin=present).splitlines())
     return {row[0]: int(row[2]) for row in rows if row[1] == "blob"}
 
 
@@ -147,13 +159,13 @@ def _parse(patch: str) -> Iterator[FileDiff]:
     for section in patch.split("\ndiff --git ")[1:]:
         header, _, hunks = section.partition("\n@@")
         if paths := _PATH_LINE.findall(header):
-            files.append((paths[-1], f"@@{hunks}"))
-    for path, hunks in sorted(files, key=lambda file: kind_of(file[0]) is not Kind.CODE):
+            files.append((paths[-1], f"@@{hunks}", "\nnew file mode" in header))
+    for path, hunks, is_new in sorted(files, key=lambda file: kind_of(file[0]) is not Kind.CODE):
         if room <= 0:
             return
         lines = [line[:_LONGEST_LINE] for line in hunks.split("\n")]
         added, removed = ([line[1:] for line in lines if line.startswith(s)][:_MOST_LINES] for s in "+-")
         scopes = dict.fromkeys(line[2:].partition("@@")[2] for line in lines if line.startswith("@@"))
-        file = FileDiff(path, tuple(added), tuple(removed), tuple(scopes)[:_MOST_LINES])
-        room -= len(file.text)
+        file = FileDiff(path, tuple(added), tuple(removed), tuple(scopes)[:_MOST_LINES], is_new)
+        room -= sum(map(len, (*added, *removed)))
         yield file
