@@ -7,10 +7,10 @@ import argparse
 import json
 import math
 import re
+import resource
 import statistics
 import subprocess
 import sys
-import time
 from collections import Counter
 from pathlib import Path
 
@@ -55,10 +55,15 @@ def bm25(clone, case, shas, k1=1.2, b=0.75):
     return sorted(scores, key=lambda sha: -scores[sha])
 
 
+def cpu_seconds():
+    """Of finished child processes, git included."""
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
 def measure(clone, case):
-    started = time.perf_counter()
+    started = cpu_seconds()
     weights = ours(clone, case)
-    seconds = time.perf_counter() - started
+    seconds = cpu_seconds() - started
     culprit = case["culprit"]
     row = {
         "ours": list(weights).index(culprit) + 1,
@@ -66,6 +71,7 @@ def measure(clone, case):
         "bits": -math.log2(weights[culprit]),
         "top three's weight": sum(list(weights.values())[:3]),
         "seconds": seconds,
+        "has_error": bool(case["error"]),
     }
     print(f"{case['set']:9} ours {row['ours']:2}  BM25 {row['bm25']:2}  {case['thread']}", file=sys.stderr)
     return row
@@ -90,10 +96,14 @@ def main():
         for case in json.loads(file.read_text()):
             if case.setdefault("set", file.stem) != options.skip:
                 sets.setdefault(case["set"], []).append(measure(options.clone, case))
-    print("| Set | Cases | First | BM25 | Top three | BM25 | Weight on top three | Bits | Slowest |")
+    print("| Set | Cases | First | BM25 | Top three | BM25 | Weight on top three | Bits | Most CPU |")
     print("|---" * 9 + "|")
-    for name, rows in (*sets.items(), ("all", [row for some in sets.values() for row in some])):
-        print(summary(name, rows))
+    sets["all"] = everything = [row for rows in sets.values() for row in rows]
+    sets["all with an error"] = [row for row in everything if row["has_error"]]
+    sets["all without"] = [row for row in everything if not row["has_error"]]
+    for name, rows in sets.items():
+        if rows:
+            print(summary(name, rows))
 
 
 if __name__ == "__main__":

@@ -102,7 +102,7 @@ def ranked(cli, *given, **more):
             "Allocates",
         ),
         ("src/painter/smooth.py", "= 0\n", "= 0\n    net.mean = net.weight.clone()\n", "Copies a tensor"),
-        ("src/painter/net.py", "return x @", "return self.widen(x) @", "`forward` in `src/painter/net.py`"),
+        ("src/painter/net.py", "return x @", "return self.widen(x) @", "near `src/painter/net.py:10`"),
         ("requirements.txt", "2.7.0", "2.8.0", "`torch==2.8.0`"),
         ("Dockerfile", "12.4.1", "13.0.0", "nvidia/cuda:13.0.0"),
         ("tests/test_fit.py", "pictures(4)", "pictures(400)", "the failing test, `test_fits`"),
@@ -141,6 +141,18 @@ def test_an_error_leads_to_the_commit_that_wrote_its_words(cli, origin, line, er
 
     assert next(iter(suspects)) == culprit
     assert reason in suspects[culprit]
+
+
+def test_of_two_changes_to_the_failing_function_the_one_at_the_failing_line_leads(cli, origin):
+    body = "".join(f"    step_{n}(size)\n" for n in range(30))
+    good = origin.commit("Start", {"a.py": f"def plan(size):\n{body}    assert size\n"})
+    far = edit(origin, "Tidy", "a.py", "step_1(size)", "step_1(size, size, size)")
+    near = edit(origin, "Tidy", "a.py", "step_28(size)", "size = step_28(size)")
+
+    suspects = ranked(cli, origin, good, '  File "/w/a.py", line 32, in plan\nAssertionError\n')
+
+    assert list(suspects) == [near, far]
+    assert "Changes `plan` in `a.py`, which is in the traceback" in suspects[far]
 
 
 def test_a_baseline_points_at_the_setting_that_moved(cli, origin):
@@ -244,7 +256,7 @@ def test_the_report_shows_five_suspects_and_no_secret_or_escape(cli, origin):
 
     text = cli.text(*arguments(origin, good))
 
-    assert text.startswith("9 commits, ranked for tests/test_fit.py::test_fits.")
+    assert text.startswith("9 commits, ranked for tests/test_fit.py::test_fits\n")
     assert f"{culprit[:10]} Tidy\n\n• Allocates in src/painter/smooth.py" in text
     assert "4 other commits" in text
     assert "hf_a1" not in text

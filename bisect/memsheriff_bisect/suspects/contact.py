@@ -9,6 +9,7 @@ from memsheriff_bisect.suspects.values import Clues, Diff, FileDiff, Sign, quote
 from memsheriff_bisect.suspects.words import phrases
 
 _SHORTEST_NAME = 6  # a shorter parameter is found everywhere
+_SHORTEST_LINE = 16  # and so is a shorter line
 _EMOJI = re.compile(r":[\w+-]+:")
 _SHARD = re.compile(r" \d+$")
 _IMPORT = re.compile(r"^[ \t]*(?:from ([\w.]+) import (\([^()]*\)|.*)|import ([\w.]+))", re.MULTILINE)
@@ -79,6 +80,10 @@ def _frames(diff: Diff, clues: Clues) -> Iterator[Sign]:
             if _defines(file, frame.function):
                 place = f"{quoted(frame.function)} in {quoted(file.path)}"
                 yield Sign("frame", nearness, f"Changes {place}, which is in the traceback")
+            for line in file.new:
+                if len(line) >= _SHORTEST_LINE and any(near.startswith(line) for near in frame.nearby):
+                    place = f"{quoted(f'{file.path}:{frame.line}')}, which is in the traceback"
+                    yield Sign("frame", 1.4 * nearness, f"Writes {quoted(line)} at or near {place}")
 
 
 def _message(diff: Diff, clues: Clues) -> Iterator[Sign]:

@@ -25,7 +25,7 @@ _LOG_ODDS = {
     "dependency": 4.0,
     "value": 2.5,
     "default": 2.3,
-    "memory": 1.2,
+    "memory": 1.0,
     "device": 0.5,
     "size": 0.2,
     "coupled": 1.7,

@@ -12,10 +12,11 @@ _LITERAL = re.compile(
     r"""|"[\w.:-]*"|'[\w.:-]*'|(?:\w+\.)?(?:b?float|int|fp|bf)\d+)(?![\w.])"""
 )
 _SETS = re.compile(r"=|: |\breturn\b")
+_DEFAULT = re.compile(r"(?<![\w-])defaults?(?![\w-])", re.IGNORECASE)
 _NEW_DEFAULT = re.compile(
     r"\b(?:by|as(?: the)?) default\b|\bdefaults? (?:to|on)\b"
     r"|\b(?:change|raise|increase|lower|reduce|bump|set|make|switch|enable|flip|update)\b"
-    r".*(?<!-)\bdefaults?\b",
+    r".*\bdefaults?\b",
     re.IGNORECASE,
 )
 _ABOUT_MEMORY = re.compile(
@@ -84,12 +85,14 @@ def _size(diff: Diff, _clues: Clues) -> Iterator[Sign]:
 def _device(diff: Diff, _clues: Clues) -> Iterator[Sign]:
     for file in diff.of(Kind.CODE):
         if not file.is_new and _ON_DEVICE.search(file.text):
-            yield Sign("device", 1, f"Changes code that works on the GPU, in {quoted(file.path)}")
+            yield Sign("device", 1, f"Changes lines about tensors or the GPU in {quoted(file.path)}")
 
 
 def _default(diff: Diff, _clues: Clues) -> Iterator[Sign]:
-    if diff.of(Kind.CODE) and _NEW_DEFAULT.search(diff.subject):
-        yield Sign("default", 1, "Its subject speaks of a new default")
+    if diff.of(Kind.CODE) and _DEFAULT.search(diff.subject):
+        yield Sign(
+            "default", 1 if _NEW_DEFAULT.search(diff.subject) else 0.5, "Its subject speaks of a default"
+        )
 
 
 def _value(diff: Diff, clues: Clues) -> Iterator[Sign]:
@@ -157,7 +160,7 @@ def _pins(line: str) -> Iterator[tuple[str, str]]:
 def _platform(diff: Diff, clues: Clues) -> Iterator[Sign]:
     paths = [file.path for file in diff.of(Kind.CODE, Kind.DEPENDENCY) or diff.files]
     if platform := _other_platform(paths, clues):
-        yield Sign("platform", 1.5, f"Changes only files for {platform}, which the failure does not name")
+        yield Sign("platform", 2, f"Changes only files for {platform}, which the failure does not name")
     elif platform := _other_platform(["".join(_TAGS.findall(diff.subject))], clues):
         yield Sign("platform", 0.7, f"Is marked as for {platform}, which the failure does not name")
 

@@ -56,6 +56,8 @@ class Diff:
 class Frame(NamedTuple):
     file: str
     function: str
+    line: int = 0
+    nearby: frozenset[str] = frozenset()  # the lines that lead up to it, at the bad commit
 
 
 class Moved(NamedTuple):

@@ -29,7 +29,7 @@ def suspects_report(
     basis: Text = Code(failure.test or failure.text) if failure else otherwise
     entries = [_entry(suspect, subjects[suspect.sha]) for suspect in suspects]
     blocks: list[Block] = [
-        Paragraph((f"{count(len(suspects), 'commit')}, ranked for ", basis, ".")),
+        Paragraph((f"{count(len(suspects), 'commit')}, ranked for ", basis)),
         Paragraph("The weights are guesses from the diffs. Only a run can show blame."),
         *(block for entry in entries[:_MOST_SHOWN] for block in entry),
     ]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from memsheriff.edges.git.diffs import earlier_paths, read_diffs, read_source
+from memsheriff.edges.git.diffs import Sources, earlier_paths, read_diffs
 from memsheriff.edges.git.repository import Repository
 from memsheriff_bisect.suspects import Clues, Frame, Moved, Suspect, rank
 from memsheriff_probes.comparison import Pair, compare, pair_of
@@ -15,7 +15,9 @@ __all__ = ["rank_suspects"]
 
 _LONGEST_TEXT = 4000
 _MOST_MOVED = 12
-_FRAME = re.compile(r'(?:File ")?(?<![^\s"])([^\s":]{1,400}\.py)(?:", line |:)\d+[,:]? in ([\w<>]+)')
+_FRAMES_READ = 6
+_LINES_ABOVE = 12
+_FRAME = re.compile(r'(?:File ")?(?<![^\s"])([^\s":]{1,400}\.py)(?:", line |:)(\d{1,9})[,:]? in ([\w<>]+)')
 _TEST = re.compile(r"(?<!\S)[\w./-]{1,300}\.py::\S+|(?<=FAILED )[\w./-]{1,300}\.\w+")
 _TEST_FILE = re.compile(r"(?<![\w./-])[\w./-]{0,300}test_\w{1,100}\.py")
 # Every failure of a kind ends with the same advice, so the settings in it point at no commit.
@@ -40,7 +42,7 @@ def rank_suspects(
     clues = _clues(failure, job or "", red, redact(text[-4 * _LONGEST_TEXT :])[-_LONGEST_TEXT:])
     if green:
         clues = _with_changes(clues, _pairs(failure, green, red))
-    clues = _with_sources(clues, repository, shas[-1])
+    clues = _with_sources(clues, Sources(repository, shas[-1]))
     suspects = rank(read_diffs(repository, shas), clues, earlier_paths(repository, shas[0]))
     # Reasons quote diffs, and people do commit secrets.
     return [replace(suspect, reasons=tuple(map(_redacted, suspect.reasons))) for suspect in suspects]
@@ -58,22 +60,27 @@ def _clues(failure: Failure | None, job: str, red: LogFacts, text: str) -> Clues
         job=job,
         test=test,
         error=error,
-        frames=tuple(Frame(*frame) for frame in frames),
+        frames=tuple(Frame(file, function, int(line)) for file, line, function in frames),
         model=next((start.model or "" for start in starts), ""),
         hardware=red.hardware or "",
         is_memory=failure.cause.ran_out_of_memory or bool(_MEMORY.search(error)),
     )
 
 
-def _with_sources(clues: Clues, repository: Repository, bad: str) -> Clues:
-    if not clues.test:
-        return clues
+def _with_sources(clues: Clues, sources: Sources) -> Clues:
     case_files = [f"{clues.parameters}.{ending}" for ending in ("yaml", "yml", "json", "toml")]
+    outer, inner = clues.frames[:-_FRAMES_READ], clues.frames[-_FRAMES_READ:]
     return replace(
         clues,
-        test_source=read_source(repository, bad, clues.test_file),
-        case_source=read_source(repository, bad, *case_files) if clues.parameters else "",
+        frames=(*outer, *(_with_lines(frame, sources.read(frame.file)) for frame in inner)),
+        test_source=sources.read(clues.test_file),
+        case_source=sources.read(*case_files) if clues.parameters else "",
     )
+
+
+def _with_lines(frame: Frame, source: str) -> Frame:
+    lines = source.split("\n")[max(0, frame.line - _LINES_ABOVE) : frame.line + 2]
+    return frame._replace(nearby=frozenset(map(str.strip, lines)))
 
 
 def _pairs(failure: Failure | None, green: LogFacts, red: LogFacts) -> Sequence[Pair]:

@@ -68,13 +68,20 @@ def earlier_paths(repository: Repository, sha: str) -> list[list[str]]:
     return [list(plan.blobs) for plan in _listed(repository, pairs)]
 
 
-def read_source(repository: Repository, sha: str, *names: str) -> str:
-    """The start of the file that a log calls by one of these names, if that is one readable file."""
-    entries = (entry.partition("\t") for entry in repository.paths("ls-tree", "-r", "-z", "--full-tree", sha))
-    blobs = [head.split()[2] for head, _, path in entries if any(is_same_file(path, n) for n in names)]
-    if len(blobs) != 1 or _sizes(repository, blobs).get(blobs[0], _LARGEST_FILE) >= _LARGEST_FILE:
-        return ""
-    return repository.text("cat-file", "blob", blobs[0])[:_MOST_TEXT]
+class Sources:
+    """The files of one commit, by the names that a log gives them."""
+
+    def __init__(self, repository: Repository, sha: str) -> None:
+        self._repository = repository
+        entries = (e.partition("\t") for e in repository.paths("ls-tree", "-r", "-z", "--full-tree", sha))
+        self._blobs = {path: head.split()[2] for head, _, path in entries}
+
+    def read(self, *names: str) -> str:
+        """Nothing, unless the names fit just one file and it can be read."""
+        blobs = [blob for path, blob in self._blobs.items() if any(is_same_file(path, n) for n in names)]
+        if len(blobs) != 1 or _sizes(self._repository, blobs).get(blobs[0], _LARGEST_FILE) >= _LARGEST_FILE:
+            return ""
+        return self._repository.run("cat-file", "blob", blobs[0])[1].decode(errors="replace")
 
 
 def _listed(repository: Repository, with_parents: str) -> list[_Plan]:
