@@ -1,6 +1,6 @@
 """What a search is asked, and what it answers. Commits are always listed oldest first."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -21,7 +21,7 @@ class Verdict(StrEnum):
 @dataclass(frozen=True)
 class Observation:
     commit: str
-    outcome: Outcome
+    outcome: Outcome | None  # none while only the reading is known, or matters
     value: float | None = None  # the reading that the search follows
     fresh: bool = True  # started after the first failure, so on the machines as they are now
     build: str | None = None  # runs inside one build share its image, and so are not independent
@@ -32,8 +32,15 @@ class Question:
     good: str
     range: tuple[str, ...]  # the commits after `good`, up to the bad one
     observations: tuple[Observation, ...]
-    runnable: frozenset[str]
-    earlier: tuple[str, ...] = ()  # ancestors of `good`, on which a control may run
+    runnable: Mapping[str, float]  # what one more run of a commit costs, in any unit
+    # Ancestors of `good`. Their results are history, and a control may run there.
+    earlier: tuple[str, ...] = ()
+    later: tuple[str, ...] = ()  # descendants of the bad commit, whose results show how steadily it fails
+    prior: Mapping[str, float] | None = None  # it steers the runs, and is never evidence
+    cleared: frozenset[str] = frozenset()  # a maintainer has said that these are innocent
+    needs_failure: bool = False  # a step in the reading is not enough: a culprit must be seen to fail
+    running: tuple[str, ...] = ()
+    at_once: int = 1  # runs that may be under way together, those in `running` included
 
 
 @dataclass(frozen=True)
@@ -45,14 +52,11 @@ class Culprit:
 
 @dataclass(frozen=True)
 class Decision:
-    """What the observations prove so far. It is final once `wanted` is empty."""
+    """What the observations prove so far. It is final once nothing is wanted or running."""
 
     verdict: Verdict
     reason: str
     range: tuple[str, ...] = ()
     culprits: tuple[Culprit, ...] = ()
     wanted: tuple[str, ...] = ()  # commits to run next, most useful first
-
-
-# A search keeps no state, so it can be resumed, repeated and audited from stored observations.
-Search = Callable[[Question], Decision]
+    chances: tuple[float, ...] = ()  # of being a culprit, for each commit that the search began with

@@ -1,0 +1,99 @@
+"""Joins readings and pass/fail results into one posterior.
+
+Given the steps of the reading, the failure has its onset at one of them, or somewhere else, or has
+none, or comes from the machines. That prior is the only link between the two kinds of evidence.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from memsheriff_bisect.evidence import Evidence, Floats, Integers
+from memsheriff_bisect.onsets import Onsets
+from memsheriff_bisect.steps import Steps, steps
+
+# The failure's onset is: at a step, elsewhere, nowhere, the machines. These are priors before the first
+# failure is seen. It makes "nowhere" much less likely, the more so the more passes came before it.
+_STORIES = np.array(
+    [
+        (0.0, 0.12, 0.876, 0.004),  # the reading is flat
+        (0.0, 0.01, 0.49, 0.5),  # it moved, but with the machines
+        (0.5, 0.01, 0.489, 0.001),  # it stepped
+    ]
+)
+_NEGLIGIBLE = 20  # in log weight
+
+
+@dataclass(frozen=True)
+class Belief:
+    step: Floats  # the chance that the reading steps at each commit
+    onset: Floats  # the chance that the failure begins there
+    no_onset: float
+    machines: float  # the part of all belief in which they explain the failure or the reading
+    nobody: float  # neither a step nor an onset
+    follows_reading: bool
+    is_steady: bool  # the failure, if it has an onset, comes every time after it
+    hypotheses: Steps | None = None  # likeliest first
+    weights: Floats | None = None
+    unit: float = 0
+
+    @property
+    def blame(self) -> Floats:
+        return self.step if self.follows_reading else self.onset
+
+
+def believe(evidence: Evidence, failures: Onsets, prior: Floats) -> Belief:
+    anywhere = prior * failures.at
+    is_steady = bool(anywhere @ failures.rate_after > 0.75 * anywhere.sum())
+    if not (found := steps(evidence, prior)):
+        _, elsewhere, none, machines = _STORIES[0] * (0, anywhere.sum(), failures.none, failures.machines)
+        total = elsewhere + none + machines
+        onset = anywhere * _STORIES[0, 1] / total
+        nobody = (none + machines) / total
+        return Belief(0 * prior, onset, none / total, machines / total, nobody, False, is_steady)
+
+    hypotheses, unit = found
+    hypotheses = hypotheses.rows(
+        np.flatnonzero(hypotheses.log_weight > hypotheses.log_weight.max() - _NEGLIGIBLE)
+    )
+    low, high, stepped = hypotheses.low, hypotheses.high, hypotheses.count > 0
+    priors = _STORIES[np.where(stepped, 2, hypotheses.machines)]
+    priors *= np.exp(hypotheses.log_weight - hypotheses.log_weight.max())[:, None]
+    mass = np.maximum(_within(prior, low, high), 1e-300)
+    # The weight of each hypothesis with the onset at its step j is `at_step`, once the results are seen.
+    per_step = (priors[:, 0] / np.maximum(hypotheses.count, 1))[:, None]
+    at_step = per_step * _within(anywhere, low, high) / mass
+    stories = priors * (0, anywhere.sum(), failures.none, failures.machines)
+    stories[:, 0] = at_step.sum(axis=1)
+    weights, total = stories.sum(axis=1), stories.sum()
+
+    with_onset = anywhere * _spread(per_step / mass, low, high, evidence.size)
+    without = prior * _spread((weights[:, None] - at_step) / mass, low, high, evidence.size)
+    order = np.argsort(-weights)
+    only_onset, nobody = stories[:, 1].sum(), stories[~stepped, 2:].sum()
+    return Belief(
+        step=(with_onset + without) / total,
+        onset=(with_onset + anywhere * priors[:, 1].sum()) / total,
+        no_onset=stories[:, 2].sum() / total,
+        machines=(stories[:, 3].sum() + stories[~stepped & (hypotheses.machines == 1), 2].sum()) / total,
+        nobody=nobody / total,
+        follows_reading=bool(total - only_onset - nobody > only_onset),
+        is_steady=is_steady,
+        hypotheses=hypotheses.rows(order),
+        weights=weights[order] / total,
+        unit=unit,
+    )
+
+
+def _within(values: Floats, low: Integers, high: Integers) -> Floats:
+    up_to = np.concatenate([[0], values.cumsum()])
+    result: Floats = np.maximum(up_to[high] - up_to[low], 0)
+    return result
+
+
+def _spread(amounts: Floats, low: Integers, high: Integers, size: int) -> Floats:
+    """For each commit, the sum of the amounts whose cell holds it."""
+    real = high > low
+    starts, ends = (np.bincount(edge[real], amounts[real], size + 1) for edge in (low, high))
+    result: Floats = np.maximum((starts - ends).cumsum()[:-1], 0)
+    return result

@@ -1,0 +1,172 @@
+"""From the posterior to a verdict, and to the runs that are still wanted."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from memsheriff_bisect.belief import Belief, believe
+from memsheriff_bisect.evidence import Evidence, Floats
+from memsheriff_bisect.onsets import Onsets, onsets
+from memsheriff_bisect.proof import creeps, delta, gaps
+from memsheriff_bisect.question import Culprit, Decision, Outcome, Question, Verdict
+from memsheriff_bisect.selection import cheapest_runs, select
+
+# The less a run can show, the more the posterior leans on its priors, and the higher the bar. Readings
+# show their own noise; passes before a failure that comes only sometimes show least. All were set with
+# `benchmarks/search.py`.
+_CONFIRMS_A_STEP, _CONFIRMS_A_STEADY_FAILURE, _CONFIRMS_AN_UNSTEADY_FAILURE = 0.98, 0.997, 0.9985
+_CLEARS_A_STEP, _CLEARS_A_FAILURE = 0.95, 0.995
+_MAY_BE_NOBODY = 0.002  # with no history, mere noise passes the bar for a step in one search of thirty
+_SUSPECTS = 0.75  # of the blame that there is
+_UNFOUND = 0.15  # culprits expected beyond those found, at which the search goes on
+_POSSIBLE = 0.02  # of the likeliest commit's chance
+_CLEARED = 0.001  # what is left of a commit's prior once a maintainer has called it innocent
+_PRIOR_FLOOR = 0.05  # the share that is spread evenly, however sure the ranking is
+
+Block = tuple[int, int]  # the first and last position of commits that no run can tell apart
+
+
+def decide(question: Question) -> Decision:
+    """It keeps no state, so a search can be resumed, repeated and audited from stored observations."""
+    if question.cleared.issuperset(question.range):
+        return Decision(Verdict.NO_CULPRIT, "Every commit of the range has been cleared.")
+    evidence = Evidence.of(question)
+    failures = onsets(evidence)
+    # The verdict comes from an even prior. A wrong ranking can therefore cost runs, and nothing else.
+    even = believe(evidence, failures, _prior(question, {}))
+    decision = replace(
+        _decide(question, evidence, failures, even), chances=tuple(even.blame.round(4).tolist())
+    )
+    if any(culprit.sha in question.cleared for culprit in decision.culprits):
+        others = tuple(culprit for culprit in decision.culprits if culprit.sha not in question.cleared)
+        verdict = Verdict.SUSPECT if others else Verdict.INCONCLUSIVE
+        reason = "The runs still point to a commit that a maintainer has cleared."
+        return replace(decision, verdict=verdict, reason=reason, culprits=others)
+    return decision
+
+
+def _decide(question: Question, evidence: Evidence, failures: Onsets, even: Belief) -> Decision:
+    runs = cheapest_runs(question, evidence)
+    if _chance_of_nobody(question, even) >= (_CLEARS_A_FAILURE if _has_failed(question) else _CLEARS_A_STEP):
+        return Decision(Verdict.NO_CULPRIT, _why_nobody(question, even))
+    under_way = (evidence.position[commit] for commit in question.running)
+    edges = sorted({0, evidence.size, *runs, *under_way, *(position for position, _ in evidence.placed)})
+    if blocks := _settled(even, edges):
+        return _conclude(question, evidence, even, blocks)
+
+    if even.follows_reading and not question.needs_failure and creeps(evidence):
+        return Decision(
+            Verdict.INCONCLUSIVE, "The reading creeps, and no commit has a large share.", question.range
+        )
+    decision = _so_far(question, evidence, even)
+    wanted: tuple[str, ...] = ()
+    if question.prior:
+        guided = believe(evidence, failures, _prior(question, question.prior))
+        wanted = () if _settled(guided, edges) else select(question, evidence, guided, failures, runs)
+    if wanted := wanted or select(question, evidence, even, failures, runs):
+        return replace(decision, wanted=wanted)
+    return decision if question.running else replace(decision, reason=f"{decision.reason} {_why_stuck(even)}")
+
+
+def _prior(question: Question, ranking: Mapping[str, float]) -> Floats:
+    weights = np.array([ranking.get(commit, 0) for commit in question.range]) + 1e-12
+    weights = (1 - _PRIOR_FLOOR) * weights / weights.sum() + _PRIOR_FLOOR / len(weights)
+    weights *= [_CLEARED if commit in question.cleared else 1 for commit in question.range]
+    result: Floats = weights / weights.sum()
+    return result
+
+
+def _confirms(belief: Belief) -> float:
+    if belief.follows_reading:
+        return _CONFIRMS_A_STEP
+    return _CONFIRMS_A_STEADY_FAILURE if belief.is_steady else _CONFIRMS_AN_UNSTEADY_FAILURE
+
+
+def _has_failed(question: Question) -> bool:
+    return any(observation.outcome is Outcome.BAD for observation in question.observations)
+
+
+def _chance_of_nobody(question: Question, belief: Belief) -> float:
+    return 1 - float(belief.onset.sum()) if question.needs_failure else belief.nobody
+
+
+def _why_nobody(question: Question, belief: Belief) -> str:
+    if belief.machines > 0.5:
+        return "Commits that were good now behave like the bad one, so the environment has changed."
+    if _has_failed(question):
+        return "It fails no more often after any commit than before it."
+    return "The readings differ by no more than their noise."
+
+
+def _why_stuck(belief: Belief) -> str:
+    if belief.machines > 1 - _confirms(belief):
+        return "No good commit can be run again, so the machines may have changed."
+    return "No run that is possible would tell more."
+
+
+def _settled(belief: Belief, edges: list[int]) -> list[Block]:
+    """The blocks that surely hold a culprit, once no other is left to find."""
+    blame = np.add.reduceat(belief.blame, edges[:-1])
+    sure = blame >= _confirms(belief)
+    if blame[~sure].sum() > _UNFOUND or belief.nobody > _MAY_BE_NOBODY:
+        return []
+    return [(edges[index] + 1, edges[index + 1]) for index in np.flatnonzero(sure)]
+
+
+def _conclude(question: Question, evidence: Evidence, belief: Belief, blocks: list[Block]) -> Decision:
+    left = tuple(commit for first, last in blocks for commit in question.range[first - 1 : last])
+    found = [first for first, last in blocks if first == last]
+    culprits = tuple(_culprit(question, evidence, belief, position) for position in found)
+    if len(found) < len(blocks):
+        reason = f"{len(left)} commits are possible, and those that would tell them apart cannot be tested."
+        return Decision(Verdict.SUSPECT if found else Verdict.INCONCLUSIVE, reason, left, culprits)
+    missing = list(gaps(question, evidence, belief, found))
+    if not missing:
+        each = (
+            "Each moves the reading from its parent's" if len(found) > 1 else "It is bad, its parent is good"
+        )
+        return Decision(Verdict.CONFIRMED, f"{each}, and a control run passed.", left, culprits)
+    runnable = question.runnable.keys() - evidence.untestable
+    closers = [
+        next(
+            (commit for pool in (question.running, runnable) for commit in gap.commits if commit in pool),
+            None,
+        )
+        for gap in missing
+    ]
+    for gap, closer in zip(missing, closers, strict=True):
+        if closer is None:  # no other run is worth making then
+            return Decision(Verdict.SUSPECT, gap.reason, left, culprits)
+    wanted = tuple(commit for commit in dict.fromkeys(closers) if commit and commit not in question.running)
+    room = max(0, question.at_once - len(question.running))
+    return Decision(Verdict.SUSPECT, missing[0].reason, left, culprits, wanted[:room])
+
+
+def _so_far(question: Question, evidence: Evidence, belief: Belief) -> Decision:
+    blame = belief.blame
+    # Two steps in one cell look like one, so a cell's commits stay possible beside a surer step.
+    possible = np.flatnonzero(
+        (blame >= _POSSIBLE * blame.max()) | (blame * evidence.size >= 0.25 * blame.sum())
+    )
+    left = tuple(question.range[index] for index in possible)
+    likely = np.flatnonzero(blame >= _SUSPECTS * min(1, blame.sum()))
+    if len(likely) and blame.max() >= 1 - _SUSPECTS:
+        culprits = tuple(_culprit(question, evidence, belief, int(index) + 1) for index in likely)
+        chance, bar = min(culprit.confidence for culprit in culprits), _confirms(belief)
+        reason = f"Its chance is {min(chance, bar - 0.0001):.2%}, and confirming takes {bar:.2%}."
+        if chance >= bar:
+            reason = "It is one culprit, and there seems to be another."
+            if belief.nobody > _MAY_BE_NOBODY:
+                reason = "The readings may yet be noise, or the machines may have changed."
+        return Decision(Verdict.SUSPECT, reason, left, culprits)
+    return Decision(
+        Verdict.INCONCLUSIVE,
+        f"{len(left)} {'commit is' if len(left) == 1 else 'commits are'} still possible.",
+        left,
+    )
+
+
+def _culprit(question: Question, evidence: Evidence, belief: Belief, position: int) -> Culprit:
+    confidence = round(min(float(belief.blame[position - 1]), 0.9999), 4)
+    return Culprit(question.range[position - 1], confidence, delta(question, evidence, position))
