@@ -75,6 +75,59 @@ def test_ends_that_behave_alike_blame_nobody(cli, origin, program):
     assert (result["verdict"], result["culprits"]) == ("no_culprit", [])
 
 
+def test_two_culprits_are_each_found_with_their_share(cli, origin):
+    shas = history(origin, *[reading(100)] * 3, *[reading(130)] * 6, *[reading(200) + "; " + FAIL] * 4)
+
+    result = bisect(cli, origin, shas)
+
+    assert (result["verdict"], result["range"]) == ("confirmed", [shas[3], shas[9]])
+    assert [c["delta"] for c in result["culprits"]] == [30 * 2**20, 70 * 2**20]
+
+
+def test_a_small_clean_step_is_preferred_to_a_large_noisy_reading(cli, origin):
+    noise = "; import random; print(f'memsheriff: jitter={random.Random(%d).randint(1, 999)}')"
+    shas = history(origin, *[reading(1000 + 4 * (index >= 11)) + noise % index for index in range(17)])
+
+    result = bisect(cli, origin, shas)
+
+    assert (result["verdict"], result["metric"], result["range"]) == ("confirmed", "buffer", [shas[11]])
+
+
+def test_a_failure_that_hides_from_the_first_run_is_still_traced(cli, origin, tmp_path):
+    shy = f"import os; first = not os.path.exists(r'{tmp_path}/ran'); open(r'{tmp_path}/ran', 'w'); assert first"
+    shas = history(origin, PASS, PASS, shy, shy)
+
+    assert bisect(cli, origin, shas)["culprits"][0]["sha"] == shas[2]
+
+
+def test_a_merge_is_followed_by_its_first_parent(cli, origin):
+    shas = history(origin, PASS, PASS)
+    origin.author.run("checkout", "--quiet", "-b", "side", shas[0])
+    origin.author.run("rm", "--quiet", "probe.py")
+    (origin.author.path / "probe.py").write_text(FAIL)
+    origin.author.run("add", ".")
+    origin.author.run("commit", "--quiet", "-m", "On the side")
+    origin.author.run("checkout", "--quiet", "-")
+    origin.author.run("merge", "--quiet", "--no-ff", "-X", "theirs", "side")
+    merge = origin.author.resolve("HEAD")
+
+    assert bisect(cli, origin, [shas[0], origin.commit("After")])["range"] == [merge]
+
+
+def test_a_timeout_ends_even_a_child_that_left_the_process_group(cli, origin, tmp_path):
+    child = f"import fcntl, time; f = open(r'{tmp_path}/held', 'w'); fcntl.flock(f, 2); time.sleep(60)"
+    hangs = (
+        f"import subprocess, sys; subprocess.run([sys.executable, '-c', {child!r}], start_new_session=True)"
+    )
+
+    assert "did not end within 3 s" in cli.refusal(
+        "bisect", *arguments(origin, history(origin, PASS, hangs), "--timeout", 3)
+    )
+    subprocess.run(
+        [sys.executable, "-c", "import fcntl; fcntl.flock(open('held'), 2)"], timeout=20, check=True
+    )
+
+
 def test_max_runs_counts_the_ends(cli, origin):
     shas = history(origin, *[PASS] * 6, *[FAIL] * 11)
 
@@ -86,10 +139,15 @@ def test_max_runs_counts_the_ends(cli, origin):
 
 def test_the_command_sees_no_token_and_nothing_that_an_earlier_run_left(cli, origin, monkeypatch):
     monkeypatch.setenv("MEMSHERIFF_GITHUB_TOKEN", "secret")
-    guard = "import os; assert 'MEMSHERIFF_GITHUB_TOKEN' not in os.environ; os.mkdir('build'); "
+    for name in ("AWS_SECRET_ACCESS_KEY", "HF_TOKEN", "MAX_TOKENS"):
+        monkeypatch.setenv(name, "1")
+    guard = (
+        "import os; e = os.environ; assert not {'MEMSHERIFF_GITHUB_TOKEN', 'AWS_SECRET_ACCESS_KEY'} & {*e}; "
+    )
+    guard += "e['HF_TOKEN'], e['MAX_TOKENS']; os.mkdir('build'); "
     shas = history(origin, guard + PASS, guard + PASS, guard + FAIL)
 
-    assert bisect(cli, origin, shas)["range"] == [shas[2]]
+    assert bisect(cli, origin, shas, "--keep-env", "HF_TOKEN")["range"] == [shas[2]]
 
 
 def test_bad_input_is_named(cli, origin):

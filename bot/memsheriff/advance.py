@@ -5,14 +5,16 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from memsheriff.commits import History
+from memsheriff.edges.git.repository import GitError
 from memsheriff.errors import MemsheriffError
 from memsheriff.ingest.logs import log_of
 from memsheriff.investigation import Investigation, Member, Refusal, RunState, Triage
 from memsheriff.remedy.propose import propose
-from memsheriff.search import reruns
-from memsheriff.search.step import search_step
+from memsheriff.search import runs
+from memsheriff.search.step import Step, search_step
+from memsheriff.search.suspects import rank_suspects
 from memsheriff.triage.intake import shares_cause, without_search
-from memsheriff.triage.judge import subject_of
+from memsheriff.triage.judge import Subject, subject_of
 from memsheriff.triage.mirrors import read_mirrors
 from memsheriff.triage.rules import Finding, reconsider
 from memsheriff.triage.track import Tracker
@@ -47,9 +49,7 @@ def advance(watch: Watch, investigation_id: int) -> bool:
 def _step(watch: Watch, investigation: Investigation) -> bool:
     store = watch.investigations
     lead, *others = store.members(investigation.id)
-    for run in store.runs_of_steps(watch.pipeline, lead.steps):
-        if run.is_open:
-            reruns.follow(watch, run)
+    runs.follow(watch, store.runs_of_steps(watch.pipeline, lead.steps))
     history = _history(watch)
     if refusal := _is_over(investigation, history):
         store.save(replace(investigation, is_open=False, refusal=refusal))
@@ -59,7 +59,7 @@ def _step(watch: Watch, investigation: Investigation) -> bool:
     tracker = Tracker(watch, history, subject_of(lead, job, log_of(watch, job)))
     for member in (lead, *others):
         read_mirrors(watch, watch.builds.job(member.job))
-    step = search_step(watch, investigation, tracker)
+    step = search_step(watch, history, _with_suspects(watch, investigation, tracker.subject, lead), tracker)
     if step.investigation.decision != investigation.decision:
         log.info("Investigation %d: %s", investigation.id, step.investigation.decision.reason)
     culprits = (culprit.sha for culprit in step.investigation.decision.culprits)
@@ -72,9 +72,11 @@ def _step(watch: Watch, investigation: Investigation) -> bool:
         _release_strangers(watch, history, investigation, others, everyone=True)
         _close_early(watch, investigation, lead, finding)
         return False
-    if step.run:
-        reruns.start(watch, step.run)
-    elif not step.is_waiting:
+    for run in step.needless:
+        runs.cancel(watch, run)
+    if step.runs:
+        return _start(watch, investigation, step)
+    if not step.is_waiting:
         verdict = investigation.decision.verdict
         _release_strangers(watch, history, investigation, others, everyone=False)
         if verdict is Verdict.CONFIRMED:
@@ -82,6 +84,35 @@ def _step(watch: Watch, investigation: Investigation) -> bool:
         elif verdict is Verdict.NO_CULPRIT:
             store.save(replace(investigation, is_open=False))
     return step.is_waiting
+
+
+def _start(watch: Watch, investigation: Investigation, step: Step) -> bool:
+    is_waiting = step.is_waiting
+    for run in step.runs:
+        if refusal := runs.start(watch, investigation, run):
+            if not is_waiting:  # a run under way may yet decide it
+                watch.investigations.save(replace(investigation, refusal=refusal))
+            return is_waiting or refusal.rule == runs.BUSY
+        is_waiting = True
+    return is_waiting
+
+
+def _with_suspects(
+    watch: Watch, investigation: Investigation, subject: Subject, lead: Member
+) -> Investigation:
+    shas = [commit.sha for commit in investigation.range]
+    if {suspect.sha for suspect in investigation.suspects} == set(shas):
+        return investigation
+    green = log_of(watch, watch.builds.job(lead.baseline)).facts if lead.baseline else None
+    red, repository = subject.log.facts, watch.mirror.repository
+    try:
+        suspects = rank_suspects(
+            repository, shas, failure=subject.failure, job=subject.job.name, red=red, green=green
+        )
+    except GitError as error:
+        log.warning("Searching without a ranking of suspects: %s", error)
+        return investigation
+    return replace(investigation, suspects=tuple(suspects))
 
 
 def _history(watch: Watch) -> History:

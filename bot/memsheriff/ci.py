@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
+TAG = "memsheriff"  # the meta-data key that marks a build of ours
 _RAN = frozenset({"passed", "failed", "timed_out"})
 _HELD = frozenset({"blocked", "waiting", "pending"})
 _UNDER_WAY = frozenset(
@@ -86,3 +87,9 @@ class Build:
     finished_at: datetime | None
     jobs: tuple[Job, ...] = ()
     variables: Mapping[str, str] = field(default_factory=dict)  # never stored
+    tag: str | None = None  # if memsheriff created it
+
+    @property
+    def is_over(self) -> bool:
+        """Or stopped at a gate, which nobody will open."""
+        return self.state not in ("creating", "scheduled", "running", "failing", "canceling")

@@ -4,7 +4,7 @@ import re
 import tomllib
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -55,6 +55,21 @@ _Secret = Annotated[SecretStr | None, BeforeValidator(_pasted)]
 _Token = Annotated[_Secret, AfterValidator(_fits_a_header)]
 
 
+_ONE_STEP_PRESETS = {"vllm": {"VLLM_CI_ONLY_STEP_KEYS": "<keys>"}}
+
+
+def _one_step(value: object) -> object:
+    if isinstance(value, str):
+        if value not in _ONE_STEP_PRESETS:
+            raise ValueError(
+                f"{value!r} is no preset; use {', '.join(_ONE_STEP_PRESETS)}, or a table of variables"
+            )
+        return _ONE_STEP_PRESETS[value]
+    if isinstance(value, dict) and not any(re.search("<keys?>", str(text)) for text in value.values()):
+        raise ValueError("no variable holds <key> or <keys>, so a build would run the whole pipeline")
+    return value
+
+
 class Mode(StrEnum):
     REPORT = "report"
     BISECT = "bisect"
@@ -91,14 +106,27 @@ class Project(_Table):
         "CONTINUE_ON_FAILURE",
         "VLLM_CI_ONLY_STEP_KEYS",
     )
+    runners: tuple[Literal["rerun", "build"], ...] = ("rerun",)
+    # The variables that make the pipeline run only some steps, or the name of a preset.
+    one_step: Annotated[dict[str, str] | None, BeforeValidator(_one_step)] = None
     max_runs: int = Field(default=20, ge=0)
+    parallel_runs: int = Field(default=1, ge=1)
+    runs_at_once: int = Field(default=4, ge=1)
+    gpu_minutes_per_day: float = Field(default=1440, ge=0)
     # A queue for scarce GPUs can take hours, and vLLM's longest jobs take three more.
+    start_timeout_minutes: float = Field(default=240, gt=0)
     run_timeout_minutes: float = Field(default=480, gt=0)
     # The oldest culprit that we know of was three weeks old, at 40 commits a day.
     lookback_commits: int = Field(default=1000, ge=1)
     author: Annotated[str, _shaped(r"[^<>\n]+ <[^<>\s]+@[^<>\s]+>", "of the form Name <address>")] = (
         DEFAULT_AUTHOR
     )
+
+    @model_validator(mode="after")
+    def _builds_hold_one_step(self) -> Self:
+        if "build" in self.runners and not self.one_step:
+            raise ValueError('the runner "build" needs one_step, such as one_step = "vllm"')
+        return self
 
 
 class Pattern(_Table):

@@ -1,12 +1,15 @@
 """An investigation and its parts, as they are stored."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
+from typing import Self
 
 from memsheriff.ci import Job
 from memsheriff.commits import Commit
 from memsheriff_bisect import Decision, Outcome
+from memsheriff_bisect.suspects import Suspect
 from memsheriff_probes.facts import Cause, LogFacts
 from memsheriff_probes.series import Series
 
@@ -47,7 +50,7 @@ class Sighting:
     """What one job says about one failure: an observation, with its source."""
 
     job: Job
-    outcome: Outcome
+    outcome: Outcome | None  # none if only the reading is known, from a job that has not run to its end
     note: str = ""
     value: float | None = None
     line: int | None = None  # of the reading that gave `value`
@@ -65,37 +68,62 @@ class Refusal:
 class Action(StrEnum):
     UNBLOCK = "unblock"
     RETRY = "retry"
+    BUILD = "build"
 
 
 class RunState(StrEnum):
     INTENDED = "intended"  # recorded, but Buildkite may or may not have been told
-    STARTED = "started"
+    QUEUED = "queued"
+    RUNNING = "running"
     FINISHED = "finished"
+    CANCELED = "canceled"
     REFUSED = "refused"
     TIMED_OUT = "timed_out"
 
 
+OPEN_STATES = (RunState.INTENDED, RunState.QUEUED, RunState.RUNNING)
+
+
 @dataclass(frozen=True)
 class Run:
-    """A rerun of ours. Its jobs are those of its step and build that were not over when it was asked for."""
+    """One run that memsheriff asked for."""
 
     investigation: int
     commit: str
-    build: int
     step: str
     action: Action
-    target: str  # the gate to unblock, or the job to retry
-    earlier_jobs: tuple[str, ...]
+    target: str  # the gate to unblock, the job to retry, or the tag of a build of ours
     requested_at: datetime
+    minutes: float  # of GPU jobs: an estimate, until it is over
+    build: int | None = None
+    earlier_jobs: tuple[str, ...] = ()  # of its step and build, and over before it was asked for
     state: RunState = RunState.INTENDED
+    # For a build of ours.
+    step_keys: tuple[str, ...] = ()
+    like_build: int | None = None  # the build whose set-up variables it copies
+    branch: str | None = None  # without one, it gets a label of its own
+    url: str | None = None
 
     @property
     def is_open(self) -> bool:
-        return self.state in (RunState.INTENDED, RunState.STARTED)
+        return self.state in OPEN_STATES
+
+    @property
+    def counts(self) -> bool:
+        """Towards the budget of runs."""
+        return self.state is not RunState.REFUSED
 
     def owns(self, job: Job) -> bool:
-        same_place = (job.build, job.step) == (self.build, self.step)
-        return same_place and self.state is not RunState.REFUSED and job.id not in self.earlier_jobs
+        if job.build != self.build or self.state is RunState.REFUSED:
+            return False
+        return self.action is Action.BUILD or (job.step == self.step and job.id not in self.earlier_jobs)
+
+    def with_jobs(self, jobs: Sequence[Job], *, is_over: bool) -> Self:
+        if is_over:
+            return replace(self, state=RunState.FINISHED, minutes=sum(job.minutes for job in jobs))
+        return replace(
+            self, state=RunState.RUNNING if any(job.started_at for job in jobs) else RunState.QUEUED
+        )
 
 
 @dataclass(frozen=True)
@@ -129,6 +157,7 @@ class Investigation:
     good: Commit | None = None
     range: tuple[Commit, ...] = ()
     series: Series | None = None  # the reading that the search follows
+    suspects: tuple[Suspect, ...] = ()  # likeliest first
     # The closest good and bad jobs so far. What differs between them is what the culprit did.
     last_good: str | None = None
     first_bad: str | None = None

@@ -32,6 +32,10 @@ class Series:
         return next((r for r in facts.readings if r.metric == self.metric and Series.of(r) == self), None)
 
 
+def is_incidental(metric: str) -> bool:
+    return metric in _INCIDENTAL
+
+
 def clearest(changes: Iterable[Change]) -> Change | None:
     clear = (change for change in changes if change.is_clear and change.metric not in _INCIDENTAL)
     return max(clear, key=lambda change: change.share, default=None)

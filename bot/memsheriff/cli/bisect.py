@@ -1,5 +1,6 @@
 """`memsheriff bisect`."""
 
+import logging
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -7,6 +8,8 @@ from typing import Annotated
 import typer
 
 from memsheriff.cli.common import AsJson, Repo, own_patterns, print_json, show_progress
+
+log = logging.getLogger(__name__)
 
 
 def bisect(
@@ -19,8 +22,12 @@ def bisect(
     metric: Annotated[
         str | None, typer.Option(help="The reading to follow; else the one that moved most.")
     ] = None,
-    max_runs: Annotated[int, typer.Option(min=2, help="The most runs, both ends included.")] = 40,
+    max_runs: Annotated[int, typer.Option(min=2, help="The most runs, both ends included.")] = 150,
     timeout: Annotated[float, typer.Option(min=0.1, help="Seconds after which a run is ended.")] = 4 * 3600,
+    keep_env: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Pass this variable on, though it looks like a secret."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Find the commit that changed a reading or broke a command.
@@ -28,17 +35,27 @@ def bisect(
     COMMAND runs in a scratch checkout. Exit status 0 is a pass and 125 is "cannot test". Any other is a failure, which is bad if it has the bad end's signature. Its output is read as a log.
     """  # noqa: E501
     from memsheriff.edges.git.repository import Repository
+    from memsheriff.edges.process import withheld
     from memsheriff.report.commands import bisect_report
     from memsheriff.report.terminal import print_document
     from memsheriff.search import by_command
-    from memsheriff.search.local import local_runner
+    from memsheriff.search.local import LocalRun, local_runner
+    from memsheriff.search.suspects import rank_suspects
 
     show_progress()
     repository = Repository.open(repo)
     first = repository.resolve(good)
     shas = by_command.commit_range(repository, first, repository.resolve(bad))
-    with local_runner(repository, command, own_patterns(), timeout) as runner:
-        bisection = by_command.bisect(runner.run, first, shas, metric, max_runs)
+    if hidden := [name for name in withheld(keep_env or ()) if not name.startswith("MEMSHERIFF_")]:
+        log.info("Withheld from the command, unless named with --keep-env: %s", ", ".join(hidden))
+
+    def rank(green: LocalRun, red: LocalRun) -> dict[str, float]:
+        failure = next(iter(red.facts.failures), None)
+        found = rank_suspects(repository, shas, failure=failure, job=None, red=red.facts, green=green.facts)
+        return {suspect.sha: suspect.weight for suspect in found}
+
+    with local_runner(repository, command, own_patterns(), timeout, keep_env or ()) as runner:
+        bisection = by_command.bisect(runner.run, first, shas, metric, max_runs, rank)
     decision = bisection.decision
     if as_json:
         print_json(

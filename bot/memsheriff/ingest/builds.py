@@ -24,6 +24,8 @@ def why_not_watched(build: Build, project: Project) -> str | None:
     """A fork's branch can be called `main` too. Triage also checks that git has the commit on the branch."""
     if build.is_pull_request:
         return f"build {build.number} is of a pull request"
+    if build.tag:
+        return f"build {build.number} is one of memsheriff's own"
     if build.branch != project.branch:
         return f"build {build.number} is not of the watched branch, {project.branch}"
     return None
@@ -33,6 +35,10 @@ def sync_build(watch: Watch, number: int) -> Build:
     build = watch.buildkite.build(watch.pipeline, number)
     _save(watch, [build])
     return build
+
+
+def save_own_build(watch: Watch, build: Build) -> None:
+    watch.builds.save([_with_digests(build, watch.project)])
 
 
 def notice(watch: Watch, number: int) -> None:
@@ -132,7 +138,10 @@ def _with_digests(build: Build, project: Project) -> Build:
         return hashlib.sha256(repr(values).encode()).hexdigest()[:12] if values else ""
 
     names = build.variables.keys()
-    setup, environment = digest(names & project.setup_env), digest(names - set(project.harmless_env))
+    setup, environment = (
+        digest(names & project.setup_env),
+        digest(names - {*project.harmless_env, *(project.one_step or ())}),
+    )
     return replace(
         build, jobs=tuple(replace(job, setup=setup, environment=environment) for job in build.jobs)
     )

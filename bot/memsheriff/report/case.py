@@ -56,6 +56,15 @@ class Case:
     last_good: JobLog | None
     first_bad: JobLog | None
 
+    @property
+    def reruns(self) -> int:
+        return sum(run.counts for run in self.runs)
+
+    @property
+    def gpu_minutes(self) -> float:
+        """Of the jobs that have ended. A job on several cards counts once."""
+        return sum(run.minutes for run in self.runs if not run.is_open)
+
 
 def load_case(database: Database, investigation: Investigation) -> Case:
     builds, logs, store = Builds(database, investigation.project), Logs(database), Investigations(database)
@@ -83,9 +92,7 @@ def load_case(database: Database, investigation: Investigation) -> Case:
         tuple(red(*group) for group in _by_job(members)),
         tuple(store.sightings(investigation.id)),
         tuple(runs),
-        tuple(
-            {job.id: job for run in runs for job in builds.jobs_of_build(run.build) if run.owns(job)}.values()
-        ),
+        tuple({job.id: job for run in runs for job in builds.jobs_of_run(run)}.values()),
         load(investigation.last_good) if investigation.last_good else None,
         load(investigation.first_bad) if investigation.first_bad else None,
     )

@@ -18,6 +18,7 @@ from memsheriff.report.document import (
 from memsheriff.report.figures import amount, count, signed
 from memsheriff.report.root_cause import metric_name
 from memsheriff.search.by_command import Bisection
+from memsheriff_bisect import Outcome
 
 _MOST_LISTED = 20
 
@@ -31,7 +32,7 @@ def bisect_report(bisection: Bisection, commits: Sequence[Commit]) -> Document:
         moves: Text = ""
         if series and culprit.delta is not None:
             moves = (" moves ", metric_name(series.metric), f" by {signed(culprit.delta, series.is_size)}")
-        blocks.append(Paragraph((_commit(by_sha[culprit.sha]), moves)))
+        blocks.append(Paragraph((_commit(by_sha[culprit.sha]), moves, f" (chance {culprit.confidence:.2%})")))
     if len(decision.range) > len(decision.culprits):
         blocks.append(
             _list(
@@ -41,10 +42,13 @@ def bisect_report(bisection: Bisection, commits: Sequence[Commit]) -> Document:
     rows = tuple(
         (
             _commit(by_sha[run.commit]),
-            run.outcome.replace("_", " "),
+            "cannot test" if run.outcome is Outcome.CANNOT_TEST else "fails" if status else "passes",
             amount(run.value, series.is_size) if series and run.value is not None else "",
         )
-        for run in sorted(bisection.observations, key=lambda run: order.index(run.commit))
+        for run, status in sorted(
+            zip(bisection.observations, (run.status for run in bisection.runs), strict=True),
+            key=lambda pair: order.index(pair[0].commit),
+        )
     )
     header = (
         f"{count(len(rows), 'run')}, oldest commit first",

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from memsheriff.commits import Commit
-from memsheriff.investigation import Investigation, Proposal, RunState, Sighting
+from memsheriff.investigation import Investigation, Proposal, Sighting
 from memsheriff.report.case import Case
 from memsheriff.report.document import (
     Block,
@@ -19,13 +19,19 @@ from memsheriff.report.document import (
     joined,
     with_code,
 )
-from memsheriff.report.figures import amount, count, sourced
+from memsheriff.report.figures import amount, count, signed, sourced
 from memsheriff.report.root_cause import metric_name
-from memsheriff.report.verdict import commit_link
+from memsheriff.report.verdict import commit_link, commit_name
 from memsheriff_bisect import Outcome, Verdict
 
 _MOST_LISTED = 50
-_RESULTS = {Outcome.GOOD: "passes", Outcome.BAD: "fails", Outcome.CANNOT_TEST: "cannot test"}
+_MOST_SUSPECTS = 3
+_RESULTS = {
+    Outcome.GOOD: "passes",
+    Outcome.BAD: "fails",
+    Outcome.CANNOT_TEST: "cannot test",
+    None: "read early",
+}
 
 
 def search_blocks(case: Case) -> Iterator[Block]:
@@ -33,20 +39,52 @@ def search_blocks(case: Case) -> Iterator[Block]:
     if not case.sightings:
         return
     decision = investigation.decision
-    reruns = sum(run.state is not RunState.REFUSED for run in case.runs)
-    minutes = sum(job.minutes for job in case.run_jobs)
-    cost = f"{count(reruns, 'rerun')}" + (f" ({count(round(minutes), 'job minute')})" if minutes >= 1 else "")
+    cost = f"{count(case.reruns, 'rerun')}, {count(round(case.gpu_minutes), 'GPU minute')}"
     yield Heading("Bisect")
     proof = with_code(decision.reason) if decision.verdict is Verdict.CONFIRMED else ""
     yield Paragraph((f"{count(len(investigation.range), 'commit')}, {cost}. ", proof))
+    if len(decision.culprits) > 1:
+        yield _shares(investigation)
     roles = _roles(case)
     decisive = [sighting for sighting in case.sightings if sighting.job.id in roles]
     yield _sightings(case, decisive or case.sightings, roles)
     if decisive and len(decisive) < len(case.sightings):
         yield Fold(f"All {len(case.sightings)} results", (_sightings(case, case.sightings, roles),))
-    if len(decision.range) > 1:
+    if len(decision.range) > max(1, len(decision.culprits)):
         left = [investigation.commit(sha) for sha in decision.range]
         yield Fold(f"The {len(left)} commits still possible", (_commits(investigation, left),))
+        yield from _suspects(investigation)
+
+
+def _shares(investigation: Investigation) -> Table:
+    series, culprits = investigation.series, investigation.decision.culprits
+    whole = sum(culprit.delta or 0 for culprit in culprits)
+    rows = tuple(
+        (
+            commit_name(investigation, investigation.commit(culprit.sha)),
+            signed(culprit.delta, series.is_size) if series and culprit.delta else "",
+            f"{culprit.delta / whole:.0%}" if culprit.delta and whole else "",
+        )
+        for culprit in culprits
+    )
+    return Table(("Commit", metric_name(series.metric) if series else "", "Share"), rows, frozenset({1, 2}))
+
+
+def _suspects(investigation: Investigation) -> Iterator[Block]:
+    left = [s for s in investigation.suspects if s.sha in investigation.decision.range][:_MOST_SUSPECTS]
+    if not left:
+        return
+    items = (
+        (
+            commit_link(investigation, suspect.sha),
+            " ",
+            Code(investigation.commit(suspect.sha).subject),
+            ": ",
+            with_code(" ".join(suspect.reasons[:2])),
+        )
+        for suspect in left
+    )
+    yield Fold("Where it looks first: guesses from the diffs, not evidence", (Bullets(tuple(items)),))
 
 
 def proposal_blocks(investigation: Investigation, proposal: Proposal) -> Iterator[Block]:
@@ -94,6 +132,8 @@ def _roles(case: Case) -> dict[str, str]:
     """The runs on which the verdict rests, by job."""
     investigation = case.investigation
     if not (investigation.decision.range and investigation.last_good and investigation.first_bad):
+        return {}
+    if len(investigation.decision.culprits) > 1:
         return {}
     is_single = len(investigation.decision.range) == 1
     blamed = "culprit" if investigation.decision.verdict is Verdict.CONFIRMED else "suspect"

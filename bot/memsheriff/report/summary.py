@@ -4,7 +4,7 @@ from datetime import datetime
 
 from pydantic import BaseModel
 
-from memsheriff.investigation import Refusal, RunState, Triage
+from memsheriff.investigation import Refusal, Triage
 from memsheriff.report.case import Case
 from memsheriff.report.document import plain
 from memsheriff.report.verdict import headline
@@ -35,6 +35,7 @@ class Summary(BaseModel):
     headline: str
     failures: list[FailureSummary]
     runs: int
+    gpu_minutes: float
     open: bool
     opened_at: datetime
     refusal: Refusal | None
@@ -72,7 +73,8 @@ def summarise(case: Case, build: int | None = None) -> Summary:
         range=list(investigation.decision.range),
         headline=plain(headline(case)),
         failures=failures,
-        runs=sum(run.state is not RunState.REFUSED for run in case.runs),
+        runs=case.reruns,
+        gpu_minutes=round(case.gpu_minutes, 1),
         open=investigation.is_open,
         opened_at=investigation.opened_at,
         refusal=investigation.refusal,

@@ -51,7 +51,16 @@ def headline(case: Case) -> Text:
             (commit_name(investigation, investigation.commit(c.sha)) for c in decision.culprits), " and "
         )
         if decision.verdict is Verdict.CONFIRMED:
-            return (Strong("Confirmed:"), " ", names, " broke ", job, more, ".")
+            return (
+                Strong("Confirmed:"),
+                " ",
+                names,
+                " together" if len(decision.culprits) > 1 else "",
+                " broke ",
+                job,
+                more,
+                ".",
+            )
         return (Strong("Suspect, not proved:"), " ", names, " may have broken ", job, more, ".")
     if investigation.triage is not Triage.REGRESSION:
         return (Strong(f"{TRIAGES[investigation.triage]}:"), " ", job, more, " failed, and nobody is blamed.")
@@ -75,6 +84,8 @@ def explanation(case: Case) -> Text:
     victim: Text = Code(short_test(failure.test)) if failure.test else "the job"
     effect = (victim, f" {CAUSES[failure.cause]}.")
     change = _what_it_changes(case, pair) if pair else None
+    if len(investigation.decision.culprits) > 1:
+        return ("Each took a part of the headroom, and with all of them ", effect)
     return ((change, ", and ") if change else "With it, ", effect, " ", _who_is_hurt(case, pair))
 
 

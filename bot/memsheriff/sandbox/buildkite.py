@@ -50,7 +50,10 @@ class BuildkiteStandIn:
         prefix = "/v2/organizations/{organisation}/pipelines/{slug}/builds"
         api = APIRouter(prefix=prefix, dependencies=[Depends(self._admit)])
         api.get("")(self._list)
+        api.post("", status_code=201)(self._create)
         api.get("/{number}")(self._get)
+        api.put("/{number}/cancel")(self._cancel)
+        api.post("/{number}/annotations", status_code=201)(self._annotate)
         api.get("/{number}/jobs/{job}/log")(self._log)
         api.put("/{number}/jobs/{job}/unblock")(self._unblock)
         api.put("/{number}/jobs/{job}/retry")(self._retry)
@@ -91,6 +94,27 @@ class BuildkiteStandIn:
         pipeline = self._pipeline(request)
         with pipeline.lock:
             return JSONResponse(_shown(pipeline, self._build(request), request))
+
+    def _create(self, request: Request, wish: Json) -> Response:
+        if missing := [name for name in ("commit", "branch") if not wish.get(name)]:
+            raise HTTPException(422, {"message": "Validation Failed", "errors": missing})
+        pipeline = self._pipeline(request)
+        fields = {name: wish[name] for name in ("branch", "message", "env", "meta_data") if name in wish}
+        with pipeline.lock:
+            return JSONResponse(_shown(pipeline, pipeline.create(wish["commit"], **fields), request), 201)
+
+    def _cancel(self, request: Request) -> Response:
+        pipeline, build = self._pipeline(request), self._build(request)
+        with pipeline.lock:
+            if build["state"] not in ("scheduled", "running", "failing"):
+                raise HTTPException(422, "Build can't be canceled because it's already finished.")
+            pipeline.cancel(build)
+            return JSONResponse(_shown(pipeline, build, request))
+
+    def _annotate(self, request: Request, annotation: Json) -> Response:
+        context = annotation.get("context", "default")
+        self._pipeline(request).annotations[self._build(request)["number"], context] = annotation
+        return JSONResponse({"context": context, "style": annotation.get("style")}, 201)
 
     def _log(self, request: Request) -> Response:
         if (log := self._pipeline(request).logs.get(self._job(request)["id"])) is None:
@@ -155,6 +179,9 @@ def _one(items: list[Json], key: str, value: str, complaint: str) -> Json:
 def _is_asked_for(build: Json, query: QueryParams) -> bool:
     for name in ("branch", "commit", "state"):
         if (wanted := query.getlist(name) + query.getlist(f"{name}[]")) and build[name] not in wanted:
+            return False
+    for name, value in query.items():
+        if name.startswith("meta_data[") and build.get("meta_data", {}).get(name[10:-1]) != value:
             return False
     return all(
         build[field] and holds(datetime.fromisoformat(build[field]), datetime.fromisoformat(query[name]))

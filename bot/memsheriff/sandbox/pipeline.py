@@ -3,23 +3,20 @@
 import hashlib
 import hmac
 import json
-import os
-import subprocess
-import sys
-import tempfile
 import threading
 import time
 import uuid
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import httpx
 
+from memsheriff.sandbox.agent import as_the_agent_logs_it, execute
 from memsheriff.sandbox.origin import Origin
 
 Json = dict[str, Any]
@@ -60,7 +57,12 @@ class Pipeline:
         self.environment: dict[str, str] = {}  # of the machines, whatever the commit
         self.agent_is_free = threading.Event()
         self.agent_is_free.set()
+        # With this set, a job prints up to the line that holds it, and runs on until `finish_jobs`.
+        self.lingers: bytes | None = None
+        self.annotations: dict[tuple[int, str], Json] = {}
         self.lock = threading.RLock()
+        self._lingering: list[Callable[[], None]] = []
+        self._declared: dict[str, Sequence[Step]] = {}  # by commit, as the pipeline file would have them
         self._steps: dict[str, Step] = {}
         self._gated: dict[str, list[Json]] = {}
         self._http = httpx.Client(trust_env=False)
@@ -102,6 +104,8 @@ class Pipeline:
                 **fields,
             }
             self.builds.append(build)
+            if "meta_data" not in fields:
+                self._declared[commit] = steps
             ready = []
             for step in steps:
                 is_gated = step.optional and step not in run
@@ -114,6 +118,30 @@ class Pipeline:
                     ready += jobs
             self._schedule(build, ready)
             return build
+
+    def create(self, commit: str, **fields: Any) -> Json:
+        """As in vLLM's pipeline, a variable selects steps, and an unknown key fails the build."""
+        for older in self.builds:  # as `cancel_running_branch_builds` does
+            if older["branch"] == fields["branch"] and not older["finished_at"]:
+                self.cancel(older)
+        steps = self._declared.get(commit, list(self._declared.values())[-1])
+        if only := fields.get("env", {}).get("VLLM_CI_ONLY_STEP_KEYS"):
+            steps = [step for step in steps if step.key in json.loads(only)]
+            if len(steps) < len(json.loads(only)):
+                steps = [Step(None, "bootstrap", ("-c", "raise KeyError('Unknown step key')"), queue="cpu")]
+        return self.add_build(commit, steps, steps if only else (), source="api", **fields)
+
+    def cancel(self, build: Json) -> None:
+        for job in build["jobs"]:
+            if job["state"] in ("scheduled", "running"):
+                job.update(state="canceled", finished_at=now())
+        build.update(state="canceled", finished_at=now())
+
+    def finish_jobs(self) -> None:
+        with self.lock:
+            self.lingers, lingering, self._lingering = None, self._lingering, []
+        for finish in lingering:
+            finish()
 
     def unblock(self, build: Json, gate: Json) -> None:
         gate.update(state="unblocked", unblockable=False, unblocked_at=now())
@@ -206,41 +234,36 @@ class Pipeline:
         self.agent_is_free.wait()
         step = self._steps[job["id"]]
         with self.lock:
+            if job["state"] == "canceled":
+                return
             job.update(state="running", started_at=now())
         variables = {
             "BUILDKITE_BUILD_NUMBER": str(build["number"]),
             "BUILDKITE_PARALLEL_JOB": str(job["parallel_group_index"] or 0),
             "BUILDKITE_RETRY_COUNT": str(job["retries_count"]),
+            **step.environment,
+            **self.environment,
         }
-        status, output = self._execute(build["commit"], step, variables)
+        status, output = execute(self.origin, build["commit"], step.arguments, variables)
+        log = as_the_agent_logs_it(output, status)
         with self.lock:
-            self.logs[job["id"]] = _as_the_agent_logs_it(output, status)
+            if self.lingers:
+                self.logs[job["id"]] = log[: log.index(b"\n", log.find(self.lingers)) + 10]
+                self._lingering.append(partial(self._finish, build, job, status, log))
+                return
+        self._finish(build, job, status, log)
+
+    def _finish(self, build: Json, job: Json, status: int, log: bytes) -> None:
+        with self.lock:
+            if job["state"] == "canceled":
+                return
+            self.logs[job["id"]], step = log, self._steps[job["id"]]
             job.update(state="failed" if status else "passed", exit_status=status, finished_at=now())
             job["soft_failed"] = bool(status and step.soft_fail)
             _settle(build)
         self.deliver("job.finished", build, job)
         if build["finished_at"]:
             self.deliver("build.finished", build)
-
-    def _execute(self, commit: str, step: Step, variables: Mapping[str, str]) -> tuple[int, bytes]:
-        environment = {
-            "PATH": os.environ["PATH"],
-            "PYTHONUTF8": "1",
-            **variables,
-            **step.environment,
-            **self.environment,
-        }
-        with tempfile.TemporaryDirectory(prefix="memsheriff-agent-") as folder:
-            self.origin.export(commit, Path(folder))
-            done = subprocess.run(
-                [sys.executable, "-SBu", *step.arguments],
-                cwd=folder,
-                env=environment,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                check=False,
-            )
-        return done.returncode, done.stdout.replace(f"{Path(folder).resolve()}/".encode(), b"")
 
 
 def _settle(build: Json) -> None:
@@ -251,10 +274,3 @@ def _settle(build: Json) -> None:
     states = ("running", "failing") if is_running else ("passed", "failed")
     build.update(state=states[has_failed], finished_at=None if is_running else now())
     build["blocked"] = any(job["state"] == "blocked" for job in jobs)
-
-
-def _as_the_agent_logs_it(output: bytes, status: int) -> bytes:
-    lines = [b"~~~ Running commands", *output.splitlines()]
-    if status:
-        lines += [f"\x1b[31m🚨 Error: The command exited with status {status}\x1b[0m".encode(), b"^^^ +++"]
-    return b"".join(b"\x1b_bk;t=%d\x07%s\r\r\n" % (time.time() * 1000, line) for line in lines)

@@ -1,24 +1,30 @@
 """`memsheriff bisect`: the search, with a local command as its runner."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from memsheriff.edges.git.repository import Repository
 from memsheriff.errors import BadInputError
 from memsheriff.search.local import CANNOT_TEST, LocalRun
+from memsheriff.search.local_evidence import LocalEvidence
 from memsheriff_bisect import Decision, Observation, Outcome, Question, Verdict, decide
-from memsheriff_probes.comparison import Change, compare
-from memsheriff_probes.series import Series, clearest
+from memsheriff_probes.series import Series
 
 log = logging.getLogger(__name__)
+
+# A failure that comes half the time hides from this many runs once in 64 searches.
+_TRIES_OF_THE_BAD_END = 6
+
+Ranking = Callable[[LocalRun, LocalRun], Mapping[str, float]]  # from the green and the red run
 
 
 @dataclass(frozen=True)
 class Bisection:
     decision: Decision
     series: Series | None
-    observations: tuple[Observation, ...]
+    runs: tuple[LocalRun, ...]
+    observations: tuple[Observation, ...]  # one for each run
 
 
 def commit_range(repository: Repository, good: str, bad: str) -> tuple[str, ...]:
@@ -32,32 +38,39 @@ def commit_range(repository: Repository, good: str, bad: str) -> tuple[str, ...]
 
 
 def bisect(
-    run: Callable[[str], LocalRun], good: str, commits: Sequence[str], metric: str | None, max_runs: int
+    run: Callable[[str], LocalRun],
+    good: str,
+    commits: Sequence[str],
+    metric: str | None,
+    max_runs: int,
+    rank: Ranking,
 ) -> Bisection:
+    order = {commit: position for position, commit in enumerate((good, *commits))}
     # The bad end goes first, which makes the good end's run the control.
-    red, green = (_run_end(run, commit) for commit in (commits[-1], good))
-    step = _step(green, red, metric)
-    series = Series.of(step.after) if step else None
-    observations = [_observe(end, red, step) for end in (red, green)]
-    if observations[0].outcome is Outcome.GOOD:
-        reason = (
-            f"`{metric}` is the same at both ends." if metric else "Both ends pass, and no reading moved."
-        )
-        return Bisection(Decision(Verdict.NO_CULPRIT, reason), series, tuple(observations))
-    if observations[1].outcome is Outcome.CANNOT_TEST:
-        reason = "The good end fails too, in another way, so there is no baseline."
-        return Bisection(Decision(Verdict.INCONCLUSIVE, reason, tuple(commits)), series, tuple(observations))
+    runs = [_run_end(run, commit) for commit in (commits[-1], good)]
+    prior = None
     while True:
-        decision = decide(Question(good, tuple(commits), tuple(observations), frozenset([good, *commits])))
+        evidence = LocalEvidence.of(runs, order, metric)
+        observations = tuple(map(evidence.observe, runs))
+        if not (decision := _from_the_ends(evidence, observations, commits)):
+            prior = prior or rank(runs[1], evidence.red)
+            question = Question(
+                good,
+                tuple(commits),
+                observations,
+                dict.fromkeys(order, 1.0),
+                prior=prior,
+                needs_failure=not evidence.by_reading_alone,
+            )
+            decision = decide(question)
+        if decision.wanted and len(runs) >= max_runs:
+            decision = replace(
+                decision, reason=f"{decision.reason} The budget of {max_runs} runs is spent.", wanted=()
+            )
         if not decision.wanted:
-            return Bisection(decision, series, tuple(observations))
-        if len(observations) >= max_runs:
-            spent = replace(decision, reason=f"{decision.reason} The budget of {max_runs} runs is spent.")
-            return Bisection(spent, series, tuple(observations))
-        log.info(
-            "Run %d: %s (%d possible)", len(observations) + 1, decision.wanted[0][:10], len(decision.range)
-        )
-        observations.append(_observe(run(decision.wanted[0]), red, step))
+            return Bisection(decision, evidence.series, tuple(runs), observations)
+        log.info("Run %d: %s (%d possible)", len(runs) + 1, decision.wanted[0][:10], len(decision.range))
+        runs.append(run(decision.wanted[0]))
 
 
 def _run_end(run: Callable[[str], LocalRun], commit: str) -> LocalRun:
@@ -68,25 +81,18 @@ def _run_end(run: Callable[[str], LocalRun], commit: str) -> LocalRun:
     return result
 
 
-def _step(green: LocalRun, red: LocalRun, metric: str | None) -> Change | None:
-    matched = [change for pair in compare(green.facts, red.facts).pairs for change in pair.matched]
-    if metric is None:
-        return clearest(matched)
-    if asked := [change for change in matched if change.metric == metric]:
-        return max(asked, key=lambda change: change.share)
-    known = ", ".join(sorted({change.metric for change in matched})) or "none"
-    raise BadInputError(f"the metric {metric} is not in the output of both ends; those that are: {known}")
-
-
-def _observe(result: LocalRun, red: LocalRun, step: Change | None) -> Observation:
-    reading = step and Series.of(step.after).reading_in(result.facts)
-    if result.status == CANNOT_TEST:
-        return Observation(result.commit, Outcome.CANNOT_TEST)
-    if step and reading:
-        is_bad = abs(reading.value - step.after.value) < abs(reading.value - step.before.value)
-        return Observation(result.commit, Outcome.BAD if is_bad else Outcome.GOOD, reading.value)
-    if result.status == 0:
-        return Observation(result.commit, Outcome.CANNOT_TEST if step and red.status == 0 else Outcome.GOOD)
-    signatures = [{failure.signature for failure in r.facts.failures} for r in (result, red)]
-    is_same = red.status != 0 and (signatures[0] & signatures[1] or not any(signatures))
-    return Observation(result.commit, Outcome.BAD if is_same else Outcome.CANNOT_TEST)
+def _from_the_ends(
+    evidence: LocalEvidence, observations: Sequence[Observation], commits: Sequence[str]
+) -> Decision | None:
+    """The answer while the ends give the search nothing to look for."""
+    if evidence.step and not evidence.step.delta:
+        return Decision(Verdict.NO_CULPRIT, f"`{evidence.step.metric}` is the same at both ends.")
+    if observations[1].outcome is Outcome.CANNOT_TEST:
+        reason = "The good end fails, and not as the bad end does, so there is no baseline."
+        return Decision(Verdict.INCONCLUSIVE, reason, tuple(commits))
+    if evidence.step or evidence.red.status:
+        return None
+    if (tries := len(observations) - 1) >= _TRIES_OF_THE_BAD_END:
+        return Decision(Verdict.NO_CULPRIT, f"The bad end passed {tries} times, and no reading moved.")
+    reason = "The bad end has not failed yet, and no reading moved."
+    return Decision(Verdict.INCONCLUSIVE, reason, tuple(commits), wanted=(commits[-1],))

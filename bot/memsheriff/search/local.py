@@ -1,15 +1,13 @@
 """The local runner: a command in a scratch checkout of each commit, with its output read as a log."""
 
 import contextlib
-import os
-import signal
-import subprocess
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from memsheriff.edges.git.repository import Repository
+from memsheriff.edges.git.repository import GitError, Repository
 from memsheriff.edges.git.scratch import scratch_worktree
+from memsheriff.edges.process import run_to_end, scrubbed_environment
 from memsheriff.errors import BadInputError
 from memsheriff_probes.facts import LogFacts
 from memsheriff_probes.logs import Message, UnreadableLogError, read_file
@@ -25,59 +23,46 @@ class LocalRun:
     problem: str | None = None  # why the command did not start, or did not end
 
 
+@dataclass(frozen=True)
 class LocalRunner:
-    def __init__(
-        self, worktree: Repository, command: Sequence[str], patterns: Sequence[Message], timeout: float
-    ) -> None:
-        self._worktree, self._command, self._patterns, self._timeout = worktree, command, patterns, timeout
+    worktree: Repository
+    command: Sequence[str]
+    patterns: Sequence[Message]
+    timeout: float
+    keep_env: Collection[str]
 
     def run(self, commit: str) -> LocalRun:
-        self._worktree.run("checkout", "--quiet", "--force", "--detach", commit)
-        self._worktree.run("clean", "-ffdxq")  # no run may see what another built or cached
-        # The command is the watched project's code, which has no business with our tokens.
-        environment = {
-            name: value for name, value in os.environ.items() if not name.startswith("MEMSHERIFF_")
-        }
+        try:
+            self.worktree.run("checkout", "--quiet", "--force", "--detach", commit)
+            self.worktree.run("clean", "-ffdxq")  # no run may see what another built or cached
+        except GitError as error:
+            return LocalRun(commit, CANNOT_TEST, LogFacts(), str(error))
         with tempfile.TemporaryFile() as output:
             try:
-                process = subprocess.Popen(
-                    self._command,
-                    cwd=self._worktree.path,
-                    env=environment | {"PWD": str(self._worktree.path)},
-                    stdin=subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=subprocess.STDOUT,
-                    start_new_session=True,
-                )
+                environment = scrubbed_environment(self.keep_env)
+                status = run_to_end(self.command, self.worktree.path, environment, output, self.timeout)
             except OSError as error:
-                return LocalRun(
-                    commit, CANNOT_TEST, LogFacts(), f"cannot start {self._command[0]}: {error.strerror}"
-                )
-            try:
-                status, problem = process.wait(self._timeout), None
-            except subprocess.TimeoutExpired:
-                status, problem = CANNOT_TEST, f"the command did not end within {self._timeout:g} s"
-            finally:
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)  # a server left running would hold the card
-                process.wait()
+                problem = f"cannot start {self.command[0]}: {error.strerror}"
+                return LocalRun(commit, CANNOT_TEST, LogFacts(), problem)
+            if status is None:
+                problem = f"the command did not end within {self.timeout:g} s"
+                return LocalRun(commit, CANNOT_TEST, LogFacts(), problem)
             output.seek(0)
             try:
-                return LocalRun(
-                    commit,
-                    status,
-                    read_file(output, self._patterns),
-                    problem,
-                )
+                return LocalRun(commit, status, read_file(output, self.patterns))
             except UnreadableLogError:
-                return LocalRun(commit, status, LogFacts(), problem)
+                return LocalRun(commit, status, LogFacts())
 
 
 @contextlib.contextmanager
 def local_runner(
-    repository: Repository, command: Sequence[str], patterns: Sequence[Message], timeout: float
+    repository: Repository,
+    command: Sequence[str],
+    patterns: Sequence[Message],
+    timeout: float,
+    keep_env: Collection[str] = (),
 ) -> Iterator[LocalRunner]:
     if not command:
         raise BadInputError("no command to run; put it after --")
     with scratch_worktree(repository) as worktree:
-        yield LocalRunner(worktree, command, patterns, timeout)
+        yield LocalRunner(worktree, command, patterns, timeout, keep_env)

@@ -1,94 +1,165 @@
-"""One step of an investigation's search: gather the observations, decide, and start at most one run."""
+"""One step of an investigation's search: gather the observations, decide, and say what to run."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
+from itertools import pairwise
+from typing import NamedTuple
 
 from memsheriff.ci import Job
-from memsheriff.investigation import Investigation, Refusal, Run, RunState, Sighting
-from memsheriff.search import reruns
+from memsheriff.commits import History
+from memsheriff.investigation import Investigation, Refusal, Run, Sighting
+from memsheriff.search.gather import Gathered, gather
+from memsheriff.search.runners import BY_NAME, Place
+from memsheriff.search.runners.base import forbidden
+from memsheriff.search.runners.rerun import gate_key
 from memsheriff.triage.judge import MISHAP
 from memsheriff.triage.track import Tracker
 from memsheriff.watch import Watch
-from memsheriff_bisect import Decision, Observation, Outcome, Question, Search, Verdict, decide
+from memsheriff_bisect import Decision, Observation, Outcome, Question, Verdict, decide
 
 
 @dataclass(frozen=True)
 class Step:
     investigation: Investigation
     sightings: list[Sighting]
-    run: Run | None = None  # to be started
+    runs: tuple[Run, ...] = ()  # to be started
+    needless: tuple[Run, ...] = ()  # under way, with nothing more to tell
     is_waiting: bool = False
 
 
-def search_step(
-    watch: Watch, investigation: Investigation, tracker: Tracker, search: Search = decide
-) -> Step:
-    assert investigation.good, "only a regression is searched"
-    project, subject = watch.project, tracker.subject
-    tried = watch.investigations.runs_of_steps(watch.pipeline, subject.steps)
+class _Offer(NamedTuple):
+    cost: float
+    run: Run
+
+
+def search_step(watch: Watch, history: History, investigation: Investigation, tracker: Tracker) -> Step:
+    tried = watch.investigations.runs_of_steps(watch.pipeline, tracker.subject.steps)
     own = [run for run in tried if run.investigation == investigation.id]
-    failed_at, _ = watch.investigations.failed_between(investigation.id)
+    found = gather(watch, history, investigation, tracker, own)
+    under_way = _under_way(watch, investigation, tracker, tried)
+    offers = _offers(watch, investigation, tracker, found.inside, tried, under_way)
+    # A job that has printed its reading has answered, and the search can go on while it runs to its end.
+    answered = {s.job.commit for s in found.inside if s.outcome is None and s.job.is_under_way}
 
-    def is_fresh(job: Job) -> bool:
-        return any(run.owns(job) for run in own) or bool(
-            job.started_at and failed_at and job.started_at > failed_at
-        )
+    def decision_with(running: set[str]) -> Decision:
+        return decide(_question(watch, investigation, found, offers, running))
 
-    shas = [commit.sha for commit in investigation.commits]
-    in_range = {commit.sha for commit in investigation.range}
-    seen: dict[str, list[Sighting]] = {}
-    for sha in shas:
-        # What happened before the baseline belongs to another story, unless it was run since the failure.
-        if sha in in_range or sha == investigation.good.sha or any(map(is_fresh, tracker.jobs_at(sha))):
-            found = [replace(s, fresh=is_fresh(s.job)) for s in tracker.sightings_at(sha)]
-            found = [s for s in found if sha in in_range or s.fresh or s.outcome is Outcome.GOOD]
-            seen[sha] = [_with_reading(investigation, tracker, sighting) for sighting in found]
-    sightings = [sighting for found in seen.values() for sighting in found]
-
-    keys = {key for sha in shas for job in tracker.jobs_at(sha) if (key := reruns.gate_key(project, job))}
-    gates = watch.builds.jobs_of_steps(keys)
-    plans = {
-        sha: reruns.plan(project, investigation.id, tracker.jobs_at(sha), gates, seen.get(sha, []), tried)
-        for sha in shas
-    }
-    decision = search(
-        Question(
-            good=investigation.good.sha,
-            range=tuple(commit.sha for commit in investigation.range),
-            earlier=tuple(commit.sha for commit in investigation.earlier),
-            observations=tuple(
-                Observation(s.job.commit, s.outcome, s.value, s.fresh, str(s.job.build))
-                for s in sightings
-                if s.note != MISHAP
-            ),
-            runnable=frozenset(sha for sha, run in plans.items() if run),
-        )
-    )
+    decision = decision_with(under_way - answered)
+    if answered and decision.culprits:  # what a proof still lacks may be just their results
+        decision = decision_with(under_way)
     if decision.verdict is Verdict.CONFIRMED:
-        decision = _unless_it_is_the_build(decision, sightings, plans)
-    investigation = _with_ends(replace(investigation, decision=decision, refusal=None), sightings)
+        decision = _unless_it_is_the_build(decision, (*found.inside, *found.after), offers)
+    investigation = _with_ends(replace(investigation, decision=decision, refusal=None), found.inside)
     if decision.verdict in (Verdict.CONFIRMED, Verdict.NO_CULPRIT):
-        return Step(investigation, sightings)
-    under_way = (job for sha in decision.range for job in tracker.jobs_at(sha) if job.is_under_way)
-    if any(run.is_open for run in tried) or any(_is_worth_waiting_for(watch, job) for job in under_way):
-        return Step(investigation, sightings, is_waiting=True)
-    if refusal := _refusal(watch, subject.job, decision, own):
-        return Step(replace(investigation, refusal=refusal), sightings)
-    return Step(investigation, sightings, plans[decision.wanted[0]], is_waiting=True)
+        return Step(investigation, found.inside, needless=tuple(run for run in own if run.is_open))
+    if refusal := None if decision.wanted or under_way else _why_no_run(watch, tracker.subject.job):
+        return Step(replace(investigation, refusal=refusal), found.inside)
+    spent = answered - _may_be_in_the_proof(investigation)
+    needless = tuple(run for run in own if run.is_open and run.commit in spent)
+    runs = tuple(offers[sha].run for sha in decision.wanted)
+    return Step(investigation, found.inside, runs, needless, is_waiting=bool(under_way))
+
+
+def _question(
+    watch: Watch,
+    investigation: Investigation,
+    found: Gathered,
+    offers: Mapping[str, _Offer],
+    running: set[str],
+) -> Question:
+    assert investigation.good, "only a regression is searched"
+    return Question(
+        good=investigation.good.sha,
+        range=tuple(commit.sha for commit in investigation.range),
+        earlier=(*(s.job.commit for s in found.before), *(commit.sha for commit in investigation.earlier)),
+        later=tuple(s.job.commit for s in found.after),
+        observations=tuple(
+            Observation(s.job.commit, s.outcome, s.value, s.fresh, str(s.job.build))
+            for s in (*found.before, *found.inside, *found.after)
+            if s.note != MISHAP
+        ),
+        runnable={sha: offer.cost for sha, offer in offers.items()},
+        prior={suspect.sha: suspect.weight for suspect in investigation.suspects},
+        needs_failure=True,
+        running=tuple(sorted(running)),
+        at_once=watch.project.parallel_runs,
+    )
+
+
+def _under_way(
+    watch: Watch, investigation: Investigation, tracker: Tracker, tried: Sequence[Run]
+) -> set[str]:
+    """Commits with a result to come: from our runs, another investigation's, or CI's own, which is free."""
+    possible = _may_be_in_the_proof(investigation)
+    commits = {commit.sha for commit in investigation.commits}
+    ours = {
+        run.commit
+        for run in tried
+        if run.is_open and run.commit in (commits if run.investigation == investigation.id else possible)
+    }
+    theirs = (job for sha in possible for job in tracker.jobs_at(sha) if job.is_under_way)
+    return ours | {
+        job.commit
+        for job in theirs
+        if not any(run.owns(job) for run in tried) and _is_worth_waiting_for(watch, job)
+    }
+
+
+def _may_be_in_the_proof(investigation: Investigation) -> set[str]:
+    """The commits still possible, and their parents."""
+    shas, left = [commit.sha for commit in investigation.commits], set(investigation.decision.range)
+    return left | {parent for parent, child in pairwise(shas) if child in left}
+
+
+def _is_worth_waiting_for(watch: Watch, job: Job) -> bool:
+    build, project = watch.builds.build(job.build), watch.project
+    since = job.started_at or (build.created_at if build else None)
+    limit = project.run_timeout_minutes if job.started_at else project.start_timeout_minutes
+    return bool(since and datetime.now(UTC) - since < timedelta(minutes=limit))
+
+
+def _offers(
+    watch: Watch,
+    investigation: Investigation,
+    tracker: Tracker,
+    sightings: Sequence[Sighting],
+    tried: Sequence[Run],
+    under_way: set[str],
+) -> dict[str, _Offer]:
+    """The cheapest way to run each commit once more."""
+    project, red = watch.project, tracker.subject.job
+    shas = [commit.sha for commit in investigation.commits if commit.sha not in under_way]
+    keys = {key for sha in shas for job in tracker.jobs_at(sha) if (key := gate_key(project, job))}
+    gates = watch.builds.jobs_of_steps(keys)
+    runners = sorted((BY_NAME[name] for name in project.runners), key=lambda runner: runner.cost)
+    minutes = max(_minutes_of_step(tracker, sighting.job) for sighting in sightings)
+    offers = {}
+    for sha in shas:
+        seen = [sighting for sighting in sightings if sighting.job.commit == sha]
+        place = Place(investigation.id, sha, red, minutes, tracker.jobs_at(sha), gates, seen, tried)
+        found = (_Offer(runner.cost, run) for runner in runners if (run := runner.offer(project, place)))
+        if offer := next(found, None):
+            offers[sha] = offer
+    return offers
+
+
+def _minutes_of_step(tracker: Tracker, job: Job) -> float:
+    """All its shards run together."""
+    return sum(j.minutes for j in tracker.jobs_at(job.commit) if j.build == job.build and not j.retried)
 
 
 def _unless_it_is_the_build(
-    decision: Decision, sightings: Sequence[Sighting], plans: Mapping[str, Run | None]
+    decision: Decision, sightings: Sequence[Sighting], offers: Mapping[str, _Offer]
 ) -> Decision:
     """Failures that are all in one build may come from that build, such as from its variables."""
     bad = [s.job for s in sightings if s.outcome is Outcome.BAD]
     if len({job.build for job in bad}) != 1:
         return decision
-    run = plans[bad[0].commit]
-    if run and run.build != bad[0].build:
-        reason = "It has failed in only one build, and has another in which it can run."
-        return replace(decision, verdict=Verdict.SUSPECT, reason=reason, wanted=(run.commit,))
+    offer = offers.get(bad[0].commit)
+    if offer and offer.run.build != bad[0].build:
+        reason = "It has failed in only one build, and can run in another."
+        return replace(decision, verdict=Verdict.SUSPECT, reason=reason, wanted=(bad[0].commit,))
     if any(
         s.fresh and s.outcome is Outcome.GOOD and s.job.environment == bad[0].environment for s in sightings
     ):
@@ -97,11 +168,6 @@ def _unless_it_is_the_build(
         f"It has failed only in build {bad[0].build}, whose variables differ from those of every control run."
     )
     return replace(decision, verdict=Verdict.SUSPECT, reason=reason)
-
-
-def _with_reading(investigation: Investigation, tracker: Tracker, sighting: Sighting) -> Sighting:
-    reading = investigation.series and investigation.series.reading_in(tracker.log(sighting.job).facts)
-    return replace(sighting, value=reading.value, line=reading.line) if reading else sighting
 
 
 def _with_ends(investigation: Investigation, sightings: Sequence[Sighting]) -> Investigation:
@@ -115,27 +181,9 @@ def _with_ends(investigation: Investigation, sightings: Sequence[Sighting]) -> I
     return replace(investigation, last_good=good[-1], first_bad=bad[0]) if good and bad else investigation
 
 
-def _is_worth_waiting_for(watch: Watch, job: Job) -> bool:
-    """CI's own run of a suspect costs us nothing, unless it never ends."""
-    build = watch.builds.build(job.build)
-    since = job.started_at or (build.created_at if build else None)
-    return bool(since and datetime.now(UTC) - since < timedelta(minutes=watch.project.run_timeout_minutes))
-
-
-def _refusal(watch: Watch, job: Job, decision: Decision, own: Sequence[Run]) -> Refusal | None:
-    project = watch.project
-    if refusal := reruns.forbidden(project, job):
-        return refusal
-    if not decision.wanted:
-        gate = reruns.gate_key(project, job)
-        lacking = (
-            f"No build that would tell more has a closed `{gate}` gate" if gate else "The step has no key"
-        )
-        return Refusal("nothing_to_run", f"{lacking}, and no job is left to retry.")
-    if not project.mode.may_rerun:
-        return Refusal("mode", "Mode `report` allows no reruns.")
-    if sum(run.state is not RunState.REFUSED for run in own) >= project.max_runs:
-        return Refusal(
-            "budget", f"The budget of {project.max_runs} reruns is spent. Raise `max_runs` to go on."
-        )
-    return None
+def _why_no_run(watch: Watch, job: Job) -> Refusal:
+    gate = gate_key(watch.project, job)
+    lacking = f"No build that would tell more has a closed `{gate}` gate" if gate else "The step has no key"
+    return forbidden(watch.project, job) or Refusal(
+        "nothing_to_run", f"{lacking}, and no job is left to retry."
+    )

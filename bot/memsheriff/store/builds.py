@@ -7,6 +7,7 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from memsheriff.ci import Build, Job
+from memsheriff.investigation import Run
 from memsheriff.store.database import Database, row_of
 from memsheriff.store.tables import builds, cursors, jobs
 
@@ -65,12 +66,18 @@ class Builds:
     def jobs_of_build(self, number: int) -> list[Job]:
         return self._jobs(jobs.c.build == number)
 
+    def jobs_of_run(self, run: Run) -> list[Job]:
+        return [job for job in self.jobs_of_build(run.build) if run.owns(job)] if run.build else []
+
     def jobs_of_steps(self, steps: Collection[str]) -> list[Job]:
         return self._jobs(jobs.c.step.in_(steps))
 
     def builds_by_commit(self) -> dict[str, list[int]]:
+        """CI's own, and not those that memsheriff created."""
         found: dict[str, list[int]] = {}
-        query = sa.select(builds.c.commit, builds.c.number).where(builds.c.project == self._project)
+        query = sa.select(builds.c.commit, builds.c.number).where(
+            builds.c.project == self._project, builds.c.tag.is_(None)
+        )
         for row in self._database.read(query.order_by(builds.c.number)):
             found.setdefault(row["commit"], []).append(row["number"])
         return found

@@ -7,7 +7,7 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from memsheriff.ci import Job
-from memsheriff.investigation import Investigation, Member, Run, RunState, Sighting
+from memsheriff.investigation import OPEN_STATES, Investigation, Member, Run, Sighting
 from memsheriff.store.database import Database, row_of
 from memsheriff.store.tables import investigations, jobs, members, observations, runs
 from memsheriff_bisect import Outcome
@@ -119,7 +119,7 @@ class Investigations:
         return [
             Sighting(
                 by_id[row["job"]],
-                Outcome(row["outcome"]),
+                row["outcome"] and Outcome(row["outcome"]),
                 row["note"],
                 row["value"],
                 row["line"],
@@ -140,10 +140,17 @@ class Investigations:
         with self._database.write() as connection:
             connection.execute(runs.delete().where(runs.c.target == run.target))
 
-    def move_run(self, run: Run, state: RunState) -> Run:
+    def save_run(self, run: Run) -> None:
         with self._database.write() as connection:
-            connection.execute(runs.update().where(runs.c.target == run.target).values(state=state))
-        return replace(run, state=state)
+            connection.execute(runs.update().where(runs.c.target == run.target).values(row_of(run, runs)))
+
+    def open_runs(self, project: str) -> list[Run]:
+        return self._runs(runs.c.project == project, runs.c.state.in_(OPEN_STATES))
+
+    def minutes_since(self, project: str, since: datetime) -> float:
+        query = sa.select(sa.func.sum(runs.c.minutes).label("minutes"))
+        (row,) = self._database.read(query.where(runs.c.project == project, runs.c.requested_at >= since))
+        return float(row["minutes"] or 0)
 
     def runs(self, investigation: int) -> list[Run]:
         return self._runs(runs.c.investigation == investigation)

@@ -78,6 +78,7 @@ builds = sa.Table(
     _required("branch", sa.Text),
     _required("state", sa.Text),
     sa.Column("url", sa.Text),
+    sa.Column("tag", sa.Text),
     sa.Column("created_at", Time),
     sa.Column("finished_at", Time),
 )
@@ -163,7 +164,7 @@ investigations = sa.Table(
     _required("opened_at", Time),
     _required("is_open", sa.Boolean, index=True),
     _required("look_only", sa.Boolean),
-    *(_required(name, sa.JSON) for name in ("decision", "earlier", "range", "culprit_files")),
+    *(_required(name, sa.JSON) for name in ("decision", "earlier", "range", "suspects", "culprit_files")),
     *(sa.Column(name, sa.JSON(none_as_null=True)) for name in ("good", "series", "refusal", "proposal")),
     *(sa.Column(name, sa.Text) for name in ("web_url", "last_good", "first_bad", "error")),
 )
@@ -185,7 +186,8 @@ observations = sa.Table(
     _id(),
     _of_investigation(),
     _required("job", sa.Text, sa.ForeignKey("jobs.id")),
-    *(_required(name, sa.Text) for name in ("outcome", "note")),
+    sa.Column("outcome", sa.Text),
+    _required("note", sa.Text),
     _required("fresh", sa.Boolean),
     sa.Column("value", sa.Double),
     sa.Column("line", sa.Integer),
@@ -197,10 +199,12 @@ runs = sa.Table(
     _id(),
     _of_investigation(),
     _required("project", sa.Text),
-    _required("build", sa.Integer),
+    *(sa.Column(name, sa.Integer) for name in ("build", "like_build")),
     *(_required(name, sa.Text) for name in ("commit", "step", "action", "state")),
     _required("target", sa.Text, unique=True),  # a gate opens once, and a job is retried once
-    _required("earlier_jobs", sa.JSON),
+    *(_required(name, sa.JSON) for name in ("earlier_jobs", "step_keys")),
+    *(sa.Column(name, sa.Text) for name in ("branch", "url")),
+    _required("minutes", sa.Double),
     _required("requested_at", Time),
     sa.Index(None, "project", "build"),
 )

@@ -1,7 +1,7 @@
 """The few Buildkite calls that memsheriff makes. No address ever comes from a payload."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from itertools import count
 from typing import TypeVar
@@ -9,7 +9,7 @@ from typing import TypeVar
 import httpx
 from pydantic import TypeAdapter, ValidationError
 
-from memsheriff.ci import Build, Job
+from memsheriff.ci import TAG, Build, Job
 from memsheriff.edges.buildkite.payloads import BuildPayload
 from memsheriff.edges.buildkite.rate_limit import RateLimit
 from memsheriff.errors import OutsideError, RejectedError
@@ -65,7 +65,7 @@ class Buildkite:
         query: _Query = {"branch": branch, "include_retried_jobs": "true", "exclude_pipeline": "true"}
         for name, time in (("finished_from", finished_from), ("created_to", created_to)):
             if time:
-                query[name] = time.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+                query[name] = _time(time)
         if unfinished:
             query["state[]"] = ["scheduled", "running", "failing"]
 
@@ -95,6 +95,41 @@ class Buildkite:
     def retry(self, pipeline: str, job: Job) -> None:
         self._call("PUT", f"{_job_path(pipeline, job)}/retry", httpx.Response.read)
 
+    def create(
+        self,
+        pipeline: str,
+        commit: str,
+        branch: str,
+        message: str,
+        variables: Mapping[str, str],
+        meta_data: Mapping[str, str],
+    ) -> Build:
+        body = {
+            "commit": commit,
+            "branch": branch,
+            "message": message,
+            "env": dict(variables),
+            "meta_data": dict(meta_data),
+            "ignore_pipeline_branch_filters": True,
+        }
+        return self._call("POST", f"{_path(pipeline)}/builds", _parse_build, body=body)
+
+    def tagged(self, pipeline: str, tag: str, since: datetime) -> Build | None:
+        """Buildkite has no idempotency key, so this is how a request without an answer is looked up."""
+        query: _Query = {f"meta_data[{TAG}]": tag, "created_from": _time(since), "exclude_pipeline": "true"}
+        found = self._call(
+            "GET", f"{_path(pipeline)}/builds", lambda r: _BUILDS.validate_json(r.read()), query
+        )
+        return next((build for payload in found if (build := payload.build()).tag == tag), None)
+
+    def cancel(self, pipeline: str, number: int) -> Build:
+        return self._call("PUT", f"{_path(pipeline)}/builds/{number}/cancel", _parse_build)
+
+    def annotate(self, pipeline: str, number: int, context: str, style: str, markdown: str) -> None:
+        """It replaces the annotation of the same context, and so is safe to repeat."""
+        body = {"context": context, "style": style, "body": markdown}
+        self._call("POST", f"{_path(pipeline)}/builds/{number}/annotations", httpx.Response.read, body=body)
+
     def _build(self, pipeline: str, number: int) -> tuple[Build, BuildPayload]:
         def parse(response: httpx.Response) -> tuple[Build, BuildPayload]:
             payload = BuildPayload.model_validate_json(response.read())
@@ -111,9 +146,10 @@ class Buildkite:
         consume: Callable[[httpx.Response], T],
         query: _Query | None = None,
         accept: str = "application/json",
+        body: object = None,
     ) -> T:
         """Only reads are repeated. A write whose answer is lost may have happened: its caller looks first."""
-        request = self._http.build_request(method, path, params=query, headers={"Accept": accept})
+        request = self._http.build_request(method, path, params=query, json=body, headers={"Accept": accept})
         for pause in _PAUSES if method == "GET" else ():
             try:
                 return self._once(request, consume)
@@ -154,6 +190,14 @@ class Buildkite:
 def _path(pipeline: str) -> str:
     organisation, _, slug = pipeline.partition("/")
     return f"/organizations/{organisation}/pipelines/{slug}"
+
+
+def _time(time: datetime) -> str:
+    return time.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def _parse_build(response: httpx.Response) -> Build:
+    return BuildPayload.model_validate_json(response.read()).build()
 
 
 def _job_path(pipeline: str, job: Job) -> str:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
-from memsheriff.ci import Build, Job
+from memsheriff.ci import TAG, Build, Job
 from memsheriff_probes.logs.errors import excerpt
 
 _EMOJI = re.compile(r"(?<!\w):[a-z0-9_+-]+:")
@@ -105,6 +105,7 @@ class BuildPayload(BaseModel):
     web_url: str | None = None
     pull_request: Any = None
     env: dict[str, Any] | None = None
+    meta_data: dict[str, Any] | None = None
     created_at: _Time | None = None
     finished_at: _Time | None = None
     jobs: list[dict[str, Any]] | None = None
@@ -124,4 +125,5 @@ class BuildPayload(BaseModel):
             finished_at=self.finished_at,
             jobs=tuple(job.job(self) for job in jobs),
             variables={name: str(value) for name, value in (self.env or {}).items()},
+            tag=str(tag)[:64] if (tag := (self.meta_data or {}).get(TAG)) else None,
         )

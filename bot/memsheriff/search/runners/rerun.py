@@ -1,4 +1,4 @@
-"""The default runner: unblocks or retries the job on a commit's own build. It creates and cancels no build."""
+"""The default runner: unblocks or retries the job on a commit's own build. It creates no build."""
 
 import logging
 from collections.abc import Iterator, Sequence

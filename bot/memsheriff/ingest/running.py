@@ -1,0 +1,45 @@
+"""Reads the log of a job that has not ended. A reading appears minutes into a job that may take hours."""
+
+from collections.abc import Iterable, Iterator
+
+from memsheriff.ci import Job
+from memsheriff.errors import RejectedError
+from memsheriff.investigation import Log
+from memsheriff.watch import Watch
+from memsheriff_probes.facts import LogFacts
+from memsheriff_probes.logs import UnreadableLogError, read_log
+from memsheriff_probes.series import Series
+
+_LONGEST_LINE_HELD = 1 << 20
+
+
+def log_so_far(watch: Watch, job: Job, wanted: Series) -> LogFacts:
+    """It is fetched again until it holds the reading. Once the job has a result, `log_of` reads it anew."""
+    # The store caches facts by version, so each look that finds more needs a version of its own.
+    version = f"{watch.reader} so far, {wanted if job.is_under_way else 'canceled'}"
+    stored = watch.logs.load(job.id, version)
+    if stored:
+        return stored.facts
+    try:
+        facts = watch.buildkite.read_log(
+            watch.pipeline, job, lambda chunks: read_log(_whole_lines(chunks), watch.patterns)
+        )
+    except UnreadableLogError:
+        facts = LogFacts()
+    except RejectedError as error:
+        if error.status in (401, 403):
+            raise
+        facts = LogFacts()
+    if wanted.reading_in(facts) or not job.is_under_way:
+        watch.logs.save(job.id, Log(facts), version)
+    return facts
+
+
+def _whole_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """The log may end in the middle of a number."""
+    held = b""
+    for chunk in chunks:
+        held += chunk
+        end = len(held) if len(held) > _LONGEST_LINE_HELD else held.rfind(b"\n") + 1
+        yield held[:end]
+        held = held[end:]

@@ -1,0 +1,101 @@
+"""Gathers all that CI has on one failure: in the range, before it, after it, and in jobs still running."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice, pairwise
+
+from memsheriff.ci import Job
+from memsheriff.commits import History
+from memsheriff.ingest.running import log_so_far
+from memsheriff.investigation import Investigation, Run, Sighting
+from memsheriff.triage.judge import same_hardware
+from memsheriff.triage.track import Tracker
+from memsheriff.watch import Watch
+from memsheriff_bisect import Outcome
+
+# Each costs one read of a log.
+_RESULTS_BEFORE = 10
+_RESULTS_AFTER = 5
+
+
+@dataclass(frozen=True)
+class Gathered:
+    """Each is oldest commit first."""
+
+    before: list[Sighting]  # the series' history, which shows its noise and flake rate
+    inside: list[Sighting]  # the range, the baseline, and control runs before it
+    after: list[Sighting]
+
+
+def gather(
+    watch: Watch, history: History, investigation: Investigation, tracker: Tracker, own: Sequence[Run]
+) -> Gathered:
+    assert investigation.good, "only a regression is searched"
+    failed_at, _ = watch.investigations.failed_between(investigation.id)
+    series = investigation.series
+
+    def is_fresh(job: Job) -> bool:
+        is_later = job.started_at and failed_at and job.started_at > failed_at
+        return bool(is_later) or any(run.owns(job) for run in own)
+
+    def results(sha: str) -> list[Sighting]:
+        found = []
+        for sighting in tracker.sightings_at(sha):
+            reading = series.reading_in(tracker.log(sighting.job).facts) if series else None
+            value, line = (reading.value, reading.line) if reading else (None, None)
+            found.append(replace(sighting, value=value, line=line, fresh=is_fresh(sighting.job)))
+        return found
+
+    def early(sha: str) -> Iterator[Sighting]:
+        subject = tracker.subject
+        for job in tracker.jobs_at(sha):
+            is_cut_short = job.state == "canceled" and any(run.owns(job) for run in own)
+            if series and job.started_at and (job.is_under_way or is_cut_short):
+                facts = log_so_far(watch, job, series)
+                reading = series.reading_in(facts)
+                if reading and same_hardware(subject.job, subject.log.facts, job, facts):
+                    yield Sighting(job, None, "", reading.value, reading.line, is_fresh(job))
+
+    good, inside = investigation.good.sha, []
+    for sha in (commit.sha for commit in investigation.earlier):
+        if any(map(is_fresh, tracker.jobs_at(sha))):
+            inside += [s for s in (*results(sha), *early(sha)) if s.fresh]
+    for sha in (good, *(commit.sha for commit in investigation.range)):
+        # A failure of the baseline's commit from before this one belongs to another story.
+        inside += [
+            s for s in (*results(sha), *early(sha)) if sha != good or s.fresh or s.outcome is Outcome.GOOD
+        ]
+
+    first = max(0, history.position[good] - watch.project.lookback_commits)
+    older = map(results, reversed(history.shas[first : history.position[good]]))
+    newer = map(results, history.shas[history.position[investigation.range[-1].sha] + 1 :])
+    before = _since_the_last_breakage([s for s in _some(older, _RESULTS_BEFORE) if not s.fresh])
+    return Gathered(
+        _on_one_level(before, inside)[::-1],
+        inside,
+        [replace(s, value=None) for s in _some(newer, _RESULTS_AFTER)],  # later commits move readings too
+    )
+
+
+def _some(by_commit: Iterable[list[Sighting]], commits: int) -> list[Sighting]:
+    found = (s for sightings in islice(filter(None, by_commit), commits) for s in sightings)
+    return [sighting for sighting in found if sighting.outcome is not Outcome.CANNOT_TEST]
+
+
+def _since_the_last_breakage(newest_first: list[Sighting]) -> list[Sighting]:
+    """One failure among passes shows a flake rate. Two in a row were more likely a fault, since mended."""
+    for index, (newer, older) in enumerate(pairwise(newest_first)):
+        if newer.outcome is older.outcome is Outcome.BAD:
+            return newest_first[:index]
+    return newest_first
+
+
+def _on_one_level(newest_first: list[Sighting], inside: Sequence[Sighting]) -> list[Sighting]:
+    """Readings from before an earlier step would pass for noise. A dip that came back is noise, and stays."""
+    values = [s.value for s in inside if s.value is not None]
+    level, near = (values[0], abs(values[-1] - values[0]) / 4) if values else (0, 0)
+    for index in range(len(newest_first)):
+        offsets = [s.value - level for s in newest_first[index:] if s.value is not None]
+        if offsets and (min(offsets) > near or max(offsets) < -near):
+            return [*newest_first[:index], *(replace(s, value=None) for s in newest_first[index:])]
+    return newest_first
