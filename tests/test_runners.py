@@ -27,12 +27,13 @@ def jobs(story, state):
 
 def misleading(story):
     """Sixteen commits, of which the sixth breaks the job and the twelfth looks as if it had."""
-    story.ran(gpu=GREEN)
-    story.gated(5)
-    culprit, *_ = story.gated(6, gpu=RED)
-    decoy = {"vllm/v1/check_enough_kv_cache_memory.py": "max_cudagraph_capture_size = 2048\n"}
-    story.gated(5, title="Raise max_cudagraph_capture_size for the KV cache", files=decoy)
-    return culprit, story.build()
+    by_notes = "import os; os.environ['MACHINE'] = open('notes').read(); exec(open('job.py').read())"
+    steps = (replace(GPU, arguments=("-c", by_notes, "gpu")),)
+    story.ran(steps, gpu=GREEN, gpu_b=RED, files={"notes": "a"})
+    story.gated(5, steps)
+    culprit, *_ = story.gated(6, steps, files={"notes": "b"})
+    story.gated(5, steps, files={"config.py": "max_cudagraph_capture_size = 2048\n"})
+    return culprit, story.build(steps=steps)
 
 
 def lasts(build, minutes):
