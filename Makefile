@@ -3,13 +3,15 @@ UV_VERSION := 0.13.15
 # uv has an environment of its own, so that a plain Python is all that a new machine needs.
 UV := .tools/bin/uv
 RUN := $(UV) run --locked --quiet --python $(PYTHON)
+# For the probes' tests. To get the small CPU build, add: --index-url https://download.pytorch.org/whl/cpu
+TORCH ?= torch==2.13.0
 
-.PHONY: demo test lint install
+.PHONY: demo test lint install torch
 
 demo: $(UV)  ## The whole loop on the sandbox. Options go in ARGS, as in: make demo ARGS=--once
 	$(RUN) --no-dev memsheriff demo $(ARGS)
 
-test: $(UV)
+test: torch
 	$(RUN) pytest -n 2 $(ARGS)
 
 lint: $(UV)
@@ -20,7 +22,12 @@ lint: $(UV)
 	$(RUN) lint-imports
 
 install: $(UV)  ## Puts the command at .venv/bin/memsheriff
-	$(UV) sync --locked --python $(PYTHON)
+	$(UV) sync --locked --inexact --python $(PYTHON)
+
+# By pip, which keeps to the build that the machine is set up for. uv would always fetch 3 GB of CUDA.
+torch: $(UV)
+	$(RUN) python -c 'import importlib.util as u, sys; sys.exit(not u.find_spec("torch"))' \
+		|| .tools/bin/python -m pip --python .venv/bin/python install --quiet $(TORCH)
 
 $(UV):
 	$(PYTHON) -m venv .tools

@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from memsheriff.cli import bisect, compare, demo, extract, investigate, revert, serve
+from memsheriff.cli import bisect, compare, demo, extract, investigate, probe, revert, serve
 from memsheriff.errors import BadInputError, MemsheriffError
 
 app = typer.Typer(
@@ -24,6 +24,7 @@ for _command in (
     extract.extract,
     compare.compare,
     bisect.bisect,
+    probe.probe,
     revert.revert,
 ):
     app.command()(_command)

@@ -1,0 +1,1 @@
+"""What runs inside the watched project's interpreter."""

@@ -1,0 +1,201 @@
+"""Sends what is meant for `cuda` to the meta device, and shows every result to the allocator.
+
+torch's own fake tensors cannot do this: on a build without CUDA, slicing or copying one raises.
+"""
+
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils import _device
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from memsheriff_probes.probes.inside.allocator import Allocator
+from memsheriff_probes.probes.inside.attention import fused_attention
+from memsheriff_probes.probes.inside.function import CannotTestError
+
+_META, _CUDA = torch.device("meta"), torch.device("cuda", 0)
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_ANSWERS = {
+    getattr(torch.Tensor, name).__get__: answer
+    for name, answer in (("device", _CUDA), ("is_cuda", True), ("is_meta", False))
+} | {torch.Tensor.get_device: 0}
+_NEEDS_VALUES = ("meta", "data-dependent", "data dependent", "data-independent")
+
+
+class _Asked(threading.local):
+    on_card: bool | None = None  # None if the running call named no device
+
+
+_asked = _Asked()
+
+
+def simulate(allocator: Allocator) -> None:
+    """From now on, for the rest of the process."""
+    start, resize = threading.Thread.start, torch.UntypedStorage.resize_
+    backward = torch.autograd._engine_run_backward
+
+    def enter() -> None:
+        _Allocations(allocator).__enter__()
+        _Devices(allocator).__enter__()
+
+    def start_simulated(thread: threading.Thread) -> None:
+        run = thread.run
+
+        def run_simulated() -> None:
+            with _Allocations(allocator), _Devices(allocator):
+                run()
+
+        thread.run = run_simulated  # type: ignore[method-assign]
+        start(thread)
+
+    def run_backward(*args: Any, **kwargs: Any) -> Any:
+        with _Devices(allocator):  # a mode is off inside its own calls, and this one runs the user's code
+            return backward(*args, **kwargs)
+
+    def resize_storage(storage: torch.UntypedStorage, size: int) -> Any:
+        resize(storage, size)
+        if storage.device == _META:
+            allocator.see(storage)
+        return storage
+
+    threading.Thread.start = start_simulated  # type: ignore[method-assign, assignment]
+    torch.autograd._engine_run_backward = run_backward
+    torch.UntypedStorage.resize_ = resize_storage
+    enter()
+
+
+def _storages(value: object) -> Iterator[torch.UntypedStorage]:
+    if isinstance(value, torch.Tensor):
+        if value.is_meta:
+            yield value.untyped_storage()
+    elif isinstance(value, tuple | list):
+        for item in value:
+            yield from _storages(item)
+
+
+class _Allocations(TorchDispatchMode):
+    def __init__(self, allocator: Allocator) -> None:
+        super().__init__()
+        self._allocator = allocator
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, allocator = kwargs or {}, self._allocator
+        with torch._C.DisableTorchFunction():
+            inputs = [allocator.is_on_card(storage) for storage in _storages(args)]
+            if inputs and func.namespace == "aten" and func.has_kernel_for_dispatch_key(_COMPOSITE):
+                with self:  # in inference mode these arrive whole, which would hide their temporaries
+                    return func._op_dk(_COMPOSITE, *args, **kwargs)
+            try:
+                result = func(*args, **kwargs)
+            except (RuntimeError, NotImplementedError) as error:
+                if isinstance(error, NotImplementedError) or any(
+                    w in str(error).lower() for w in _NEEDS_VALUES
+                ):
+                    raise _unsimulated(allocator, _why(func)) from None
+                raise
+            on_card = any(inputs) or not inputs if _asked.on_card is None else _asked.on_card
+            for storage in _storages(result):
+                allocator.see(storage, on_card)
+            return result
+
+
+def _why(operation: Any) -> str:
+    if operation.namespace != "aten":
+        return f"the custom operation {operation.name()} has no fake kernel to tell its output's shape"
+    names = {
+        "aten::_local_scalar_dense": ".item() or a test of a tensor",
+        "aten::_to_copy": "a copy to the CPU",
+    }
+    return (
+        f"{names.get(operation.name(), operation.name())} needs a tensor's values, which a simulation lacks"
+    )
+
+
+def _unsimulated(allocator: Allocator, reason: str) -> CannotTestError:
+    allocator.unsimulated = allocator.unsimulated or reason
+    return CannotTestError(reason)
+
+
+class _Devices(TorchFunctionMode):
+    def __init__(self, allocator: Allocator) -> None:
+        super().__init__()
+        self._allocator = allocator
+        self._moved: dict[tuple[int, torch.dtype], tuple[weakref.ref[Any], weakref.ref[Any]]] = {}
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = dict(kwargs or {})
+        on_card = any(map(self._allocator.is_on_card, _storages(args[:2])))
+        if on_card and func in _ANSWERS:
+            return _ANSWERS[func]
+        if on_card and torch.is_autocast_enabled() and getattr(func, "__name__", "") != "__get__":
+            raise _unsimulated(
+                self._allocator, "autocast picks dtypes on a real card only; cast the model instead"
+            )
+        if on_card and func is torch.nn.functional.scaled_dot_product_attention:
+            return fused_attention(*args, **kwargs)
+        if func is torch.Tensor.pin_memory:
+            return args[0].clone()
+        if func is torch.Tensor.record_stream:
+            return None
+        if func is torch.device or func is torch._C._nn._parse_to:
+            return func(*args, **kwargs)
+        kwargs.pop("pin_memory", None)
+        return self._on_device(*_with_device_as_keyword(func, args, kwargs))
+
+    def _on_device(self, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        device = kwargs.get("device")
+        if device is None:
+            return func(*args, **kwargs)
+        device = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
+        if device.type not in ("cuda", "meta"):
+            return func(*args, **kwargs)
+        if device.index:
+            raise _unsimulated(self._allocator, f"one card is simulated, and the code asks for {device}")
+        on_card = device.type == "cuda"
+        if func is torch.Tensor.to and args[0].is_meta:
+            kwargs["copy"] = (
+                kwargs.get("copy") or self._allocator.is_on_card(args[0].untyped_storage()) != on_card
+            )
+        outer, _asked.on_card = _asked.on_card, on_card
+        try:
+            if (
+                func is torch.Tensor.to
+                and on_card
+                and isinstance(args[0], torch.nn.Parameter)
+                and args[0].is_cpu
+            ):
+                return self._move(args[0], kwargs | {"device": _META})
+            result = func(*args, **kwargs | {"device": _META})
+        finally:
+            _asked.on_card = outer
+        for storage in _storages(result):  # torch.tensor makes its result out of the dispatcher's sight
+            self._allocator.see(storage, on_card)
+        return result
+
+    def _move(self, parameter: torch.Tensor, kwargs: dict[str, Any]) -> torch.Tensor:
+        """A module moves a tied weight once to a real card, but once for each use to the meta device."""
+        key = (id(parameter), kwargs.get("dtype") or parameter.dtype)
+        source, storage = (ref() for ref in self._moved[key]) if key in self._moved else (None, None)
+        layout = parameter.shape, parameter.stride()
+        if source is parameter and storage is not None and not torch.is_grad_enabled():
+            return torch.empty(0, dtype=key[1], device=_META).set_(storage, 0, *layout)
+        moved: torch.Tensor = parameter.to(**kwargs)
+        self._moved[key] = (weakref.ref(parameter), weakref.ref(moved.untyped_storage()))
+        return moved
+
+
+def _with_device_as_keyword(func: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
+    if func is torch.Tensor.cuda:
+        device = args[1] if len(args) > 1 else kwargs.get("device")
+        return torch.Tensor.to, args[:1], kwargs | {"device": _CUDA if device is None else device}
+    if func is torch.Tensor.to and len(args) > 1 and isinstance(args[1], str | int | torch.device):
+        named = dict(zip(("device", "dtype", "non_blocking", "copy"), args[1:], strict=False))
+        return func, args[:1], kwargs | named
+    # The default device is applied by a mode below this one, too late to be redirected.
+    if _device.CURRENT_DEVICE and kwargs.get("device") is None and func in _device._device_constructors():
+        return func, args, kwargs | {"device": _device.CURRENT_DEVICE}
+    return func, args, kwargs

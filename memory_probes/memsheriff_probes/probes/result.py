@@ -1,0 +1,168 @@
+"""What a probe found, as typed values."""
+
+from dataclasses import dataclass, field
+from enum import Enum
+
+Scalar = bool | int | float | str | None
+Value = Scalar | list[Scalar]
+Knobs = dict[str, Value]
+
+
+class Word(str, Enum):
+    """`StrEnum` came with Python 3.11."""
+
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+class Source(Word):
+    GPU = "gpu"
+    SIMULATED = "simulated"
+    CONFIG = "config"
+
+
+class Outcome(Word):
+    PASSED = "passed"
+    OUT_OF_MEMORY = "out_of_memory"
+    FAILED = "failed"  # the project's own code raised, as an assertion does
+    CANNOT_TEST = "cannot_test"  # which says nothing about the code
+
+
+class Shortage(Word):
+    """The same words as the log reader's causes."""
+
+    DEVICE = "device_oom"
+    CAPTURE = "capture_oom"
+    KV_CACHE = "kv_cache_short"
+
+
+@dataclass(frozen=True)
+class Place:
+    file: str  # relative to the project's root, if it is the project's
+    line: int
+    function: str
+    statement: str = ""  # on one line, without comments; empty if the source is not at hand
+    name: str = ""  # what the statement assigns to
+    in_project: bool = True
+
+    @property
+    def label(self) -> str:
+        return self.name or self.statement[:60] or self.function
+
+
+@dataclass(frozen=True)
+class Site:
+    place: Place
+    bytes: int  # live at the peak
+    most: int  # the most that it ever held, which does not depend on when the peak came
+    scales_with: dict[str, float] = field(default_factory=dict)  # 0 for a swept knob that it ignores
+    flat_from: dict[str, int] = field(default_factory=dict)  # a swept value at which it has reached a cap
+
+
+@dataclass(frozen=True)
+class Figure:
+    metric: str
+    value: int | float
+    is_size: bool
+
+
+@dataclass(frozen=True)
+class OutOfMemory:
+    cause: Shortage
+    requested: int | None = None  # the refused allocation, or the KV cache needed
+    free: int | None = None
+    total: int | None = None
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """One call of the probe."""
+
+    outcome: Outcome
+    reason: str | None = None  # the error, unless it passed
+    frames: tuple[Place, ...] = ()  # of the error, innermost last
+    oom: OutOfMemory | None = None
+    peak_bytes: int | None = None  # as requested, before the allocator's rounding
+    sites: tuple[Site, ...] = ()  # largest at the peak first
+    figures: tuple[Figure, ...] = ()
+    allocations: int = 0
+    ran_to_end: bool = False  # a simulation goes on past the card's limit, to tell what would be needed
+    notes: tuple[str, ...] = ()
+
+    @property
+    def fails(self) -> bool:
+        return self.outcome in (Outcome.OUT_OF_MEMORY, Outcome.FAILED)
+
+    @property
+    def failure(self) -> str | None:
+        """What two failures share if they are the same one, also across commits."""
+        if self.outcome is not Outcome.FAILED:
+            return str(self.oom.cause) if self.oom else None
+        error = (self.reason or "").partition(":")[0]
+        return f"{error} in {self.frames[-1].function}: {self.frames[-1].statement}" if self.frames else error
+
+    def value_of(self, metric: str) -> int | float | None:
+        return next((figure.value for figure in self.figures if figure.metric == metric), None)
+
+
+@dataclass(frozen=True)
+class Point:
+    value: Value
+    outcome: Outcome
+    peak_bytes: int | None
+    figures: tuple[Figure, ...]
+
+
+@dataclass(frozen=True)
+class Padding:
+    place: Place
+    step: int  # so many values of the knob take the same memory
+    padded_to: int
+    wasted_bytes: int  # at the knob's own value, estimated from the site's scaling
+
+
+@dataclass(frozen=True)
+class FailingConfiguration:
+    changes: Knobs  # from the probe's own knobs
+    outcome: Outcome
+    failure: str  # see Measurement.failure
+    reason: str
+    place: Place | None
+    cause: Shortage | None
+
+
+@dataclass(frozen=True)
+class Boundary:
+    passes_at: int
+    fails_at: int
+    failing: FailingConfiguration
+
+
+@dataclass(frozen=True)
+class Sweep:
+    knob: str
+    points: tuple[Point, ...]
+    paddings: tuple[Padding, ...] = ()
+    boundaries: tuple[Boundary, ...] = ()
+    finished: bool = True  # or its time ran out
+
+
+@dataclass(frozen=True)
+class Neighbourhood:
+    centre: dict[str, int]
+    edges: dict[str, tuple[int, ...]]  # the lowest and the highest value tried
+    failing: tuple[FailingConfiguration, ...]  # for each way to fail, those nearest to the centre
+    tried: int
+    untested: int  # of those tried
+    finished: bool = True
+
+
+@dataclass(frozen=True)
+class ProbeResult:
+    probe: str
+    source: Source
+    card: str | None
+    knobs: Knobs
+    measurement: Measurement
+    sweeps: tuple[Sweep, ...] = ()
+    neighbourhood: Neighbourhood | None = None

@@ -1,0 +1,164 @@
+"""The knobs of the built-in probes, how they are taken from a log, and what an engine's output tells.
+
+A log is anybody's text. Only the numbers and words listed here pass from it to an engine: never a
+path, a model's name or `trust_remote_code`.
+"""
+
+import contextlib
+import gzip
+import re
+import sys
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from memsheriff_probes.probes.request import VLLM_CONFIG, VLLM_ENGINE, BadProbeError, Mode, Probe
+from memsheriff_probes.probes.result import Figure, Knobs, Measurement, Outcome, Shortage, Value
+from memsheriff_probes.probes.shortages import CAPTURE, DEVICE, KV_CACHE, shortage, size_after
+from memsheriff_probes.probes.transcript import without_escapes
+
+_COUNTS = {
+    "max_model_len": 2**24,
+    "max_num_seqs": 2**16,
+    "max_num_batched_tokens": 2**24,
+    "max_cudagraph_capture_size": 2**16,
+    "block_size": 2**12,
+    "tensor_parallel_size": 64,
+    "pipeline_parallel_size": 64,
+    "num_speculative_tokens": 256,
+}
+_SWITCHES = ("enforce_eager", "enable_prefix_caching", "enable_chunked_prefill", "enable_expert_parallel")
+_CHOICES = {
+    "dtype": ("auto", "half", "float16", "bfloat16", "float", "float32"),
+    "kv_cache_dtype": ("auto", "bfloat16", "fp8", "fp8_e4m3", "fp8_e5m2"),
+    "usage": ("server", "offline"),  # `vllm serve` and `LLM` have different defaults
+}
+_SHARE = "gpu_memory_utilization"
+ENGINE_KNOBS = (*_COUNTS, _SHARE, *_SWITCHES, *_CHOICES)
+_OTHER_NAMES = {"max_seq_len": "max_model_len", "num_spec_tokens": "num_speculative_tokens"}
+# An engine also prints the defaults that it chose. To pass those on would hide a commit that changes them.
+_NEVER_DEFAULTS = (
+    "max_model_len",
+    "dtype",
+    "tensor_parallel_size",
+    "num_speculative_tokens",
+    "enforce_eager",
+)
+
+_SETTING = re.compile(r"""(?<![\w/.-])['"]?(\w{1,40})(?:=|['"]: ?)['"]?([\w.]{1,20})(?=['",)}\s]|$)""")
+_REQUESTED, _STARTED = (
+    "non-default args: ",
+    re.compile(r"Initializing an? (?:V\d )?LLM engine .{0,80}config: "),
+)
+_FAILED = re.compile(r"Engine core initialization failed|EngineDeadError|\.py::\S+ FAILED|^FAILED")
+_LONGEST_LINE = 1 << 16
+_ENGINE_SIZES = {
+    "weights": "(?:Model loading|model weights) took {}",
+    "kv_cache_available": r"(?:Available KV cache memory: |for KV Cache is |available KV cache memory \(){}",
+    "kv_cache_needed": "{} KV cache is needed",
+    "cudagraph_memory": r"Graph capturing finished in \d+ secs, took {}",
+}
+
+
+def is_allowed(knob: str, value: Value) -> bool:
+    if knob in _COUNTS:
+        return type(value) is int and 0 < value <= _COUNTS[knob]
+    if knob == _SHARE:
+        return isinstance(value, int | float) and not isinstance(value, bool) and 0 < value <= 1
+    return isinstance(value, bool) if knob in _SWITCHES else value in _CHOICES.get(knob, ())
+
+
+def check_engine_knobs(probe: Probe, knobs: Knobs) -> None:
+    for knob, value in knobs.items():
+        if knob not in ENGINE_KNOBS:
+            raise BadProbeError(f"{probe.target} has no knob {knob}; it has: {', '.join(ENGINE_KNOBS)}")
+        if value is not None and not is_allowed(knob, value):
+            other = f"a whole number from 1 to {_COUNTS[knob]}" if knob in _COUNTS else "true or false"
+            takes = " or ".join(_CHOICES.get(knob, ())) or ("a number up to 1" if knob == _SHARE else other)
+            raise BadProbeError(f"{knob} takes {takes}, not {value}")
+    if probe.target == VLLM_CONFIG and probe.mode is Mode.GPU:
+        raise BadProbeError(f"{VLLM_CONFIG} uses no GPU; leave out --mode, or use {VLLM_ENGINE}")
+    if probe.target == VLLM_ENGINE and probe.mode is Mode.SIMULATED:
+        raise BadProbeError(f"{VLLM_ENGINE} cannot be simulated; without a GPU, use {VLLM_CONFIG}")
+    if probe.target == VLLM_ENGINE and not probe.model:
+        raise BadProbeError(f"{VLLM_ENGINE} needs --model; a model is never taken from a log")
+
+
+def engine_knobs(requested: Mapping[str, str], settings: Mapping[str, str]) -> Knobs:
+    """The knobs for an engine start, from what its caller asked for and what it ran with."""
+    ran_with = {knob: value for knob, value in _allowed(settings).items() if knob in _NEVER_DEFAULTS}
+    return ran_with | _allowed(requested)
+
+
+def _allowed(settings: Mapping[str, str]) -> Knobs:
+    knobs: Knobs = {}
+    for name, text in settings.items():
+        knob = name.rpartition(".")[2]
+        knob = _OTHER_NAMES.get(knob, knob)
+        value: Value = {"True": True, "False": False}.get(text, text.removeprefix("torch."))
+        if re.fullmatch(r"\d{1,9}(?:\.\d+)?", text):
+            value = float(text) if "." in text else int(text)
+        if is_allowed(knob, value):
+            knobs[knob] = value
+    return knobs
+
+
+@contextlib.contextmanager
+def open_log(name: str) -> Iterator[Iterator[str]]:
+    """The log reader needs a library that a probe's machine does not have."""
+    try:
+        with Path(name).open("rb") if name != "-" else open(sys.stdin.fileno(), "rb", closefd=False) as file:
+            plain = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+            lines = iter(partial(plain.readline, _LONGEST_LINE), b"")
+            yield (without_escapes(line.decode(errors="replace")) for line in lines)
+    except (OSError, EOFError, zlib.error) as error:
+        raise BadProbeError(f"{name}: {getattr(error, 'strerror', None) or 'it is damaged'}") from error
+
+
+def knobs_from_log(name: str) -> Knobs:
+    with open_log(name) as lines:
+        knobs = _failing_engine(lines)
+    if knobs is None:
+        raise BadProbeError(f"{name} shows no vLLM engine start; give the engine's arguments with --set")
+    return knobs
+
+
+def _failing_engine(lines: Iterable[str]) -> Knobs | None:
+    """The engine that first ran out of memory, or else the first that failed, or else the last."""
+    requested: dict[str, str] = {}
+    latest = failed = None
+    for line in lines:
+        if _REQUESTED in line:
+            requested = dict(_SETTING.findall(line.partition(_REQUESTED)[2]))
+            is_server = re.search(r"APIServer|api_server|model_tag", line)
+            requested["usage"] = "server" if is_server else "offline"
+            latest = engine_knobs(requested, {})
+        elif started := _STARTED.search(line):
+            latest = engine_knobs(requested, dict(_SETTING.findall(line[started.end() :])))
+        elif latest is not None and _is_shortage(line):
+            return latest
+        elif failed is None and _FAILED.search(line):
+            failed = latest
+    return latest if failed is None else failed
+
+
+def _is_shortage(line: str) -> bool:
+    return "Error: " in line and "WARNING" not in line and bool(DEVICE.search(line) or KV_CACHE.search(line))
+
+
+def with_engine_output(found: Measurement, lines: Sequence[str]) -> Measurement:
+    """Workers are other processes, whose figures and errors come only as text."""
+    text = "\n".join(lines)
+    printed = {m: size_after(words, f"{text}\n{found.reason}") for m, words in _ENGINE_SIZES.items()}
+    figures = {figure.metric: figure for figure in found.figures}
+    figures |= {metric: Figure(metric, size, True) for metric, size in printed.items() if size is not None}
+    found = replace(found, figures=tuple(figures.values()))
+    error = next(filter(_is_shortage, lines), None)
+    if found.outcome is not Outcome.FAILED or not error or not (oom := shortage(error)):
+        return found
+    if oom.cause is Shortage.DEVICE and CAPTURE.search(text.partition(error)[0].rpartition("Traceback")[2]):
+        oom = replace(oom, cause=Shortage.CAPTURE)
+    reason = error[error.rfind(" ", 0, error.index("Error: ")) + 1 :]
+    return replace(found, outcome=Outcome.OUT_OF_MEMORY, reason=reason, oom=oom)
