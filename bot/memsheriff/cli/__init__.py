@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from memsheriff.cli import bisect, compare, demo, extract, investigate, revert, serve, suspects
+from memsheriff.cli import bisect, compare, demo, extract, investigate, probe, revert, serve, suspects
 from memsheriff.errors import BadInputError, MemsheriffError
 
 app = typer.Typer(
@@ -25,6 +25,7 @@ for _command in (
     compare.compare,
     suspects.suspects,
     bisect.bisect,
+    probe.probe,
     revert.revert,
 ):
     app.command()(_command)
