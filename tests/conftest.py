@@ -1,11 +1,13 @@
 import os
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 from driver import Cli, Story
+from maintainer import Bot
 from memsheriff.sandbox.origin import Origin
 from memsheriff.sandbox.world import new_world
 
@@ -63,3 +65,9 @@ def story(tmp_path, cli, monkeypatch):
         story = Story(world, cli)
         yield story
         story.stop_services()
+
+
+@pytest.fixture
+def bot(story):
+    with closing(Bot(story)) as bot:
+        yield bot

@@ -52,8 +52,11 @@ def test_a_closed_draft_is_not_opened_again_even_by_a_new_database(story, monkey
     writes = story.github.traffic.writes
     monkeypatch.setenv("MEMSHERIFF_DATA_DIR", "another")
 
-    assert story.only(red, "--act")["verdict"] == "confirmed"
-    assert story.github.traffic.writes == writes
+    assert story.only(red, "--act")["refusal"]["rule"] == "closed_before"
+    (comment,) = story.github.comments
+    assert {line.rpartition("/issues")[2] for line in story.github.traffic.writes[len(writes) :]} == {
+        f"/comments/{comment.id}"
+    }
 
 
 def test_a_conflict_is_listed_in_a_comment_and_never_resolved(story):

@@ -2,10 +2,12 @@
 
 import httpx
 import pytest
+from github import Auth
 from githubkit_schemas.v2022_11_28 import models
 
 from driver import job_of
-from logs import GREEN, RED
+from logs import GREEN
+from maintainer import install_app
 from memsheriff.sandbox.buildkite import Limit
 
 
@@ -54,11 +56,50 @@ def test_githubs_answers_match_its_published_schemas(story, github):
     assert github.post("/issues/201/comments", json={"body": "x" * 65537}).status_code == 422
 
 
-def test_what_memsheriff_sends_matches_them_too(story):
-    story.configure(mode="propose")
-    story.only(story.regression(GREEN, RED)[1], "--act")
+def test_so_do_its_answers_about_people_comments_and_apps(story, github, monkeypatch):
+    story.github.merge("A change", labels=("bug",))
+    pull = story.github.open("Another")
+    path = f"/issues/comments/{story.github.say(pull.number, 'Hello').id}"
+    key = install_app(story, monkeypatch)
+    as_app = {"Authorization": f"Bearer {Auth.AppAuth('7', key).token}"}
+    mint = f"{story.github.url}/app/installations/1/access_tokens"
 
-    schemas = (models.ReposOwnerRepoPullsPostBody, models.ReposOwnerRepoIssuesIssueNumberCommentsPostBody)
+    assert conforms(models.PullRequest, github.get("/pulls/201"))
+    assert conforms(models.PullRequest, github.patch(f"/pulls/{pull.number}", json={"state": "closed"}))
+    assert conforms(models.IssueComment, github.get(path))
+    assert conforms(models.IssueComment, github.patch(path, json={"body": "Changed"}))
+    assert conforms(models.IssueComment, github.get("/issues/comments?since=2020-01-01T00:00:00Z"), many=True)
+    assert conforms(
+        models.RepositoryCollaboratorPermission, github.get("/collaborators/maintainer/permission")
+    )
+    first, again = (github.post(f"{path}/reactions", json={"content": "+1"}) for _ in range(2))
+    assert (conforms(models.Reaction, first), first.status_code, again.status_code) == (True, 201, 200)
+    assert conforms(models.Installation, github.get("/installation", headers=as_app))
+    minted = github.post(mint, headers=as_app)
+    assert conforms(models.InstallationToken, minted)
+    assert github.post(mint).status_code == github.get("/pulls", headers=as_app).status_code == 401
+    as_installation = {"Authorization": f"token {minted.json()['token']}"}
+    assert github.get(f"{story.github.url}/user", headers=as_installation).status_code == 403
+
+
+def test_so_do_its_webhooks(story):
+    shapes, pull = story.github.shapes, story.github.open("A change")
+    comment = story.github.say(pull.number, "Hello")
+
+    assert models.WebhookIssueCommentCreated.model_validate(shapes.comment_event("created", comment, pull))
+    assert models.WebhookPullRequestClosed.model_validate(shapes.pull_event("closed", pull, "maintainer"))
+
+
+def test_what_memsheriff_sends_matches_them_too(story, bot):
+    bot.say(bot.drafted().number, "/memsheriff flake")
+
+    comment = models.ReposOwnerRepoIssuesIssueNumberCommentsPostBody
+    schemas = (
+        *(models.ReposOwnerRepoPullsPostBody, comment),
+        models.ReposOwnerRepoIssuesCommentsCommentIdReactionsPostBody,
+        *(comment, models.ReposOwnerRepoPullsPullNumberPatchBody),
+        *(models.ReposOwnerRepoIssuesCommentsCommentIdPatchBody, comment),
+    )
     for schema, payload in zip(schemas, story.github.received, strict=True):
         assert schema.model_validate(payload).model_dump(exclude_unset=True) == payload
 

@@ -7,8 +7,10 @@ from datetime import UTC, datetime, timedelta
 from memsheriff.commits import History
 from memsheriff.errors import MemsheriffError
 from memsheriff.ingest.logs import log_of
-from memsheriff.investigation import Investigation, Member, Refusal, RunState, Triage
-from memsheriff.remedy.propose import propose
+from memsheriff.investigation import Investigation, Member, Refusal, Run, RunState, Triage
+from memsheriff.remedy.ending import dismissed
+from memsheriff.remedy.policy import paused
+from memsheriff.remedy.propose import culprit_to_remedy, propose
 from memsheriff.search import reruns
 from memsheriff.search.step import search_step
 from memsheriff.triage.intake import shares_cause, without_search
@@ -46,6 +48,9 @@ def advance(watch: Watch, investigation_id: int) -> bool:
 
 def _step(watch: Watch, investigation: Investigation) -> bool:
     store = watch.investigations
+    if investigation.dismissal:  # triage opens a flake again if it keeps failing, but a person's word stands
+        store.save(dismissed(investigation))
+        return False
     lead, *others = store.members(investigation.id)
     for run in store.runs_of_steps(watch.pipeline, lead.steps):
         if run.is_open:
@@ -73,15 +78,23 @@ def _step(watch: Watch, investigation: Investigation) -> bool:
         _close_early(watch, investigation, lead, finding)
         return False
     if step.run:
-        reruns.start(watch, step.run)
-    elif not step.is_waiting:
+        return _start(watch, investigation, step.run)
+    if not step.is_waiting:
         verdict = investigation.decision.verdict
         _release_strangers(watch, history, investigation, others, everyone=False)
-        if verdict is Verdict.CONFIRMED:
-            store.save(propose(watch, investigation))
+        if culprit := culprit_to_remedy(investigation):
+            store.save(propose(watch, investigation, culprit))
         elif verdict is Verdict.NO_CULPRIT:
             store.save(replace(investigation, is_open=False))
     return step.is_waiting
+
+
+def _start(watch: Watch, investigation: Investigation, run: Run) -> bool:
+    if pause := watch.oversight.pause():
+        watch.investigations.save(replace(investigation, refusal=paused(pause.by)))
+        return False
+    reruns.start(watch, run)
+    return True
 
 
 def _history(watch: Watch) -> History:

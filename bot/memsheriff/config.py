@@ -99,6 +99,12 @@ class Project(_Table):
     author: Annotated[str, _shaped(r"[^<>\n]+ <[^<>\s]+@[^<>\s]+>", "of the form Name <address>")] = (
         DEFAULT_AUTHOR
     )
+    fork: Annotated[str, _shaped(_PAIR, "a GitHub owner/name, such as my-bot/vllm")] | None = None
+    max_drafts_per_day: int = Field(default=3, ge=0)
+    max_revert_age_days: float = Field(default=7, ge=0, allow_inf_nan=False)
+    opt_out_label: str = "no-auto-revert"
+    # Each push may start the pull request's CI, and vLLM's branch moves 40 times a day.
+    refresh_minutes: float = Field(default=360, ge=0, allow_inf_nan=False)
 
 
 class Pattern(_Table):
@@ -146,9 +152,24 @@ class Settings(BaseSettings):
     buildkite_webhook_secret: _Token = None
     buildkite_api_url: _Address = "https://api.buildkite.com/v2"
     github_token: _Token = None
+    github_app_id: Annotated[str, _shaped(r"[\w.]+", "the App's ID or client ID")] | None = None
+    github_app_key: _Secret = None
+    github_webhook_secret: _Secret = None
     github_api_url: _Address = "https://api.github.com"
     git_url: Annotated[str, _shaped(r"[^\s-].*", "an address or a folder")] = "https://github.com"
     access_token: _Token = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _one_host(cls, given: dict[str, object]) -> dict[str, object]:
+        """Either address of an Enterprise host implies the other, so its token never goes to github.com."""
+        api, git = (str(given.get(name) or "").rstrip("/") for name in ("github_api_url", "git_url"))
+        if api and not git:
+            return given | {"git_url": api.removesuffix("/api/v3").replace("://api.", "://", 1)}
+        if not api and (web := re.fullmatch(r"(https?://)(?:www\.)?([\w.:-]+)", git)):
+            is_cloud = web[2] == "github.com" or web[2].endswith(".ghe.com")
+            return given | {"github_api_url": f"https://api.{web[2]}" if is_cloud else f"{git}/api/v3"}
+        return given
 
     @property
     def config_file(self) -> Path:

@@ -98,6 +98,55 @@ class Run:
         return same_place and self.state is not RunState.REFUSED and job.id not in self.earlier_jobs
 
 
+class Remedy(StrEnum):
+    REVERT = "revert"
+    FIX = "fix"  # any strategy but the full revert
+
+
+class PullState(StrEnum):
+    OPEN = "open"
+    CLOSED = "closed"
+    MERGED = "merged"
+
+
+@dataclass(frozen=True)
+class Wish:
+    """A person asked for this kind of proposal, for this commit and no other."""
+
+    remedy: Remedy
+    culprit: str
+    by: str
+
+
+class Ground(StrEnum):
+    FLAKE = "flake"
+    FIXED = "fixed"
+    OTHER = "other"
+
+
+@dataclass(frozen=True)
+class Dismissal:
+    ground: Ground
+    by: str
+    pull_request: int | None = None  # the fix
+
+    @property
+    def reason(self) -> str:
+        return {
+            Ground.FLAKE: f"`{self.by}` called the failure a flake.",
+            Ground.FIXED: f"`{self.by}` named #{self.pull_request} as the fix.",
+            Ground.OTHER: f"`{self.by}` dismissed it.",
+        }[self.ground]
+
+
+@dataclass(frozen=True)
+class PassedOver:
+    """A better candidate than the one proposed, and what stopped it."""
+
+    strategy: str
+    refusal: Refusal
+
+
 @dataclass(frozen=True)
 class Proposal:
     strategy: str
@@ -111,6 +160,17 @@ class Proposal:
     same_files: tuple[Commit, ...]
     pull_request: int | None = None
     url: str | None = None
+    title: str = ""
+    reason: str = ""
+    head: str | None = None  # its commit, if it applies
+    undoes_a_fix: bool = False
+    brings_back: tuple[int, ...] = ()  # the issues that the culprit closed
+    overruled: tuple[Refusal, ...] = ()  # the rules that a person's wish lifted
+    passed_over: tuple[PassedOver, ...] = ()
+
+    @property
+    def remedy(self) -> Remedy:
+        return Remedy.REVERT if self.strategy == "revert" else Remedy.FIX
 
 
 @dataclass(frozen=True)
@@ -136,6 +196,11 @@ class Investigation:
     refusal: Refusal | None = None
     proposal: Proposal | None = None
     error: str | None = None  # why the last step failed; it will be tried again
+    # What people said. Only `commands.actions` stores these; saving an investigation leaves them alone.
+    cleared: tuple[str, ...] = ()  # commits that a maintainer called innocent
+    extra_runs: int = 0  # granted on top of the project's `max_runs`
+    wish: Wish | None = None
+    dismissal: Dismissal | None = None
 
     @property
     def commits(self) -> tuple[Commit, ...]:

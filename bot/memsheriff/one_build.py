@@ -13,6 +13,7 @@ from memsheriff.edges.buildkite.payloads import parse_build_address
 from memsheriff.errors import BadInputError, OutsideError, RejectedError
 from memsheriff.ingest.builds import poll, sync_build, why_not_watched
 from memsheriff.investigation import Investigation
+from memsheriff.remedy.follow import follow_through
 from memsheriff.report.case import Case, load_case
 from memsheriff.triage.intake import triage_build
 from memsheriff.watch import Installation, Watch
@@ -50,6 +51,8 @@ def investigate_build(settings: Settings, config: Config, url: str, *, act: bool
             return BuildResult(number, note=f"no job of build {number} has failed hard")
         poll(watch)
         note = _work(watch, number, config.poll_seconds)
+        if act:
+            follow_through(watch)
         cases = tuple(load_case(watch.database, found) for found in _of_build(watch, number))
         return BuildResult(
             number, cases, note if cases else f"the commit of build {number} is not on {project.branch}"

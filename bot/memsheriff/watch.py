@@ -13,13 +13,18 @@ from pydantic import SecretStr
 from memsheriff.config import Config, Project, Settings
 from memsheriff.edges.buildkite.client import Buildkite
 from memsheriff.edges.git.mirror import Mirror
-from memsheriff.edges.github import GitHub
+from memsheriff.edges.github.api import Api
+from memsheriff.edges.github.client import GitHub
+from memsheriff.edges.github.credentials import credentials_of
 from memsheriff.errors import BadInputError
 from memsheriff.store.builds import Builds
 from memsheriff.store.database import Database
 from memsheriff.store.events import Events
+from memsheriff.store.follow_ups import FollowUps
+from memsheriff.store.inbox import Inbox
 from memsheriff.store.investigations import Investigations
 from memsheriff.store.logs import Logs
+from memsheriff.store.oversight import Oversight
 from memsheriff_probes.facts import READER_VERSION
 from memsheriff_probes.logs import Message
 
@@ -34,6 +39,9 @@ class Watch:
     logs: Logs
     investigations: Investigations
     events: Events
+    oversight: Oversight
+    follow_ups: FollowUps
+    inbox: Inbox
     buildkite: Buildkite
     github: GitHub
     mirror: Mirror
@@ -63,6 +71,8 @@ class Installation:
     def __init__(self, settings: Settings, config: Config) -> None:
         self.settings, self.config = settings, config
         self.stopping = threading.Event()
+        self._github_api = Api(settings.github_api_url)
+        self._credentials = credentials_of(settings, self._github_api)
         self._state = _made(settings.state_dir)
         self.database = Database(
             reveal(settings.database_url) or f"sqlite:///{self._state / 'memsheriff.db'}"
@@ -74,7 +84,7 @@ class Installation:
         self.watches = {project.pipeline: self.watch(project) for project in config.project}
 
     def watch(self, project: Project) -> Watch:
-        settings, token = self.settings, reveal(self.settings.github_token)
+        settings, token = self.settings, self._credentials.token if self._credentials else None
         return Watch(
             project=project,
             patterns=self.config.messages,
@@ -84,13 +94,25 @@ class Installation:
             logs=Logs(self.database),
             investigations=Investigations(self.database),
             events=Events(self.database),
+            oversight=Oversight(self.database, project.pipeline),
+            follow_ups=FollowUps(self.database, project.pipeline),
+            inbox=Inbox(self.database, project.repository),
             buildkite=self.buildkite,
-            github=GitHub(settings.github_api_url, token, project.repository),
+            github=GitHub(self._github_api, self._credentials, project),
             mirror=Mirror(
-                self._state / "mirrors", settings.git_url, project.repository, project.branch, token
+                self._state / "mirrors",
+                settings.git_url,
+                project.repository,
+                project.branch,
+                token,
+                project.fork,
             ),
             locks=self._state / "locks",
         )
+
+    def watches_of(self, repository: str) -> list[Watch]:
+        """Several pipelines may build one repository."""
+        return [w for w in self.watches.values() if w.project.repository.lower() == repository.lower()]
 
     def close(self) -> None:
         self.stopping.set()

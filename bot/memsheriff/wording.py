@@ -39,6 +39,10 @@ def reverts(sha: str) -> str:
     return f"This reverts commit {sha}."
 
 
-def revert_branch(sha: str) -> str:
-    """Fixed by the culprit alone, so that GitHub itself refuses a second pull request for it."""
-    return f"memsheriff/revert-{sha[:12]}"
+def fix_message(title: str, culprit: str, author: str) -> str:
+    return f"{inert(title)}\n\nThis follows up on commit {culprit}.\n\nSigned-off-by: {author}\n"
+
+
+def branch_of(remedy: str, sha: str) -> str:
+    """Fixed by the culprit and the kind alone, so that GitHub itself refuses a second pull request."""
+    return f"memsheriff/{remedy}-{sha[:12]}"

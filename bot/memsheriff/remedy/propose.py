@@ -1,4 +1,4 @@
-"""Opens the one draft pull request for a confirmed culprit, and links it from the culprit's own.
+"""From a culprit to its one draft: candidates, the policy, our branch, the pull request, the comment.
 
 Every write is stored as an intent first and looked up before it is sent, so that this can be
 repeated, or killed between any two lines.
@@ -6,97 +6,169 @@ repeated, or killed between any two lines.
 
 import logging
 from dataclasses import replace
-from functools import partial
+from datetime import UTC, datetime
 
-from memsheriff.edges.git.repository import GitError
-from memsheriff.edges.github import PullRequest
+from memsheriff.edges.github.payloads import PullRequest
 from memsheriff.errors import RejectedError
-from memsheriff.investigation import Investigation, Proposal, Refusal
-from memsheriff.remedy.policy import Situation, refusal_of
-from memsheriff.remedy.revert import make_revert
+from memsheriff.investigation import Investigation, PassedOver, Proposal, PullState, Refusal, Remedy
+from memsheriff.remedy import signs
+from memsheriff.remedy.branch import publish
+from memsheriff.remedy.candidates import candidates
+from memsheriff.remedy.follow import DRAFTS, close_replaced, link_draft, tell_the_author
+from memsheriff.remedy.policy import Situation, rule_on, will_pass
+from memsheriff.remedy.situation import situation_of, with_github
 from memsheriff.report.case import load_case
-from memsheriff.report.compose import culprit_comment, report
+from memsheriff.report.compose import report
 from memsheriff.report.markdown import to_markdown
+from memsheriff.store.follow_ups import FollowUp
 from memsheriff.watch import Watch
-from memsheriff.wording import revert_branch, revert_title, reverts
+from memsheriff.wording import branch_of
+from memsheriff_bisect import Verdict
 
 log = logging.getLogger(__name__)
 
-
-def propose(watch: Watch, investigation: Investigation) -> Investigation:
-    """The investigation stays open only while its mode is what holds it back."""
-    sha = investigation.decision.culprits[0].sha
-    with watch.exclusive(sha):  # two investigations can reach one culprit
-        return _propose(watch, investigation, sha)
+_NO_FIX = Refusal("no_fix", "None of memsheriff's strategies gives a fix for this failure.")
 
 
-def _propose(watch: Watch, investigation: Investigation, sha: str) -> Investigation:
-    mode, proposal = watch.project.mode, investigation.proposal
-    existing = watch.github.find_pull_request(revert_branch(sha)) if mode.may_propose else None
-    if not proposal or proposal.culprit != sha or (mode.may_propose and not existing):
-        proposal = _draft(watch, sha)
-    refusal = None if existing else refusal_of(Situation(mode, proposal))
-    investigation = replace(investigation, proposal=proposal, refusal=refusal)
-    watch.investigations.save(investigation)
-    if not mode.may_propose:
-        return investigation
-    if not refusal:
-        result = existing or _open(watch, investigation, proposal)
-        if isinstance(result, Refusal):
-            investigation = replace(investigation, refusal=result)
-        else:
-            investigation = replace(
-                investigation, proposal=replace(proposal, pull_request=result.number, url=result.url)
-            )
+def culprit_to_remedy(investigation: Investigation) -> str | None:
+    """A mere suspect counts only if a person has asked."""
+    shas, wish = [culprit.sha for culprit in investigation.decision.culprits], investigation.wish
+    if wish and wish.culprit in shas:
+        return wish.culprit
+    is_confirmed = investigation.decision.verdict is Verdict.CONFIRMED
+    return min(shas, key=lambda sha: sha in investigation.cleared) if is_confirmed else None
+
+
+def propose(watch: Watch, investigation: Investigation, sha: str) -> Investigation:
+    """The investigation stays open only while what holds it back can pass: the mode, a pause or the cap."""
+    with watch.exclusive(DRAFTS):  # two investigations can reach one culprit, and all share the cap
+        is_confirmed = investigation.decision.verdict is Verdict.CONFIRMED
+        blamed = [culprit.sha for culprit in investigation.decision.culprits] if is_confirmed else [sha]
+        for culprit in [] if watch.look_only else blamed:
+            _record_blame(watch, investigation, culprit)
+        situation = situation_of(watch, investigation, sha)
+        may_write = watch.project.mode.may_propose and not situation.paused_by
+        investigation = _decide(watch, investigation, situation, may_write)
         watch.investigations.save(investigation)
-    if proposal.applies or proposal.conflicts:
-        investigation = _tell_the_author(watch, investigation, sha)
-    return replace(investigation, is_open=False)
+        if not may_write:
+            return investigation
+        close_replaced(watch, watch.follow_ups.of(sha))
+        if not investigation.refusal or investigation.refusal.rule not in ("already_reverted", "cleared"):
+            for culprit in (one for one in blamed if one not in investigation.cleared):
+                refusal = tell_the_author(watch, _intend_comment(watch, investigation, culprit))
+                investigation = replace(investigation, refusal=investigation.refusal or refusal)
+        return replace(investigation, is_open=will_pass(investigation.refusal))
 
 
-def _draft(watch: Watch, sha: str) -> Proposal:
-    onto, branch = watch.mirror.fetch().shas[-1], revert_branch(sha)
-    keep = partial(watch.mirror.adopt, branch=branch)
-    revert = make_revert(watch.mirror.repository, sha, onto, watch.project.author, keep)
-    return Proposal(
-        "revert",
-        sha,
-        onto,
-        branch,
-        revert.applies,
-        revert.files,
-        revert.conflicts,
-        revert.dependents,
-        revert.same_files,
-    )
+def _decide(
+    watch: Watch, investigation: Investigation, situation: Situation, may_write: bool
+) -> Investigation:
+    sha, wish, stored = situation.culprit.sha, situation.wish, investigation.proposal
+    only = wish.remedy if wish else None
+    if stored and stored.culprit != sha:
+        investigation, stored = replace(investigation, proposal=None), None
+    follow_up = watch.follow_ups.get(sha)
+    if stored and only in (None, stored.remedy) and not (may_write and follow_up and follow_up.drafted_at):
+        # While it has to wait anyway, each sweep is spared the work of git and GitHub.
+        refusal = rule_on(situation, stored).refusal
+        if not may_write or will_pass(refusal):
+            return replace(investigation, refusal=refusal)
+    if may_write and not situation.is_cleared:
+        if ours := _our_pull_request(watch, sha, only):
+            return _adopt(watch, investigation, sha, *ours)
+        situation = with_github(watch, investigation, situation)
+
+    result = replace(investigation, refusal=_NO_FIX)
+    passed_over: list[PassedOver] = []
+    for candidate in candidates(watch, investigation, sha, only):
+        ruling = rule_on(situation, candidate)
+        proposal = replace(
+            _with_warning(candidate, situation), overruled=ruling.overruled, passed_over=tuple(passed_over)
+        )
+        result = replace(investigation, proposal=proposal, refusal=ruling.refusal)
+        if not ruling.refusal:
+            result = _carry_out(watch, result, proposal)
+        if not result.refusal or will_pass(result.refusal) or result.refusal.rule == "github_refused":
+            break
+        passed_over.append(PassedOver(proposal.strategy, result.refusal))
+    return result
 
 
-def _open(watch: Watch, investigation: Investigation, proposal: Proposal) -> PullRequest | Refusal:
-    mirror, branch = watch.mirror, proposal.branch
-    if not (pushed := mirror.remote_branch(branch)):
-        try:
-            mirror.push_new_branch(branch)
-        except GitError as error:
-            if "[remote rejected]" not in str(error):  # such as for want of the Workflows permission
-                raise
-            return Refusal("push_refused", f"`{error}`")
-    elif reverts(proposal.culprit) not in mirror.repository.text("log", "-1", "--format=%B", pushed):
-        return Refusal("branch_taken", f"`{branch}` exists, and holds someone else's work.")
+def _carry_out(watch: Watch, investigation: Investigation, proposal: Proposal) -> Investigation:
+    """A refusal from here gives way to the next candidate, unless it is GitHub's."""
+    watch.investigations.save(investigation)
+    pushed = publish(watch, proposal)
+    if isinstance(pushed, Refusal):
+        return replace(investigation, refusal=pushed)
+    # `pushed.head` is now on `pushed.branch`, and has no pull request yet: the place for validation.
+    return _open(watch, replace(investigation, proposal=pushed), pushed)
+
+
+def _open(watch: Watch, investigation: Investigation, proposal: Proposal) -> Investigation:
+    before = watch.follow_ups.of(proposal.culprit).drafted_at
+    watch.follow_ups.update(proposal.culprit, drafted_at=datetime.now(UTC), opening=proposal)
     body = to_markdown(report(load_case(watch.database, investigation), as_pull_request=True))
-    title = revert_title(investigation.commit(proposal.culprit))
     try:
-        opened = watch.github.open_draft(branch=branch, base=watch.project.branch, title=title, body=body)
+        pull = watch.github.open_draft(branch=proposal.branch, title=proposal.title, body=body)
+        log.info("Opened the draft %s", pull.url)
     except RejectedError as error:
-        return watch.github.find_pull_request(branch) or Refusal("github_refused", f"`{error}`")
-    log.info("Opened the draft %s", opened.url)
-    return opened
+        if not (found := watch.github.find_pull_request(proposal.branch)):
+            watch.follow_ups.update(proposal.culprit, drafted_at=before, opening=None)
+            return replace(investigation, refusal=Refusal("github_refused", f"`{error}`"))
+        pull = found
+    return _link(watch, investigation, proposal, pull)
 
 
-def _tell_the_author(watch: Watch, investigation: Investigation, sha: str) -> Investigation:
-    try:
-        if number := watch.github.merged_by(sha) or investigation.commit(sha).pull_request:
-            body = to_markdown(culprit_comment(load_case(watch.database, investigation)))
-            watch.github.comment_once(number, f"<!-- memsheriff:{sha} -->", body)
-    except RejectedError as error:
-        return replace(investigation, refusal=investigation.refusal or Refusal("no_comment", f"`{error}`"))
-    return investigation
+def _our_pull_request(watch: Watch, sha: str, only: Remedy | None) -> tuple[Remedy, PullRequest] | None:
+    """Asked of GitHub, which remembers what a lost answer or a lost database does not."""
+    remedies = [only] if only else list(Remedy)
+    found = [(r, pull) for r in remedies if (pull := watch.github.find_pull_request(branch_of(r, sha)))]
+    return max(found, key=lambda one: (one[1].state is not PullState.CLOSED, one[1].number), default=None)
+
+
+def _adopt(
+    watch: Watch, investigation: Investigation, sha: str, remedy: Remedy, pull: PullRequest
+) -> Investigation:
+    branch = branch_of(remedy, sha)
+    follow_up = watch.follow_ups.of(sha)
+    known = (follow_up.proposal, follow_up.opening, investigation.proposal)
+    proposal = (
+        next((one for one in known if one and one.branch == branch), None)
+        or next(candidates(watch, investigation, sha, remedy), None)
+        or Proposal(remedy.value, sha, pull.head.sha, branch, True, (), (), (), (), title=pull.title)
+    )
+    return _link(watch, investigation, proposal, pull)
+
+
+def _link(watch: Watch, investigation: Investigation, proposal: Proposal, pull: PullRequest) -> Investigation:
+    follow_up, refusal = watch.follow_ups.of(proposal.culprit), None
+    if pull.state is PullState.CLOSED:
+        detail = f"The draft #{pull.number} was closed, and only a person may open it again."
+        refusal = Refusal("closed_before", detail)
+        if follow_up.pull_state is PullState.OPEN and follow_up.pull_request != pull.number:
+            return replace(investigation, refusal=refusal)  # the open one of the other kind stands
+    return replace(investigation, proposal=link_draft(watch, proposal, pull).proposal, refusal=refusal)
+
+
+def _with_warning(proposal: Proposal, situation: Situation) -> Proposal:
+    issues = signs.closed_issues(situation.description, situation.project.repository)
+    is_a_fix = signs.is_bug_fix(situation.culprit.subject) or "bug" in situation.labels
+    if proposal.remedy is Remedy.REVERT and is_a_fix:
+        return replace(proposal, undoes_a_fix=True, brings_back=issues)
+    return proposal
+
+
+def _record_blame(watch: Watch, investigation: Investigation, sha: str) -> None:
+    number = investigation.commit(sha).pull_request
+    known = watch.follow_ups.get(sha) or FollowUp(watch.pipeline, sha, (), datetime.now(UTC), number)
+    sharing = tuple(dict.fromkeys((*known.investigations, investigation.id)))
+    watch.follow_ups.save(replace(known, investigations=sharing, is_done=False))
+
+
+def _intend_comment(watch: Watch, investigation: Investigation, sha: str) -> FollowUp:
+    follow_up = watch.follow_ups.of(sha)
+    if follow_up.comment is not None:
+        return follow_up
+    pull = watch.github.merged_by(sha)
+    number = pull.number if pull else investigation.commit(sha).pull_request
+    return watch.follow_ups.update(sha, culprit_pull=number, comment="")

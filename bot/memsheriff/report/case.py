@@ -7,6 +7,7 @@ from memsheriff.ci import Build, Job
 from memsheriff.investigation import Investigation, Log, Member, Run, Sighting
 from memsheriff.store.builds import Builds
 from memsheriff.store.database import Database
+from memsheriff.store.follow_ups import FollowUp, FollowUps
 from memsheriff.store.investigations import Investigations
 from memsheriff.store.logs import Logs
 from memsheriff.triage.judge import Subject, hardware_of, same_hardware, subject_of
@@ -55,6 +56,7 @@ class Case:
     run_jobs: tuple[Job, ...]
     last_good: JobLog | None
     first_bad: JobLog | None
+    follow_up: FollowUp | None = None
 
 
 def load_case(database: Database, investigation: Investigation) -> Case:
@@ -88,7 +90,13 @@ def load_case(database: Database, investigation: Investigation) -> Case:
         ),
         load(investigation.last_good) if investigation.last_good else None,
         load(investigation.first_bad) if investigation.first_bad else None,
+        follow_up=_follow_up(database, investigation),
     )
+
+
+def _follow_up(database: Database, investigation: Investigation) -> FollowUp | None:
+    proposal = investigation.proposal
+    return FollowUps(database, investigation.project).get(proposal.culprit) if proposal else None
 
 
 def _by_job(members: list[Member]) -> list[tuple[list[Member], list[Member]]]:

@@ -1,13 +1,16 @@
 """Puts a report together. The verdict comes first, and what is long folds away."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
-from memsheriff.investigation import Investigation
+from memsheriff.investigation import Investigation, Remedy
 from memsheriff.report.case import Case
-from memsheriff.report.document import Aside, Block, Code, Document, Link, Paragraph, Strong, with_code
+from memsheriff.report.document import Aside, Block, Code, Document, Link, Paragraph, Strong
 from memsheriff.report.evidence import proposal_blocks, search_blocks
 from memsheriff.report.failures import failure_blocks
+from memsheriff.report.notes import SIGNATURE, by_rule, ending_line, offer, pull_link, warnings
 from memsheriff.report.verdict import explanation, headline
+from memsheriff.store.follow_ups import FollowUp
 
 _WRITTEN_BY = Paragraph(
     Aside(
@@ -18,39 +21,47 @@ _WRITTEN_BY = Paragraph(
 
 
 def report(case: Case, *, as_pull_request: bool = False) -> Document:
-    investigation = case.investigation
-    offer = "This draft reverts it. If a narrower fix can keep the change, prefer that and close this."
+    investigation, proposal = case.investigation, case.investigation.proposal
     return (
         Paragraph(headline(case)),
         Paragraph(explanation(case)),
-        *([Paragraph(offer)] if as_pull_request else _status(investigation)),
+        *([offer(proposal)] if as_pull_request else status_blocks(investigation, case.follow_up)),
+        *(warnings(investigation, proposal) if proposal else ()),
         *failure_blocks(case),
         *search_blocks(case),
-        *(proposal_blocks(investigation, investigation.proposal) if investigation.proposal else ()),
+        *(proposal_blocks(investigation, proposal) if proposal and proposal.remedy is Remedy.REVERT else ()),
         _WRITTEN_BY,
     )
 
 
-def culprit_comment(case: Case) -> Document:
+def culprit_comment(case: Case, follow_up: FollowUp) -> Document:
     """Short if it can point to the draft. Without one, it has to carry the evidence itself."""
-    proposal = case.investigation.proposal
-    if not (proposal and proposal.pull_request):
-        return report(case)
+    if (ending := follow_up.ending) and ending.fate.clears_the_commit:
+        job = Link(Code(case.reds[0].source.job.name), case.reds[0].source.job.url)
+        sorry = ("memsheriff had blamed this change for a failure of ", job, ". Nothing is needed from you.")
+        return (ending_line(ending), Paragraph(sorry), SIGNATURE)
+    if not follow_up.pull_request:
+        return (*report(replace(case, follow_up=follow_up))[:-1], SIGNATURE)
     return (
         Paragraph(headline(case)),
         Paragraph(explanation(case)),
-        *_status(case.investigation),
-        _WRITTEN_BY,
+        *status_blocks(case.investigation, follow_up),
+        SIGNATURE,
     )
 
 
-def _status(investigation: Investigation) -> Iterator[Block]:
-    if (proposal := investigation.proposal) and proposal.pull_request:
-        link = Link(f"#{proposal.pull_request}", proposal.url)
-        yield Paragraph(("Draft revert, with the evidence: ", link, ". A narrower fix is welcome instead."))
-    if refusal := investigation.refusal:
-        yield Paragraph(
-            (Strong("Stopped"), " by the rule ", Code(refusal.rule), ": ", with_code(refusal.detail))
-        )
+def status_blocks(investigation: Investigation, follow_up: FollowUp | None) -> Iterator[Block]:
+    proposal = (follow_up.proposal if follow_up else None) or investigation.proposal
+    ending = follow_up.ending if follow_up else None
+    if proposal and proposal.pull_request:
+        is_offered = proposal.remedy is Remedy.REVERT and not ending
+        welcome = " A narrower fix is welcome instead." if is_offered else ""
+        yield Paragraph((f"Draft {proposal.remedy}, with the evidence: ", pull_link(proposal), ".", welcome))
+    if ending:
+        yield ending_line(ending)
+    elif follow_up and follow_up.stale:
+        yield Paragraph((Strong("Not refreshed"), ",", by_rule(follow_up.stale)))
+    if (refusal := investigation.refusal) and not (ending and ending.reason == refusal.detail):
+        yield Paragraph((Strong("Stopped"), by_rule(refusal)))
     if investigation.error:
         yield Paragraph((Strong("Will try again:"), " ", Code(investigation.error)))

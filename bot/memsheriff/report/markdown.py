@@ -40,12 +40,12 @@ def _block(block: Block) -> str:
         case Heading(text):
             return f"### {_text(text)}"
         case Paragraph(text):
-            return _text(text)
+            return re.sub(r"^\s*/", r"\\/", _text(text))
         case Bullets(items):
             return "\n".join(f"- {_text(item)}" for item in items)
         case Excerpt(lines):
             # Other bots obey a line that starts with a slash, inside a fence too.
-            body = re.sub(r"(?m)^(\s*)/", r"\1./", "\n".join(lines))
+            body = re.sub(r"(?m)^(\s*)/", r"\1./", defused("\n".join("\n".join(lines).splitlines())))
             fence = _backticks(body, 3)
             return f"{fence}text\n{body}\n{fence}"
         case Table(header, rows, numeric):
@@ -67,7 +67,8 @@ def _text(text: Text) -> str:
         case str():
             return re.sub(r"([\\`*_\[\]<>&~$])", r"\\\1", defused(re.sub(r"\s", " ", text)))
         case Code(quoted):
-            quoted = " ".join(quoted.split()) or " "
+            # Other bots read the raw text, and a squash merge copies it into a commit's message.
+            quoted = defused(" ".join(quoted.split())) or " "
             fence, pad = _backticks(quoted, 1), " " if "`" in quoted else ""
             return f"{fence}{pad}{quoted}{pad}{fence}"
         case Strong(inner):

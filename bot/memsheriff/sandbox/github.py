@@ -1,134 +1,180 @@
-"""The GitHub stand-in: pull requests, comments and git over HTTP, on one real repository."""
+"""The GitHub stand-in: its REST API and git over HTTP, on one real repository and its forks."""
 
-import base64
-import threading
+from dataclasses import replace
 from typing import Annotated
 
 from fastapi import APIRouter, Body, Depends, FastAPI, HTTPException, Request, Response
-from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse, PlainTextResponse
 
 from memsheriff.sandbox.faults import Traffic
-from memsheriff.sandbox.github_shapes import Comment, Pull, Shapes
+from memsheriff.sandbox.github_access import Access
+from memsheriff.sandbox.github_forge import Forge
+from memsheriff.sandbox.github_git import answer_git
+from memsheriff.sandbox.github_shapes import Comment, Pull
 from memsheriff.sandbox.origin import Origin
 from memsheriff.sandbox.pipeline import Json
 
 _LONGEST_BODY = 65536
+_REACTIONS = ("+1", "-1", "laugh", "confused", "heart", "hooray", "rocket", "eyes")
 _Payload = Annotated[Json, Body()]
 
 
-class GitHubStandIn:
+class GitHubStandIn(Forge):
     token = "sandbox-github-token"
     login = "memsheriff"
 
     def __init__(self, origin: Origin, url: str) -> None:
-        self.origin, self.url = origin, url
-        self.pulls: dict[int, Pull] = {}
-        self.comments: list[Comment] = []
+        super().__init__(origin, url)
+        self.access = Access(self.token, self.login)
         self.traffic = Traffic()
         self.received: list[Json] = []  # the body of each write
         self.allows_drafts = True
-        self._shapes = Shapes(url, origin.name)
-        self._lock = threading.Lock()
 
     @property
     def opened(self) -> list[Pull]:
         """The pull requests that came through the API."""
-        return [pull for pull in self.pulls.values() if pull.author == self.login]
-
-    def merge(self, title: str, files: dict[str, str] | None = None) -> str:
-        """Lands a contributor's pull request as one squashed commit."""
-        number = self._next_number()
-        sha = self.origin.commit(f"{title} (#{number})", files)
-        self.pulls[number] = Pull(
-            number, title, "", f"change-{number}", sha, "contributor", state="closed", merged=True
-        )
-        return sha
+        return [pull for pull in list(self.pulls.values()) if pull.author.removesuffix("[bot]") == self.login]
 
     def app(self) -> FastAPI:
         name = self.origin.name
-        api = APIRouter(dependencies=[Depends(self._admit)])
-        api.get("/user")(lambda: self._shapes.profile(self.login))
-        api.get(f"/repos/{name}/pulls")(self._list_pulls)
-        api.post(f"/repos/{name}/pulls", status_code=201)(self._open_pull)
-        api.get(f"/repos/{name}/commits/{{sha}}/pulls")(self._pulls_of_commit)
-        api.get(f"/repos/{name}/issues/{{number}}/comments")(self._list_comments)
-        api.post(f"/repos/{name}/issues/{{number}}/comments", status_code=201)(self._add_comment)
+        own = APIRouter(prefix=f"/repos/{name}", dependencies=[Depends(self._admit)])
+        own.get("/pulls")(self._list_pulls)
+        own.post("/pulls", status_code=201)(self._open_pull)
+        own.get("/pulls/{number}")(self._read_pull)
+        own.patch("/pulls/{number}")(self._change_pull)
+        own.get("/commits/{sha}/pulls")(self._pulls_of_commit)
+        own.get("/collaborators/{login}/permission")(self._permission)
+        own.get("/issues/comments")(self._list_all_comments)
+        own.get("/issues/comments/{comment}")(self._read_comment)
+        own.patch("/issues/comments/{comment}")(self._edit_comment)
+        own.post("/issues/comments/{comment}/reactions")(self._react)
+        own.get("/issues/{number}/comments")(self._list_comments)
+        own.post("/issues/{number}/comments", status_code=201)(self._add_comment)
+        api = APIRouter(dependencies=[Depends(self.access.count)])
+        api.include_router(own)
+        api.get("/user")(self._user)
+        api.get("/repos/{owner}/{name}/installation")(self._installation)
+        api.post("/app/installations/{number}/access_tokens", status_code=201)(self._mint)
         app = self.traffic.new_app()
         app.include_router(api)
-        app.api_route(f"/{name}.git/{{rest:path}}", methods=["GET", "POST"])(self._git)
+        app.include_router(api, prefix="/api/v3")  # where GitHub Enterprise Server has it
+        app.api_route("/{owner}/{name}.git/{rest:path}", methods=["GET", "POST"])(self._git)
         app.get(f"/{name}/pull/{{number}}")(self._pull_page)
         app.get(f"/{name}/commit/{{sha}}")(self._commit_page)
         return app
 
     def _admit(self, request: Request) -> None:
-        if request.headers.get("Authorization") not in (f"token {self.token}", f"Bearer {self.token}"):
-            raise HTTPException(401, "Bad credentials")
+        request.state.login = self.access.caller(request, self.origin.name)
 
-    def _list_pulls(self, request: Request, state: str = "open", head: str | None = None) -> Response:
-        owner = self.origin.name.partition("/")[0]
-        pulls = [pull for pull in reversed(self.pulls.values()) if state in ("all", pull.state)]
+    def _user(self, request: Request) -> Json:
+        return self.shapes.profile(self.access.caller(request, ""))  # an App's token has no user
+
+    def _installation(self, request: Request, owner: str, name: str) -> Json:
+        app = self.access.as_app(request)
+        if f"{owner}/{name}" not in app.installed_on:
+            raise HTTPException(404, "Not Found")
+        return self.shapes.installation(app.installed_on.index(f"{owner}/{name}") + 1, owner, app.slug)
+
+    def _mint(self, request: Request, number: int) -> Json:
+        return self.access.mint(self.access.as_app(request), number)
+
+    def _permission(self, login: str) -> Json:
+        return self.shapes.permission(login, self.access.roles.get(login, "read"))  # the repository is public
+
+    def _list_pulls(
+        self, request: Request, state: str = "open", head: str | None = None, base: str | None = None
+    ) -> Response:
+        pulls = [
+            p for p in list(self.pulls.values())[::-1] if state in ("all", p.state) and base in (None, p.base)
+        ]
         if head and ":" in head:  # without the owner, GitHub ignores the filter
-            pulls = [pull for pull in pulls if head == f"{owner}:{pull.head}"]
-        return _paged(request, [self._shapes.pull_in_list(pull) for pull in pulls])
+            pulls = [p for p in pulls if head == f"{(p.fork or self.origin.name).partition('/')[0]}:{p.head}"]
+        return _paged(request, [self.shapes.pull_in_list(pull) for pull in pulls])
 
     def _pulls_of_commit(self, request: Request, sha: str) -> Response:
         return _paged(
-            request, [self._shapes.pull_in_list(pull) for pull in self.pulls.values() if pull.sha == sha]
+            request, [self.shapes.pull_in_list(p) for p in list(self.pulls.values()) if p.sha == sha]
         )
 
-    def _open_pull(self, payload: _Payload) -> Json:
+    def _read_pull(self, number: int) -> Json:
+        pull = self._pull(number)
+        if pull.state == "open":
+            pull.sha = self.head_of(pull) or pull.sha
+        return self.shapes.pull(pull)
+
+    def _open_pull(self, request: Request, payload: _Payload) -> Json:
         self.received.append(payload)
-        git, head, base = self.origin.git, payload["head"].rpartition(":")[2], payload["base"]
+        (owner, _, head), base = payload["head"].rpartition(":"), payload["base"]
+        body, fork = _body_of(payload, "PullRequest"), self._fork_of(owner, payload)
         with self._lock:
-            if not (sha := git.find(f"refs/heads/{head}")):
+            pull = Pull(self._next_number(), payload["title"], body, head, "", request.state.login, base)
+            pull = replace(pull, draft=payload.get("draft", False), fork=fork)
+            if not (sha := self.head_of(pull)):
                 raise _invalid("PullRequest", field="head", code="invalid")
-            if any((pull.head, pull.state) == (head, "open") for pull in self.pulls.values()):
+            if any((p.fork, p.head, p.state) == (fork, head, "open") for p in self.pulls.values()):
                 raise _invalid(
                     "PullRequest", code="custom", message=f"A pull request already exists for {head}."
                 )
-            if git.is_ancestor(sha, f"refs/heads/{base}"):
+            if self.origin.git.is_ancestor(sha, f"refs/heads/{base}"):
                 raise _invalid("PullRequest", code="custom", message=f"No commits between {base} and {head}")
-            if payload.get("draft") and not self.allows_drafts:
+            if pull.draft and not self.allows_drafts:
                 raise _invalid("PullRequest", code="custom", message="Draft pull requests are not supported")
-            body, draft = _body_of(payload, "PullRequest"), payload.get("draft", False)
-            pull = Pull(self._next_number(), payload["title"], body, head, sha, self.login, base, draft)
-            self.pulls[pull.number] = pull
-        return self._shapes.pull(pull)
+            pull = self.pulls[pull.number] = replace(pull, sha=sha)
+        return self.shapes.pull(pull)
+
+    def _fork_of(self, owner: str, payload: Json) -> str | None:
+        own_owner, _, name = self.origin.name.partition("/")
+        fork = str(payload.get("head_repo") or f"{owner or own_owner}/{name}")
+        if fork == self.origin.name:
+            return None
+        if not self.origin.repository(fork).path.is_dir():
+            raise _invalid("PullRequest", field="head", code="invalid")
+        if payload.get("maintainer_can_modify", True) and not self.access.owns_fork:
+            message = "fork_collab Fork collab can't be granted by someone without permission"
+            raise _invalid("PullRequest", field="fork_collab", code="custom", message=message)
+        return fork
+
+    def _change_pull(self, number: int, payload: _Payload) -> Json:
+        self.received.append(payload)
+        pull = self._pull(number)
+        pull.body = _body_of({"body": pull.body} | payload, "PullRequest")
+        pull.title = payload.get("title", pull.title)
+        pull.state = pull.state if pull.merged else payload.get("state", pull.state)
+        return self.shapes.pull(pull)
 
     def _list_comments(self, request: Request, number: int) -> Response:
         issue = self._pull(number).number
-        return _paged(
-            request, [self._shapes.comment(comment) for comment in self.comments if comment.issue == issue]
-        )
+        return _paged(request, [self.shapes.comment(c) for c in self.comments if c.issue == issue])
 
-    def _add_comment(self, number: int, payload: _Payload) -> Json:
+    def _list_all_comments(self, request: Request, since: str = "") -> Response:
+        changed = [c for c in self.comments if (c.edited_at or c.created_at) >= since]
+        return _paged(request, [self.shapes.comment(comment) for comment in changed])
+
+    def _read_comment(self, comment: int) -> Json:
+        return self.shapes.comment(self._comment(comment))
+
+    def _add_comment(self, request: Request, number: int, payload: _Payload) -> Json:
         self.received.append(payload)
-        comment = Comment(
-            len(self.comments) + 1, self._pull(number).number, _body_of(payload, "IssueComment"), self.login
-        )
-        self.comments.append(comment)
-        return self._shapes.comment(comment)
+        if self._pull(number).locked:
+            raise HTTPException(403, "Unable to create comment because issue is locked.")
+        return self.shapes.comment(self.say(number, _body_of(payload, "IssueComment"), request.state.login))
 
-    async def _git(self, request: Request) -> Response:
-        """Anyone may clone, and only the token may push."""
-        credentials = base64.b64encode(f"x-access-token:{self.token}".encode()).decode()
-        is_known = request.headers.get("Authorization") == f"Basic {credentials}"
-        if "receive-pack" in str(request.url) and not is_known:
-            raise HTTPException(401, "Invalid username or token", {"WWW-Authenticate": "Basic"})
-        variables = {
-            "REQUEST_METHOD": request.method,
-            "PATH_INFO": request.url.path,
-            "QUERY_STRING": request.url.query,
-            "CONTENT_TYPE": request.headers.get("Content-Type", ""),
-            "HTTP_CONTENT_ENCODING": request.headers.get("Content-Encoding", ""),
-            "GIT_PROTOCOL": request.headers.get("Git-Protocol", ""),
-            "REMOTE_USER": self.login if is_known else "",
-        }
-        status, headers, content = await run_in_threadpool(
-            self.origin.answer_git, variables, await request.body()
-        )
-        return Response(content, status, headers)
+    def _edit_comment(self, comment: int, payload: _Payload) -> Json:
+        self.received.append(payload)
+        self.edit(found := self._comment(comment), _body_of(payload, "IssueComment"))
+        return self.shapes.comment(found)
+
+    def _react(self, request: Request, comment: int, payload: _Payload) -> Response:
+        self.received.append(payload)
+        reactions, reaction = self._comment(comment).reactions, (request.state.login, payload["content"])
+        if reaction[1] not in _REACTIONS:
+            raise _invalid("Reaction", field="content", code="invalid")
+        if is_new := reaction not in reactions:
+            reactions.append(reaction)
+        return JSONResponse(self.shapes.reaction(*reaction), 201 if is_new else 200)
+
+    async def _git(self, request: Request, owner: str, name: str) -> Response:
+        return await answer_git(self.origin, self.access, request, f"{owner}/{name}")
 
     def _pull_page(self, number: int) -> Response:
         pull = self._pull(number)
@@ -154,8 +200,10 @@ class GitHubStandIn:
             return pull
         raise HTTPException(404, "Not Found")
 
-    def _next_number(self) -> int:
-        return max(self.pulls, default=200) + 1
+    def _comment(self, number: int) -> Comment:
+        if comment := next((c for c in self.comments if c.id == number), None):
+            return comment
+        raise HTTPException(404, "Not Found")
 
 
 def _invalid(resource: str, **entry: str) -> HTTPException:

@@ -1,8 +1,14 @@
 """GitHub's JSON objects, with every field that its published schemas require."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 
 from memsheriff.sandbox.pipeline import Json, now
+
+
+def stamp(later: timedelta = timedelta()) -> str:
+    """GitHub's times have whole seconds."""
+    return (datetime.now(UTC) + later).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 @dataclass
@@ -17,6 +23,9 @@ class Pull:
     draft: bool = False
     state: str = "open"
     merged: bool = False
+    labels: tuple[str, ...] = ()
+    fork: str | None = None
+    locked: bool = False
 
 
 @dataclass
@@ -25,6 +34,12 @@ class Comment:
     issue: int
     body: str
     author: str
+    created_at: str = field(default_factory=stamp)
+    edited_at: str | None = None
+    reactions: list[tuple[str, str]] = field(default_factory=list)  # who, and which
+
+    def edit(self, body: str) -> None:
+        self.body, self.edited_at = body, stamp(timedelta(seconds=1))  # no person is quicker than that
 
 
 _USER_LINKS = """avatar followers following gists starred subscriptions organizations repos events
@@ -38,6 +53,9 @@ _REPOSITORY_COUNTS = (
 )
 _REPOSITORY_FLAGS = "private fork has_issues has_projects has_wiki has_pages has_downloads archived disabled"
 _PULL_COUNTS = "comments review_comments commits additions deletions changed_files"
+_REACTION_COUNTS = "+1 -1 confused eyes heart hooray laugh rocket total_count"
+_ISSUE_FIELDS = """id node_id number title body state locked labels user assignee milestone author_association
+    html_url created_at updated_at closed_at"""
 _PULL_LINKS = "comments commits statuses html issue review_comments review_comment self"
 
 
@@ -59,7 +77,7 @@ class Shapes:
             "id": 1,
             "node_id": "U_1",
             "gravatar_id": "",
-            "type": "User",
+            "type": "Bot" if login.endswith("[bot]") else "User",
             "site_admin": False,
         }
         return own | {"url": api, "html_url": f"{self._url}/{login}"} | _links(api, _USER_LINKS)
@@ -93,7 +111,7 @@ class Shapes:
             "id": pull.number,
             "node_id": f"PR_{pull.number}",
             "number": pull.number,
-            "locked": False,
+            "locked": pull.locked,
             "title": pull.title,
             "body": pull.body,
             "state": pull.state,
@@ -108,9 +126,9 @@ class Shapes:
             "closed_at": now() if pull.state == "closed" else None,
             "merged_at": now() if pull.merged else None,
             "merge_commit_sha": pull.sha if pull.merged else None,
-            "labels": [],
+            "labels": list(map(self._label, pull.labels)),
             "author_association": "CONTRIBUTOR",
-            "head": self._branch(pull.head, pull.sha),
+            "head": self._branch(pull.head, pull.sha, pull.fork),
             "base": self._branch(pull.base, pull.sha),
             "_links": {name: {"href": f"{api}/{name}"} for name in _PULL_LINKS.split()},
         }
@@ -127,18 +145,67 @@ class Shapes:
             "body": comment.body,
             "user": self.user(comment.author),
             "author_association": "CONTRIBUTOR",
-            **dict.fromkeys(("created_at", "updated_at"), now()),
+            "created_at": comment.created_at,
+            "updated_at": comment.edited_at or comment.created_at,
             "url": f"{self._api}/issues/comments/{comment.id}",
             "html_url": f"{self._web}/pull/{comment.issue}#issuecomment-{comment.id}",
             "issue_url": f"{self._api}/issues/{comment.issue}",
         }
 
-    def _branch(self, ref: str, sha: str) -> Json:
-        owner = self._name.partition("/")[0]
+    def reaction(self, login: str, content: str) -> Json:
+        return {"id": 1, "node_id": "RE_1", "user": self.user(login), "content": content, "created_at": now()}
+
+    def permission(self, login: str, role: str) -> Json:
+        legacy = {"maintain": "write", "triage": "read"}.get(role, role)
+        return {"permission": legacy, "role_name": role, "user": self.user(login) | {"role_name": role}}
+
+    def installation(self, number: int, owner: str, slug: str) -> Json:
+        return {
+            **dict.fromkeys(("id", "app_id", "target_id"), number),
+            "account": self.user(owner),
+            "app_slug": slug,
+            "target_type": "Organization",
+            "repository_selection": "selected",
+            "permissions": {"contents": "write", "pull_requests": "write", "issues": "write"},
+            "events": ["issue_comment", "pull_request"],
+            **_links(f"{self._url}/app/installations/{number}", "access_tokens repositories html"),
+            **dict.fromkeys(("created_at", "updated_at"), now()),
+            **dict.fromkeys(("single_file_name", "suspended_by", "suspended_at")),
+        }
+
+    def comment_event(self, action: str, comment: Comment, pull: Pull) -> Json:
+        api, listed = f"{self._api}/issues/{pull.number}", self.pull_in_list(pull)
+        reactions = {"reactions": dict.fromkeys(_REACTION_COUNTS.split(), 0) | {"url": f"{api}/reactions"}}
+        issue = {
+            **{name: listed[name] for name in _ISSUE_FIELDS.split()},
+            **_links(api, "comments events labels repository"),
+            **reactions,
+            "url": api,
+            "comments": 0,
+            "assignees": [],
+            "active_lock_reason": None,
+            "pull_request": {name: listed[name] for name in ("url", "html_url", "diff_url", "patch_url")},
+        }
+        own = self.comment(comment) | reactions | {"performed_via_github_app": None}
+        return self._event(action, comment.author) | {"issue": issue, "comment": own}
+
+    def pull_event(self, action: str, pull: Pull, sender: str) -> Json:
+        return self._event(action, sender) | {"number": pull.number, "pull_request": self.pull(pull)}
+
+    def _event(self, action: str, sender: str) -> Json:
+        return {"action": action, "repository": self.repository(), "sender": self.user(sender)}
+
+    def _label(self, name: str) -> Json:
+        own = {"id": 1, "node_id": "LA_1", "name": name, "color": "ededed", "default": False}
+        unknown = dict.fromkeys(("description", "archived_at", "archived_by"))
+        return own | unknown | {"url": f"{self._api}/labels/{name}"}
+
+    def _branch(self, ref: str, sha: str, fork: str | None = None) -> Json:
+        owner = (fork or self._name).partition("/")[0]
         return {
             "label": f"{owner}:{ref}",
             "ref": ref,
             "sha": sha,
             "user": self.user(owner),
-            "repo": self.repository(),
+            "repo": Shapes(self._url, fork or self._name).repository(),
         }

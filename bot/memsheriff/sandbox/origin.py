@@ -37,6 +37,15 @@ class Origin:
         self.author.run("commit", "--quiet", "--allow-empty", "--message", subject)
         return self.git.resolve("HEAD")
 
+    def fork(self, name: str) -> Repository:
+        self.git.run(
+            "clone", "--quiet", "--bare", "--template=", "--", str(self.path), str(self.root / f"{name}.git")
+        )
+        return self.repository(name)
+
+    def repository(self, name: str) -> Repository:
+        return Repository(self.root / f"{name}.git", _IDENTITY)
+
     def export(self, commit: str, folder: Path) -> None:
         index = {"GIT_DIR": str(self.path), "GIT_WORK_TREE": ".", "GIT_INDEX_FILE": str(folder / ".index")}
         Repository(folder, _IDENTITY | index).run("read-tree", "--reset", "-u", commit)

@@ -31,6 +31,7 @@ class World:
             "buildkite_webhook_secret": self.webhook_secret,
             "github_api_url": self.github.url,
             "github_token": self.github.token,
+            "github_webhook_secret": self.webhook_secret,
             "git_url": self.github.url,
         }
 

@@ -27,11 +27,20 @@ class Kind(StrEnum):
     SYNC = "sync"
     TRIAGE = "triage"
     ADVANCE = "advance"
+    FOLLOW = "follow"
+    COMMENTS = "comments"
 
 
-# Triage reads many logs. On a queue of its own it cannot keep the searches waiting.
-_QUEUES = {Kind.POLL: "read", Kind.SYNC: "read", Kind.TRIAGE: "read", Kind.ADVANCE: "advance"}
-_CONCURRENCY = {"read": 4, "advance": 8}
+# Triage reads many logs. On a queue of its own it cannot keep the searches, or a `pause`, waiting.
+_QUEUES = {
+    Kind.POLL: "read",
+    Kind.SYNC: "read",
+    Kind.TRIAGE: "read",
+    Kind.ADVANCE: "advance",
+    Kind.FOLLOW: "advance",
+    Kind.COMMENTS: "comments",
+}
+_CONCURRENCY = {"read": 4, "advance": 8, "comments": 2}
 
 
 @dataclass(frozen=True)

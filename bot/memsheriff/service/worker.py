@@ -7,9 +7,12 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from memsheriff.advance import advance
+from memsheriff.commands.comments import answer_comments, poll_comments
+from memsheriff.commands.webhook import GitHubHint
 from memsheriff.errors import MemsheriffError, RejectedError
 from memsheriff.ingest.builds import notice, poll, sync_build
 from memsheriff.ingest.webhook import Hint
+from memsheriff.remedy.follow import follow_through
 from memsheriff.service.queue import Kind, Queue, Task
 from memsheriff.triage.intake import triage_waiting
 from memsheriff.watch import Installation, Watch
@@ -37,6 +40,8 @@ class Worker:
             Kind.SYNC: self._sync,
             Kind.TRIAGE: self._triage,
             Kind.ADVANCE: self._advance,
+            Kind.FOLLOW: self._follow,
+            Kind.COMMENTS: self._comments,
         }
         self._queue.start({kind: self._handler(kind, step) for kind, step in steps.items()})
         self._sweeper.start()
@@ -47,8 +52,10 @@ class Worker:
             self._sweeper.join()
         self._queue.stop()
 
-    def accept(self, hint: Hint) -> str:
+    def accept(self, hint: Hint | GitHubHint) -> str:
         """Stores a webhook's event and its task in one transaction, and says what became of it."""
+        if isinstance(hint, GitHubHint):
+            return self._accept_from_github(hint)
         event = hint.event
         watch = self._installation.watches[event.project]
         runs = () if hint.is_news else watch.investigations.runs_in_build(event.project, event.build)
@@ -59,6 +66,21 @@ class Worker:
                 return "repeated"
             self._queue.put(Task(Kind.SYNC, event.project, event.build), connection)
         return "accepted"
+
+    def _accept_from_github(self, hint: GitHubHint) -> str:
+        watches = self._installation.watches_of(hint.repository)
+        if watches and hint.comment:
+            with watches[0].database.write() as connection:
+                if not watches[0].inbox.add(connection, hint.comment):
+                    return "repeated"
+                self._queue.put(Task(Kind.COMMENTS, watches[0].pipeline), connection)
+            return "accepted"
+        ours = [
+            w for w in watches if any(f.pull_request == hint.pull_request for f in w.follow_ups.unfinished())
+        ]
+        for watch in ours:
+            self._queue.put(Task(Kind.FOLLOW, watch.pipeline))
+        return "accepted" if ours else "ignored"
 
     def _handler(self, kind: Kind, step: Callable[[Watch, int], None]) -> Callable[[str, int], None]:
         def handle(project: str, number: int) -> None:
@@ -121,12 +143,22 @@ class Worker:
     def _advance(self, watch: Watch, investigation: int) -> None:
         advance(watch, investigation)
 
+    def _follow(self, watch: Watch, _number: int) -> None:
+        follow_through(watch)
+
+    def _comments(self, watch: Watch, _number: int) -> None:
+        watches = self._installation.watches_of(watch.project.repository)
+        try:
+            poll_comments(watches)
+        finally:  # a list that cannot be read must not hold up what a webhook brought
+            answer_comments(watches)
+
     def _sweep_forever(self) -> None:
         while True:
             try:
                 busy = self._queue.busy_keys()
                 for watch in self._installation.watches.values():
-                    for task in _undone(watch):
+                    for task in _undone(self._installation, watch):
                         if task.key not in busy:
                             self._put_unless_set_back(task)
                 self._queue.prune()
@@ -136,10 +168,14 @@ class Worker:
                 return
 
 
-def _undone(watch: Watch) -> Iterator[Task]:
+def _undone(installation: Installation, watch: Watch) -> Iterator[Task]:
     project = watch.pipeline
     yield Task(Kind.POLL, project)
     yield from (Task(Kind.SYNC, project, build) for build in watch.events.unhandled(project))
     if watch.builds.awaiting_triage():
         yield Task(Kind.TRIAGE, project)
     yield from (Task(Kind.ADVANCE, project, number) for number in watch.investigations.open_ids(project))
+    if watch.follow_ups.unfinished():
+        yield Task(Kind.FOLLOW, project)
+    if watch.github.has_credentials and watch is installation.watches_of(watch.project.repository)[0]:
+        yield Task(Kind.COMMENTS, project)

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from memsheriff.ci import Job
 from memsheriff.investigation import Investigation, Member, Run, RunState, Sighting
 from memsheriff.store.database import Database, row_of
+from memsheriff.store.oversight_tables import DIRECTED, directions
 from memsheriff.store.tables import investigations, jobs, members, observations, runs
 from memsheriff_bisect import Outcome
 
@@ -159,7 +160,8 @@ class Investigations:
 
     def _find(self, *conditions: sa.ColumnElement[bool], limit: int | None = None) -> list[Investigation]:
         query = investigations.select().where(*conditions).order_by(investigations.c.id.desc()).limit(limit)
-        return self._database.load(Investigation, query)
+        directed = query.add_columns(*DIRECTED).select_from(investigations.outerjoin(directions))
+        return self._database.load(Investigation, directed)
 
 
 def _is_member(job: str, test: str | None, signature: str) -> list[sa.ColumnElement[bool]]:

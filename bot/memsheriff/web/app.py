@@ -8,7 +8,6 @@ from fastapi import FastAPI, Request, Response
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
-from memsheriff.ingest.webhook import Hint
 from memsheriff.watch import Installation, reveal
 from memsheriff.web import api, pages, webhooks
 from memsheriff.web.access import Access
@@ -23,7 +22,7 @@ _HEADERS = {
 
 
 def create_app(
-    installation: Installation, accept: Callable[[Hint], str], *, demo_notice: str | None = None
+    installation: Installation, accept: webhooks.Accept, *, demo_notice: str | None = None
 ) -> FastAPI:
     """Only the demo, which says so on every page, can be read without the access token."""
     access = Access(reveal(installation.settings.access_token), is_open=demo_notice is not None)

@@ -2,28 +2,47 @@
 
 import base64
 import hashlib
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock
 
 from memsheriff.commits import History
-from memsheriff.edges.git.repository import Repository
+from memsheriff.edges.git.repository import GitError, Repository
+from memsheriff_probes.logs.errors import excerpt
 
 # The first fetch of a large project takes minutes. This only ends a transfer that has stalled.
 _STALL = {"GIT_HTTP_LOW_SPEED_LIMIT": "1000", "GIT_HTTP_LOW_SPEED_TIME": "120"}
 
 
+class PushRefusedError(GitError):
+    """The remote answered, and will answer the same again."""
+
+
+class BranchMovedError(GitError):
+    pass
+
+
 class Mirror:
-    def __init__(self, folder: Path, base_url: str, name: str, branch: str, token: str | None) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        base_url: str,
+        name: str,
+        branch: str,
+        token_for: Callable[[str], str] | None,
+        fork: str | None = None,
+    ) -> None:
+        """`token_for` is asked before each transfer, since an App's tokens expire."""
         is_local = "://" not in base_url and ":" not in base_url.partition("/")[0]
         base = str(Path(base_url).absolute()) if is_local else base_url
-        self._url = f"{base.rstrip('/')}{'' if base.endswith(':') else '/'}{name}.git"
-        self._ref = f"refs/heads/{branch}"
-        self._network = _STALL | _authorisation(self._url, token)
+        self._base = f"{base.rstrip('/')}{'' if base.endswith(':') else '/'}"
+        self._name, self._home = name, fork or name  # our own branches are at home
+        self._ref, self._token_for = f"refs/heads/{branch}", token_for
         self._history = History(())
-        digest = hashlib.sha256(self._url.encode()).hexdigest()[:8]
+        digest = hashlib.sha256(self._url(name).encode()).hexdigest()[:8]
         self.repository = Repository(folder / f"{name.replace('/', '+')}-{digest}.git")
 
     def history(self) -> History:
@@ -34,39 +53,60 @@ class Mirror:
         return self._history
 
     def fetch(self) -> History:
-        self._fetch(self._ref)
+        self._fetch(self._name, f"+{self._ref}:{self._ref}")
         return self.history()
 
     def remote_branch(self, branch: str) -> str | None:
-        """Fetches another branch, if the remote has it, and gives its commit."""
-        ref = f"refs/heads/{branch}"
-        if not self.repository.run("ls-remote", "--", self._url, ref, environment=self._network)[1]:
+        """Fetches one of our branches, if the remote has it, and gives its commit."""
+        ref, copy = f"refs/heads/{branch}", f"refs/remotes/home/{branch}"
+        listing = ("ls-remote", "--", self._url(self._home), ref)
+        if not self.repository.run(*listing, environment=self._network(self._home))[1]:
             return None
-        self._fetch(ref)
-        return self.repository.find(ref)
+        self._fetch(self._home, f"+{ref}:{copy}")
+        return self.repository.find(copy)
 
-    def adopt(self, scratch: Repository, branch: str) -> None:
-        """Copies a scratch worktree's commit to a local branch."""
+    def adopt(self, scratch: Repository) -> str:
+        """Copies a scratch worktree's commit, and keeps it from git's garbage collection."""
+        sha = scratch.resolve("HEAD")
         with self._exclusive():
             self.repository.run(
-                "fetch", "--quiet", "--no-tags", "--", str(scratch.path), f"+HEAD:refs/heads/{branch}"
+                "fetch", "--quiet", "--no-tags", "--", str(scratch.path), f"+HEAD:refs/proposals/{sha}"
             )
+        return sha
 
-    def push_new_branch(self, branch: str) -> None:
-        """An empty lease makes git refuse if the branch exists, so nobody's work is ever replaced."""
+    def push(self, sha: str, branch: str, *, replacing: str | None) -> None:
+        """The lease makes git refuse unless the branch is as we saw it, so nobody's work is replaced."""
         ref = f"refs/heads/{branch}"
-        self.repository.run(
-            "push", f"--force-with-lease={ref}:", "--", self._url, f"{ref}:{ref}", environment=self._network
+        options = ("--porcelain", f"--force-with-lease={ref}:{replacing or ''}")
+        status, output = self.repository.run(
+            *("push", *options, "--", self._url(self._home), f"{sha}:{ref}"),
+            environment=self._network(self._home),
+            tolerate=[1],
         )
+        if not status:
+            return
+        answer = re.search(r"\[(remote )?rejected\] \((.*)\)", output.decode(errors="replace"))
+        if not answer:
+            raise GitError(f"git push failed: {self._home} gave no answer about {branch}")
+        raise (PushRefusedError if answer[1] else BranchMovedError)(f"git push failed: {excerpt(answer[2])}")
 
     @property
     def _exists(self) -> bool:
         return (self.repository.path / "HEAD").exists()
 
-    def _fetch(self, ref: str) -> None:
+    def _url(self, name: str) -> str:
+        return f"{self._base}{name}.git"
+
+    def _network(self, name: str) -> dict[str, str]:
+        if not (self._token_for and self._base.startswith(("http://", "https://"))):
+            return _STALL
+        return _STALL | _authorisation(self._url(name), self._token_for(name))
+
+    def _fetch(self, name: str, refspec: str) -> None:
+        network = self._network(name)
         with self._exclusive():
             self.repository.run(
-                "fetch", "--quiet", "--no-tags", "--", self._url, f"+{ref}:{ref}", environment=self._network
+                "fetch", "--quiet", "--no-tags", "--", self._url(name), refspec, environment=network
             )
 
     @contextmanager
@@ -82,10 +122,8 @@ class Mirror:
             yield
 
 
-def _authorisation(url: str, token: str | None) -> dict[str, str]:
+def _authorisation(url: str, token: str) -> dict[str, str]:
     """The token travels in the environment: never in a URL, an argument or a config file."""
-    if not token or not url.startswith(("http://", "https://")):
-        return {}
     credentials = base64.b64encode(f"x-access-token:{token}".encode()).decode()
     return {
         "GIT_CONFIG_COUNT": "1",

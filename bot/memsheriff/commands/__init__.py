@@ -1,0 +1,1 @@
+"""What maintainers can ask for: the actions, and the comments on GitHub that carry them."""

@@ -1,0 +1,216 @@
+"""Carries commands from GitHub's comments to the actions, and answers them.
+
+A delivery only says which comment to read. Its text, its writer and their permission come from GitHub.
+All `watches` are of one repository.
+"""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from memsheriff.advance import advance
+from memsheriff.commands import actions
+from memsheriff.commands.actions import Asker
+from memsheriff.commands.parse import Command, Typo, commands_in
+from memsheriff.commands.target import Target, by_number, of_pull_request
+from memsheriff.edges.github.payloads import DatedComment
+from memsheriff.errors import MemsheriffError, OutsideError, RejectedError
+from memsheriff.investigation import Ground, Refusal, Remedy
+from memsheriff.remedy.follow import follow_through
+from memsheriff.report import replies
+from memsheriff.report.case import Case, load_case
+from memsheriff.report.document import Block
+from memsheriff.report.markdown import to_markdown
+from memsheriff.report.notes import SIGNATURE
+from memsheriff.store.oversight import AuditEntry
+from memsheriff.watch import Watch
+
+log = logging.getLogger(__name__)
+
+_POLL_OVERLAP = timedelta(minutes=1)  # a comment can appear in the list a little after its time
+_OLDEST = timedelta(days=1)  # after a long outage, whoever asked has moved on
+_MOST_FROM_A_VISITOR = 5  # in an hour, so that nobody can spend our rate limit
+_MOST_LISTED = 10
+_NO_PERMISSION = Refusal("permission", "This needs write permission on the repository.")
+_PERMISSION_UNKNOWN = Refusal(
+    "permission_unknown", "GitHub does not let memsheriff look up who has write permission here."
+)
+_NO_TARGET = Refusal(
+    "no_investigation",
+    "No investigation concerns this page. Add `on N`, with a number that `/memsheriff status` lists.",
+)
+
+
+@dataclass(frozen=True)
+class _Request:
+    command: Command | Typo
+    entries: tuple[AuditEntry, ...]  # one for each pipeline that it concerns
+    target: Target | None = None
+    is_maintainer: bool = False
+
+
+def poll_comments(watches: Sequence[Watch]) -> None:
+    """GitHub never repeats a delivery that failed. What was written before the first poll is left alone."""
+    watch = watches[0]
+    began_at, polled_to = watch.inbox.cursor()
+    since = max(polled_to - _POLL_OVERLAP, datetime.now(UTC) - _OLDEST)
+    comments = list(watch.github.comments_since(since))
+    wanted = [
+        comment.id for comment in comments if comment.created_at >= began_at and commands_in(comment.body)
+    ]
+    watch.inbox.add_polled(wanted, max([polled_to, *(comment.updated_at for comment in comments)]))
+
+
+def answer_comments(watches: Sequence[Watch]) -> None:
+    """All commands act, in the order written, before any is answered, so that no reply holds up a `pause`."""
+    watch, problem = watches[0], None
+    with watch.exclusive("comments"):
+        obeyed = []
+        for number in watch.inbox.unhandled():
+            comment = watch.github.comment(number)
+            if comment and _counts(watch, comment) and (requests := _obey(watches, comment)):
+                obeyed.append((comment, requests))
+            else:
+                watch.inbox.mark_handled(number)
+        for comment, requests in obeyed:
+            try:
+                _answer(watches, comment, requests)
+                watch.inbox.mark_handled(comment.id)
+            except OutsideError as error:
+                problem = problem or error
+    if problem:
+        raise problem
+
+
+def _counts(watch: Watch, comment: DatedComment) -> bool:
+    # Anyone with write access can edit another's comment, so an edited one is nobody's word.
+    is_new = comment.created_at == comment.updated_at and datetime.now(UTC) - comment.created_at < _OLDEST
+    return bool(is_new and comment.user and not comment.user.is_bot and not watch.github.is_ours(comment))
+
+
+def _obey(watches: Sequence[Watch], comment: DatedComment) -> list[_Request]:
+    assert comment.user, "it counts"
+    login, first = comment.user.login, watches[0]
+    is_maintainer = first.github.may_write(login)
+    if not is_maintainer:
+        earlier = first.oversight.asked_by(login, datetime.now(UTC) - timedelta(hours=1))
+        if (
+            sum(not (e.key or "").startswith(f"github:{comment.id}:") for e in earlier)
+            >= _MOST_FROM_A_VISITOR
+        ):
+            return []
+    return [
+        _request(
+            watches,
+            Asker(login, "github", f"github:{comment.id}:{index}"),
+            command,
+            comment.issue,
+            is_maintainer,
+        )
+        for index, command in enumerate(commands_in(comment.body))
+    ]
+
+
+def _request(
+    watches: Sequence[Watch], asker: Asker, command: Command | Typo, issue: int, is_maintainer: bool | None
+) -> _Request:
+    def unchanged(name: str, refusal: Refusal | None = None, target: Target | None = None) -> _Request:
+        return _Request(
+            command, (actions.note(watches[0], asker, name, refusal),), target, bool(is_maintainer)
+        )
+
+    if isinstance(command, Typo) or command.name == "help":
+        return unchanged("help")
+    name, number = command.name, command.investigation
+    # A visitor learns only of the investigation that concerns the page on which they ask.
+    if not is_maintainer and (name != "status" or number is not None):
+        return unchanged(name, _PERMISSION_UNKNOWN if is_maintainer is None else _NO_PERMISSION)
+    if name in ("pause", "resume"):
+        switch = actions.pause if name == "pause" else actions.resume
+        return _Request(command, tuple(switch(watch, asker) for watch in watches))
+    target = of_pull_request(watches, issue) if number is None else by_number(watches, number)
+    if name == "status" and (target or number is None):
+        return unchanged(name, target=target)
+    if not target:
+        unknown = Refusal(_NO_TARGET.rule, f"There is no investigation {number} of this repository.")
+        return unchanged(name, _NO_TARGET if number is None else unknown)
+    return _Request(command, (_act(target, asker, command),), target)
+
+
+def _act(target: Target, asker: Asker, command: Command) -> AuditEntry:
+    where, commit = (target.watch, asker, target.investigation), command.commit or target.commit
+    match command.name:
+        case "bisect":
+            return actions.bisect(*where, command.ends)
+        case "retry":
+            return actions.retry(*where)
+        case "wrong":
+            return actions.wrong(*where, commit)
+        case "flake":
+            return actions.dismiss(*where, Ground.FLAKE)
+        case "fixed-by":
+            return actions.dismiss(*where, Ground.FIXED, command.fix)
+        case _:
+            return actions.ask_for(*where, Remedy(command.name), commit)
+
+
+def _answer(watches: Sequence[Watch], comment: DatedComment, requests: list[_Request]) -> None:
+    """A reaction and a reply are writes, so a mode that allows no comments obeys in silence."""
+    concerned = [request.target.watch for request in requests if request.target] or watches
+    speaker = next((watch for watch in concerned if watch.project.mode.may_propose), None)
+    if speaker:
+        is_amiss = any(isinstance(r.command, Typo) or r.entries[0].rule for r in requests)
+        speaker.github.react(comment.id, "confused" if is_amiss else "+1")
+    changed = [
+        r.target for r in requests if r.target and r.entries[0].investigation and not r.entries[0].rule
+    ]
+    for target in changed:
+        # Taken now, so that the reply can say what came of it. The sweep takes a failed step again.
+        with suppress(MemsheriffError):
+            advance(target.watch, target.investigation)
+            follow_through(target.watch)
+    if speaker:
+        reply = to_markdown((*_reply(watches, requests, changed), SIGNATURE))
+        try:
+            speaker.github.keep_comment(comment.issue, f"reply:{comment.id}", reply, edit=False)
+        except RejectedError as error:
+            log.warning("%s", error)
+
+
+def _reply(watches: Sequence[Watch], requests: list[_Request], changed: list[Target]) -> Iterator[Block]:
+    shown = {target.investigation: target for target in changed}
+    wants_help = False
+    for request in requests:
+        command = request.command
+        if isinstance(command, Typo):
+            yield replies.not_understood(command.closest)
+        if isinstance(command, Typo) or command.name == "help":
+            wants_help = True
+        elif command.name != "status" or request.entries[0].rule:
+            yield from map(replies.receipt, request.entries)
+        elif request.target:
+            shown[request.target.investigation] = request.target
+        else:
+            yield from _overview(watches, request.is_maintainer)
+    for target in shown.values():
+        watch = target.watch
+        follow_up = watch.follow_ups.get(target.commit) if target.commit else None
+        yield from replies.status(_case(watch, target.investigation), follow_up, watch.oversight.pause())
+    if wants_help:
+        yield from replies.HELP
+
+
+def _overview(watches: Sequence[Watch], is_maintainer: bool) -> Iterator[Block]:
+    yield replies.NOTHING_HERE
+    for watch in watches if is_maintainer else ():
+        newest = watch.investigations.newest(_MOST_LISTED, project=watch.pipeline)
+        cases = [load_case(watch.database, investigation) for investigation in newest]
+        yield from replies.overview(watch.project, cases, watch.oversight.pause())
+
+
+def _case(watch: Watch, number: int) -> Case:
+    investigation = watch.investigations.get(number)
+    assert investigation, "none is ever deleted"
+    return load_case(watch.database, investigation)

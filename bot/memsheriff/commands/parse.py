@@ -1,0 +1,89 @@
+"""Finds the commands in a comment: lines of the writer's own that start with `/memsheriff`."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from difflib import SequenceMatcher, get_close_matches
+
+from markdown_it import MarkdownIt
+
+_PREFIX = "/memsheriff"
+_MOST_COMMANDS = 5
+_SHA = r"[0-9a-f]{7,64}"
+_ON = r"(?: on (?P<investigation>\d{1,9}))?"
+_COMMIT = rf"(?: (?P<commit>{_SHA}))?{_ON}"
+_ARGUMENTS = {
+    "help": "",
+    "status": _ON,
+    "bisect": rf"(?: (?P<good>{_SHA})\.\.\.?(?P<bad>{_SHA}))?{_ON}",
+    "retry": _ON,
+    "revert": _COMMIT,
+    "fix": _COMMIT,
+    "flake": _ON,
+    "wrong": _COMMIT,
+    "fixed-by": rf" #?(?P<fix>\d{{1,9}}){_ON}",
+    "pause": "",
+    "resume": "",
+}
+_QUOTING_TAG = re.compile(r"<(/?)(?:blockquote|pre|code|details)\b", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Command:
+    name: str
+    investigation: int | None = None
+    commit: str | None = None
+    ends: tuple[str, str] | None = None
+    fix: int | None = None
+
+
+@dataclass(frozen=True)
+class Typo:
+    closest: str | None  # a command's name. What was typed is never repeated
+
+
+def commands_in(body: str) -> list[Command | Typo]:
+    if not re.search(r"(?im)^\s*/m", body):
+        return []
+    addressed = (
+        words for line in _own_lines(body) if (words := line.lower().split()) and _is_for_us(words[0])
+    )
+    return [_command(words) for words in addressed][:_MOST_COMMANDS]
+
+
+def _is_for_us(word: str) -> bool:
+    return word.startswith("/m") and SequenceMatcher(None, word[:30], _PREFIX).ratio() > 0.8
+
+
+def _command(words: list[str]) -> Command | Typo:
+    prefix, name, *arguments = words if len(words) > 1 else [*words, "help"]
+    pattern = _ARGUMENTS.get(name) if prefix == _PREFIX else None
+    if pattern is None or not (found := re.fullmatch(pattern, " ".join(["", *arguments]), re.ASCII)):
+        return Typo(next(iter(get_close_matches(name[:30], _ARGUMENTS, 1)), None))
+    given = {key: value for key, value in found.groupdict().items() if value}
+    return Command(
+        name,
+        int(given["investigation"]) if "investigation" in given else None,
+        given.get("commit"),
+        (given["good"], given["bad"]) if "good" in given else None,
+        int(given["fix"]) if "fix" in given else None,
+    )
+
+
+def _own_lines(body: str) -> Iterator[str]:
+    """The lines of top-level paragraphs, as GitHub shows them: nothing quoted, listed, hidden or in code."""
+    depth = 0
+    for token in MarkdownIt("commonmark").parse(body):
+        line = "" if token.level == 1 else "\0"  # a line that starts with this is no command
+        for part in token.children or [token]:
+            if part.type.startswith("html_"):
+                for closing in _QUOTING_TAG.findall(part.content):
+                    depth = max(0, depth + (-1 if closing else 1))
+            if part.type in ("softbreak", "hardbreak"):
+                yield line
+                line = "" if token.level == 1 else "\0"
+            elif not depth and (part.type == "text" or (part.type == "code_inline" and line)):
+                line += part.content
+            else:
+                line += "\0"
+        yield line

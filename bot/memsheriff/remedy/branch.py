@@ -1,0 +1,90 @@
+"""Pushes and refreshes our own branch. A commit that is not on record as ours is never replaced."""
+
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+from memsheriff.edges.git.mirror import PushRefusedError
+from memsheriff.edges.github.payloads import PullRequest
+from memsheriff.investigation import Proposal, Refusal, Remedy
+from memsheriff.remedy.dependents import later_commits
+from memsheriff.remedy.workbench import commit_staged, merge, workbench
+from memsheriff.store.follow_ups import FollowUp
+from memsheriff.watch import Watch
+
+TAKEN_OVER = "taken_over"
+_MOST_NAMED = 10
+
+
+def publish(watch: Watch, proposal: Proposal) -> Proposal | Refusal:
+    """What is already pushed stays as it is though the base has moved, so that its runs still count."""
+    assert proposal.head, "the policy lets through only what applies"
+    pushed = watch.mirror.remote_branch(proposal.branch)
+    if pushed and _is_the_same_change(watch, pushed, proposal.head):
+        return replace(proposal, head=pushed, onto=watch.mirror.repository.base_of(pushed))
+    if pushed and pushed not in watch.follow_ups.of(proposal.culprit).heads:
+        return Refusal("branch_taken", f"`{proposal.branch}` exists, and holds someone else's work.")
+    return _push(watch, proposal, proposal.head, pushed) or proposal
+
+
+def refresh(watch: Watch, follow_up: FollowUp, pull: PullRequest, onto: str) -> FollowUp:
+    """Moves the draft's commit onto the branch's tip. `stale` then says why not, if not."""
+    proposal, now = follow_up.proposal, datetime.now(UTC)
+    assert proposal, "it has a pull request"
+    waited = (now - follow_up.tried_at) / timedelta(minutes=1) if follow_up.tried_at else float("inf")
+    if onto == (follow_up.tried_onto or proposal.onto) or waited < watch.project.refresh_minutes:
+        return follow_up
+    head = watch.mirror.remote_branch(proposal.branch)
+    if not pull.draft:
+        stale: Refusal | None = Refusal(TAKEN_OVER, "A person has marked it ready for review.")
+    elif not head or head not in follow_up.heads:
+        stale = Refusal(TAKEN_OVER, "A person has pushed to the branch.")
+    else:
+        stale = None if watch.mirror.repository.base_of(head) == onto else _move(watch, proposal, head, onto)
+    return replace(watch.follow_ups.of(follow_up.culprit), stale=stale, tried_onto=onto, tried_at=now)
+
+
+def _move(watch: Watch, proposal: Proposal, head: str, onto: str) -> Refusal | None:
+    repository = watch.mirror.repository
+    with workbench(repository, onto, watch.project.author) as scratch:
+        if conflicts := merge(scratch, "cherry-pick", "--no-commit", head):
+            return Refusal("conflict", f"It conflicts with `{onto[:10]}` in {_named(list(conflicts))}.")
+        if not commit_staged(scratch, repository.text("log", "-1", "--format=%B", head) + "\n"):
+            return Refusal("already_reverted", f"`{onto[:10]}` already holds the same change.")
+        if proposal.remedy is Remedy.REVERT:
+            known = {commit.sha for commit in proposal.dependents}
+            later, _ = later_commits(repository, proposal.culprit, onto)
+            if dependents := [sha[:10] for sha in later if sha not in known]:
+                return Refusal("dependents", f"Later commits build on what it reverts: {_named(dependents)}.")
+        moved = watch.mirror.adopt(scratch)
+    return _push(watch, proposal, moved, head)
+
+
+def _push(watch: Watch, proposal: Proposal, head: str, replacing: str | None) -> Refusal | None:
+    follow_up = watch.follow_ups.of(proposal.culprit)
+    watch.follow_ups.save(replace(follow_up, heads=(*follow_up.heads, head)))
+    try:
+        watch.mirror.push(head, proposal.branch, replacing=replacing)
+    except PushRefusedError as error:
+        if "refusing to allow" in str(error) and "workflow" in str(error):
+            detail = "The push changes `.github/workflows`, and memsheriff lacks the Workflows permission."
+            return Refusal("workflows_permission", detail)
+        return Refusal("push_refused", f"`{str(error).replace('`', '')}`")
+    return None
+
+
+def _is_the_same_change(watch: Watch, pushed: str, head: str) -> bool:
+    """The same patch, message and committer, on any commit of the watched branch."""
+    repository = watch.mirror.repository
+
+    def essence(sha: str) -> tuple[str, str]:
+        diff = repository.run("diff-tree", "-p", "--binary", repository.base_of(sha), sha)[1]
+        patch_id = repository.text("patch-id", "--stable", stdin=diff).partition(" ")[0]
+        return patch_id, repository.text("log", "-1", "--format=%ce %B", sha)
+
+    return repository.base_of(pushed) in watch.mirror.history().position and essence(pushed) == essence(head)
+
+
+def _named(names: list[str]) -> str:
+    rest = len(names) - _MOST_NAMED
+    listed = ", ".join(f"`{name.replace('`', '')}`" for name in names[:_MOST_NAMED])
+    return listed + (f" and {rest} more" if rest > 0 else "")

@@ -1,0 +1,126 @@
+"""A maintainer's dealings with memsheriff. The worker's tasks run in this process, a sweep at a time."""
+
+import os
+import re
+from functools import cache
+from pathlib import Path
+
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
+
+from logs import GREEN, RED
+from memsheriff.advance import advance
+from memsheriff.commands.comments import answer_comments, poll_comments
+from memsheriff.config import load_config, load_settings
+from memsheriff.ingest.builds import poll
+from memsheriff.remedy.follow import follow_through
+from memsheriff.sandbox.github_access import App
+from memsheriff.sandbox.world import PIPELINE, REPOSITORY
+from memsheriff.triage.intake import triage_waiting
+from memsheriff.watch import Installation
+
+SNAPSHOTS = Path(__file__).parent / "snapshots"
+
+
+class Bot:
+    def __init__(self, story):
+        self.story, self.github = story, story.github
+        self._installation = None
+        self.restart()
+
+    def restart(self, mode="propose", **project):
+        self.close()
+        self.story.configure(mode=mode, **project)
+        settings = load_settings()
+        self._installation = Installation(settings, load_config(settings, required=True))
+        self.watch = self._installation.watches[PIPELINE]
+        self.watch.inbox.cursor()
+
+    def close(self):
+        if self._installation:
+            self._installation.close()
+
+    def break_the_job(self, title="Widen the capture", files=None, *, innocent=0, **pull):
+        """A baseline, and a culprit whose own build fails. Gives the culprit's pull request."""
+        story = self.story
+        story.ran(gpu=GREEN)
+        story.gated(1 + innocent)
+        sha = self.github.merge(title, {"logs/gpu": RED, **(files or {})}, **pull)
+        story.build()
+        story.ran()
+        return next(pull for pull in self.github.pulls.values() if pull.sha == sha)
+
+    def drafted(self, *culprit, **details):
+        self.culprit = self.break_the_job(*culprit, **details)
+        self.sweep()
+        (draft,) = self.github.opened
+        return draft
+
+    def sweep(self):
+        poll(self.watch)
+        triage_waiting(self.watch)
+        for number in self.watch.investigations.open_ids(PIPELINE):
+            while advance(self.watch, number):
+                self.story.pipeline.wait()
+        follow_through(self.watch)
+
+    def listen(self):
+        poll_comments([self.watch])
+        answer_comments([self.watch])
+
+    def say(self, number, text, author="maintainer"):
+        """Gives the reply, if there is one."""
+        self.said = self.github.say(number, text, author)
+        self.listen()
+        return self.comment(number, f"reply:{self.said.id}")
+
+    def comment(self, number, name=""):
+        found = [
+            c.body for c in self.github.comments if c.issue == number and f"<!-- memsheriff:{name}" in c.body
+        ]
+        assert len(found) <= 1
+        return next(iter(found), None)
+
+    def told(self, culprit):
+        return self.comment(culprit.number, culprit.sha)
+
+    @property
+    def investigation(self):
+        return self.watch.investigations.get(1)
+
+    @property
+    def rule(self):
+        return self.investigation.refusal and self.investigation.refusal.rule
+
+    @property
+    def fates(self):
+        return {fate.value: count for fate, count in self.watch.follow_ups.outcomes().fates.items() if count}
+
+
+@cache
+def _key_pair():
+    key, pem = rsa.generate_private_key(65537, 2048), serialization.Encoding.PEM
+    private = key.private_bytes(
+        pem, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
+    )
+    return private.decode(), key.public_key().public_bytes(
+        pem, serialization.PublicFormat.SubjectPublicKeyInfo
+    ).decode()
+
+
+def install_app(story, monkeypatch, on=(REPOSITORY,), **options):
+    private, public = _key_pair()
+    story.github.access.app = App("7", public, list(on), **options)
+    monkeypatch.delenv("MEMSHERIFF_GITHUB_TOKEN")
+    monkeypatch.setenv("MEMSHERIFF_GITHUB_APP_ID", "7")
+    monkeypatch.setenv("MEMSHERIFF_GITHUB_APP_KEY", private)
+    return private
+
+
+def reads_as(name, *texts):
+    """Compares with a snapshot, apart from commits and addresses."""
+    text = re.sub(r"\n\n<!--.*?-->", "", "\n\n---\n\n".join(texts)) + "\n"
+    steady = re.sub(r"\b[0-9a-f]{10}\b", "SHA", re.sub(r"\]\(http[^)]*\)", "]()", text))
+    if os.environ.get("UPDATE_SNAPSHOTS"):
+        (SNAPSHOTS / f"{name}.md").write_text(steady)
+    assert steady == (SNAPSHOTS / f"{name}.md").read_text()
