@@ -9,7 +9,9 @@ from memsheriff.edges.git.repository import GitError
 from memsheriff.errors import MemsheriffError
 from memsheriff.ingest.logs import log_of
 from memsheriff.investigation import Investigation, Member, Refusal, RunState, Triage
-from memsheriff.remedy.propose import propose
+from memsheriff.remedy.ending import dismissed
+from memsheriff.remedy.policy import paused
+from memsheriff.remedy.propose import culprit_to_remedy, propose
 from memsheriff.search import runs
 from memsheriff.search.step import Step, search_step
 from memsheriff.search.suspects import rank_suspects
@@ -48,6 +50,9 @@ def advance(watch: Watch, investigation_id: int) -> bool:
 
 def _step(watch: Watch, investigation: Investigation) -> bool:
     store = watch.investigations
+    if investigation.dismissal:  # triage opens a flake again if it keeps failing, but a person's word stands
+        store.save(dismissed(investigation))
+        return False
     lead, *others = store.members(investigation.id)
     runs.follow(watch, store.runs_of_steps(watch.pipeline, lead.steps))
     history = _history(watch)
@@ -79,17 +84,17 @@ def _step(watch: Watch, investigation: Investigation) -> bool:
     if not step.is_waiting:
         verdict = investigation.decision.verdict
         _release_strangers(watch, history, investigation, others, everyone=False)
-        if verdict is Verdict.CONFIRMED:
-            store.save(propose(watch, investigation))
+        if culprit := culprit_to_remedy(investigation):
+            store.save(propose(watch, investigation, culprit))
         elif verdict is Verdict.NO_CULPRIT:
             store.save(replace(investigation, is_open=False))
     return step.is_waiting
 
 
 def _start(watch: Watch, investigation: Investigation, step: Step) -> bool:
-    is_waiting = step.is_waiting
+    is_waiting, pause = step.is_waiting, watch.oversight.pause()
     for run in step.runs:
-        if refusal := runs.start(watch, investigation, run):
+        if refusal := paused(pause.by) if pause else runs.start(watch, investigation, run):
             if not is_waiting:  # a run under way may yet decide it
                 watch.investigations.save(replace(investigation, refusal=refusal))
             return is_waiting or refusal.rule == runs.BUSY

@@ -46,6 +46,44 @@ def upgrade() -> None:
     op.create_index("ix_events_handled_at", "events", ["handled_at"])
 
     op.create_table(
+        "follow_ups",
+        sa.Column("project", sa.Text(), nullable=False),
+        sa.Column("culprit", sa.Text(), nullable=False),
+        sa.Column("investigations", sa.JSON(), nullable=False),
+        sa.Column("heads", sa.JSON(), nullable=False),
+        sa.Column("blamed_at", sa.DateTime(), nullable=False),
+        sa.Column("is_done", sa.Boolean(), nullable=False),
+        sa.Column("has_closed", sa.Boolean(), nullable=False),
+        sa.Column("opening", sa.JSON(none_as_null=True)),
+        sa.Column("proposal", sa.JSON(none_as_null=True)),
+        sa.Column("stale", sa.JSON(none_as_null=True)),
+        sa.Column("ending", sa.JSON(none_as_null=True)),
+        sa.Column("culprit_pull", sa.Integer()),
+        sa.Column("replaces", sa.Integer()),
+        sa.Column("pull_state", sa.Text()),
+        sa.Column("comment", sa.Text()),
+        sa.Column("tried_onto", sa.Text()),
+        sa.Column("drafted_at", sa.DateTime()),
+        sa.Column("tried_at", sa.DateTime()),
+        sa.PrimaryKeyConstraint("project", "culprit", name=op.f("pk_follow_ups")),
+    )
+    op.create_table(
+        "inbox",
+        sa.Column("repository", sa.Text(), nullable=False),
+        sa.Column("comment", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("is_handled", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("repository", "comment", name=op.f("pk_inbox")),
+    )
+    op.create_index("ix_inbox_is_handled", "inbox", ["is_handled"])
+
+    op.create_table(
+        "inbox_cursors",
+        sa.Column("repository", sa.Text(), nullable=False),
+        sa.Column("began_at", sa.DateTime(), nullable=False),
+        sa.Column("polled_to", sa.DateTime(), nullable=False),
+        sa.PrimaryKeyConstraint("repository", name=op.f("pk_inbox_cursors")),
+    )
+    op.create_table(
         "investigations",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("project", sa.Text(), nullable=False),
@@ -72,6 +110,45 @@ def upgrade() -> None:
     op.create_index("ix_investigations_is_open", "investigations", ["is_open"])
     op.create_index("ix_investigations_project", "investigations", ["project"])
 
+    op.create_table(
+        "pauses",
+        sa.Column("project", sa.Text(), nullable=False),
+        sa.Column("by", sa.Text(), nullable=False),
+        sa.Column("since", sa.DateTime(), nullable=False),
+        sa.PrimaryKeyConstraint("project", name=op.f("pk_pauses")),
+    )
+    op.create_table(
+        "audit",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("project", sa.Text(), nullable=False),
+        sa.Column("by", sa.Text(), nullable=False),
+        sa.Column("via", sa.Text(), nullable=False),
+        sa.Column("action", sa.Text(), nullable=False),
+        sa.Column("detail", sa.Text(), nullable=False),
+        sa.Column("at", sa.DateTime(), nullable=False),
+        sa.Column("investigation", sa.Integer()),
+        sa.Column("key", sa.Text()),
+        sa.Column("rule", sa.Text()),
+        sa.ForeignKeyConstraint(
+            ["investigation"], ["investigations.id"], name=op.f("fk_audit_investigation")
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_audit")),
+        sa.UniqueConstraint("project", "key", name=op.f("uq_audit_project_key")),
+    )
+    op.create_index("ix_audit_investigation", "audit", ["investigation"])
+
+    op.create_table(
+        "directions",
+        sa.Column("investigation", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("cleared", sa.JSON(), nullable=False),
+        sa.Column("extra_runs", sa.Integer(), nullable=False),
+        sa.Column("wish", sa.JSON(none_as_null=True)),
+        sa.Column("dismissal", sa.JSON(none_as_null=True)),
+        sa.ForeignKeyConstraint(
+            ["investigation"], ["investigations.id"], name=op.f("fk_directions_investigation")
+        ),
+        sa.PrimaryKeyConstraint("investigation", name=op.f("pk_directions")),
+    )
     op.create_table(
         "jobs",
         sa.Column("id", sa.Text(), nullable=False),

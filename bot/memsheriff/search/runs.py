@@ -75,10 +75,12 @@ def _over_budget(watch: Watch, investigation: Investigation, run: Run) -> Refusa
     project, store = watch.project, watch.investigations
     if not project.mode.may_rerun:
         return Refusal("mode", "Mode `report` allows no reruns.")
-    if sum(own.counts for own in store.runs(investigation.id)) >= project.max_runs:
-        return Refusal(
-            "budget", f"The budget of {project.max_runs} reruns is spent. Raise `max_runs` to go on."
+    allowed = project.max_runs + investigation.extra_runs
+    if sum(own.counts for own in store.runs(investigation.id)) >= allowed:
+        detail = (
+            f"The budget of {allowed} reruns is spent. `/memsheriff retry` or a higher `max_runs` resumes it."
         )
+        return Refusal("budget", detail)
     if len(store.open_runs(watch.pipeline)) >= project.runs_at_once:
         for other in store.open_runs(watch.pipeline):
             _follow(watch, other)

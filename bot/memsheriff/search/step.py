@@ -81,6 +81,7 @@ def _question(
         ),
         runnable={sha: offer.cost for sha, offer in offers.items()},
         prior={suspect.sha: suspect.weight for suspect in investigation.suspects},
+        cleared=frozenset(investigation.cleared),
         needs_failure=True,
         running=tuple(sorted(running)),
         at_once=watch.project.parallel_runs,
