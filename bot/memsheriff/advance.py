@@ -8,7 +8,7 @@ from memsheriff.commits import History
 from memsheriff.edges.git.repository import GitError
 from memsheriff.errors import MemsheriffError
 from memsheriff.ingest.logs import log_of
-from memsheriff.investigation import Investigation, Member, Refusal, RunState, Triage
+from memsheriff.investigation import Investigation, Member, Refusal, Triage
 from memsheriff.remedy.ending import dismissed
 from memsheriff.remedy.policy import paused
 from memsheriff.remedy.propose import culprit_to_remedy, propose
@@ -37,9 +37,8 @@ def advance(watch: Watch, investigation_id: int) -> bool:
             while (investigation := store.get(investigation_id)) and investigation.is_open:
                 before = store.runs(investigation_id)
                 is_waiting = _step(watch, replace(investigation, error=None))
-                if not any(
-                    run.state is RunState.REFUSED for run in store.runs(investigation_id)[len(before) :]
-                ):
+                # A run that was refused, or was over at once, leaves nothing to wait for.
+                if all(run.is_open for run in store.runs(investigation_id)[len(before) :]):
                     return is_waiting
         except MemsheriffError as error:
             if investigation := store.get(investigation_id):

@@ -21,6 +21,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from memsheriff.errors import BadInputError
 from memsheriff_probes.facts import Cause
 from memsheriff_probes.logs import Message
+from memsheriff_probes.probes.cards import CARDS, card_named
 
 DEFAULT_CONFIG = Path("memsheriff.toml")
 DEFAULT_AUTHOR = "memsheriff <noreply@memsheriff.invalid>"
@@ -88,6 +89,40 @@ class _Table(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
+_Argument = Annotated[str, _shaped(r"[^\n\0]+", "one line of text")]
+
+
+class ProbeSettings(_Table):
+    """A probe that stands in for the jobs of some steps."""
+
+    step: str  # a key or label; * and ? are wildcards
+    target: _Argument | None = None
+    command: tuple[_Argument, ...] = ()
+    pipeline: Annotated[str, _shaped(_PAIR, "a Buildkite organisation/slug, such as vllm/probes")] | None = (
+        None
+    )
+    on_this_host: bool = False
+    gpu: bool = False
+    python: _Argument = "python3"
+    card: _Argument | None = None
+    model: _Argument | None = None
+    knobs: dict[Annotated[str, _shaped(r"\w+", "a knob's name")], bool | int | float | _Argument] = {}
+    sweep: tuple[_Argument, ...] = ()
+    timeout_minutes: float = Field(default=30, gt=0, allow_inf_nan=False)
+
+    @model_validator(mode="after")
+    def _says_what_and_where(self) -> Self:
+        if bool(self.target) == bool(self.command):
+            raise ValueError('give either target, such as "probes/decode.py:step", or command')
+        if bool(self.pipeline) == self.on_this_host:
+            raise ValueError("give either the pipeline that runs it, or on_this_host = true")
+        if self.command and (self.card or self.model or self.knobs or self.sweep):
+            raise ValueError("card, model, knobs and sweep are for a target; a command has its own arguments")
+        if self.card and not card_named(self.card):
+            raise ValueError(f"no card is called {self.card}; choose from {', '.join(CARDS)}")
+        return self
+
+
 class Project(_Table):
     pipeline: Annotated[str, _shaped(_PAIR, "a Buildkite organisation/slug, such as vllm/ci")]
     repository: Annotated[str, _shaped(_PAIR, "a GitHub owner/name, such as vllm-project/vllm")]
@@ -109,6 +144,7 @@ class Project(_Table):
     runners: tuple[Literal["rerun", "build"], ...] = ("rerun",)
     # The variables that make the pipeline run only some steps, or the name of a preset.
     one_step: Annotated[dict[str, str] | None, BeforeValidator(_one_step)] = None
+    probe: tuple[ProbeSettings, ...] = ()
     max_runs: int = Field(default=20, ge=0)
     parallel_runs: int = Field(default=1, ge=1)
     runs_at_once: int = Field(default=4, ge=1)
@@ -132,6 +168,10 @@ class Project(_Table):
     def _builds_hold_one_step(self) -> Self:
         if "build" in self.runners and not self.one_step:
             raise ValueError('the runner "build" needs one_step, such as one_step = "vllm"')
+        if any((probe.pipeline or "").lower() == self.pipeline.lower() for probe in self.probe):
+            raise ValueError(
+                "a probe needs a pipeline of its own; a build of the watched one would run every step"
+            )
         return self
 
 

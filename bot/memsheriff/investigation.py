@@ -1,16 +1,17 @@
 """An investigation and its parts, as they are stored."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
 from typing import Self
 
 from memsheriff.ci import Job
 from memsheriff.commits import Commit
-from memsheriff_bisect import Decision, Outcome
+from memsheriff_bisect import Culprit, Decision, Outcome
 from memsheriff_bisect.suspects import Suspect
 from memsheriff_probes.facts import Cause, LogFacts
+from memsheriff_probes.probes.result import ProbeResult
 from memsheriff_probes.series import Series
 
 
@@ -69,6 +70,8 @@ class Action(StrEnum):
     UNBLOCK = "unblock"
     RETRY = "retry"
     BUILD = "build"
+    PROBE_JOB = "probe_job"
+    PROBE_HERE = "probe_here"
 
 
 class RunState(StrEnum):
@@ -82,6 +85,34 @@ class RunState(StrEnum):
 
 
 OPEN_STATES = (RunState.INTENDED, RunState.QUEUED, RunState.RUNNING)
+
+
+BUNDLE = ".memsheriff-probe.pyz"  # the probes' code, in the checkout where one runs
+
+
+@dataclass(frozen=True)
+class ProbeCall:
+    name: str
+    arguments: tuple[str, ...]
+    needs_bundle: bool  # or it is the project's own program
+    pipeline: str | None  # without one, it runs on this host
+    on_gpu: bool
+    timeout_minutes: float
+
+
+@dataclass(frozen=True)
+class Probing:
+    """How far a probe has got an investigation."""
+
+    step: str  # of its runs
+    call: ProbeCall
+    metric: str | None = None
+    is_size: bool = False
+    given_up: str | None = None  # why the job is bisected instead
+    culprits: tuple[Culprit, ...] = ()
+    before: str | None = None  # the commits on either side of them
+    after: str | None = None
+    last_touched: Mapping[str, Commit] = field(default_factory=dict)  # by `file:line`, as of `after`
 
 
 @dataclass(frozen=True)
@@ -103,6 +134,8 @@ class Run:
     like_build: int | None = None  # the build whose set-up variables it copies
     branch: str | None = None  # without one, it gets a label of its own
     url: str | None = None
+    probe: ProbeCall | None = None
+    result: ProbeResult | None = None
 
     @property
     def is_open(self) -> bool:
@@ -110,11 +143,15 @@ class Run:
 
     @property
     def counts(self) -> bool:
-        """Towards the budget of runs."""
-        return self.state is not RunState.REFUSED
+        """Towards the search's budget. A run on a proposal's branch is no part of the search."""
+        return self.on_gpu and not self.branch and self.state is not RunState.REFUSED
+
+    @property
+    def on_gpu(self) -> bool:
+        return not self.probe or self.probe.on_gpu
 
     def owns(self, job: Job) -> bool:
-        if job.build != self.build or self.state is RunState.REFUSED:
+        if job.build != self.build or self.probe or self.state is RunState.REFUSED:
             return False
         return self.action is Action.BUILD or (job.step == self.step and job.id not in self.earlier_jobs)
 
@@ -218,6 +255,7 @@ class Investigation:
     range: tuple[Commit, ...] = ()
     series: Series | None = None  # the reading that the search follows
     suspects: tuple[Suspect, ...] = ()  # likeliest first
+    probing: Probing | None = None
     # The closest good and bad jobs so far. What differs between them is what the culprit did.
     last_good: str | None = None
     first_bad: str | None = None

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from memsheriff.ci import Build, Job
-from memsheriff.investigation import Investigation, Log, Member, Run, Sighting
+from memsheriff.investigation import Investigation, Log, Member, Run, RunState, Sighting
 from memsheriff.store.builds import Builds
 from memsheriff.store.database import Database
 from memsheriff.store.follow_ups import FollowUp, FollowUps
@@ -57,10 +57,18 @@ class Case:
     last_good: JobLog | None
     first_bad: JobLog | None
     follow_up: FollowUp | None = None
+    probe_runs: tuple[Run, ...] = ()  # on its commits, whichever investigation asked for them
 
     @property
     def reruns(self) -> int:
         return sum(run.counts for run in self.runs)
+
+    @property
+    def probes(self) -> int:
+        return sum(run.state is not RunState.REFUSED for run in self.probe_runs)
+
+    def probe_run(self, commit: str | None) -> Run | None:
+        return next((run for run in reversed(self.probe_runs) if run.commit == commit and run.result), None)
 
     @property
     def gpu_minutes(self) -> float:
@@ -98,7 +106,14 @@ def load_case(database: Database, investigation: Investigation) -> Case:
         load(investigation.last_good) if investigation.last_good else None,
         load(investigation.first_bad) if investigation.first_bad else None,
         follow_up=_follow_up(database, investigation),
+        probe_runs=_probe_runs(store, investigation),
     )
+
+
+def _probe_runs(store: Investigations, investigation: Investigation) -> tuple[Run, ...]:
+    probing, commits = investigation.probing, {commit.sha for commit in investigation.commits}
+    shared = store.runs_of_steps(investigation.project, [probing.step]) if probing else []
+    return tuple(run for run in shared if run.commit in commits)
 
 
 def _follow_up(database: Database, investigation: Investigation) -> FollowUp | None:

@@ -9,6 +9,7 @@ from memsheriff.report.document import Aside, Block, Code, Document, Link, Parag
 from memsheriff.report.evidence import proposal_blocks, search_blocks
 from memsheriff.report.failures import failure_blocks
 from memsheriff.report.notes import SIGNATURE, by_rule, ending_line, offer, pull_link, warnings
+from memsheriff.report.probing import probe_blocks
 from memsheriff.report.verdict import explanation, headline
 from memsheriff.store.follow_ups import FollowUp
 
@@ -28,6 +29,7 @@ def report(case: Case, *, as_pull_request: bool = False) -> Document:
         *([offer(proposal)] if as_pull_request else status_blocks(investigation, case.follow_up)),
         *(warnings(investigation, proposal) if proposal else ()),
         *failure_blocks(case),
+        *probe_blocks(case),
         *search_blocks(case),
         *(proposal_blocks(investigation, proposal) if proposal and proposal.remedy is Remedy.REVERT else ()),
         _WRITTEN_BY,

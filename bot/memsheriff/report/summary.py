@@ -35,6 +35,7 @@ class Summary(BaseModel):
     headline: str
     failures: list[FailureSummary]
     runs: int
+    probe_runs: int
     gpu_minutes: float
     open: bool
     opened_at: datetime
@@ -74,6 +75,7 @@ def summarise(case: Case, build: int | None = None) -> Summary:
         headline=plain(headline(case)),
         failures=failures,
         runs=case.reruns,
+        probe_runs=case.probes,
         gpu_minutes=round(case.gpu_minutes, 1),
         open=investigation.is_open,
         opened_at=investigation.opened_at,

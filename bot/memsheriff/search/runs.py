@@ -1,21 +1,21 @@
 """Starts, follows and stops runs, whatever their runner, inside the project's budgets."""
 
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-from memsheriff.investigation import Investigation, Refusal, Run, RunState
+from memsheriff.investigation import Action, Investigation, Refusal, Run, RunState
 from memsheriff.search.runners import BY_ACTION
 from memsheriff.watch import Watch
 
-_LOCK = "runs"  # a budget is checked and spent in one go, and no run is looked up while it is being sent
 BUSY = "runs_at_once"
 
 
 def start(watch: Watch, investigation: Investigation, run: Run) -> Refusal | None:
     """Also none if another investigation has just asked for the same run."""
     store = watch.investigations
-    with watch.exclusive(_LOCK):
+    with _exclusive(watch, run):
         if refusal := _over_budget(watch, investigation, run):
             return refusal
         if store.intend(watch.pipeline, run):
@@ -25,16 +25,16 @@ def start(watch: Watch, investigation: Investigation, run: Run) -> Refusal | Non
 
 def follow(watch: Watch, runs: Iterable[Run]) -> None:
     """Brings those that are open up to date."""
-    if targets := {run.target for run in runs if run.is_open}:
-        with watch.exclusive(_LOCK):
-            for run in watch.investigations.open_runs(watch.pipeline):
-                if run.target in targets:
-                    _follow(watch, run)
+    for target, run in {run.target: run for run in runs if run.is_open}.items():
+        with _exclusive(watch, run):
+            for current in watch.investigations.open_runs(watch.pipeline):
+                if current.target == target:
+                    _follow(watch, current)
 
 
 def cancel(watch: Watch, run: Run) -> None:
     """Gives the card back, if the run is in a build of ours."""
-    with watch.exclusive(_LOCK):
+    with _exclusive(watch, run):
         runner = BY_ACTION[run.action]
         if watch.project.mode.may_rerun and runner.cancel(watch, run):
             watch.investigations.save_run(replace(runner.follow(watch, run) or run, state=RunState.CANCELED))
@@ -55,6 +55,13 @@ def minutes_today(watch: Watch) -> float:
     return watch.investigations.minutes_since(watch.pipeline, datetime.now(UTC) - timedelta(days=1))
 
 
+def _exclusive(watch: Watch, run: Run) -> AbstractContextManager[None]:
+    """A budget is checked and spent in one go, and no run is looked up while it is being sent."""
+    return watch.exclusive(
+        "host" if run.action is Action.PROBE_HERE else "runs"
+    )  # sending that one takes long
+
+
 def _follow(watch: Watch, run: Run) -> None:
     runner, project = BY_ACTION[run.action], watch.project
     if not (now := runner.follow(watch, run)):
@@ -71,20 +78,27 @@ def _follow(watch: Watch, run: Run) -> None:
     watch.investigations.save_run(now)
 
 
+def _on_agents(watch: Watch) -> list[Run]:
+    open_runs = watch.investigations.open_runs(watch.pipeline)
+    return [run for run in open_runs if run.on_gpu and run.action is not Action.PROBE_HERE]
+
+
 def _over_budget(watch: Watch, investigation: Investigation, run: Run) -> Refusal | None:
     project, store = watch.project, watch.investigations
-    if not project.mode.may_rerun:
+    if not (project.mode.may_rerun or run.action is Action.PROBE_HERE):
         return Refusal("mode", "Mode `report` allows no reruns.")
+    if not run.on_gpu:
+        return None
     allowed = project.max_runs + investigation.extra_runs
-    if sum(own.counts for own in store.runs(investigation.id)) >= allowed:
+    if run.counts and sum(own.counts for own in store.runs(investigation.id)) >= allowed:
         detail = (
             f"The budget of {allowed} reruns is spent. `/memsheriff retry` or a higher `max_runs` resumes it."
         )
         return Refusal("budget", detail)
-    if len(store.open_runs(watch.pipeline)) >= project.runs_at_once:
-        for other in store.open_runs(watch.pipeline):
+    if len(_on_agents(watch)) >= project.runs_at_once and run.action is not Action.PROBE_HERE:
+        for other in _on_agents(watch):
             _follow(watch, other)
-        if len(store.open_runs(watch.pipeline)) >= project.runs_at_once:
+        if len(_on_agents(watch)) >= project.runs_at_once:
             return Refusal(BUSY, f"It waits for its turn: `runs_at_once` is {project.runs_at_once}.")
     if (spent := minutes_today(watch)) + run.minutes > project.gpu_minutes_per_day:
         return Refusal(

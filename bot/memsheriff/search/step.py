@@ -9,7 +9,16 @@ from typing import NamedTuple
 from memsheriff.ci import Job
 from memsheriff.commits import History
 from memsheriff.investigation import Investigation, Refusal, Run, Sighting
+from memsheriff.search import runs
+from memsheriff.search.by_probe import (
+    ProbeStep,
+    decide_with_probe,
+    narrowing,
+    probe_step,
+    unless_contradicted,
+)
 from memsheriff.search.gather import Gathered, gather
+from memsheriff.search.probe_calls import call_for, step_of
 from memsheriff.search.runners import BY_NAME, Place
 from memsheriff.search.runners.base import forbidden
 from memsheriff.search.runners.rerun import gate_key
@@ -37,13 +46,43 @@ def search_step(watch: Watch, history: History, investigation: Investigation, tr
     tried = watch.investigations.runs_of_steps(watch.pipeline, tracker.subject.steps)
     own = [run for run in tried if run.investigation == investigation.id]
     found = gather(watch, history, investigation, tracker, own)
+    probed = _probe_first(watch, investigation, tracker, found)
+    investigation = replace(investigation, probing=probed.probing if probed else None)
+    if probed and (probed.runs or probed.is_waiting):
+        so_far = replace(investigation, decision=narrowing(probed, investigation), refusal=None)
+        return Step(so_far, found.inside, probed.runs, is_waiting=probed.is_waiting)
+    return _job_step(watch, investigation, tracker, found, tried, probed)
+
+
+def _probe_first(
+    watch: Watch, investigation: Investigation, tracker: Tracker, found: Gathered
+) -> ProbeStep | None:
+    call = call_for(watch.project, tracker.subject)
+    if not call or (call.pipeline and not watch.project.mode.may_rerun and not investigation.probing):
+        return None
+    runs.follow(watch, watch.investigations.runs_of_steps(watch.pipeline, [step_of(call)]))
+    return unless_contradicted(
+        probe_step(watch, investigation, call, found.inside), investigation, found.inside
+    )
+
+
+def _job_step(
+    watch: Watch,
+    investigation: Investigation,
+    tracker: Tracker,
+    found: Gathered,
+    tried: Sequence[Run],
+    probed: ProbeStep | None,
+) -> Step:
+    own = [run for run in tried if run.investigation == investigation.id]
     under_way = _under_way(watch, investigation, tracker, tried)
     offers = _offers(watch, investigation, tracker, found.inside, tried, under_way)
     # A job that has printed its reading has answered, and the search can go on while it runs to its end.
     answered = {s.job.commit for s in found.inside if s.outcome is None and s.job.is_under_way}
 
     def decision_with(running: set[str]) -> Decision:
-        return decide(_question(watch, investigation, found, offers, running))
+        question = _question(watch, investigation, found, offers, running)
+        return decide_with_probe(question, probed) if probed else decide(question)
 
     decision = decision_with(under_way - answered)
     if answered and decision.culprits:  # what a proof still lacks may be just their results
@@ -57,8 +96,8 @@ def search_step(watch: Watch, history: History, investigation: Investigation, tr
         return Step(replace(investigation, refusal=refusal), found.inside)
     spent = answered - _may_be_in_the_proof(investigation)
     needless = tuple(run for run in own if run.is_open and run.commit in spent)
-    runs = tuple(offers[sha].run for sha in decision.wanted)
-    return Step(investigation, found.inside, runs, needless, is_waiting=bool(under_way))
+    wanted = tuple(offers[sha].run for sha in decision.wanted)
+    return Step(investigation, found.inside, wanted, needless, is_waiting=bool(under_way))
 
 
 def _question(

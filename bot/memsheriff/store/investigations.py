@@ -72,7 +72,7 @@ class Investigations:
             .join(jobs)
             .where(jobs.c.project == project, jobs.c.build == number)
         )
-        rerun = sa.select(runs.c.investigation).where(runs.c.project == project, runs.c.build == number)
+        rerun = sa.select(runs.c.investigation).where(*_in_build(project, number))
         return self._find(investigations.c.id.in_(failing.union(rerun)))[::-1]
 
     def explaining(self, job: str, test: str | None, signature: str) -> int | None:
@@ -157,7 +157,7 @@ class Investigations:
         return self._runs(runs.c.investigation == investigation)
 
     def runs_in_build(self, project: str, number: int) -> list[Run]:
-        return self._runs(runs.c.project == project, runs.c.build == number)
+        return self._runs(*_in_build(project, number))
 
     def runs_of_steps(self, project: str, steps: Sequence[str]) -> list[Run]:
         return self._runs(runs.c.project == project, runs.c.step.in_(steps))
@@ -169,6 +169,11 @@ class Investigations:
         query = investigations.select().where(*conditions).order_by(investigations.c.id.desc()).limit(limit)
         directed = query.add_columns(*DIRECTED).select_from(investigations.outerjoin(directions))
         return self._database.load(Investigation, directed)
+
+
+def _in_build(project: str, number: int) -> list[sa.ColumnElement[bool]]:
+    """A probe's build is in another pipeline, which has numbers of its own."""
+    return [runs.c.project == project, runs.c.build == number, runs.c.probe.is_(None)]
 
 
 def _is_member(job: str, test: str | None, signature: str) -> list[sa.ColumnElement[bool]]:

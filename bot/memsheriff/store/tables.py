@@ -165,7 +165,10 @@ investigations = sa.Table(
     _required("is_open", sa.Boolean, index=True),
     _required("look_only", sa.Boolean),
     *(_required(name, sa.JSON) for name in ("decision", "earlier", "range", "suspects", "culprit_files")),
-    *(sa.Column(name, sa.JSON(none_as_null=True)) for name in ("good", "series", "refusal", "proposal")),
+    *(
+        sa.Column(name, sa.JSON(none_as_null=True))
+        for name in ("good", "series", "probing", "refusal", "proposal")
+    ),
     *(sa.Column(name, sa.Text) for name in ("web_url", "last_good", "first_bad", "error")),
 )
 
@@ -205,6 +208,7 @@ runs = sa.Table(
     *(_required(name, sa.JSON) for name in ("earlier_jobs", "step_keys")),
     *(sa.Column(name, sa.Text) for name in ("branch", "url")),
     _required("minutes", sa.Double),
+    *(sa.Column(name, sa.JSON(none_as_null=True)) for name in ("probe", "result")),
     _required("requested_at", Time),
     sa.Index(None, "project", "build"),
 )

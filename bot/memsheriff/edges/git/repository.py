@@ -108,5 +108,11 @@ class Repository:
         """What a commit's diff starts from: its first parent, or the empty tree."""
         return next(iter(self.parents(sha)), None) or self.text("hash-object", "-t", "tree", "--stdin")
 
+    def last_touched(self, sha: str, path: str, line: int) -> Commit | None:
+        """The commit that last changed a line, as of `sha`. None if there is no such line."""
+        arguments = ("blame", "--porcelain", "--first-parent", "--no-textconv", "-w", f"-L{line},{line}", sha)
+        status, output = self.run(*arguments, "--", path.replace("\0", ""), tolerate=[128, 129])
+        return None if status or not output else self.commits([output.split()[0].decode()])[0]
+
     def changed_files(self, sha: str) -> list[str]:
         return self.paths("diff-tree", "-r", "-z", "--name-only", "--no-renames", self.base_of(sha), sha)

@@ -3,9 +3,12 @@
 from memsheriff.investigation import Action
 from memsheriff.search.runners.base import JobRunner, Place, Runner
 from memsheriff.search.runners.one_step import OneStep
+from memsheriff.search.runners.probe_here import ProbeHere
+from memsheriff.search.runners.probe_job import ProbeJob
 from memsheriff.search.runners.rerun import Rerun
 
 __all__ = ["BY_ACTION", "BY_NAME", "Place"]
 
 BY_NAME: dict[str, JobRunner] = {"rerun": Rerun(), "build": OneStep()}
-BY_ACTION: dict[Action, Runner] = {action: runner for runner in BY_NAME.values() for action in runner.actions}
+_ALL: list[Runner] = [*BY_NAME.values(), ProbeJob(), ProbeHere()]
+BY_ACTION: dict[Action, Runner] = {action: runner for runner in _ALL for action in runner.actions}

@@ -1,0 +1,179 @@
+"""The search's first stage: bisect with a probe, which is cheap, if it shows the same move as the job."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from memsheriff.investigation import Investigation, ProbeCall, Probing, Run, Sighting
+from memsheriff.search.probe_calls import results_of, run_of, step_of
+from memsheriff.watch import Watch
+from memsheriff_bisect import Culprit, Decision, Observation, Outcome, Question, Verdict, decide
+from memsheriff_probes.harm import worse_when
+from memsheriff_probes.probes.result import Figure, ProbeResult
+from memsheriff_probes.probes.transcript import figures
+
+_MOST_PROBES = 40  # three culprits among 1,000 commits take about 30
+_CLEAR_SHARE = 0.01
+_SITES_BLAMED = 50
+
+
+@dataclass(frozen=True)
+class ProbeStep:
+    probing: Probing
+    decision: Decision | None = None
+    observations: tuple[Observation, ...] = ()
+    runs: tuple[Run, ...] = ()  # to be started
+    is_waiting: bool = False
+
+
+def probe_step(
+    watch: Watch, investigation: Investigation, call: ProbeCall, sightings: Sequence[Sighting]
+) -> ProbeStep:
+    assert investigation.good, "only a range is searched"
+    good, shas = investigation.good.sha, tuple(commit.sha for commit in investigation.range)
+    commits = {good, *shas}
+    tried = [
+        r for r in watch.investigations.runs_of_steps(watch.pipeline, [step_of(call)]) if r.commit in commits
+    ]
+    results, running = results_of(tried), tuple(run.commit for run in tried if run.is_open)
+    probing = Probing(step_of(call), call)
+
+    def runs(wanted: Sequence[str]) -> tuple[Run, ...]:
+        return tuple(run_of(watch.project, investigation.id, call, sha, tried) for sha in wanted)
+
+    if missing := [end for end in (shas[-1], good) if end not in results]:
+        return ProbeStep(
+            probing, runs=runs([end for end in missing if end not in running]), is_waiting=bool(running)
+        )
+    green, red = results[good], results[shas[-1]]
+    if not (green and red):
+        return ProbeStep(replace(probing, given_up=_why_it_cannot_test(tried, {good, shas[-1]})))
+    if not (figure := _reproduced(investigation, sightings, green, red)):
+        return ProbeStep(replace(probing, given_up="It does not reproduce the move between green and red."))
+
+    observations = tuple(_observations(tried, results, figure.metric))
+    is_spent = len(tried) >= _MOST_PROBES
+    question = Question(
+        good,
+        shas,
+        observations,
+        {} if is_spent else dict.fromkeys(commits - set(running), 1.0),
+        prior={suspect.sha: suspect.weight for suspect in investigation.suspects},
+        cleared=frozenset(investigation.cleared),
+        running=running,
+        at_once=watch.project.parallel_runs,
+    )
+    decision, probing = decide(question), replace(probing, metric=figure.metric, is_size=figure.is_size)
+    if decision.verdict is Verdict.CONFIRMED:
+        return ProbeStep(_found(watch, investigation, probing, decision, results), decision, observations)
+    if decision.wanted or running:
+        return ProbeStep(probing, decision, runs=runs(decision.wanted), is_waiting=bool(running))
+    return ProbeStep(replace(probing, given_up=f"It found no one commit. {decision.reason}"), decision)
+
+
+def narrowing(probed: ProbeStep, investigation: Investigation) -> Decision:
+    """While it is under way. A probe alone blames nobody, however sure it is."""
+    whole = tuple(commit.sha for commit in investigation.range)
+    left, chances = (probed.decision.range, probed.decision.chances) if probed.decision else (whole, ())
+    reason = f"A probe is narrowing the range, and has {len(left)} of {len(whole)} commits left."
+    return Decision(Verdict.INCONCLUSIVE, reason, left, chances=chances)
+
+
+def unless_contradicted(
+    probed: ProbeStep, investigation: Investigation, sightings: Sequence[Sighting]
+) -> ProbeStep:
+    """The job's own results outrank the probe's."""
+    if not (culprits := probed.probing.culprits):
+        return probed
+    place = {commit.sha: index for index, commit in enumerate(investigation.commits)}
+    for sighting in sightings:
+        position = place[sighting.job.commit]
+        is_early = sighting.outcome is Outcome.BAD and position < place[culprits[0].sha]
+        if is_early or (sighting.outcome is Outcome.GOOD and position >= place[culprits[-1].sha]):
+            how = (
+                f"the job {'fails before' if is_early else 'passes with'} that, in build {sighting.job.build}"
+            )
+            why = f"It points to `{culprits[-1].sha[:10]}`, but {how}."
+            return ProbeStep(replace(probed.probing, culprits=(), given_up=why))
+    return probed
+
+
+def decide_with_probe(question: Question, probed: ProbeStep) -> Decision:
+    """The probe's readings place the step, and the job is run only to show that it fails there."""
+    if not probed.probing.culprits:
+        hint = probed.decision and dict(zip(question.range, probed.decision.chances, strict=True))
+        return decide(replace(question, prior=hint) if hint and any(hint.values()) else question)
+    results = (replace(o, value=None) for o in question.observations if o.outcome)
+    readings = (o for o in probed.observations if o.value is not None)
+    decision = decide(replace(question, observations=(*readings, *results)))
+    # `delta` is in the job's own metric, wherever that is known.
+    commits, values = (question.good, *question.range), {o.commit: o.value for o in question.observations}
+
+    def in_the_job(culprit: Culprit) -> Culprit:
+        before, after = (values.get(commits[commits.index(culprit.sha) - back]) for back in (1, 0))
+        return replace(culprit, delta=None if before is None or after is None else after - before)
+
+    has_readings = any(value is not None for value in values.values())
+    return replace(decision, culprits=tuple(map(in_the_job, decision.culprits))) if has_readings else decision
+
+
+def _why_it_cannot_test(tried: Sequence[Run], ends: set[str]) -> str:
+    reasons = (
+        run.result.measurement.reason if run.result else f"its run gave no result ({run.state})"
+        for run in reversed(tried)
+        if run.commit in ends and not results_of([run]).get(run.commit)
+    )
+    return f"It cannot test an end of the range: `{str(next(reasons)).replace('`', '')}`."
+
+
+def _reproduced(
+    investigation: Investigation, sightings: Sequence[Sighting], green: ProbeResult, red: ProbeResult
+) -> Figure | None:
+    """The job's own metric if the probe has it, or else the one that moved most with the same harm."""
+    before = {figure.metric: figure.value for figure in figures(green.measurement)}
+    shares = {
+        figure: (figure.value - old) / (max(abs(old), abs(figure.value)) or 1)
+        for figure in figures(red.measurement)
+        if (old := before.get(figure.metric)) is not None
+    }
+    series, values = investigation.series, [s.value for s in sightings if s.value is not None]
+    harm = 1.0
+    if series and values:
+        move = 1 if values[-1] > values[0] else -1
+        if own := next((figure for figure in shares if figure.metric == series.metric), None):
+            return own if shares[own] * move > _CLEAR_SHARE else None
+        harm = move * worse_when(series.metric, series.is_size) or 1
+    alike = {f: share * worse_when(f.metric, f.is_size) * harm for f, share in shares.items()}
+    return max(
+        (figure for figure in alike if alike[figure] > _CLEAR_SHARE), key=alike.__getitem__, default=None
+    )
+
+
+def _observations(
+    tried: Sequence[Run], results: Mapping[str, ProbeResult | None], metric: str
+) -> Iterator[Observation]:
+    for run in (run for run in tried if not run.is_open and run.commit in results):
+        found = figures(run.result.measurement) if run.result else ()
+        value = next((figure.value for figure in found if figure.metric == metric), None)
+        yield Observation(run.commit, Outcome.CANNOT_TEST if value is None else None, value)
+
+
+def _found(
+    watch: Watch,
+    investigation: Investigation,
+    probing: Probing,
+    decision: Decision,
+    results: Mapping[str, ProbeResult | None],
+) -> Probing:
+    shas = [commit.sha for commit in investigation.commits]
+    before, after = shas[shas.index(decision.range[0]) - 1], decision.range[-1]
+    known, result = investigation.probing, results[after]
+    probing = replace(probing, culprits=decision.culprits, before=before, after=after)
+    if known and (known.step, known.after) == (probing.step, after):
+        return replace(probing, last_touched=known.last_touched)
+    places = [site.place for site in result.measurement.sites if site.place.in_project] if result else []
+    touched = {
+        f"{place.file}:{place.line}": commit
+        for place in places[:_SITES_BLAMED]
+        if (commit := watch.mirror.repository.last_touched(after, place.file, place.line))
+    }
+    return replace(probing, last_touched=touched)
