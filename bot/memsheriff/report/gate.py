@@ -16,7 +16,11 @@ def gate_report(gate: Gate) -> Document:
     more = f" The first {_ROWS} follow." if len(gate.exceeded) > _ROWS else ""
     return (
         Paragraph((Strong("The gate fails:"), f" {len(gate.exceeded):,} {among}{more}")),
-        Table(("Reading", "Green", "Red", "Change"), tuple(map(_row, gate.exceeded[:_ROWS]))),
+        Table(
+            ("Reading", "Green", "Red", "Change"),
+            tuple(map(_row, gate.exceeded[:_ROWS])),
+            frozenset({1, 2, 3}),
+        ),
     )
 
 
