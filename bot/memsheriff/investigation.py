@@ -24,6 +24,9 @@ class Triage(StrEnum):
     ALREADY_FIXED = "already_fixed"
     NEW_TEST = "new_test"
     UNKNOWN = "unknown"
+    # No job failed: a reading moved.
+    DRIFT = "drift"
+    IMPROVEMENT = "improvement"
 
 
 @dataclass(frozen=True)

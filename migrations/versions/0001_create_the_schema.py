@@ -119,6 +119,58 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("project", name=op.f("pk_pauses")),
     )
     op.create_table(
+        "pull_checks",
+        sa.Column("project", sa.Text(), nullable=False),
+        sa.Column("pull", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("build", sa.Integer()),
+        sa.Column("checked", sa.Integer()),
+        sa.Column("said", sa.Text()),
+        sa.Column("accepted_by", sa.Text()),
+        sa.Column("moves", sa.JSON(), nullable=False),
+        sa.Column("accepted", sa.JSON(), nullable=False),
+        sa.Column("at", sa.DateTime(), nullable=False),
+        sa.PrimaryKeyConstraint("project", "pull", name=op.f("pk_pull_checks")),
+    )
+    op.create_table(
+        "series",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("project", sa.Text(), nullable=False),
+        sa.Column("metric", sa.Text(), nullable=False),
+        sa.Column("source", sa.Text(), nullable=False),
+        sa.Column("step", sa.Text(), nullable=False),
+        sa.Column("setup", sa.Text(), nullable=False),
+        sa.Column("hardware", sa.Text()),
+        sa.Column("test", sa.Text()),
+        sa.Column("model", sa.Text()),
+        sa.Column("engine", sa.Integer()),
+        sa.Column("rank", sa.Integer(), nullable=False),
+        sa.Column("is_size", sa.Boolean(), nullable=False),
+        sa.Column("family", sa.Text(), nullable=False),
+        sa.Column("settings", sa.Text(), nullable=False),
+        sa.Column("reader", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("words", sa.Text(), nullable=False),
+        sa.Column("is_current", sa.Boolean(), nullable=False),
+        sa.Column("is_examined", sa.Boolean(), nullable=False),
+        sa.Column("accepted", sa.Integer()),
+        sa.Column("position", sa.Integer(), nullable=False),
+        sa.Column("line", sa.Integer(), nullable=False),
+        sa.Column("commit", sa.Text(), nullable=False),
+        sa.Column("job", sa.Text(), nullable=False),
+        sa.Column("value", sa.Double(), nullable=False),
+        sa.Column("at", sa.DateTime(), nullable=False),
+        sa.Column("failure_line", sa.Double()),
+        sa.Column("headroom", sa.Double()),
+        sa.Column("headroom_share", sa.Double()),
+        sa.Column("is_estimate", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_series")),
+        sa.UniqueConstraint("family", "settings", "reader", name=op.f("uq_series_family_settings_reader")),
+    )
+    op.create_index("ix_series_is_current_headroom_share", "series", ["is_current", "headroom_share"])
+    op.create_index("ix_series_project_is_examined", "series", ["project", "is_examined"])
+    op.create_index("ix_series_project_step", "series", ["project", "step"])
+
+    op.create_table(
         "audit",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("project", sa.Text(), nullable=False),
@@ -150,6 +202,35 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("investigation", name=op.f("pk_directions")),
     )
+    op.create_table(
+        "findings",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("series", sa.Integer(), nullable=False),
+        sa.Column("investigation", sa.Integer()),
+        sa.Column("project", sa.Text(), nullable=False),
+        sa.Column("shape", sa.Text(), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("is_worse", sa.Boolean(), nullable=False),
+        sa.Column("last_good", sa.Integer(), nullable=False),
+        sa.Column("first_changed", sa.Integer(), nullable=False),
+        sa.Column("good", sa.JSON(), nullable=False),
+        sa.Column("changed", sa.JSON(), nullable=False),
+        sa.Column("before", sa.Double(), nullable=False),
+        sa.Column("after", sa.Double(), nullable=False),
+        sa.Column("noise", sa.Double(), nullable=False),
+        sa.Column("confidence", sa.Double(), nullable=False),
+        sa.Column("found_at", sa.DateTime(), nullable=False),
+        sa.Column("accepted_by", sa.Text()),
+        sa.ForeignKeyConstraint(
+            ["investigation"], ["investigations.id"], name=op.f("fk_findings_investigation")
+        ),
+        sa.ForeignKeyConstraint(["series"], ["series.id"], name=op.f("fk_findings_series")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_findings")),
+    )
+    op.create_index("ix_findings_investigation", "findings", ["investigation"])
+    op.create_index("ix_findings_project_state", "findings", ["project", "state"])
+    op.create_index("ix_findings_series", "findings", ["series"])
+
     op.create_table(
         "jobs",
         sa.Column("id", sa.Text(), nullable=False),
@@ -212,6 +293,13 @@ def upgrade() -> None:
     op.create_index("ix_runs_project_build", "runs", ["project", "build"])
 
     op.create_table(
+        "collected",
+        sa.Column("job", sa.Text(), nullable=False),
+        sa.Column("reader", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["job"], ["jobs.id"], name=op.f("fk_collected_job")),
+        sa.PrimaryKeyConstraint("job", name=op.f("pk_collected")),
+    )
+    op.create_table(
         "logs",
         sa.Column("job", sa.Text(), nullable=False),
         sa.Column("reader", sa.Text(), nullable=False),
@@ -259,6 +347,22 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("pk_observations")),
     )
     op.create_index("ix_observations_investigation", "observations", ["investigation"])
+
+    op.create_table(
+        "points",
+        sa.Column("series", sa.Integer(), nullable=False),
+        sa.Column("job", sa.Text(), nullable=False),
+        sa.Column("position", sa.Integer(), nullable=False),
+        sa.Column("line", sa.Integer(), nullable=False),
+        sa.Column("commit", sa.Text(), nullable=False),
+        sa.Column("value", sa.Double(), nullable=False),
+        sa.Column("failure_line", sa.Double()),
+        sa.ForeignKeyConstraint(["job"], ["jobs.id"], name=op.f("fk_points_job")),
+        sa.ForeignKeyConstraint(["series"], ["series.id"], name=op.f("fk_points_series"), ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("series", "job", name=op.f("pk_points")),
+    )
+    op.create_index("ix_points_job", "points", ["job"])
+    op.create_index("ix_points_series_position", "points", ["series", "position"])
 
     op.create_table(
         "engine_starts",

@@ -22,6 +22,8 @@ TRIAGES = {
     Triage.ALREADY_FIXED: "Already fixed",
     Triage.NEW_TEST: "New test with no baseline",
     Triage.UNKNOWN: "Unknown",
+    Triage.DRIFT: "Drift",
+    Triage.IMPROVEMENT: "Improvement",
 }
 _NOT_SHIPPED = re.compile(
     r"(?:^|/)(?:tests?|testing|benchmarks?|examples?|docs?|ci|\.buildkite|\.github)/|(?:^|/)(?:test_[^/]*|conftest\.py)$"

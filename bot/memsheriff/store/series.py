@@ -1,0 +1,191 @@
+"""Series, their points and their findings, as pages read them. Each method is one or two queries.
+
+`store.series_writer` fills them, and `commands.accept` makes a change the new baseline.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+
+import sqlalchemy as sa
+
+from memsheriff.commits import Commit
+from memsheriff.store.database import Database
+from memsheriff.store.series_tables import findings, points, series
+from memsheriff.store.tables import jobs
+from memsheriff_bisect.drift import Shape
+from memsheriff_probes.series import Series
+
+
+@dataclass(frozen=True)
+class StoredSeries:
+    id: int
+    project: str
+    metric: str
+    source: str
+    step: str
+    setup: str  # as in `Job`
+    hardware: str | None
+    test: str | None
+    model: str | None
+    engine: int | None
+    rank: int
+    is_size: bool
+    family: str  # shared by the series that differ only in `settings` or `reader`
+    settings: str  # a digest of what the test asked of its engine
+    reader: str
+    name: str  # of the job
+    is_current: bool  # no other series of its family has a newer point
+    accepted: int | None  # the position of the baseline that a person accepted
+    # The newest point.
+    position: int
+    commit: str
+    job: str
+    line: int
+    value: float
+    at: datetime
+    failure_line: float | None  # the value below which the test fails
+    is_estimate: bool  # the failure line is worked out from the cache's tokens, and was not printed
+    headroom: float | None
+    headroom_share: float | None  # of the value
+
+    @property
+    def in_log(self) -> Series:
+        return Series(self.metric, self.test, self.model, self.engine, self.rank, self.is_size)
+
+
+@dataclass(frozen=True)
+class StoredPoint:
+    position: int
+    commit: str
+    job: str
+    value: float
+    line: int
+    failure_line: float | None
+    build: int
+    url: str | None
+    at: datetime | None
+
+
+class FindingState(StrEnum):
+    STANDING = "standing"
+    RECOVERED = "recovered"
+    ACCEPTED = "accepted"
+    WITHDRAWN = "withdrawn"  # later readings showed it to be noise
+
+
+@dataclass(frozen=True)
+class StoredFinding:
+    """One series' move. Those that moved together share an investigation, which names any culprit."""
+
+    id: int
+    project: str
+    series: int
+    shape: Shape
+    is_worse: bool
+    last_good: int
+    first_changed: int
+    good: Commit  # at those two positions
+    changed: Commit
+    before: float
+    after: float
+    noise: float
+    confidence: float
+    found_at: datetime
+    state: FindingState = FindingState.STANDING
+    investigation: int | None = None
+    accepted_by: str | None = None
+
+    @property
+    def delta(self) -> float:
+        return self.after - self.before
+
+
+class Order(StrEnum):
+    HEADROOM = "headroom"  # closest to running out first
+    NEWEST = "newest"
+    NAME = "name"
+
+
+@dataclass(frozen=True)
+class Filter:
+    project: str | None = None
+    step: str | None = None
+    hardware: str | None = None
+    model: str | None = None
+    metric: str | None = None
+    search: str = ""  # words, each of which is in the job's name, step, test, model, metric or hardware
+    has_headroom: bool = False
+    with_retired: bool = False
+
+    def conditions(self) -> list[sa.ColumnElement[bool]]:
+        exact = {name: getattr(self, name) for name in ("project", *FACETS)}
+        return [
+            *(series.c[name] == value for name, value in exact.items() if value),
+            *(series.c.words.contains(word, autoescape=True) for word in self.search.lower().split()[:20]),
+            *([series.c.headroom_share.is_not(None)] if self.has_headroom else []),
+            *([] if self.with_retired else [series.c.is_current == sa.true()]),
+        ]
+
+
+FACETS = ("step", "hardware", "model", "metric")
+_ORDERS: dict[Order, tuple[sa.ColumnElement[object], ...]] = {
+    Order.HEADROOM: (series.c.headroom_share.nulls_last(),),
+    Order.NEWEST: (series.c.at.desc(),),
+    Order.NAME: (series.c.name, series.c.test, series.c.metric),
+}
+
+
+class SeriesStore:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def page(
+        self, wanted: Filter, order: Order = Order.HEADROOM, limit: int = 50, offset: int = 0
+    ) -> list[StoredSeries]:
+        query = series.select().where(*wanted.conditions()).order_by(*_ORDERS[order], series.c.id)
+        return self._database.load(StoredSeries, query.limit(limit).offset(offset))
+
+    def count(self, wanted: Filter) -> int:
+        query = sa.select(sa.func.count().label("count")).select_from(series).where(*wanted.conditions())
+        return int(self._database.read(query)[0]["count"])
+
+    def choices(self, facet: str, project: str | None = None) -> list[str]:
+        """The values that a filter on `project` or one of `FACETS` can take."""
+        column = series.c[facet]
+        query = sa.select(column).where(column.is_not(None), *Filter(project).conditions())
+        return [row[facet] for row in self._database.read(query.distinct().order_by(column))]
+
+    def get(self, number: int) -> StoredSeries | None:
+        return self.by_id([number]).get(number)
+
+    def by_id(self, numbers: Collection[int]) -> dict[int, StoredSeries]:
+        found = self._database.load(StoredSeries, series.select().where(series.c.id.in_(numbers)))
+        return {one.id: one for one in found}
+
+    def of_families(self, families: Collection[str]) -> list[StoredSeries]:
+        return self._database.load(StoredSeries, series.select().where(series.c.family.in_(families)))
+
+    def points(self, number: int, limit: int | None = None, before: int | None = None) -> list[StoredPoint]:
+        """The newest `limit` points before that position, oldest first."""
+        query = (
+            sa.select(points, jobs.c.build, jobs.c.url, jobs.c.finished_at.label("at"))
+            .join_from(points, jobs)
+            .where(points.c.series == number, *([] if before is None else [points.c.position < before]))
+            .order_by(points.c.position.desc(), jobs.c.finished_at.desc())
+        )
+        return self._database.load(StoredPoint, query.limit(limit))[::-1]
+
+    def findings_of_series(self, numbers: Collection[int]) -> list[StoredFinding]:
+        return self._findings(findings.c.series.in_(numbers))
+
+    def findings_of(self, investigation: int) -> list[StoredFinding]:
+        return self._findings(findings.c.investigation == investigation)
+
+    def standing(self, project: str) -> list[StoredFinding]:
+        return self._findings(findings.c.project == project, findings.c.state == FindingState.STANDING)
+
+    def _findings(self, *conditions: sa.ColumnElement[bool]) -> list[StoredFinding]:
+        query = findings.select().where(*conditions).order_by(findings.c.first_changed, findings.c.id)
+        return self._database.load(StoredFinding, query)

@@ -1,0 +1,181 @@
+"""Adds points to their series, and keeps the findings."""
+
+import hashlib
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
+
+import sqlalchemy as sa
+
+from memsheriff.ci import Job
+from memsheriff.store.database import Database, row_of
+from memsheriff.store.oversight import AuditEntry
+from memsheriff.store.oversight_tables import audit
+from memsheriff.store.series import FindingState, StoredFinding, StoredSeries
+from memsheriff.store.series_tables import collected, findings, points, series
+from memsheriff_probes.facts import Reading
+
+_AT_ONCE = 5000  # of the values that one statement may hold
+
+
+@dataclass(frozen=True)
+class SeriesKey:
+    project: str
+    metric: str
+    source: str
+    step: str
+    setup: str
+    hardware: str | None
+    test: str | None
+    model: str | None
+    engine: int | None
+    rank: int
+    is_size: bool
+
+    @property
+    def family(self) -> str:
+        return digest(tuple(vars(self).values()))
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A reading, with all that decides its series."""
+
+    key: SeriesKey
+    settings: str
+    reading: Reading
+    failure_line: float | None = None
+    is_estimate: bool = False
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:24]
+
+
+class SeriesWriter:
+    def __init__(self, database: Database, project: str) -> None:
+        self._database, self._project = database, project
+
+    def add(self, job: Job, position: int, reader: str, samples: Sequence[Sample]) -> None:
+        """One transaction for the job, which is safe to repeat."""
+        mark = self._database.upsert(collected).values(job=job.id, reader=reader)
+        with self._database.write() as connection:
+            connection.execute(mark.on_conflict_do_update(index_elements=["job"], set_={"reader": reader}))
+            for start in range(0, len(samples), _AT_ONCE):
+                self._add(connection, job, position, reader, samples[start : start + _AT_ONCE])
+
+    def _add(
+        self, connection: sa.Connection, job: Job, position: int, reader: str, samples: Sequence[Sample]
+    ) -> None:
+        rows = [_series_row(job, position, reader, sample) for sample in samples]
+        insert = self._database.upsert(series)
+        new, old = insert.excluded, series.c
+        # A line that a failure once printed outranks an estimate, and outlives logs that lack it.
+        keeps = new.failure_line.is_(None) | (
+            new.is_estimate & ~old.is_estimate & old.failure_line.is_not(None)
+        )
+        line = sa.case((keeps, old.failure_line), else_=new.failure_line)
+        newest: dict[str, object] = {
+            name: new[name] for name in ("position", "commit", "job", "line", "value", "at", "name", "words")
+        }
+        newest |= {
+            "failure_line": line,
+            "is_estimate": sa.case((keeps, old.is_estimate), else_=new.is_estimate),
+            "headroom": new.value - line,
+            "headroom_share": (new.value - line) / sa.case((new.value > 1, new.value), else_=1.0),
+        }
+        connection.execute(
+            insert.on_conflict_do_update(
+                index_elements=["family", "settings", "reader"],
+                set_=newest,
+                where=new.position >= old.position,
+            ),
+            rows,
+        )
+        related = old.family.in_({row["family"] for row in rows})
+        known = connection.execute(
+            sa.select(old.id, old.family, old.settings, old.reader, old.position).where(related)
+        ).all()
+        ids = {(row.family, row.settings): row.id for row in known if row.reader == reader}
+        own = [ids[row["family"], row["settings"]] for row in rows]
+        connection.execute(
+            self._database.upsert(points).on_conflict_do_nothing(),
+            [
+                {"series": number} | {name: row[name] for name in points.c.keys()[1:]}
+                for number, row in zip(own, rows, strict=True)
+            ],
+        )
+        connection.execute(series.update().where(old.id.in_(own)).values(is_examined=False))
+        ranked = sorted(known, key=lambda row: (row.position, row.reader == reader, row.id))
+        current = {row.family: row.id for row in ranked}
+        connection.execute(series.update().where(related).values(is_current=old.id.in_(current.values())))
+
+    def unexamined(self, reader: str, limit: int) -> list[StoredSeries]:
+        own = (
+            series.c.project == self._project,
+            series.c.is_examined == sa.false(),
+            series.c.reader == reader,
+        )
+        return self._database.load(
+            StoredSeries, series.select().where(*own).order_by(series.c.id).limit(limit)
+        )
+
+    def examined(self, numbers: Collection[int], found: Sequence[StoredFinding]) -> None:
+        """Stores what these series' points show. A finding with the id 0 is new."""
+        with self._database.write() as connection:
+            connection.execute(series.update().where(series.c.id.in_(numbers)).values(is_examined=True))
+            for finding in found:
+                row = row_of(finding, findings)
+                if row.pop("id"):
+                    del row["investigation"]
+                    unaccepted = (findings.c.id == finding.id, findings.c.state != FindingState.ACCEPTED)
+                    connection.execute(findings.update().where(*unaccepted).values(row))
+                else:
+                    connection.execute(findings.insert().values(row))
+
+    def assign(self, found: Collection[StoredFinding], investigation: int | None) -> None:
+        own = findings.c.id.in_([finding.id for finding in found])
+        with self._database.write() as connection:
+            connection.execute(findings.update().where(own).values(investigation=investigation))
+
+    def accept(self, entry: AuditEntry, baselines: dict[int, int]) -> None:
+        """Moves each series' baseline to a position, and so accepts all that it did up to there."""
+        with self._database.write() as connection:
+            connection.execute(audit.insert().values(row_of(entry, audit)))
+            for number, position in baselines.items():
+                later = (series.c.id == number, sa.func.coalesce(series.c.accepted, -1) < position)
+                connection.execute(series.update().where(*later).values(accepted=position))
+                covered = (
+                    findings.c.series == number,
+                    findings.c.last_good < position,
+                    findings.c.state == FindingState.STANDING,
+                )
+                connection.execute(
+                    findings.update()
+                    .where(*covered)
+                    .values(state=FindingState.ACCEPTED, accepted_by=entry.by)
+                )
+
+
+def _series_row(job: Job, position: int, reader: str, sample: Sample) -> dict[str, object]:
+    key, value, line = sample.key, sample.reading.value, sample.failure_line
+    words = (job.name, key.step, key.test, key.model, key.metric, key.hardware)
+    return asdict(key) | {
+        "family": key.family,
+        "settings": sample.settings,
+        "reader": reader,
+        "name": job.name,
+        "words": " ".join(filter(None, words)).lower(),
+        "is_current": True,
+        "is_examined": False,
+        "position": position,
+        "commit": job.commit,
+        "job": job.id,
+        "line": sample.reading.line,
+        "value": value,
+        "at": job.finished_at or datetime.now(UTC),
+        "failure_line": line,
+        "is_estimate": sample.is_estimate,
+        "headroom": None if line is None else value - line,
+        "headroom_share": None if line is None else (value - line) / max(value, 1),
+    }
