@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from memsheriff.cli import bisect, compare, demo, extract, investigate, revert, serve
+from memsheriff.cli import bisect, compare, demo, extract, fix, investigate, revert, serve
 from memsheriff.errors import BadInputError, MemsheriffError
 
 app = typer.Typer(
@@ -25,6 +25,7 @@ for _command in (
     compare.compare,
     bisect.bisect,
     revert.revert,
+    fix.fix,
 ):
     app.command()(_command)
 

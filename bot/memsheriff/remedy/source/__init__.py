@@ -1,0 +1,1 @@
+"""Finds and edits the places in Python and YAML where a setting is written."""
