@@ -15,6 +15,7 @@ _LEAST_MARGIN = 0.05  # accepted only to stay above what the test needs
 _SHORTEST = 128
 _MODEST_LENGTH, _MODEST_SEQUENCES = 1024, 32  # where the log gives nothing to compute from
 _USUAL_UTILIZATION, _HIGH_UTILIZATION, _HIGHEST_UTILIZATION = 0.9, 0.95, 0.98
+_LARGEST_STEP = 0.2
 _LEAST_FRAGMENTED = 256 << 20
 _EXPANDABLE = "expandable_segments:True"
 _UNMEASURED = "The log gives no figure to compute this from, so only a run can show that it is enough."
@@ -181,7 +182,8 @@ def _utilization(situation: Situation, current: Current, _: Needs) -> Target | N
         for v in (_USUAL_UTILIZATION, _HIGH_UTILIZATION, _HIGHEST_UTILIZATION)
         if v > now + 0.025 or v == _HIGHEST_UTILIZATION
     )
-    return Target(value, (*steps, f"The next usual step is {value:g}.", _UNMEASURED))
+    value = min(value, round(now + _LARGEST_STEP, 2))  # a small share is there to leave room for others
+    return Target(value, (*steps, f"The next step is {value:g}.", _UNMEASURED))
 
 
 def _missing(situation: Situation) -> tuple[float, str] | None:

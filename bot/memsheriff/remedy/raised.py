@@ -96,12 +96,15 @@ def _evidence(
     situation: Situation, name: str, path: str, moved: tuple[float | None, float | None]
 ) -> tuple[Evidence, Growth | None]:
     for growth in situation.grown:
-        if _is_alike(name, growth.name) or (
-            moved == (growth.before, growth.after) and MEMORY_WORDS.search(name)
-        ):
+        if _is_alike(name, growth.name):
             return Evidence.LOGS, growth
     if _NOT_MEMORY.search(name):
         return Evidence.NONE, None
+    for growth in situation.grown:  # the code's name for it need not be the log's
+        if moved == (growth.before, growth.after) or (
+            moved == (growth.before, None) and MEMORY_WORDS.search(name)
+        ):
+            return Evidence.LOGS, growth
     frames = situation.failure.frames if situation.failure else ()
     is_logged = any(_is_alike(name, reading.metric) for reading in situation.readings)
     is_named = bool(MEMORY_WORDS.search(name))

@@ -96,6 +96,19 @@ class _Surveyor:
         if is_marked or is_served or (self._is_engine(call) and (takes_keywords or gatherer.has_flags)):
             self._taken.update((node, call.scope) for node in gatherer.seen)
             self.found.launches.append(launch)
+        elif has_room:
+            self._methods(call, depth)
+
+    def _methods(self, call: Ref, depth: int) -> None:
+        """A class in the test's own file can start the engine in any of its methods."""
+        assert isinstance(call.node, cst.Call)
+        end = self._tracer.follow(call.at(call.node.func))[0]
+        is_own = end.scope.file is self._test.scope.file
+        if is_own and isinstance(end.node, cst.ClassDef) and (end.node, None) not in self._taken:
+            self._taken.add((end.node, None))
+            owner = Scope(end.scope.file, end.node, end.scope)
+            for method in (node for node in owner.nodes if isinstance(node, cst.FunctionDef)):
+                self.visit(Scope(owner.file, method, owner), _DEEPEST_HELPER)
 
     def _takes_keywords(self, call: Ref) -> bool:
         """Where the test code defines what is called, its signature says whether a knob can be added."""

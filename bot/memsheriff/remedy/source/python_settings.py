@@ -14,7 +14,7 @@ from memsheriff.remedy.source.failing_test import FailingTest
 from memsheriff.remedy.source.places import ALLOCATOR, FLAG, Holder, Launch, Reach, Slot
 from memsheriff.remedy.source.values import Ref
 
-_ENVIRONMENT = re.compile(r"^env(?:s|_dict|_vars|iron|ironment)?$")
+_ENVIRONMENT = re.compile(r"(?:^|_)env(?:s|_dict|_vars|iron|ironment)?$")
 _TEXT = cst.SimpleString | cst.ConcatenatedString | cst.FormattedString
 _SHELL = re.compile(r"[|;&<>]")
 
@@ -32,13 +32,18 @@ class Gatherer:
     def gather(self, call: Ref) -> Launch:
         assert isinstance(call.node, cst.Call)
         self._keywords(call)
+        command_lines = 0
         for argument in call.node.args:
             value = call.at(argument.value)
-            if _ENVIRONMENT.match(py.name_of(argument.keyword)):
+            if _ENVIRONMENT.search(py.name_of(argument.keyword or argument.value)):
                 self._environment(value)
             elif argument.star != "**":
+                before = len(self._flag_holders)
                 self._flags(value)
                 self._configuration(value)
+                command_lines += len(self._flag_holders) > before
+        if command_lines > 1:  # as for two engines to compare, where changing one would spoil the comparison
+            self._flag_holders.clear()
         # A call that is given a command line takes its settings from that.
         self.launch.holders += self._flag_holders if self.has_flags else self._keyword_holders
         self.launch.has_unseen &= not self.has_flags
@@ -157,7 +162,8 @@ class Gatherer:
     def _flags(self, ref: Ref, is_sure: bool = True) -> None:
         for source, sure in self._sources(ref):
             if isinstance(source.node, _TEXT):
-                self._text(source, is_whole=sure and is_sure)
+                if not FLAG.fullmatch(py.string_of(source.node) or ""):  # a flag's name is no command line
+                    self._text(source, is_whole=sure and is_sure)
             elif isinstance(source.node, cst.List | cst.Tuple) and id(source.node) not in self._lists:
                 self._lists.add(id(source.node))
                 self._list(source, source.node, sure and is_sure)

@@ -1,5 +1,6 @@
 """Undoes only those of the culprit's hunks that take the memory."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
@@ -17,6 +18,7 @@ from memsheriff_probes.facts import LogFacts
 from memsheriff_probes.series import Series, clearest
 
 _CANNOT_TEST = 125
+_ROOM = re.compile("available|free|headroom|kv_cache_tokens|_blocks")  # of all else, less is better
 _ENOUGH = 0.9  # of what undoing every hunk gives back
 
 
@@ -46,17 +48,20 @@ class Yardstick:
 
     @classmethod
     def of(cls, as_is: Run, undone: Run, metric: str | None = None) -> Self:
+        if undone.status:  # the readings of a run that broke are no goal
+            return cls(as_is, undone, None)
         matched = [change for pair in compare(undone.facts, as_is.facts).pairs for change in pair.matched]
-        if not metric:
-            # A setting can come back without the memory, so a size is the better witness.
-            return cls(as_is, undone, clearest(c for c in matched if c.after.is_size) or clearest(matched))
-        asked = [change for change in matched if change.metric == metric]
-        if not asked and not undone.status:
+        if metric and all(change.metric != metric for change in matched) and not as_is.status:
             known = ", ".join(sorted({change.metric for change in matched})) or "none"
             raise BadInputError(
                 f"the metric {metric} is not in the command's output at both ends; those that are: {known}"
             )
-        return cls(as_is, undone, max((c for c in asked if c.is_clear), key=lambda c: c.share, default=None))
+        losses = [change for change in matched if change.is_clear and _is_a_loss(change)]
+        if metric:
+            asked = (change for change in losses if change.metric == metric)
+            return cls(as_is, undone, max(asked, key=lambda change: change.share, default=None))
+        # A setting can come back without the memory, so a size is the better witness.
+        return cls(as_is, undone, clearest(c for c in losses if c.after.is_size) or clearest(losses))
 
     def value(self, run: Run) -> float | None:
         reading = self.change and Series.of(self.change.after).reading_in(run.facts)
@@ -77,6 +82,10 @@ class Yardstick:
         return (
             Outcome.GOOD if (self.change.after.value - value) / self.change.delta >= _ENOUGH else Outcome.BAD
         )
+
+
+def _is_a_loss(change: Change) -> bool:
+    return change.delta < 0 if _ROOM.search(change.metric) else change.delta > 0
 
 
 @dataclass(frozen=True)
@@ -136,7 +145,7 @@ def _why_none(measured: Measured, hunks: Hunks) -> str:
         return f"the command cannot test the commit with {undone} undone, and no fewer were seen to work"
     if yardstick.as_is.status:
         return f"the command still fails with {undone} undone"
-    return f"the command passes as it is, and no reading moves with {undone} undone"
+    return f"the command passes as it is, and no reading improves with {undone} undone"
 
 
 def _arithmetic(measured: Measured, answer: Answer, subset: Subset) -> tuple[str, ...]:
