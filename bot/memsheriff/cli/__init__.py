@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from memsheriff.cli import bisect, compare, demo, extract, investigate, probe, revert, serve, suspects
+from memsheriff.cli import bisect, compare, demo, extract, fix, investigate, probe, revert, serve, suspects
 from memsheriff.errors import BadInputError, MemsheriffError
 
 app = typer.Typer(
@@ -27,6 +27,7 @@ for _command in (
     bisect.bisect,
     probe.probe,
     revert.revert,
+    fix.fix,
 ):
     app.command()(_command)
 
