@@ -9,6 +9,7 @@ from memsheriff.edges.git.repository import GitError
 from memsheriff.errors import MemsheriffError
 from memsheriff.ingest.logs import log_of
 from memsheriff.investigation import Investigation, Member, Refusal, Triage
+from memsheriff.remedy.annotate import annotate
 from memsheriff.remedy.ending import dismissed
 from memsheriff.remedy.policy import paused
 from memsheriff.remedy.propose import culprit_to_remedy, propose
@@ -39,6 +40,8 @@ def advance(watch: Watch, investigation_id: int) -> bool:
                 is_waiting = _step(watch, replace(investigation, error=None))
                 # A run that was refused, or was over at once, leaves nothing to wait for.
                 if all(run.is_open for run in store.runs(investigation_id)[len(before) :]):
+                    if now := store.get(investigation_id):
+                        annotate(watch, now)
                     return is_waiting
         except MemsheriffError as error:
             if investigation := store.get(investigation_id):
@@ -84,8 +87,9 @@ def _step(watch: Watch, investigation: Investigation) -> bool:
         verdict = investigation.decision.verdict
         _release_strangers(watch, history, investigation, others, everyone=False)
         if culprit := culprit_to_remedy(investigation):
-            store.save(propose(watch, investigation, culprit))
-        elif verdict is Verdict.NO_CULPRIT:
+            store.save(proposed := propose(watch, investigation, culprit))
+            return bool(proposed.awaiting)
+        if verdict is Verdict.NO_CULPRIT:
             store.save(replace(investigation, is_open=False))
     return step.is_waiting
 

@@ -210,6 +210,23 @@ class PassedOver:
 
     strategy: str
     refusal: Refusal
+    title: str = ""
+
+
+class Trial(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    NOT_RUN = "not_run"  # or it gave no answer
+
+
+@dataclass(frozen=True)
+class Validation:
+    trial: Trial
+    detail: str
+    url: str | None = None
+    build: int | None = None
+    jobs: tuple[str, ...] = ()  # those in which a failing test passed
+    sweep: str | None = None  # what the probe found around it
 
 
 @dataclass(frozen=True)
@@ -232,6 +249,10 @@ class Proposal:
     brings_back: tuple[int, ...] = ()  # the issues that the culprit closed
     overruled: tuple[Refusal, ...] = ()  # the rules that a person's wish lifted
     passed_over: tuple[PassedOver, ...] = ()
+    patch: str = ""  # to show, and so cut short if it is long
+    arithmetic: tuple[str, ...] = ()
+    suggestions: tuple[str, ...] = ()  # fixes that could only be put in words
+    validation: Validation | None = None
 
     @property
     def remedy(self) -> Remedy:
@@ -262,6 +283,8 @@ class Investigation:
     culprit_files: tuple[str, ...] = ()
     refusal: Refusal | None = None
     proposal: Proposal | None = None
+    awaiting: str | None = None  # the runs that its proposal waits for
+    annotated: str | None = None  # a digest of what its build was last told
     error: str | None = None  # why the last step failed; it will be tried again
     # What people said. Only `commands.actions` stores these; saving an investigation leaves them alone.
     cleared: tuple[str, ...] = ()  # commits that a maintainer called innocent

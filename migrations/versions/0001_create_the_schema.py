@@ -105,6 +105,8 @@ def upgrade() -> None:
         sa.Column("web_url", sa.Text()),
         sa.Column("last_good", sa.Text()),
         sa.Column("first_bad", sa.Text()),
+        sa.Column("awaiting", sa.Text()),
+        sa.Column("annotated", sa.Text()),
         sa.Column("error", sa.Text()),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_investigations")),
     )

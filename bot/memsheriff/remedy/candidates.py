@@ -1,26 +1,33 @@
 """The proposals that could be made for a culprit, best first. Each is a signed-off commit in the mirror."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
+from memsheriff import fixes
 from memsheriff.edges.git.repository import GitError
+from memsheriff.ingest.logs import log_of
 from memsheriff.investigation import Investigation, Proposal, Remedy
+from memsheriff.remedy.fix import propose_fixes
+from memsheriff.remedy.measure_by_probe import measure_by_probe
 from memsheriff.remedy.revert import make_revert
+from memsheriff.remedy.trial_runs import Pending
 from memsheriff.remedy.workbench import commit_staged, workbench
+from memsheriff.triage.judge import subject_of
 from memsheriff.watch import Watch
 from memsheriff.wording import branch_of, fix_message, inert, revert_title
+from memsheriff_probes.facts import Cause
+from memsheriff_probes.redact import redact
 
-# Given the culprit, and the commit to build on.
-Source = Callable[[Watch, Investigation, str, str], Iterable[Proposal]]
+_LONGEST_PATCH = 40_000
 
 
-def _the_revert(watch: Watch, _investigation: Investigation, culprit: str, onto: str) -> Iterator[Proposal]:
+def _the_revert(watch: Watch, culprit: str, onto: str) -> Proposal:
     heads: list[str] = []
     mirror = watch.mirror
     revert = make_revert(
         mirror.repository, culprit, onto, watch.project.author, lambda made: heads.append(mirror.adopt(made))
     )
-    yield Proposal(
+    return Proposal(
         "revert",
         culprit,
         onto,
@@ -32,31 +39,47 @@ def _the_revert(watch: Watch, _investigation: Investigation, culprit: str, onto:
         revert.same_files,
         title=revert_title(revert.commit),
         head=next(iter(heads), None),
+        patch=_shown(revert.patch or ""),
     )
-
-
-# The revert is the fallback, and stays last.
-SOURCES: list[tuple[Remedy, Source]] = [(Remedy.REVERT, _the_revert)]
 
 
 def candidates(
     watch: Watch, investigation: Investigation, culprit: str, only: Remedy | None
 ) -> Iterator[Proposal]:
-    """Each is made only when it is asked for."""
+    """Each is made only when it is asked for. The revert is the fallback, and comes last."""
     onto = watch.mirror.fetch().shas[-1]
-    for remedy, source in SOURCES:
-        if only in (None, remedy):
-            yield from source(watch, investigation, culprit, onto)
+    found = _forward_fixes(watch, investigation, culprit, onto) if only is not Remedy.REVERT else []
+    suggestions = tuple(fix.reason for fix in found if not fix.patch)
+    for fix in (fix for fix in found if fix.patch):
+        yield replace(_from_fix(watch, culprit, onto, fix), suggestions=suggestions)
+    if only is not Remedy.FIX:
+        yield replace(_the_revert(watch, culprit, onto), suggestions=suggestions)
 
 
-def from_patch(
-    watch: Watch, culprit: str, onto: str, *, strategy: str, title: str, reason: str, patch: str
-) -> Proposal:
-    """Turns a fix-forward strategy's patch into a candidate."""
-    branch, author = branch_of(Remedy.FIX, culprit), watch.project.author
+def _forward_fixes(
+    watch: Watch, investigation: Investigation, culprit: str, onto: str
+) -> list[fixes.Proposal]:
+    lead = watch.investigations.lead(investigation.id)
+    job = watch.builds.job(lead.job)
+    subject = subject_of(lead, job, log_of(watch, job))
+    green = log_of(watch, watch.builds.job(lead.baseline)).facts if lead.baseline else None
+    measured = measure_by_probe(watch, investigation, culprit, may_run=False)
+    assert not isinstance(measured, Pending), "no run was allowed"
+    failure = subject.failure if subject.failure.cause is not Cause.NONE else None
+    found = propose_fixes(watch.mirror.repository, onto, subject.log.facts, failure, green, culprit, measured)
+    return [fix for fix in found.proposals if fix.strategy is not fixes.Strategy.REVERT]
+
+
+def _shown(patch: str) -> str:
+    return redact(patch[:_LONGEST_PATCH].encode(errors="replace").decode())
+
+
+def _from_fix(watch: Watch, culprit: str, onto: str, fix: fixes.Proposal) -> Proposal:
+    branch, author, patch = branch_of(Remedy.FIX, culprit), watch.project.author, fix.patch or ""
     proposal = Proposal(
-        strategy, culprit, onto, branch, False, (), (), (), (), title=inert(title), reason=reason
+        fix.strategy.value, culprit, onto, branch, False, (), (), (), (), title=inert(fix.title)
     )
+    proposal = replace(proposal, reason=fix.reason, arithmetic=fix.arithmetic, patch=_shown(patch))
     text = patch.encode(errors="surrogateescape")
     with workbench(watch.mirror.repository, onto, author) as scratch:
         counts = scratch.text("apply", "--numstat", "-z", stdin=text).split("\0")
@@ -65,6 +88,6 @@ def from_patch(
             scratch.run("apply", "--cached", stdin=text)
         except GitError:
             return replace(proposal, files=files, conflicts=files)
-        if not commit_staged(scratch, fix_message(title, culprit, author)):
+        if not commit_staged(scratch, fix_message(fix.title, culprit, author)):
             return proposal
         return replace(proposal, applies=True, files=files, head=watch.mirror.adopt(scratch))

@@ -1,4 +1,4 @@
-"""From a culprit to its one draft: candidates, the policy, our branch, the pull request, the comment.
+"""From a culprit to its one draft: candidates, policy, our branch, validation, pull request, comment.
 
 Every write is stored as an intent first and looked up before it is sent, so that this can be
 repeated, or killed between any two lines.
@@ -10,16 +10,20 @@ from datetime import UTC, datetime
 
 from memsheriff.edges.github.payloads import PullRequest
 from memsheriff.errors import RejectedError
-from memsheriff.investigation import Investigation, PassedOver, Proposal, PullState, Refusal, Remedy
+from memsheriff.investigation import Investigation, PassedOver, Proposal, PullState, Refusal, Remedy, Trial
 from memsheriff.remedy import signs
 from memsheriff.remedy.branch import publish
 from memsheriff.remedy.candidates import candidates
 from memsheriff.remedy.follow import DRAFTS, close_replaced, link_draft, tell_the_author
+from memsheriff.remedy.measure_by_probe import measure_by_probe
 from memsheriff.remedy.policy import Situation, rule_on, will_pass
 from memsheriff.remedy.situation import situation_of, with_github
+from memsheriff.remedy.trial_runs import Pending
+from memsheriff.remedy.validate import validate
 from memsheriff.report.case import load_case
 from memsheriff.report.compose import report
 from memsheriff.report.markdown import to_markdown
+from memsheriff.search import runs
 from memsheriff.store.follow_ups import FollowUp
 from memsheriff.watch import Watch
 from memsheriff.wording import branch_of
@@ -27,6 +31,7 @@ from memsheriff_bisect import Verdict
 
 log = logging.getLogger(__name__)
 
+_FAILED = "validation_failed"
 _NO_FIX = Refusal("no_fix", "None of memsheriff's strategies gives a fix for this failure.")
 
 
@@ -40,7 +45,7 @@ def culprit_to_remedy(investigation: Investigation) -> str | None:
 
 
 def propose(watch: Watch, investigation: Investigation, sha: str) -> Investigation:
-    """The investigation stays open only while what holds it back can pass: the mode, a pause or the cap."""
+    """The investigation stays open for its validation, and while what holds it back can pass."""
     with watch.exclusive(DRAFTS):  # two investigations can reach one culprit, and all share the cap
         is_confirmed = investigation.decision.verdict is Verdict.CONFIRMED
         blamed = [culprit.sha for culprit in investigation.decision.culprits] if is_confirmed else [sha]
@@ -57,7 +62,9 @@ def propose(watch: Watch, investigation: Investigation, sha: str) -> Investigati
             for culprit in (one for one in blamed if one not in investigation.cleared):
                 refusal = tell_the_author(watch, _intend_comment(watch, investigation, culprit))
                 investigation = replace(investigation, refusal=investigation.refusal or refusal)
-        return replace(investigation, is_open=will_pass(investigation.refusal))
+        return replace(
+            investigation, is_open=bool(investigation.awaiting) or will_pass(investigation.refusal)
+        )
 
 
 def _decide(
@@ -67,7 +74,9 @@ def _decide(
     only = wish.remedy if wish else None
     if stored and stored.culprit != sha:
         investigation, stored = replace(investigation, proposal=None), None
-    follow_up = watch.follow_ups.get(sha)
+    if investigation.awaiting and may_write and _has_runs_under_way(watch, investigation):
+        return investigation
+    follow_up, investigation = watch.follow_ups.get(sha), replace(investigation, awaiting=None)
     if stored and only in (None, stored.remedy) and not (may_write and follow_up and follow_up.drafted_at):
         # While it has to wait anyway, each sweep is spared the work of git and GitHub.
         refusal = rule_on(situation, stored).refusal
@@ -77,20 +86,37 @@ def _decide(
         if ours := _our_pull_request(watch, sha, only):
             return _adopt(watch, investigation, sha, *ours)
         situation = with_github(watch, investigation, situation)
+        if only is not Remedy.REVERT and isinstance(
+            measured := measure_by_probe(watch, investigation, sha, may_run=True), Pending
+        ):
+            return replace(investigation, awaiting=measured.what)
+    return _first_that_holds(watch, investigation, situation, only)
 
-    result = replace(investigation, refusal=_NO_FIX)
+
+def _has_runs_under_way(watch: Watch, investigation: Investigation) -> bool:
+    runs.follow(watch, watch.investigations.runs(investigation.id))
+    return any(run.is_open and run.branch for run in watch.investigations.runs(investigation.id))
+
+
+def _first_that_holds(
+    watch: Watch, investigation: Investigation, situation: Situation, only: Remedy | None
+) -> Investigation:
+    stored, result = investigation.proposal, replace(investigation, refusal=_NO_FIX)
+    # Candidates share a branch, so one that has failed must not be pushed over the next.
+    failed = {one.title: one for one in (stored.passed_over if stored else ()) if one.refusal.rule == _FAILED}
     passed_over: list[PassedOver] = []
-    for candidate in candidates(watch, investigation, sha, only):
+    for candidate in candidates(watch, investigation, situation.culprit.sha, only):
         ruling = rule_on(situation, candidate)
         proposal = replace(
             _with_warning(candidate, situation), overruled=ruling.overruled, passed_over=tuple(passed_over)
         )
-        result = replace(investigation, proposal=proposal, refusal=ruling.refusal)
-        if not ruling.refusal:
+        refusal = failed[proposal.title].refusal if proposal.title in failed else ruling.refusal
+        result = replace(investigation, proposal=proposal, refusal=refusal)
+        if not refusal:
             result = _carry_out(watch, result, proposal)
         if not result.refusal or will_pass(result.refusal) or result.refusal.rule == "github_refused":
             break
-        passed_over.append(PassedOver(proposal.strategy, result.refusal))
+        passed_over.append(PassedOver(proposal.strategy, result.refusal, proposal.title))
     return result
 
 
@@ -100,8 +126,14 @@ def _carry_out(watch: Watch, investigation: Investigation, proposal: Proposal) -
     pushed = publish(watch, proposal)
     if isinstance(pushed, Refusal):
         return replace(investigation, refusal=pushed)
-    # `pushed.head` is now on `pushed.branch`, and has no pull request yet: the place for validation.
-    return _open(watch, replace(investigation, proposal=pushed), pushed)
+    validation = validate(watch, investigation, pushed)
+    if isinstance(validation, Pending):
+        return replace(investigation, proposal=pushed, awaiting=validation.what)
+    pushed = replace(pushed, validation=validation)
+    investigation = replace(investigation, proposal=pushed)
+    if validation.trial is Trial.FAILED:
+        return replace(investigation, refusal=Refusal(_FAILED, validation.detail))
+    return _open(watch, investigation, pushed)
 
 
 def _open(watch: Watch, investigation: Investigation, proposal: Proposal) -> Investigation:

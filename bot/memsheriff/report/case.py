@@ -57,6 +57,7 @@ class Case:
     last_good: JobLog | None
     first_bad: JobLog | None
     follow_up: FollowUp | None = None
+    after: tuple[JobLog, ...] = ()  # the failing jobs, as they ran on the proposal
     probe_runs: tuple[Run, ...] = ()  # on its commits, whichever investigation asked for them
 
     @property
@@ -95,6 +96,7 @@ def load_case(database: Database, investigation: Investigation) -> Case:
             tuple(map(builds.job, dict.fromkeys(member.job for member in again))),
         )
 
+    validation = investigation.proposal.validation if investigation.proposal else None
     runs, members = store.runs(investigation.id), store.members(investigation.id)
     return Case(
         investigation,
@@ -106,6 +108,7 @@ def load_case(database: Database, investigation: Investigation) -> Case:
         load(investigation.last_good) if investigation.last_good else None,
         load(investigation.first_bad) if investigation.first_bad else None,
         follow_up=_follow_up(database, investigation),
+        after=tuple(map(load, validation.jobs)) if validation else (),
         probe_runs=_probe_runs(store, investigation),
     )
 

@@ -5,11 +5,12 @@ from dataclasses import replace
 
 from memsheriff.investigation import Investigation, Remedy
 from memsheriff.report.case import Case
-from memsheriff.report.document import Aside, Block, Code, Document, Link, Paragraph, Strong
+from memsheriff.report.document import Aside, Block, Code, Document, Link, Paragraph, Strong, with_code
 from memsheriff.report.evidence import proposal_blocks, search_blocks
 from memsheriff.report.failures import failure_blocks
 from memsheriff.report.notes import SIGNATURE, by_rule, ending_line, offer, pull_link, warnings
 from memsheriff.report.probing import probe_blocks
+from memsheriff.report.proposal import fix_blocks, is_validated, validation_blocks
 from memsheriff.report.verdict import explanation, headline
 from memsheriff.store.follow_ups import FollowUp
 
@@ -23,11 +24,16 @@ _WRITTEN_BY = Paragraph(
 
 def report(case: Case, *, as_pull_request: bool = False) -> Document:
     investigation, proposal = case.investigation, case.investigation.proposal
+    tried = list(validation_blocks(proposal, is_offered=as_pull_request)) if proposal else []
+    is_doubtful = as_pull_request and not is_validated(proposal)
     return (
+        *(tried if is_doubtful else ()),
         Paragraph(headline(case)),
         Paragraph(explanation(case)),
         *([offer(proposal)] if as_pull_request else status_blocks(investigation, case.follow_up)),
+        *(() if is_doubtful else tried),
         *(warnings(investigation, proposal) if proposal else ()),
+        *(fix_blocks(proposal, has_offered=as_pull_request) if proposal else ()),
         *failure_blocks(case),
         *probe_blocks(case),
         *search_blocks(case),
@@ -52,6 +58,14 @@ def culprit_comment(case: Case, follow_up: FollowUp) -> Document:
     )
 
 
+def annotation(case: Case) -> Document:
+    return (
+        Paragraph(("memsheriff: ", headline(case))),
+        Paragraph(explanation(case)),
+        *status_blocks(case.investigation, case.follow_up),
+    )
+
+
 def status_blocks(investigation: Investigation, follow_up: FollowUp | None) -> Iterator[Block]:
     proposal = (follow_up.proposal if follow_up else None) or investigation.proposal
     ending = follow_up.ending if follow_up else None
@@ -65,5 +79,7 @@ def status_blocks(investigation: Investigation, follow_up: FollowUp | None) -> I
         yield Paragraph((Strong("Not refreshed"), ",", by_rule(follow_up.stale)))
     if (refusal := investigation.refusal) and not (ending and ending.reason == refusal.detail):
         yield Paragraph((Strong("Stopped"), by_rule(refusal)))
+    if investigation.awaiting and investigation.is_open:
+        yield Paragraph((Strong("Under way:"), " ", with_code(investigation.awaiting)))
     if investigation.error:
         yield Paragraph((Strong("Will try again:"), " ", Code(investigation.error)))

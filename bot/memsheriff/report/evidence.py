@@ -104,7 +104,7 @@ def proposal_blocks(investigation: Investigation, proposal: Proposal) -> Iterato
         )
     elif proposal.applies:
         alone = "" if proposal.dependents else " No later commit changed the same lines."
-        yield Paragraph(("It applies cleanly to ", onto, f", and has not been run.{alone}"))
+        yield Paragraph(("It applies cleanly to ", onto, f".{alone}"))
     else:
         yield Paragraph(("There is nothing left to revert on ", onto, "."))
     if proposal.dependents:

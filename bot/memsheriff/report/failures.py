@@ -18,9 +18,9 @@ from memsheriff.report.document import (
     joined,
 )
 from memsheriff.report.figures import CAUSES, count, setting_value, short_test, sourced
-from memsheriff.report.root_cause import Column, arithmetic, engine_title, error_blocks, side_of, table
+from memsheriff.report.root_cause import After, Column, arithmetic, engine_title, error_blocks, side_of, table
 from memsheriff.report.verdict import commit_link
-from memsheriff_probes.comparison import Pair
+from memsheriff_probes.comparison import Pair, pair_of
 from memsheriff_probes.facts import Failure, Result
 
 _JOBS_UNFOLDED = 3
@@ -48,9 +48,9 @@ def _job(case: Case, red: Red) -> Iterator[Block]:
     yield Heading(Link(Code(job.name), job.url))
     yield Paragraph(_builds_compared(case, red))
     first, *others = (subject.failure for subject in red.subjects)
-    yield from _failure(red, first)
+    yield from _failure(case, red, first)
     if others:
-        blocks = tuple(block for failure in others[:_MOST_FOLDED] for block in _failure(red, failure))
+        blocks = tuple(block for failure in others[:_MOST_FOLDED] for block in _failure(case, red, failure))
         yield Fold(f"{count(len(others), 'more failing test')} in this job", blocks)
     shown = [red.comparison.pair_of(subject.failure) for subject in red.subjects]
     moved = [pair for pair in red.comparison.pairs if pair not in shown and (pair.changes or pair.settings)]
@@ -95,13 +95,20 @@ def _columns(red: Red) -> tuple[Column, Column]:
     return baseline, Column(f"Red, build {job.build}", job.url)
 
 
-def _failure(red: Red, failure: Failure) -> Iterator[Block]:
+def _after(case: Case, red: Red, failure: Failure) -> After | None:
+    for fixed in (log for log in case.after if log.job.step == red.source.job.step):
+        if pair := pair_of(failure, fixed.facts, red.source.facts):
+            return After(pair, Column(f"After, build {fixed.job.build}", fixed.job.url))
+    return None
+
+
+def _failure(case: Case, red: Red, failure: Failure) -> Iterator[Block]:
     victim: Text = Code(failure.test) if failure.test else "The job"
     yield Paragraph((victim, " ", sourced(CAUSES[failure.cause], failure.line, red.source.job.url), ":"))
     excerpt, *details = error_blocks(failure)
     yield excerpt
     pair, columns = red.comparison.pair_of(failure), _columns(red)
-    if pair and (moved := table(pair, *columns)):
+    if pair and (moved := table(pair, *columns, _after(case, red, failure))):
         yield moved
     elif pair and failure.cause.ran_out_of_memory:
         yield Paragraph((engine_title(pair.after), ": no reading or setting that both logs print has moved."))

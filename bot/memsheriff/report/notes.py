@@ -65,7 +65,8 @@ def warnings(investigation: Investigation, proposal: Proposal) -> Iterator[Block
     if proposal.overruled:
         yield Bullets(tuple((Code(one.rule), ": ", with_code(one.detail)) for one in proposal.overruled))
     for one in proposal.passed_over:
-        yield Paragraph(("The strategy ", Code(one.strategy), " was passed over", by_rule(one.refusal)))
+        name = Code(one.title or one.strategy)
+        yield Paragraph((Strong("Passed over:"), " ", name, ",", by_rule(one.refusal)))
 
 
 def ending_line(ending: Ending) -> Paragraph:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from memsheriff.report.document import Block, Code, Excerpt, Fold, Paragraph, Strong, Table, Text, joined
 from memsheriff.report.figures import METRICS, amount, figure, setting_value, signed, sourced
@@ -58,7 +59,12 @@ def error_blocks(failure: Failure) -> Iterator[Block]:
         yield Fold("Traceback and command", tuple(inside))
 
 
-def table(pair: Pair, green: Column, red: Column) -> Table | None:
+class After(NamedTuple):
+    pair: Pair  # the same engine start with the proposal, beside the red one
+    column: Column
+
+
+def table(pair: Pair, green: Column, red: Column, after: After | None = None) -> Table | None:
     """Only what moved. Ranks that moved alike share a row."""
     rows: list[tuple[Text, ...]] = []
     if pair.before.start and pair.after.start:
@@ -73,6 +79,7 @@ def table(pair: Pair, green: Column, red: Column) -> Table | None:
                     before,
                     sourced(Code(setting_value(setting.after)), lines[1], red.url),
                     "",
+                    *([_setting_after(after, setting.name)] if after else []),
                 )
             )
     alike: dict[tuple[str, float, float], list[Change]] = {}
@@ -87,12 +94,26 @@ def table(pair: Pair, green: Column, red: Column) -> Table | None:
         if len({change.after.rank for change in pair.matched if change.metric == first.metric}) > 1:
             name = (name, f", rank {', '.join(str(change.after.rank or 0) for change in changes)}")
         difference = signed(first.delta, first.after.is_size)
-        rows.append((name, figure(first.before, green.url), figure(first.after, red.url), difference))
-    return (
-        Table((engine_title(pair.after), green.title, red.title, "Change"), tuple(rows), frozenset({1, 2, 3}))
-        if rows
-        else None
+        cells = (name, figure(first.before, green.url), figure(first.after, red.url), difference)
+        rows.append((*cells, *([_reading_after(after, first)] if after else [])))
+    header = (
+        engine_title(pair.after),
+        green.title,
+        red.title,
+        "Change",
+        *([after.column.title] if after else []),
     )
+    return Table(header, tuple(rows), frozenset(range(1, len(header)))) if rows else None
+
+
+def _setting_after(after: After, name: str) -> Text:
+    found = after.pair.before.setting(name)
+    return sourced(Code(setting_value(found[0])), found[1], after.column.url) if found else ""
+
+
+def _reading_after(after: After, change: Change) -> Text:
+    same = (figure(c.before, after.column.url) for c in after.pair.matched if c.after == change.after)
+    return next(same, "")
 
 
 def arithmetic(side: Side, pair: Pair | None, green: Column, red: Column) -> Paragraph | None:

@@ -169,7 +169,10 @@ investigations = sa.Table(
         sa.Column(name, sa.JSON(none_as_null=True))
         for name in ("good", "series", "probing", "refusal", "proposal")
     ),
-    *(sa.Column(name, sa.Text) for name in ("web_url", "last_good", "first_bad", "error")),
+    *(
+        sa.Column(name, sa.Text)
+        for name in ("web_url", "last_good", "first_bad", "awaiting", "annotated", "error")
+    ),
 )
 
 members = sa.Table(

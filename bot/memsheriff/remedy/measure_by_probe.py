@@ -1,0 +1,108 @@
+"""Measures subsets of the culprit's hunks with the project's probe, each on a scratch commit."""
+
+from memsheriff.edges.git.mirror import PushRefusedError
+from memsheriff.edges.git.workbench import Workbench, workbench
+from memsheriff.investigation import Investigation, ProbeCall
+from memsheriff.remedy.hunks import Hunks, hunks_of, reversal
+from memsheriff.remedy.strategies.partial_revert import Measured, Run, Yardstick, next_subset
+from memsheriff.remedy.subsets import MOST_MEASUREMENTS, Measure, Subset
+from memsheriff.remedy.trial_runs import Pending, probe_on, probed
+from memsheriff.search.local import CANNOT_TEST
+from memsheriff.watch import Watch
+from memsheriff_probes.facts import LogFacts
+from memsheriff_probes.logs import read_log
+from memsheriff_probes.probes.command import exit_status
+from memsheriff_probes.probes.result import ProbeResult
+from memsheriff_probes.probes.transcript import log_lines
+
+_MOST_ON_A_GPU = 8
+_MESSAGE = "Measure a partial revert [skip ci]"  # or each push would start the whole pipeline
+
+
+def measure_by_probe(
+    watch: Watch, investigation: Investigation, culprit: str, *, may_run: bool
+) -> Measured | Pending | None:
+    """None where no probe can tell. The search is replayed from the runs so far, and goes one run further."""
+    probing = investigation.probing
+    if not (probing and probing.call.pipeline and probing.after and probing.culprits):
+        return None
+    # On the commit that the probe blamed, which stays put while the branch moves.
+    with workbench(watch.mirror.repository, probing.after) as bench:
+        hunks = hunks_of(bench, culprit)
+        if len(hunks.reversible) < 2:
+            return None
+        branch = f"memsheriff/measure-{culprit[:12]}"
+        found = _search(_Rig(watch, investigation, probing.call, bench, hunks, branch, may_run))
+        if may_run and not isinstance(found, Pending):
+            _point(watch, branch, "")
+        return found
+
+
+class _Rig:
+    def __init__(
+        self,
+        watch: Watch,
+        investigation: Investigation,
+        call: ProbeCall,
+        bench: Workbench,
+        hunks: Hunks,
+        branch: str,
+        may_run: bool,
+    ) -> None:
+        self.hunks, self.most = hunks, _MOST_ON_A_GPU if call.on_gpu else MOST_MEASUREMENTS
+        self._watch, self._investigation, self._call = watch, investigation, call
+        self._bench, self._branch, self._may_run = bench, branch, may_run
+        self._known = probed(watch, call)
+
+    def run(self, subset: Subset) -> Run | Pending:
+        bench, watch = self._bench, self._watch
+        commit = (
+            bench.scratch_commit(reversal(bench, self.hunks, subset), _MESSAGE) if subset else bench.commit
+        )
+        if commit in self._known or not self._may_run:
+            return _as_run(self._known.get(commit))
+        bench.scratch.run("update-ref", "--no-deref", "HEAD", commit)
+        if not _point(watch, self._branch, watch.mirror.adopt(bench.scratch)):
+            return _as_run(None)
+        result = probe_on(watch, self._investigation, self._call, commit, self._branch)
+        if isinstance(result, Pending):
+            return Pending(
+                f"Probing with {len(subset)} of the commit's {len(self.hunks.reversible)} hunks undone."
+            )
+        return _as_run(result)
+
+
+def _search(rig: _Rig) -> Measured | Pending:
+    everything = frozenset(hunk.key for hunk in rig.hunks.reversible)
+    if isinstance(as_is := rig.run(frozenset()), Pending):
+        return as_is
+    if isinstance(undone := rig.run(everything), Pending):
+        return undone
+    runs = {everything: undone}
+    measured = Measured(Yardstick.of(as_is, undone), runs, rig.most)
+    while isinstance(step := next_subset(rig.hunks, measured), Measure):
+        if isinstance(run := rig.run(step.subset), Pending):
+            return run
+        runs[step.subset] = run
+    return measured
+
+
+def _as_run(result: ProbeResult | None) -> Run:
+    if not result:
+        return Run(CANNOT_TEST, LogFacts())
+    printed = "".join(f"{line}\n" for line in log_lines(result)).encode()
+    return Run(exit_status(result, gate=True), read_log([printed]) if printed else LogFacts())
+
+
+def _point(watch: Watch, branch: str, commit: str) -> bool:
+    """Moves the scratch branch, or deletes it for an empty commit. False if it may not."""
+    pushed = watch.mirror.remote_branch(branch)
+    if (pushed or "") == commit:
+        return True
+    if pushed and watch.mirror.repository.commits([pushed])[0].subject != _MESSAGE:
+        return False  # a person has pushed to it
+    try:
+        watch.mirror.push(commit, branch, replacing=pushed)
+    except PushRefusedError:
+        return False
+    return True

@@ -1,0 +1,145 @@
+"""Tries a proposal on its own branch: first the probe's sweep, which is cheap, then the jobs that failed."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from memsheriff.ci import Job
+from memsheriff.ingest.logs import log_of
+from memsheriff.investigation import Action, Investigation, Member, Proposal, Run, Trial, Validation
+from memsheriff.remedy.trial_runs import Pending, probe_on, started
+from memsheriff.search.probe_calls import call_for, with_neighbours
+from memsheriff.search.runners.base import forbidden
+from memsheriff.search.runners.own_build import tag_of
+from memsheriff.triage.judge import MISHAP, Subject, judge, subject_of
+from memsheriff.watch import Watch
+from memsheriff_bisect import Outcome
+from memsheriff_probes.probes import wording
+from memsheriff_probes.probes.neighbours import newly_failing
+
+_STEP = "validation"
+_TRIES = 2  # a second build is made only if the infrastructure failed
+
+
+def validate(watch: Watch, investigation: Investigation, proposal: Proposal) -> Validation | Pending:
+    """`proposal.head` is on its branch. Safe to repeat: the runs are found again by that commit."""
+    subjects = _subjects(watch, watch.investigations.members(investigation.id))
+    swept = _sweep(watch, investigation, proposal, subjects[0])
+    if isinstance(swept, Pending) or swept.trial is Trial.FAILED:
+        return swept
+    ran = _run_jobs(watch, investigation, proposal, subjects)
+    return ran if isinstance(ran, Pending) else replace(ran, sweep=swept.sweep)
+
+
+def _subjects(watch: Watch, members: Sequence[Member]) -> list[Subject]:
+    """One for each test of each step, the bisected one first."""
+    first: dict[tuple[str, str | None], Member] = {}
+    for member in members:
+        first.setdefault((member.steps[0], member.test), member)
+    jobs = {member.job: watch.builds.job(member.job) for member in first.values()}
+    return [
+        subject_of(member, jobs[member.job], log_of(watch, jobs[member.job])) for member in first.values()
+    ]
+
+
+def _sweep(
+    watch: Watch, investigation: Investigation, proposal: Proposal, subject: Subject
+) -> Validation | Pending:
+    """A fix is made for the configuration that failed, and can break its neighbours."""
+    assert proposal.head, "it is pushed"
+    call = call_for(watch.project, subject)
+    if not (call and call.needs_bundle):
+        return Validation(Trial.NOT_RUN, "")
+    if not call.pipeline:
+        return Validation(Trial.NOT_RUN, "", sweep="No sweep: unmerged code never runs on memsheriff's host.")
+    before, after = (
+        probe_on(watch, investigation, with_neighbours(call), commit, branch)
+        for commit, branch in ((proposal.onto, None), (proposal.head, proposal.branch))
+    )
+    if isinstance(before, Pending) or isinstance(after, Pending):
+        return Pending(f"Sweeping the configurations around the failing one, with `{proposal.title}`.")
+    if not (before and before.neighbourhood and after and after.neighbourhood):
+        return Validation(Trial.NOT_RUN, "", sweep="No sweep: the probe could not test it.")
+    if broken := newly_failing(before.neighbourhood, after.neighbourhood):
+        return Validation(Trial.FAILED, f"The sweep found what it breaks. {wording.failing(broken[0])}")
+    tested = after.neighbourhood.tried - after.neighbourhood.untested
+    return Validation(
+        Trial.NOT_RUN, "", sweep=f"A sweep of {tested} nearby configurations found no new failure."
+    )
+
+
+def _run_jobs(
+    watch: Watch, investigation: Investigation, proposal: Proposal, subjects: Sequence[Subject]
+) -> Validation | Pending:
+    assert proposal.head, "it is pushed"
+    project, failed = watch.project, list({s.job.step: s.job for s in subjects}.values())
+    if not project.one_step:
+        return Validation(
+            Trial.NOT_RUN, "`one_step` is not configured, so there is no way to run just these jobs."
+        )
+    if not (
+        runnable := [job for job in failed if job.key and not job.elsewhere and not forbidden(project, job)]
+    ):
+        return Validation(Trial.NOT_RUN, "No failing job is a step with a key that may be run.")
+    for attempt in range(_TRIES):
+        wanted = Run(
+            investigation.id,
+            proposal.head,
+            _STEP,
+            Action.BUILD,
+            tag_of(project.pipeline, _STEP, proposal.head, attempt),
+            datetime.now(UTC),
+            sum(job.minutes for job in runnable),
+            step_keys=tuple(dict.fromkeys(job.key for job in runnable if job.key)),
+            like_build=failed[0].build,
+            branch=proposal.branch,
+        )
+        run = started(watch, investigation, wanted)
+        if isinstance(run, str):
+            return Validation(Trial.NOT_RUN, run)
+        if run is None or run.is_open:
+            return Pending(f"Running the failing jobs on `{proposal.title}`.")
+        verdict, is_mishap = _judged(watch, run, subjects)
+        if not is_mishap:
+            break
+    return verdict
+
+
+def _judged(watch: Watch, run: Run, subjects: Sequence[Subject]) -> tuple[Validation, bool]:
+    """And whether the infrastructure is why there is no answer."""
+    jobs = [job for job in watch.builds.jobs_of_run(run) if job.ran and not job.retried]
+    shown: dict[str, None] = {}
+    doubts: list[str] = []
+    is_mishap = False
+
+    def result(trial: Trial, detail: str) -> Validation:
+        return Validation(trial, detail, run.url, run.build, tuple(shown))
+
+    for subject in subjects:
+        name, siblings = (
+            f"`{subject.job.name.replace('`', '')}`",
+            [j for j in jobs if j.step in subject.steps],
+        )
+        seen = [judge(subject, job, log_of(watch, job), siblings) for job in siblings]
+        passes = [sighting.job for sighting in seen if sighting.outcome is Outcome.GOOD]
+        shown |= dict.fromkeys(job.id for job in passes)
+        is_mishap |= any(sighting.note == MISHAP for sighting in seen)
+        if any(s.outcome is Outcome.BAD for s in seen):
+            return result(Trial.FAILED, f"{name} still fails with it, in build {run.build}."), False
+        if not passes and any(s.job.failed_hard and s.note != MISHAP for s in seen):
+            return result(Trial.FAILED, f"{name} fails in another way with it, in build {run.build}."), False
+        if not passes:
+            doubts.append(f"{name} gave no result: {seen[0].note if seen else f'its run is {run.state}'}.")
+        elif _has_new_failures(watch, subject, siblings):
+            doubts.append(
+                f"The failing test passes, but {name} has other failures that it did not have before."
+            )
+    if doubts:
+        return result(Trial.NOT_RUN, " ".join(dict.fromkeys(doubts))), is_mishap
+    return result(Trial.PASSED, "Every test that failed passes with it."), False
+
+
+def _has_new_failures(watch: Watch, subject: Subject, jobs: Sequence[Job]) -> bool:
+    known = {(failure.test, failure.signature) for failure in subject.log.facts.failures}
+    now = (failure for job in jobs if not job.passed for failure in log_of(watch, job).facts.failures)
+    return any((failure.test, failure.signature) not in known for failure in now)

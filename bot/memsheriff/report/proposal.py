@@ -1,0 +1,35 @@
+"""A proposal's reasoning, and what became of its validation."""
+
+from collections.abc import Iterator
+
+from memsheriff.investigation import Proposal, Remedy, Trial
+from memsheriff.report.document import Block, Bullets, Code, Heading, Link, Paragraph, Strong, Text, with_code
+
+
+def is_validated(proposal: Proposal | None) -> bool:
+    return bool(proposal and proposal.validation and proposal.validation.trial is Trial.PASSED)
+
+
+def validation_blocks(proposal: Proposal, *, is_offered: bool) -> Iterator[Block]:
+    """A failure is told as the refusal that it leads to."""
+    validation = proposal.validation
+    if not validation:
+        if is_offered:
+            yield Paragraph(Strong("Not validated."))
+    elif validation.trial is not Trial.FAILED:
+        label = Strong("Validated" if is_validated(proposal) else "Not validated")
+        where: Text = (" in ", Link(f"build {validation.build}", validation.url)) if validation.build else ""
+        yield Paragraph(
+            (label, where, ". ", with_code(f"{validation.detail} {validation.sweep or ''}".strip()))
+        )
+
+
+def fix_blocks(proposal: Proposal, *, has_offered: bool) -> Iterator[Block]:
+    if proposal.remedy is Remedy.FIX:
+        yield Heading("The fix")
+        if not has_offered:
+            yield Paragraph((Code(proposal.title), ": ", with_code(proposal.reason)))
+        if proposal.arithmetic:
+            yield Bullets(tuple(map(with_code, proposal.arithmetic)))
+    for suggestion in proposal.suggestions:
+        yield Paragraph((Strong("A narrower fix, in words:"), " ", with_code(suggestion)))
