@@ -116,7 +116,10 @@ class Investigations:
 
     def sightings(self, investigation: int) -> list[Sighting]:
         own = observations.c.investigation == investigation
-        by_id = {job.id: job for job in self._database.load(Job, jobs.select().join(observations).where(own))}
+        # These first, since a worker may replace them between the two reads. Jobs are never deleted.
+        rows = self._database.read(observations.select().where(own).order_by(observations.c.id))
+        their_jobs = jobs.select().where(jobs.c.id.in_([row["job"] for row in rows]))
+        by_id = {job.id: job for job in self._database.load(Job, their_jobs)}
         return [
             Sighting(
                 by_id[row["job"]],
@@ -126,7 +129,7 @@ class Investigations:
                 row["line"],
                 row["fresh"],
             )
-            for row in self._database.read(observations.select().where(own).order_by(observations.c.id))
+            for row in rows
         ]
 
     def intend(self, project: str, run: Run) -> bool:
