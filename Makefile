@@ -18,7 +18,7 @@ lint: $(UV)
 	$(RUN) ruff check
 	$(RUN) ruff format --check
 	$(RUN) mypy
-	cd bot/memsheriff/sandbox/sample && $(CURDIR)/.venv/bin/mypy --strict --cache-dir=/dev/null miniserve ci
+	cd bot/memsheriff/sandbox/sample && $(CURDIR)/.venv/bin/mypy --strict --cache-dir=/dev/null miniserve ci/*.py ci/card/torch.py
 	$(RUN) lint-imports
 
 install: $(UV)  ## Puts the command at .venv/bin/memsheriff

@@ -14,6 +14,9 @@ def demo(
         int | None, typer.Option(min=0, max=65535, help="By default 8000, or any free port.")
     ] = None,
     once: Annotated[bool, typer.Option("--once", help="Exit when the pull request is open.")] = False,
+    scenario: Annotated[
+        str, typer.Option(metavar="NUMBER", help="54352, 37584, or with torch 25290, 14467 or 17438.")
+    ] = "54352",
     seed: Annotated[int | None, typer.Option(help="Plant the culprit at a random position.")] = None,
     as_json: AsJson = False,
     full: Full = False,
@@ -32,14 +35,14 @@ def demo(
         if port is not None:
             raise
         listener = listen("127.0.0.1", 0)
-    with listener, run_demo(listener, seed) as result:
+    with listener, run_demo(listener, scenario, seed) as result:
         if as_json:
             pulls = [{"title": p.title, "body": p.body, "draft": p.draft} for p in result.pull_requests]
             print_json({"pull_requests": pulls, "planted": result.planted})
         else:
             for pull in result.pull_requests:
                 print(f"\nDraft pull request #{pull.number}: {pull.title}\n")
-            print_document(report(result.case, as_pull_request=True), unfold=full)
+            print_document(report(result.case, as_pull_request=bool(result.pull_requests)), unfold=full)
         sys.stdout.flush()
         if not once:
             print(f"\nThe report is at {result.url} until you press Ctrl-C.", file=sys.stderr)

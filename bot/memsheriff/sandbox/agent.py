@@ -12,19 +12,36 @@ from memsheriff.sandbox.origin import Origin
 
 
 def execute(
-    origin: Origin, commit: str, arguments: Sequence[str], variables: Mapping[str, str]
+    origin: Origin,
+    commit: str,
+    arguments: Sequence[str],
+    variables: Mapping[str, str],
+    meta_data: Mapping[str, str],
 ) -> tuple[int, bytes]:
-    with tempfile.TemporaryDirectory(prefix="memsheriff-agent-") as folder:
-        origin.export(commit, Path(folder))
+    """`arguments` are for Python, or `bash` and a step's script."""
+    with tempfile.TemporaryDirectory(prefix="memsheriff-agent-") as home:
+        folder, tools = Path(home, "checkout"), Path(home, "tools")
+        folder.mkdir()
+        origin.export(commit, folder)
+        _provide(tools, meta_data)
         done = subprocess.run(
-            [sys.executable, "-SBu", *arguments],
+            list(arguments) if arguments[0] == "bash" else [sys.executable, "-SBu", *arguments],
             cwd=folder,
-            env={"PATH": os.environ["PATH"], "PYTHONUTF8": "1", **variables},
+            env={"PATH": f"{tools}{os.pathsep}{os.environ['PATH']}", "PYTHONUTF8": "1", **variables},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             check=False,
         )
-    return done.returncode, done.stdout.replace(f"{Path(folder).resolve()}/".encode(), b"")
+    return done.returncode, done.stdout.replace(f"{folder.resolve()}/".encode(), b"")
+
+
+def _provide(tools: Path, meta_data: Mapping[str, str]) -> None:
+    """`buildkite-agent meta-data get KEY`, which prints the value with no line end."""
+    tools.mkdir()
+    for key, value in meta_data.items():
+        (tools / f"{Path(key).name}.value").write_text(value)
+    (tools / "buildkite-agent").write_text('#!/bin/sh\nexec cat "$(dirname "$0")/$3.value"\n')
+    (tools / "buildkite-agent").chmod(0o755)
 
 
 def as_the_agent_logs_it(output: bytes, status: int) -> bytes:

@@ -98,6 +98,8 @@ class BuildkiteStandIn:
     def _create(self, request: Request, wish: Json) -> Response:
         if missing := [name for name in ("commit", "branch") if not wish.get(name)]:
             raise HTTPException(422, {"message": "Validation Failed", "errors": missing})
+        if any(len(value) > 100_000 for value in wish.get("meta_data", {}).values()):
+            raise HTTPException(422, "A value of meta-data is at most 100 kB")
         pipeline = self._pipeline(request)
         fields = {name: wish[name] for name in ("branch", "message", "env", "meta_data") if name in wish}
         with pipeline.lock:

@@ -9,24 +9,26 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
-from memsheriff.config import Config, Mode, Project, Settings
-from memsheriff.errors import OutsideError
+from memsheriff.config import Config, Settings
+from memsheriff.errors import BadInputError, OutsideError
 from memsheriff.http_server import address_of
 from memsheriff.investigation import Investigation
 from memsheriff.report.case import Case, load_case
 from memsheriff.sandbox.github_shapes import Pull
 from memsheriff.sandbox.pipeline import Webhook
-from memsheriff.sandbox.scenario import COMMITS, build_history, start_nightly
-from memsheriff.sandbox.world import PIPELINE, REPOSITORY, new_world
+from memsheriff.sandbox.scenario import COMMITS, build_history, project_settings, start_nightly
+from memsheriff.sandbox.threads import SCENARIOS
+from memsheriff.sandbox.world import new_world
 from memsheriff.service.run import running_service
 from memsheriff.store.investigations import Investigations
 
 log = logging.getLogger(__name__)
 
 NOTICE = "This is the demo. Buildkite and GitHub are stand-ins, and the engine is simulated, with no GPU."
-_PATIENCE_SECONDS = 180
+_PATIENCE_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -38,25 +40,34 @@ class DemoResult:
 
 
 @contextmanager
-def run_demo(listener: socket.socket, seed: int | None) -> Iterator[DemoResult]:
+def run_demo(listener: socket.socket, name: str, seed: int | None) -> Iterator[DemoResult]:
+    if not (scenario := SCENARIOS.get(name)):
+        raise BadInputError(f"no scenario is called {name}; choose from {', '.join(SCENARIOS)}")
+    if scenario.target and not find_spec("torch"):
+        raise BadInputError(
+            f"the probe of scenario {name} needs torch: pip install '.[probes]', or make torch"
+        )
     log.info(NOTICE)
+    log.info("Scenario %s: %s", name, scenario.story)
     os.environ["no_proxy"] = os.environ["NO_PROXY"] = "127.0.0.1"
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="memsheriff-demo-")))
         world = stack.enter_context(new_world(folder))
         for limit in world.buildkite.limits.values():
-            limit.seconds = 5  # hours of CI pass in seconds here
+            limit.seconds = 1  # hours of CI pass in seconds here
         log.info("Landing %d commits after a green nightly, and running each one's build", COMMITS)
-        planted = build_history(world, 18 if seed is None else random.Random(seed).randrange(COMMITS))
+        planted = build_history(
+            world, scenario, 18 if seed is None else random.Random(seed).randrange(COMMITS)
+        )
 
         # Every setting is given, so that the user's own tokens and database have no part in the demo.
         unset = dict.fromkeys(Settings.model_fields)
         settings = Settings.model_validate(unset | {"data_dir": folder / "state", **world.settings})
-        config = Config(project=(Project(pipeline=PIPELINE, repository=REPOSITORY, mode=Mode.PROPOSE),))
+        config = Config.model_validate({"project": [project_settings(scenario)], "poll_seconds": 0.5})
         installation = stack.enter_context(running_service(settings, config, listener, demo_notice=NOTICE))
         world.pipeline.webhook = Webhook(f"{address_of(listener)}/webhooks/buildkite", world.webhook_secret)
         log.info("Starting the next nightly. Its signed webhooks go to memsheriff")
-        start_nightly(world)
+        start_nightly(world, scenario)
 
         investigation = _wait_for_the_end(Investigations(installation.database))
         case = load_case(installation.database, investigation)

@@ -30,7 +30,7 @@ def now() -> str:
 class Step:
     key: str | None
     label: str
-    arguments: tuple[str, ...]  # for Python
+    arguments: tuple[str, ...]  # for Python, or `bash` and a script
     environment: Mapping[str, str] = field(default_factory=dict)
     queue: str = "gpu"
     optional: bool = True  # behind a gate, unless the build asks for it
@@ -49,7 +49,7 @@ class Webhook:
 class Pipeline:
     """Builds and jobs are kept in the API's own shape, so that a test can plant any state."""
 
-    def __init__(self, name: str, origin: Origin, url: str) -> None:
+    def __init__(self, name: str, origin: Origin, url: str, steps: Sequence[Step] = ()) -> None:
         self.name, self.origin, self.url = name, origin, url
         self.builds: list[Json] = []
         self.logs: dict[str, bytes] = {}
@@ -62,7 +62,9 @@ class Pipeline:
         self.annotations: dict[tuple[int, str], Json] = {}
         self.lock = threading.RLock()
         self._lingering: list[Callable[[], None]] = []
-        self._declared: dict[str, Sequence[Step]] = {}  # by commit, as the pipeline file would have them
+        self._declared: dict[str, Sequence[Step]] = {
+            "": steps
+        }  # by commit, as the pipeline file would have them
         self._steps: dict[str, Step] = {}
         self._gated: dict[str, list[Json]] = {}
         self._http = httpx.Client(trust_env=False)
@@ -244,7 +246,9 @@ class Pipeline:
             **step.environment,
             **self.environment,
         }
-        status, output = execute(self.origin, build["commit"], step.arguments, variables)
+        status, output = execute(
+            self.origin, build["commit"], step.arguments, variables, build.get("meta_data", {})
+        )
         log = as_the_agent_logs_it(output, status)
         with self.lock:
             if self.lingers:

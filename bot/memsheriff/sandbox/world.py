@@ -3,21 +3,25 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from importlib.resources import files
 from pathlib import Path
+
+import yaml
 
 from memsheriff.http_server import address_of, listen, serving
 from memsheriff.sandbox.buildkite import BuildkiteStandIn
 from memsheriff.sandbox.github import GitHubStandIn
 from memsheriff.sandbox.origin import Origin
-from memsheriff.sandbox.pipeline import Pipeline
+from memsheriff.sandbox.pipeline import Pipeline, Step
 
-PIPELINE, REPOSITORY = "sandbox/ci", "sandbox/miniserve"
+PIPELINE, PROBE_PIPELINE, REPOSITORY = "sandbox/ci", "sandbox/probes", "sandbox/miniserve"
 
 
 @dataclass(frozen=True)
 class World:
     origin: Origin
     pipeline: Pipeline
+    probes: Pipeline
     buildkite: BuildkiteStandIn
     github: GitHubStandIn
     webhook_secret: str = "sandbox-webhook-secret"
@@ -36,11 +40,35 @@ class World:
         }
 
 
+def _probe_steps() -> list[Step]:
+    """From the file that users are given, so that it is what gets tested."""
+    (step,) = yaml.safe_load((files("memsheriff") / "probe-pipeline.yml").read_text())["steps"]
+    script = step["command"].replace("$$", "$")
+    return [
+        Step(
+            step["key"],
+            step["label"],
+            ("bash", "-ec", script),
+            queue="cpu",
+            optional=False,
+            soft_fail=step["soft_fail"],
+        )
+    ]
+
+
 @contextmanager
 def new_world(folder: Path) -> Iterator[World]:
     origin, buildkite = Origin(folder, REPOSITORY), BuildkiteStandIn()
     with listen("127.0.0.1", 0) as for_buildkite, listen("127.0.0.1", 0) as for_github:
         pipeline = buildkite.pipelines[PIPELINE] = Pipeline(PIPELINE, origin, address_of(for_buildkite))
+        probes = buildkite.pipelines[PROBE_PIPELINE] = Pipeline(
+            PROBE_PIPELINE, origin, pipeline.url, _probe_steps()
+        )
         github = GitHubStandIn(origin, address_of(for_github))
-        with serving(buildkite.app(), for_buildkite), serving(github.app(), for_github), closing(pipeline):
-            yield World(origin, pipeline, buildkite, github)
+        with (
+            serving(buildkite.app(), for_buildkite),
+            serving(github.app(), for_github),
+            closing(pipeline),
+            closing(probes),
+        ):
+            yield World(origin, pipeline, probes, buildkite, github)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
+from pathlib import Path
 
 from memsheriff.config import ProbeSettings, Project
 from memsheriff.investigation import BUNDLE, Action, ProbeCall, Run, RunState
@@ -24,7 +25,7 @@ def call_for(project: Project, subject: Subject) -> ProbeCall | None:
     if not settings:
         return None
     return ProbeCall(
-        settings.target or " ".join(settings.command),
+        settings.target or " ".join((Path(settings.command[0]).name, *settings.command[1:])),
         settings.command or _arguments(settings, subject),
         needs_bundle=bool(settings.target),
         pipeline=settings.pipeline,
