@@ -361,7 +361,10 @@ def test_one_of_several_failures_can_be_chosen(cli, origin):
         (pytest_log(fails(kv_short(), "tests/test_gone.py::test_a")), "is not in the repository"),
         (pytest_log(fails(kv_short(), f"{FILE}::test_gone")), "has no test `test_gone`"),
         (pytest_log(fails(kv_short(), "tests/test_bad.py::test_a")), "cannot be read as Python"),
-        (pytest_log(fails(error(OOM), "tests/test_op.py::test_a")), "shows an engine starting"),
+        (
+            pytest_log(fails(error("CUDA error: out of memory"), "tests/test_op.py::test_a")),
+            "shows an engine starting",
+        ),
         (pytest_log(fails(info("Starting") + error(OOM, "load_model"))), "weights were loading"),
     ],
 )

@@ -23,7 +23,7 @@ from memsheriff.wording import inert
 from memsheriff_probes.facts import Cause
 
 _NO_ENGINE = (
-    "No test setting to change: neither the log nor the test's code shows an engine starting. "
+    "No engine setting to change: neither the log nor the test's code shows an engine starting. "
     "Smaller inputs may help. If the log names no test, give it with `--test`."
 )
 _NO_TEST = "the log names no test; give it with `--test`"
@@ -63,8 +63,9 @@ def fit_test(situation: Situation) -> Fixes:
                 "needs a smaller model or a larger card.",
             ),
         )
-    if not (code.launches or situation.engine or failure.cause is Cause.KV_CACHE_SHORT):
-        return Fixes((), (_NO_ENGINE,))
+    if not (code.launches or situation.model or failure.cause is Cause.KV_CACHE_SHORT):
+        allocator = (_propose(situation, name, code, knob, fit) for knob, fit in knobs if knob == ALLOCATOR)
+        return Fixes(tuple(filter(None, allocator)), (_NO_ENGINE,))
     proposals = [p for knob, fit in knobs if (p := _propose(situation, name, code, knob, fit))]
     notes = () if proposals else ("The test's settings are already as tight as they can usefully be.",)
     return Fixes(tuple(sorted(proposals, key=lambda proposal: proposal.patch is None)), notes)
