@@ -33,6 +33,8 @@ FORMS = {
     ).encode(),
     "ISO timestamps": _each_line("[2026-03-04T05:06:07Z] "),
     "a web paste": _each_line("  | [2026-03-04T05:06:07Z] "),
+    "a paste with a tab for its margin": _each_line("\t"),
+    "a paste with tabs around its margin": _each_line(" \t|\t[2026-03-04T05:06:07Z] "),
     "no-break spaces": lambda text: text.replace(" ", "\u00a0").encode(),
     "CRLF": _each_line("", "\r\n"),
     "a BOM": lambda text: text.encode("utf-8-sig"),

@@ -1,3 +1,5 @@
+import pytest
+
 from logs import OOM, TEST, engine, error, fails, gib, info, kv_short, passes, pytest_log, start
 
 FIRST, ADDED = "tests/test_a.py::test_first", "tests/test_a.py::test_added"
@@ -110,3 +112,53 @@ def test_the_shortfall_in_mamba_blocks_is_worked_out(cli):
     )
 
     assert "Short by 48:" in cli.text("compare", "green.log", "red.log")
+
+
+def test_values_without_a_rank_may_come_in_any_order(cli):
+    def log(*sizes):
+        return start(tensor_parallel_size=2) + "".join(
+            info(f"Available KV cache memory: {s} GiB") for s in sizes
+        )
+
+    assert changes(cli.compare(log(5, 6), log(6, 5))) == []
+    assert changes(cli.compare(log(5, 6), log(2, 5))) == [("kv_cache_available", gib(6), gib(2))]
+
+
+def test_starts_of_one_model_pair_by_their_settings_even_if_a_default_changed(cli):
+    green = engine(6, enforce_eager=True) + engine(4, enforce_eager=False)
+
+    for capture in (512, 1024):
+        red = engine(4, enforce_eager=False, capture=capture) + engine(5, enforce_eager=True, capture=capture)
+        moved = [change for change in changes(cli.compare(green, red)) if change[0] == "kv_cache_available"]
+        assert moved == [("kv_cache_available", gib(6), gib(5))]
+
+
+def test_a_setting_that_became_an_object_is_listed(cli):
+    green, red = (engine(speculative_config=v) for v in (None, "SpeculativeConfig(method='eagle', depth=3)"))
+
+    assert [(s["name"], s["before"], s["after"]) for s in cli.compare(green, red)["settings"]] == [
+        ("speculative_config", "None", "method=eagle, depth=3")
+    ]
+    assert "method=eagle" in cli.text("compare", "green.log", "red.log")
+
+
+@pytest.mark.parametrize(
+    "line", ["memsheriff: weights={} GiB\n", "[2026-03-04 05:06:07 TP0] Load weight end. mem usage={} GB.\n"]
+)
+def test_equal_values_keep_their_places(cli, line):
+    green, red = ("".join(map(line.format, sizes)) for sizes in ((1, 1, 3), (1, 2, 3)))
+
+    assert changes(cli.compare(green, red)) == [("weights", gib(1), gib(2))]
+
+
+def test_mamba_blocks_are_not_compared_with_attention_blocks(cli):
+    short = error("ValueError: max_num_seqs (384) exceeds available Mamba cache blocks (336).")
+
+    assert changes(cli.compare(engine() + info("# GPU blocks: 900, # CPU blocks: 0"), engine() + short)) == []
+
+
+def test_an_engine_outside_any_test_pairs_by_model(cli):
+    named = pytest_log(passes(engine(9, model="a"), FIRST), passes(engine(6)))
+
+    assert changes(cli.compare(named, kv_short(1))) == [("kv_cache_available", gib(6), gib(1))]
+    assert changes(cli.compare(engine(1), named), "test") == [("kv_cache_available", gib(1), gib(6), TEST)]

@@ -1,7 +1,7 @@
 """Compares a green log with a red one, engine start by engine start."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,6 +11,8 @@ from memsheriff_probes.facts import SETTING_METRICS, EngineStart, Failure, LogFa
 RESOLUTION = round(0.011 * 2**30)
 # Healthy runs of one commit differ by less than this share.
 _CLEAR_SHARE = 0.01
+_MOST_CANDIDATES = 50  # bounds the search for the most similar engine start
+_LONGEST_OBJECT = 120
 _SPELLINGS = {"max_seq_len": "max_model_len", "max_capture_size": "max_cudagraph_capture_size"}
 
 
@@ -18,6 +20,7 @@ _SPELLINGS = {"max_seq_len": "max_model_len", "max_capture_size": "max_cudagraph
 class Change:
     before: Reading
     after: Reading
+    repeat: int = 0  # how often the later log had printed this metric before, for this engine and rank
 
     @property
     def metric(self) -> str:
@@ -63,13 +66,19 @@ class Side:
         """A setting's value and line, by the name that `Pair.settings` gives it."""
         if reading := self.lowest(name):
             return str(reading.value), reading.line
-        values = (value for key, value in _settings(self.start).items() if _short(key) == name)
-        return next(((value, self.start.line) for value in values if self.start), None)
+        settings = _settings(self.start)
+        value = next((v for key, v in settings.items() if _short(key) == name), None) or _object(
+            settings, name
+        )
+        return (value, self.start.line) if value and self.start else None
 
     def by_kind(self) -> Iterator[tuple[Hashable, Reading]]:
         """Free memory when an allocation fails is another thing than free memory at the start."""
         oom = min((r.line for r in self.readings if r.metric == "oom_requested"), default=None)
+        mamba = {r.line for r in self.readings if r.metric == "mamba_blocks"}
         for r in self.readings:
+            if r.metric == "gpu_blocks" and r.line in mamba:
+                continue  # counted in blocks of another size
             yield (r.metric, r.rank or 0, r.metric == "device_free" and oom is not None and r.line >= oom), r
 
     def lowest(self, metric: str) -> Reading | None:
@@ -89,12 +98,33 @@ class Pair:
     @cached_property
     def matched(self) -> list[Change]:
         """Like with like: one metric on one rank. What only one run printed has no partner."""
-        waiting: dict[Hashable, list[Reading]] = defaultdict(list)
-        for kind, reading in self.before.by_kind():
-            waiting[kind].append(reading)
-        return [
-            Change(waiting[kind].pop(0), reading) for kind, reading in self.after.by_kind() if waiting[kind]
-        ]
+        kinds: dict[Hashable, tuple[list[Reading], list[Reading]]] = defaultdict(lambda: ([], []))
+        for place, side in enumerate((self.before, self.after)):
+            for kind, reading in side.by_kind():
+                kinds[kind][place].append(reading)
+        changes = [change for before, after in kinds.values() for change in self._align(before, after)]
+        order = {id(reading): place for place, reading in enumerate(self.after.readings)}
+        return sorted(changes, key=lambda change: order[id(change.after)])
+
+    def _align(self, before: list[Reading], after: list[Reading]) -> Iterator[Change]:
+        """In the order printed, unless these may be ranks that do not say which they are."""
+        old, new = list(before), list(enumerate(after))
+        if len(old) + len(new) > 2 and all(reading.rank is None for reading in (*before, *after)):
+            is_reordered = sorted(r.value for r in before) == sorted(r.value for r in after)
+            if is_reordered or _may_have_ranks(self.after.start):
+                unmoved: dict[float, list[Reading]] = defaultdict(list)
+                for reading in reversed(before):
+                    unmoved[reading.value].append(reading)
+                new = []
+                for repeat, reading in enumerate(after):
+                    if unmoved[reading.value]:
+                        yield Change(unmoved[reading.value].pop(), reading, repeat)
+                    else:
+                        new.append((repeat, reading))
+                old = sorted((r for group in unmoved.values() for r in group), key=lambda r: r.value)
+                new.sort(key=lambda entry: entry[1].value)
+        for partner, (repeat, reading) in zip(old, new, strict=False):
+            yield Change(partner, reading, repeat)
 
     @property
     def changes(self) -> list[Change]:
@@ -109,6 +139,11 @@ class Pair:
         found = {
             _short(name): (old[name], value) for name, value in new.items() if old.get(name, value) != value
         }
+        for name in sorted(old.keys() ^ new.keys()):
+            # An object has no value of its own, only settings inside it.
+            values = (old.get(name) or _object(old, name), new.get(name) or _object(new, name))
+            if all(values):
+                found[_short(name)] = values
         for change in self.changes:
             if change.metric in SETTING_METRICS:
                 found[change.metric] = (str(change.before.value), str(change.after.value))
@@ -131,40 +166,70 @@ class Comparison:
     def pair_of(self, failure: Failure) -> Pair | None:
         """The engine start in which a failure happened, or else the test's own metric lines."""
         own = {pair.engine: pair for pair in self.pairs if pair.test == failure.test}
+        if not own and failure.engine is not None and failure.line:
+            # Without `-v`, a test's engine starts outside any test.
+            started = [(p.after, p) for p in self.pairs] + [(side, None) for side in self.only_after]
+            earlier = (entry for entry in started if _line(entry[0]) <= (failure.line or 0))
+            _, pair = max(earlier, key=lambda entry: _line(entry[0]), default=(None, None))
+            return pair if pair and pair.test is None and pair.engine == failure.engine else None
         return own.get(failure.engine) or own.get(None)
 
 
+Key = Callable[[Side, int], Hashable]  # the number is 0 for a side of the green log, and 1 for the red
+
+
 def compare(green: LogFacts, red: LogFacts) -> Comparison:
-    earlier, pairs, unpaired = sides(green), [], []
+    earlier, later, pairs = sides(green), sides(red), []
     orders = (_command_order(green), _command_order(red))
-    for test, later in sides(red).items():
-        waiting, left = list(earlier.get(test, [])), list(later)
-        for key in _keys(test, *orders):
-            candidates: dict[Hashable, list[Side]] = defaultdict(list)
-            for side in waiting:
-                candidates[key(side, 0)].append(side)
-            unmatched = []
-            for side in left:
-                if partners := candidates[key(side, 1)]:
-                    pairs.append(Pair(test, partners.pop(0), side))
-                else:
-                    unmatched.append(side)
-            unused = {id(side) for group in candidates.values() for side in group}
-            waiting, left = [side for side in waiting if id(side) in unused], unmatched
-        if len(waiting) == len(left) == 1 and _is_cut_off(waiting[0], left[0]):
-            pairs.append(Pair(test, waiting[0], left.pop()))
-        unpaired += left
-    return Comparison(tuple(sorted(pairs, key=lambda pair: _line(pair.after))), tuple(unpaired))
+    for test, left in later.items():
+        pairs += _pair_off(earlier[test], left, _keys(test, *orders))
+    # A log that is cut off, or lacks `-v`, has engine starts outside any test.
+    named = [[side for test, own in log.items() if test for side in own] for log in (earlier, later)]
+    by_model: list[Key] = [lambda s, _: _identity(s), lambda s, _: s.start and (s.start.model,)]
+    pairs += _pair_off(named[0], later[None], by_model) + _pair_off(earlier[None], named[1], by_model)
+    pairs.sort(key=lambda pair: _line(pair.after))
+    return Comparison(tuple(pairs), (*later[None], *named[1]))
+
+
+def _pair_off(waiting: list[Side], left: list[Side], keys: Iterable[Key]) -> list[Pair]:
+    """Takes what it pairs out of both lists."""
+    pairs = []
+    for key in keys:
+        candidates: dict[Hashable, list[Side]] = defaultdict(list)
+        for side in waiting:
+            candidates[key(side, 0)].append(side)
+        for side in left:
+            if partners := candidates[key(side, 1)]:
+                pairs.append(Pair(_test(side), partners.pop(_nearest(partners, side)), side))
+        taken = {id(side) for pair in pairs for side in (pair.before, pair.after)}
+        waiting[:], left[:] = ([side for side in log if id(side) not in taken] for log in (waiting, left))
+    if len(waiting) == len(left) == 1 and _is_cut_off(waiting[0], left[0]):
+        pairs.append(Pair(_test(left[0]), waiting.pop(), left.pop()))
+    return pairs
+
+
+def _nearest(partners: list[Side], side: Side) -> int:
+    """The first of those whose settings differ least, since a changed default changes every start."""
+    settings, distances = _settings(side.start).items(), []
+    for partner in partners[:_MOST_CANDIDATES]:
+        distances.append(len(_settings(partner.start).items() ^ settings))
+        if not distances[-1]:
+            break
+    return distances.index(min(distances))
 
 
 def pair_of(failure: Failure, green: LogFacts, red: LogFacts) -> Pair | None:
-    """As `Comparison.pair_of`, without the cost of comparing every other test."""
+    """As `Comparison.pair_of`, where possible without the cost of comparing every other test."""
 
     def only_its_test(facts: LogFacts) -> LogFacts:
         readings = tuple(reading for reading in facts.readings if reading.test == failure.test)
         return LogFacts(readings=readings, engines=tuple(e for e in facts.engines if e.test == failure.test))
 
-    return compare(only_its_test(green), only_its_test(red)).pair_of(failure)
+    pair = compare(only_its_test(green), only_its_test(red)).pair_of(failure)
+    has_unnamed = any(start.test is None for start in (*green.engines, *red.engines))
+    if pair is None and has_unnamed and failure.engine is not None:
+        return compare(green, red).pair_of(failure)
+    return pair
 
 
 def sides(facts: LogFacts) -> dict[str | None, list[Side]]:
@@ -178,8 +243,9 @@ def sides(facts: LogFacts) -> dict[str | None, list[Side]]:
     return by_test
 
 
-def _keys(test: str | None, *orders: Sequence[str | None]) -> Iterator[Callable[[Side, int], Hashable]]:
+def _keys(test: str | None, *orders: Sequence[str | None]) -> Iterator[Key]:
     """Ways to recognise one engine start in both logs, strictest first. Equals pair off in order."""
+    yield lambda s, _: s.start and (s.start.command, _identity(s))
     yield lambda s, _: s.start and (s.start.model, s.start.command, tuple(s.start.requested.items()))
     yield lambda s, _: s.start and (s.start.model, s.start.command)
     if test or min(len(order) for order in orders) <= 1:
@@ -187,6 +253,29 @@ def _keys(test: str | None, *orders: Sequence[str | None]) -> Iterator[Callable[
     else:
         # A script has no test id. Its command may have been edited, but keeps its place in the job.
         yield lambda s, log: s.start and (s.start.model, orders[log].index(s.start.command))
+
+
+def _identity(side: Side) -> Hashable:
+    return side.start and (side.start.model, frozenset(_settings(side.start).items()))
+
+
+def _test(side: Side) -> str | None:
+    return side.start.test if side.start else side.readings[0].test
+
+
+def _may_have_ranks(start: EngineStart | None) -> bool:
+    """An engine on one card prints a metric twice only for a second model, and always in one order."""
+    if not start:
+        return False
+    sizes = [value for name, value in start.settings.items() if name.endswith(("parallel_size", "p_size"))]
+    return not sizes or any(size != "1" for size in sizes)
+
+
+def _object(settings: dict[str, str], name: str) -> str:
+    """The settings inside an object, as one value."""
+    prefix = f"{name}."
+    inside = ", ".join(f"{k.removeprefix(prefix)}={v}" for k, v in settings.items() if k.startswith(prefix))
+    return inside if len(inside) <= _LONGEST_OBJECT else f"{inside[: _LONGEST_OBJECT - 1]}…"
 
 
 def _is_cut_off(before: Side, after: Side) -> bool:

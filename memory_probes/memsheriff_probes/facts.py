@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 # Raise this when the same log would give other readings or signatures. Stored facts of another
 # version are read again before they are compared, so that a better reader is no regression.
-READER_VERSION = 1
+READER_VERSION = 2
 
 SIZE_METRICS = frozenset(
     {
@@ -100,6 +100,15 @@ class TestResult:
 
 
 @dataclass(frozen=True, slots=True)
+class Session:
+    """One run of pytest."""
+
+    command: str | None
+    passed: int | None  # by its closing line
+    names_all: bool  # every test that passed is among the log's results, as with `-v`
+
+
+@dataclass(frozen=True, slots=True)
 class LogFacts:
     failures: tuple[Failure, ...] = ()
     readings: tuple[Reading, ...] = ()
@@ -107,12 +116,35 @@ class LogFacts:
     tests: tuple[TestResult, ...] = ()
     hardware: str | None = None
     truncated: bool = False  # the log held more facts than the reader keeps
+    sessions: tuple[Session, ...] = ()
 
     @property
     def cause(self) -> Cause:
         return self.failures[0].cause if self.failures else Cause.NONE
 
     def result_of(self, test: str) -> Result | None:
-        """A test that ran several times has failed if it failed once."""
+        """A test that ran several times has failed if it failed once.
+
+        A file or folder that could not be collected is an id too. It has passed if any test in it has.
+        """
         results = {entry.result for entry in self.tests if entry.test == test}
+        if not results:
+            results = {entry.result for entry in self.tests if _is_or_holds(test, entry.test)}
+            if "::" not in test and Result.PASSED in results:
+                return Result.PASSED
         return next((r for r in (Result.FAILED, Result.PASSED, Result.SKIPPED) if r in results), None)
+
+
+def same_path(one: str, other: str) -> bool:
+    """pytest gives some paths from its root, and others from the working directory."""
+    return one == other or one.endswith(f"/{other}") or other.endswith(f"/{one}")
+
+
+def _is_or_holds(wanted: str, test: str) -> bool:
+    file, _, name = test.partition("::")
+    if "::" in wanted:
+        return same_path(wanted, test) or test.startswith(f"{wanted}::")
+    if wanted in ("test session", name, name.replace("::", ".")):
+        return True  # a section's title, where the summary that gives the full name is missing
+    parts = file.split("/")
+    return any(same_path(wanted, "/".join(parts[: depth + 1])) for depth in range(len(parts)))

@@ -1,7 +1,8 @@
 """Follows one reading from log to log."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Self
 
 from memsheriff_probes.comparison import Change
@@ -21,6 +22,7 @@ class Series:
     engine: int | None
     rank: int
     is_size: bool
+    repeat: int = 0  # which one, if a run prints the metric several times
 
     @classmethod
     def of(cls, reading: Reading) -> Self:
@@ -28,8 +30,14 @@ class Series:
             reading.metric, reading.test, reading.model, reading.engine, reading.rank or 0, reading.is_size
         )
 
+    @classmethod
+    def of_change(cls, change: Change) -> Self:
+        return replace(cls.of(change.after), repeat=change.repeat)
+
     def reading_in(self, facts: LogFacts) -> Reading | None:
-        return next((r for r in facts.readings if r.metric == self.metric and Series.of(r) == self), None)
+        first = replace(self, repeat=0)
+        own = (r for r in facts.readings if r.metric == self.metric and Series.of(r) == first)
+        return next(islice(own, self.repeat, None), None)
 
 
 def clearest(changes: Iterable[Change]) -> Change | None:

@@ -1,6 +1,6 @@
 """What each job's log said. The log itself is never stored."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import lru_cache
 
 import sqlalchemy as sa
@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from memsheriff.investigation import Log
 from memsheriff.store import tables
 from memsheriff.store.database import Database, row_of
-from memsheriff_probes.facts import EngineStart, Failure, LogFacts, Reading, TestResult
+from memsheriff_probes.facts import EngineStart, Failure, LogFacts, Reading, Session, TestResult
 
 
 class Logs:
@@ -31,6 +31,7 @@ class Logs:
                 "reader": reader,
                 "hardware": facts.hardware,
                 "truncated": facts.truncated,
+                "sessions": [asdict(session) for session in facts.sessions],
                 "error": log.error,
             }
             connection.execute(tables.logs.insert().values(job=job, **summary))
@@ -45,7 +46,9 @@ class Logs:
             return None
         row = rows[0]
         facts = self._facts(job, row["reader"])
-        return Log(replace(facts, hardware=row["hardware"], truncated=row["truncated"]), row["error"])
+        sessions = tuple(Session(**session) for session in row["sessions"])
+        facts = replace(facts, hardware=row["hardware"], truncated=row["truncated"], sessions=sessions)
+        return Log(facts, row["error"])
 
     def _load_facts(self, job: str, _reader: str) -> LogFacts:
         def of(table: sa.Table) -> sa.Executable:

@@ -108,6 +108,7 @@ logs = sa.Table(
     _required("reader", sa.Text),
     sa.Column("hardware", sa.Text),
     _required("truncated", sa.Boolean),
+    _required("sessions", sa.JSON),
     sa.Column("error", sa.Text),
 )
 

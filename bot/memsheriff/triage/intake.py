@@ -11,9 +11,10 @@ from memsheriff.errors import OutsideError
 from memsheriff.ingest.builds import expand_trigger, list_back_to, notice, poll
 from memsheriff.ingest.logs import log_of
 from memsheriff.investigation import Investigation, Member, Triage
-from memsheriff.triage.judge import Subject, failures_of, subject_of
+from memsheriff.triage.judge import Subject, failures_of, says_nothing, subject_of
 from memsheriff.triage.mechanism import Mechanism
-from memsheriff.triage.rules import Finding, classify, classify_alone, step_of
+from memsheriff.triage.rules import Finding, classify, classify_alone
+from memsheriff.triage.steps import step_of
 from memsheriff.triage.track import Track, Tracker
 from memsheriff.watch import Watch
 from memsheriff_bisect import Decision, Outcome, Verdict
@@ -179,14 +180,37 @@ def _related(watch: Watch, history: History, subject: Subject, member: Member) -
         if member.triage is Triage.REGRESSION:
             if shares_cause(watch, history, investigation, member):
                 return investigation.id
-        elif (lead := store.lead(investigation.id)).signature == member.signature:
-            last, now = store.failed_between(investigation.id)[1], subject.job.finished_at
-            is_outage = (
-                member.triage is Triage.INFRASTRUCTURE and last and now and abs(now - last) < _ONE_INCIDENT
-            )
-            if is_outage or watch.builds.job(lead.job).build == subject.job.build:
-                return investigation.id
+        elif _is_one_incident(watch, history, investigation, subject, member):
+            return investigation.id
     return None
+
+
+def _is_one_incident(
+    watch: Watch, history: History, investigation: Investigation, subject: Subject, member: Member
+) -> bool:
+    store = watch.investigations
+    lead = store.lead(investigation.id)
+    first = watch.builds.job(lead.job)
+    if member.triage is Triage.LEFTOVER_MEMORY:
+        # The reason names the test that leaks. Its victims, and their errors, vary.
+        return lead.reason == member.reason and _has_stayed_red(watch, history, first, subject.job)
+    if lead.signature != member.signature or (
+        says_nothing(lead.signature) and first.step != subject.job.step
+    ):
+        return False
+    last, now = store.failed_between(investigation.id)[1], subject.job.finished_at
+    is_outage = member.triage is Triage.INFRASTRUCTURE and last and now and abs(now - last) < _ONE_INCIDENT
+    return bool(is_outage) or first.build == subject.job.build
+
+
+def _has_stayed_red(watch: Watch, history: History, first: Job, job: Job) -> bool:
+    if first.commit not in history.position:
+        return False
+    low, high = sorted(history.position[end.commit] for end in (first, job))
+    between = (
+        o for o in watch.builds.jobs_of_steps([first.step]) if low < history.position.get(o.commit, -1) < high
+    )
+    return not any(other.passed and other.shard == first.shard for other in between)
 
 
 def _member(subject: Subject, finding: Finding, track: Track | None) -> Member:
@@ -232,7 +256,7 @@ def _draft(watch: Watch, history: History, finding: Finding, track: Track | None
         earlier=tuple(commits[: good - first]),
         good=commits[good - first],
         range=tuple(commits[good - first + 1 :]),
-        series=Series.of(step.after) if step else None,
+        series=Series.of_change(step) if step else None,
         last_good=green.id,
         first_bad=red.id,
     )

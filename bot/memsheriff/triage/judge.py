@@ -1,5 +1,6 @@
 """What one job, with its log, says about one failure."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -7,11 +8,14 @@ from memsheriff.ci import Job
 from memsheriff.investigation import Log, Member, Sighting
 from memsheriff_bisect import Outcome
 from memsheriff_probes.facts import Cause, Failure, LogFacts, Result
-from memsheriff_probes.logs.error_lines import EXIT_CAUSES
+from memsheriff_probes.logs.error_lines import exit_cause
 
 ABSENT = "the test did not run"
+NOTHING_RAN = "its log shows no test that ran"
 OTHER_HARDWARE = "it ran on other hardware"
 MISHAP = "infrastructure failed"
+_TIMED_OUT = "test_failure:timed out"
+_BARE = re.compile(r"test_failure:(?:exit status \S+|timed out|Tests failed)")
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,8 @@ def failures_of(job: Job, log: Log) -> list[Failure]:
     """The log's failures, corrected by the job's state, which knows things that a log cannot."""
     if job.state == "passed":
         return []
-    if job.lost_its_agent:
+    # A job that Buildkite ends with a signal can have the exit status of a lost agent.
+    if job.lost_its_agent and job.state != "timed_out":
         why = job.signal_reason or f"exit status {job.exit_status}"
         return [
             Failure(None, Cause.INFRASTRUCTURE, "infrastructure:agent-lost", None, f"The agent failed: {why}")
@@ -65,14 +70,20 @@ def failures_of(job: Job, log: Log) -> list[Failure]:
     failures = list({(f.test, f.signature): f for f in reversed(log.facts.failures)}.values())[::-1]
     if job.state == "timed_out":
         # Buildkite ends such a job with the same signal that the kernel uses when memory runs out.
-        timeout = Failure(None, Cause.TEST_FAILURE, "test_failure:timed out", None, "The job timed out")
+        timeout = Failure(None, Cause.TEST_FAILURE, _TIMED_OUT, None, "The job timed out")
         ended = [replace(timeout, test=f.test, line=f.line) if _is_the_exit(f) else f for f in failures]
         return ended or [timeout]
-    unexplained = (Cause.TEST_FAILURE, f"exit status {job.exit_status}")
-    cause, name = EXIT_CAUSES.get(job.exit_status or 0, unexplained)
-    return failures or [
-        Failure(None, cause, f"{cause}:{name}", None, f"The job exited with status {job.exit_status}")
-    ]
+    cause, name = exit_cause(job.exit_status)
+    ending = Failure(None, cause, f"{cause}:{name}", None, f"The job exited with status {job.exit_status}")
+    if cause is not Cause.TEST_FAILURE:
+        # No exception ends a job with such a status, and the log may lack the line that gives it.
+        failures = [f for f in failures if f.test or f.cause is not Cause.TEST_FAILURE]
+    return failures or [ending]
+
+
+def says_nothing(signature: str) -> bool:
+    """Any two jobs can end like this, for any two reasons."""
+    return _BARE.fullmatch(signature) is not None
 
 
 def judge(subject: Subject, job: Job, log: Log, siblings: Sequence[Job]) -> Sighting:
@@ -91,14 +102,32 @@ def judge(subject: Subject, job: Job, log: Log, siblings: Sequence[Job]) -> Sigh
         return Sighting(job, Outcome.CANNOT_TEST, "it failed in another way")
     if test and log.error:
         return Sighting(job, Outcome.CANNOT_TEST, "its log could not be read")
-    if test and log.facts.tests:
+    if result is Result.SKIPPED:
         return Sighting(job, Outcome.CANNOT_TEST, ABSENT)
-    # The log names no tests, so only a pass of every shard shows that this one passed.
+    if doubt := _doubt_that_it_ran(subject, log.facts):
+        return Sighting(job, Outcome.CANNOT_TEST, doubt)
+    # The log does not name its tests, so only a pass of every shard shows that this one passed.
     all_passed = all(sibling.passed for sibling in siblings if not sibling.retried)
     if job.shard is None or (all_passed and job.shard == subject.job.shard):
         return Sighting(job, Outcome.GOOD)
     return Sighting(job, Outcome.CANNOT_TEST, ABSENT)
 
 
+def _doubt_that_it_ran(subject: Subject, green: LogFacts) -> str | None:
+    """Of a job that passed, and whose log does not name the test."""
+    failure = subject.failure
+    own = [s for s in green.sessions if failure.command and s.command == failure.command]
+    sessions = own or green.sessions
+    if not sessions:
+        return NOTHING_RAN if failure.test and not green.readings else None
+    if all(session.passed == 0 for session in sessions):
+        is_of_pytest = failure.test or any(s.command == failure.command for s in subject.log.facts.sessions)
+        return NOTHING_RAN if is_of_pytest else None
+    is_complete = all(session.names_all for session in sessions) and not green.truncated
+    return ABSENT if failure.test and is_complete else None
+
+
 def _is_the_exit(failure: Failure) -> bool:
-    return failure.signature == "host_oom:killed" or "exited with status" in failure.text
+    return failure.signature in ("host_oom:killed", "infrastructure:agent-lost") or says_nothing(
+        failure.signature
+    )

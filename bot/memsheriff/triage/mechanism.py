@@ -3,13 +3,10 @@
 from dataclasses import dataclass
 from typing import Self
 
-from memsheriff.triage.judge import Subject
+from memsheriff.triage.judge import Subject, says_nothing
+from memsheriff.triage.steps import TAKERS
 from memsheriff_probes.comparison import pair_of
 from memsheriff_probes.facts import LogFacts
-
-_TAKERS = frozenset(
-    {"weights", "non_torch", "peak_activation", "cudagraph_memory", "cudagraph_memory_estimate"}
-)
 
 
 @dataclass(frozen=True)
@@ -18,16 +15,22 @@ class Mechanism:
     is_memory: bool
     # The most telling kind of thing that moved: settings, or else what takes memory, or else any reading.
     moved: frozenset[str]
+    steps: frozenset[str]
 
     @classmethod
     def of(cls, subject: Subject, green: LogFacts) -> Self:
         pair = pair_of(subject.failure, green, subject.log.facts)
         settings = {setting.name for setting in pair.settings} if pair else set()
         metrics = {change.metric for change in pair.changes if change.is_clear} if pair else set()
-        moved = settings or metrics & _TAKERS or metrics - {"device_free"}
-        return cls(subject.failure.signature, subject.failure.cause.ran_out_of_memory, frozenset(moved))
+        moved = settings or metrics & TAKERS or metrics - {"device_free"}
+        failure = subject.failure
+        return cls(
+            failure.signature, failure.cause.ran_out_of_memory, frozenset(moved), frozenset(subject.steps)
+        )
 
     def matches(self, other: "Mechanism") -> bool:
-        if self.is_memory and other.is_memory and (self.moved or other.moved):
+        if self.is_memory and other.is_memory and self.moved and other.moved:
             return bool(self.moved & other.moved)
+        if says_nothing(self.signature) and not self.steps & other.steps:
+            return False
         return self.signature == other.signature

@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from memsheriff.ci import Job
 from memsheriff.investigation import Log, Sighting, Triage
 from memsheriff.triage.judge import ABSENT, OTHER_HARDWARE, Subject, hardware_of
+from memsheriff.triage.steps import TAKERS, needs_less, same_settings, shows_the_step, step_of
 from memsheriff.triage.track import Track
 from memsheriff_bisect import Outcome
-from memsheriff_probes.comparison import Change, pair_of
+from memsheriff_probes.comparison import pair_of
 from memsheriff_probes.facts import Cause, LogFacts
-from memsheriff_probes.series import Series, clearest
 
 # An idle card holds about half a gigabyte of context, and varies by far less than this.
 _LEFTOVER_BYTES = 1 << 30
+_MOST_PASSES_READ = 5
 
 LogOf = Callable[[Job], Log]
 
@@ -31,7 +32,7 @@ def classify_alone(subject: Subject) -> Finding | None:
         return Finding(Triage.INFRASTRUCTURE, "The machine or a service failed, not the code.")
     if subject.log.error and failure.cause is Cause.TEST_FAILURE:
         return Finding(Triage.UNKNOWN, f"The log could not be read: {subject.log.error}.")
-    if failure.cause is not Cause.DEVICE_BUSY:
+    if failure.cause is not Cause.DEVICE_BUSY or _follows_its_own_engine(subject):
         return None
     return _leftover(subject) or Finding(
         Triage.INFRASTRUCTURE,
@@ -57,21 +58,30 @@ def reconsider(track: Track, log_of: LogOf) -> Finding | None:
     return _flaked_on_retry(track, log_of) or _fixed(track, log_of)
 
 
-def step_of(subject: Subject, baseline: LogFacts) -> Change | None:
-    """The reading that moved most clearly in the engine start that ran out of memory."""
-    pair = pair_of(subject.failure, baseline, subject.log.facts)
-    return clearest(pair.changes) if pair and subject.failure.cause.ran_out_of_memory else None
-
-
 def _crowded_out(track: Track, log_of: LogOf) -> Finding | None:
     subject = track.subject
-    if not (track.baseline and subject.failure.cause.ran_out_of_memory):
+    if not (track.baseline and subject.failure.cause.ran_out_of_memory) or _follows_its_own_engine(subject):
         return None
     pair = pair_of(subject.failure, log_of(track.baseline.job).facts, subject.log.facts)
     at_start = (c for c in pair.changes if c.after.line < (subject.failure.line or 0)) if pair else ()
     if any(change.metric == "device_free" and change.delta < -_LEFTOVER_BYTES for change in at_start):
         return _leftover(subject)
     return None
+
+
+def _follows_its_own_engine(subject: Subject) -> bool:
+    """The test had the card for an earlier engine. Whether that lets go of it is up to the code."""
+    failure, facts = subject.failure, subject.log.facts
+    earlier = {
+        start.engine
+        for start in facts.engines
+        if (start.test, start.command) == (failure.test, failure.command)
+        and start.engine < (failure.engine or 0)
+    }
+    if not failure.test and facts.sessions:
+        return False  # those may be any test's
+    own = [r for r in facts.readings if r.test == failure.test and r.engine in earlier]
+    return any(r.metric in ("weights", "kv_cache_available", "kv_cache_tokens") for r in own)
 
 
 def _leftover(subject: Subject) -> Finding | None:
@@ -100,10 +110,10 @@ def _passes_here(track: Track) -> Sighting | None:
 
 def _keeps_the_step(track: Track, passing: Sighting, log_of: LogOf) -> bool:
     """Whether a run that passed shows the failing run's readings, and so only scraped through."""
-    step = track.baseline and step_of(track.subject, log_of(track.baseline.job).facts)
-    reading = step and Series.of(step.after).reading_in(log_of(passing.job).facts)
-    # A budget drawn at random also moves between runs, but does not land in the same place twice.
-    return bool(step and reading and abs(reading.value - step.after.value) < abs(step.delta) / 4)
+    subject, facts = track.subject, log_of(passing.job).facts
+    if not track.baseline or not same_settings(subject, facts) or needs_less(subject, facts):
+        return False
+    return shows_the_step(subject, log_of(track.baseline.job).facts, facts)
 
 
 def _flaked_on_retry(track: Track, log_of: LogOf) -> Finding | None:
@@ -115,18 +125,41 @@ def _flaked_on_retry(track: Track, log_of: LogOf) -> Finding | None:
 
 
 def _flaked_before(track: Track, log_of: LogOf) -> Finding | None:
-    if not (track.baseline and track.older_failures) or track.earlier_reds:
+    if not track.baseline or track.earlier_reds:
         return None
     if any(
         sighting.outcome is Outcome.BAD for sighting in (*track.same_commit, *filter(None, [track.latest]))
     ):
         return None
-    if step_of(track.subject, log_of(track.baseline.job).facts):
+    subject, baseline, older = track.subject, log_of(track.baseline.job).facts, track.isolated_failures
+    if step_of(subject, baseline):
+        return _dipped_before(track, baseline, log_of)
+    if not older:
         return None
-    builds = ", ".join(dict.fromkeys(str(sighting.job.build) for sighting in track.older_failures[:3]))
+    builds = ", ".join(dict.fromkeys(str(sighting.job.build) for sighting in older[:3]))
     return Finding(
         Triage.FLAKE, f"It comes and goes: the same failure is in build {builds}, with passes since."
     )
+
+
+def _dipped_before(track: Track, baseline: LogFacts, log_of: LogOf) -> Finding | None:
+    """A step is no sign of a commit if the reading has been there before, for one run, and came back."""
+    subject, jobs = track.subject, [sighting.job for sighting in track.isolated_failures]
+    pair = pair_of(subject.failure, baseline, subject.log.facts)
+    if pair and not pair.settings and not any(c.is_clear and c.metric in TAKERS for c in pair.changes):
+        # Nothing explains the fall, so it is worth reading some passes too.
+        passes = track.older_passes[:_MOST_PASSES_READ]
+        low = [shows_the_step(subject, baseline, log_of(job).facts, or_worse=True) for job in passes]
+        neighbours = zip(passes, [False, *low], low, low[1:], strict=False)
+        jobs += [job for job, later, dipped, earlier in neighbours if dipped and not (later or earlier)]
+    for job in jobs:
+        facts = log_of(job).facts
+        # The same change of settings twice is a change that was reverted, and has landed again.
+        is_relanded = not same_settings(subject, baseline) and same_settings(subject, facts)
+        if not is_relanded and shows_the_step(subject, baseline, facts, or_worse=True):
+            reason = f"Its memory comes and goes: it fell as far in build {job.build}, and then recovered."
+            return Finding(Triage.FLAKE, reason)
+    return None
 
 
 def _fixed(track: Track, log_of: LogOf) -> Finding | None:

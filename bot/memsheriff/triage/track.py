@@ -3,21 +3,21 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import groupby, islice
 
 from memsheriff.ci import Job
 from memsheriff.commits import History
 from memsheriff.ingest.builds import TRIGGERED, expand_trigger, list_back_to
 from memsheriff.ingest.logs import log_of
 from memsheriff.investigation import Log, Sighting
-from memsheriff.triage.judge import ABSENT, OTHER_HARDWARE, Subject, judge, same_hardware
+from memsheriff.triage.former import FormerSteps
+from memsheriff.triage.judge import ABSENT, OTHER_HARDWARE, Subject, judge
 from memsheriff.watch import Watch
 from memsheriff_bisect import Outcome
 
 # Each log costs one of Buildkite's 50 requests a minute, so every walk has an end.
 _MOST_COMMITS_READ = 60
 _MOST_WITHOUT_THE_TEST = 3
-_MOST_RENAME_CANDIDATES = 8
 _RESULTS_BEFORE_BASELINE = 10
 _STRIDE = 10  # commits between checks that the store reaches back far enough
 
@@ -28,7 +28,9 @@ class Track:
     same_commit: tuple[Sighting, ...]
     earlier: tuple[Sighting, ...]  # newest first, down to the baseline's commit
     latest: Sighting | None  # the newest good or bad result on a later commit
-    older_failures: tuple[Sighting, ...]  # the same failure, shortly before the baseline
+    # Shortly before the baseline, newest first: the same failure on one commit between two that passed,
+    isolated_failures: tuple[Sighting, ...]
+    older_passes: tuple[Job, ...] = ()  # and jobs that passed, whose logs have not been read
     step_existed: bool = False  # an earlier build has the step, though perhaps only blocked
 
     @property
@@ -45,7 +47,7 @@ class Track:
 class Tracker:
     def __init__(self, watch: Watch, history: History, subject: Subject) -> None:
         self._watch, self._history, self.subject = watch, history, subject
-        self._tried_as_rename: set[str] = set()
+        self._former = FormerSteps(watch, subject)
         self.reload()
 
     def reload(self) -> None:
@@ -82,8 +84,19 @@ class Tracker:
         position = self._history.position[self.subject.job.commit]
         earlier = tuple(self._walk_back(position))
         existed = any(self._jobs.get(commit) for commit in self._history.shas[:position])
-        older = tuple(self._older_failures(earlier))
-        return replace(self.glance(), earlier=earlier, older_failures=older, step_existed=existed)
+        older = self._older_results(earlier)
+        return replace(
+            self.glance(),
+            earlier=earlier,
+            isolated_failures=tuple(self._isolated_failures(older)),
+            older_passes=tuple(
+                job
+                for jobs in older[1:]
+                for job in jobs
+                if job.passed and job.shard == self.subject.job.shard
+            ),
+            step_existed=existed,
+        )
 
     def glance(self) -> Track:
         """Only what can change once the baseline is known: retries, and later commits."""
@@ -106,7 +119,7 @@ class Tracker:
             ran = [job for job in siblings if job.ran and (job.shard or 0) == shard]
             found = [judge(self.subject, job, self.log(job), siblings) for job in ran]
             if any(sighting.outcome is not Outcome.CANNOT_TEST for sighting in found):
-                return found
+                return [sighting for sighting in found if sighting.note != ABSENT]
             undecided += found
         if any(job.is_under_way for job in siblings):
             return []
@@ -119,9 +132,15 @@ class Tracker:
             at_stride = (red - 1 - position) % _STRIDE == 0
             if at_stride and list_back_to(self._watch, self._history, max(0, position - _STRIDE)):
                 self.reload()
-            if commit in self._builds and not self._jobs[commit]:
-                self._look_for_rename(commit)
-            if not (found := self.sightings_at(commit)):
+            found = self.sightings_at(commit)
+            is_absent = bool(found) and all(sighting.note == ABSENT for sighting in found)
+            if (
+                commit in self._builds
+                and (is_absent or not self._jobs[commit])
+                and self._follow(commit, is_absent)
+            ):
+                found = self.sightings_at(commit)
+            if not found:
                 continue
             yield from found
             read += 1
@@ -130,39 +149,38 @@ class Tracker:
             if enough or any(sighting.outcome is Outcome.GOOD for sighting in found):
                 return
 
-    def _older_failures(self, earlier: Iterable[Sighting]) -> Iterator[Sighting]:
+    def _older_results(self, earlier: Iterable[Sighting]) -> list[list[Job]]:
+        """The jobs that ran, commit by commit, from the baseline's backwards."""
         baseline = next((s for s in earlier if s.outcome is Outcome.GOOD), None)
         if not baseline:
-            return
+            return []
         commits = reversed(self._history.shas[: self._history.position[baseline.job.commit] + 1])
         results = (jobs for commit in commits if (jobs := [job for job in self.jobs_at(commit) if job.ran]))
-        for jobs in islice(results, _RESULTS_BEFORE_BASELINE):
-            found = (judge(self.subject, job, self.log(job), jobs) for job in jobs if not job.passed)
-            yield from (sighting for sighting in found if sighting.outcome is Outcome.BAD)
+        return list(islice(results, _RESULTS_BEFORE_BASELINE))
 
-    def _look_for_rename(self, commit: str) -> None:
-        """A step that this build has and the red one lacks is ours, if it ran our test on our hardware."""
-        subject, builds = self.subject, self._watch.builds
-        if not subject.failure.test or len(self._tried_as_rename) >= _MOST_RENAME_CANDIDATES:
-            return
-        current = {job.step for job in builds.jobs_of_build(subject.job.build)}
-        gone = [
-            j
-            for n in self._builds[commit]
-            for j in builds.jobs_of_build(n)
-            if j.ran and j.step not in current
-        ]
-        gone.sort(key=lambda job: -len(set(job.name.split()) & set(subject.job.name.split())))
-        for job in gone:
-            if (place := f"{job.step} {job.shard}") in self._tried_as_rename:
-                continue
-            self._tried_as_rename.add(place)
-            facts = self.log(job).facts
-            if facts.result_of(subject.failure.test) and same_hardware(
-                subject.job, subject.log.facts, job, facts
-            ):
-                self.subject = replace(subject, steps=(*subject.steps, job.step))
-                self.reload()
-                return
-            if len(self._tried_as_rename) >= _MOST_RENAME_CANDIDATES:
-                return
+    def _isolated_failures(self, older: list[list[Job]]) -> Iterator[Sighting]:
+        """Failures on successive commits were a regression, and its fix."""
+        verdicts: list[Sighting | None] = []  # none for a commit that passed
+        for jobs in older:
+            found = [judge(self.subject, job, self.log(job), jobs) for job in jobs if not job.passed]
+            bad = next((s for s in found if s.outcome is Outcome.BAD), None)
+            passed = any(s.outcome is Outcome.GOOD for s in found) or any(
+                job.passed and (not bad or job.shard == bad.job.shard) for job in jobs
+            )
+            if bad and passed:
+                yield bad  # on one commit
+            elif bad or passed:
+                verdicts.append(bad)
+        streaks = [list(streak) for _, streak in groupby(verdicts, key=bool)]
+        # The oldest streak may reach further back than was looked.
+        yield from (streak[0] for streak in streaks[:-1] if streak[0] and len(streak) == 1)
+
+    def _follow(self, commit: str, is_absent: bool) -> bool:
+        """Looks for the step that ran the failing test before ours did."""
+        position = self._history.position[commit]
+        is_new = not is_absent and not any(self._jobs.get(sha) for sha in self._history.shas[:position])
+        step = self._former.find(self._builds[commit], self.subject.steps, is_absent=is_absent, is_new=is_new)
+        if step:
+            self.subject = replace(self.subject, steps=(*self.subject.steps, step))
+            self.reload()
+        return step is not None

@@ -7,6 +7,7 @@ from memsheriff_probes.facts import SETTING_METRICS, EngineStart, Reading
 from memsheriff_probes.logs.framing import rank_of
 from memsheriff_probes.logs.messages import Figure
 
+_ROUNDING = 0.005 * 2**30
 _METRIC_OF_SETTING = {
     "max_seq_len": "max_model_len",
     "max_num_seqs": "max_num_seqs",
@@ -27,7 +28,8 @@ class _Start:
     world: tuple[int, int] = (1, 1)  # tensor and pipeline parallel sizes
     announced_by: list[int | None] = field(default_factory=list)
     under_way: bool = False  # it has measured something, or failed
-    lines: dict[tuple[str, float, bool, int | None], int] = field(default_factory=dict)
+    # By figure, rank and, for a repeat that counts, its own line.
+    lines: dict[tuple[str, float, bool, int | None, int], int] = field(default_factory=dict)
 
     @property
     def model(self) -> str | None:
@@ -45,6 +47,9 @@ class Engines:
     def latest(self) -> int | None:
         return self._starts[-1].index if self._starts else None
 
+    def rank(self, process: str) -> int | None:
+        return rank_of(process, self._starts[-1].world if self._starts else (1, 1))
+
     def prepare(self, line: int, command: str | None) -> None:
         """A line that comes before an engine announces itself belongs to the next start."""
         if not self._starts or self._starts[-1].under_way or self._starts[-1].command != command:
@@ -58,10 +63,11 @@ class Engines:
         # The length asked for is not always the length used, which other lines give.
         self.record(line, command, "", (f for f in _figures(arguments) if f[0] != "max_model_len"))
 
-    def announce(self, line: int, command: str | None, process: str, settings: Mapping[str, str]) -> None:
+    def announce(self, line: int, command: str | None, process: str, settings: Mapping[str, str]) -> bool:
+        """Returns whether this is a new engine."""
         world = (_size(settings, "tensor_parallel_size"), _size(settings, "pipeline_parallel_size"))
         rank = rank_of(process, world)
-        if not self._is_another_rank(rank, settings, command):
+        if is_new := not self._is_another_rank(rank, settings, command):
             if self._starts and self._starts[-1].announced_by:
                 self.interrupt()
             self.prepare(line, command)
@@ -69,13 +75,20 @@ class Engines:
             start.line, start.settings, start.world = line, settings, world
         self._starts[-1].announced_by.append(rank)
         self.record(line, command, "", _figures(settings))
+        return is_new
 
     def interrupt(self) -> None:
         if self._starts:
             self._starts[-1].under_way = True
 
     def record(
-        self, line: int, command: str | None, process: str, figures: Iterable[Figure], of_engine: bool = True
+        self,
+        line: int,
+        command: str | None,
+        process: str,
+        figures: Iterable[Figure],
+        of_engine: bool = True,
+        each_counts: bool = False,
     ) -> int:
         """Returns how many of the figures are new. An engine repeats many, and errors echo them."""
         if not self._starts or self._starts[-1].command != command:
@@ -87,10 +100,11 @@ class Engines:
         known, rank = len(lines), rank_of(process, start.world)
         for metric, value, is_size in figures:
             if metric in SETTING_METRICS:
-                lines.setdefault((metric, value, is_size, None), line)
+                lines.setdefault((metric, value, is_size, None, 0), line)
                 continue
             start.under_way |= of_engine
-            lines.setdefault((metric, value, is_size, rank), line)
+            if lines.setdefault((metric, value, is_size, rank, 0), line) != line and each_counts:
+                lines[metric, value, is_size, rank, line] = line
         return len(lines) - known
 
     def starts(self, test: str | None) -> Iterator[EngineStart]:
@@ -101,11 +115,17 @@ class Engines:
     def readings(self, test: str | None) -> Iterator[Reading]:
         for start in self._starts:
             model, index = start.model, start.index
-            ranked = {(metric, value) for metric, value, _, rank in start.lines if rank is not None}
-            for (metric, value, is_size, rank), line in start.lines.items():
+            ranked = {(metric, value) for metric, value, _, rank, _ in start.lines if rank is not None}
+            budgets: dict[int | None, float] = {}
+            for (metric, value, is_size, rank, _), line in start.lines.items():
                 # Without a rank, a value that some rank has printed is only an echo of it.
-                if rank is not None or (metric, value) not in ranked:
-                    yield Reading(metric, value, line, test, model, rank, index, is_size)
+                if rank is None and (metric, value) in ranked:
+                    continue
+                # vLLM prints its budget rounded, and again to the byte.
+                is_budget = metric == "kv_cache_available" and index is not None
+                if is_budget and 0 < abs(value - budgets.setdefault(rank, value)) < _ROUNDING:
+                    continue
+                yield Reading(metric, value, line, test, model, rank, index, is_size)
 
     def _is_another_rank(self, rank: int | None, settings: Mapping[str, str], command: str | None) -> bool:
         """Under data parallelism or torchrun, every rank announces the one engine."""

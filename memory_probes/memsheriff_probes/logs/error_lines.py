@@ -12,8 +12,8 @@ from memsheriff_probes.logs.tracebacks import EXCEPTION
 ANCHORS = (
     *(word + end for word in ("Error", "Exception") for end in (":", "\n", "\r", "\x1b")),
     "TimeoutExpired",
-    "  assert ",
-    "  Failed: ",
+    "Fatal Python error",
+    "E   ",
 )
 EXIT_CAUSES = {
     137: (Cause.HOST_OOM, "killed"),  # any SIGKILL; only the job's state tells a timeout from it
@@ -22,7 +22,19 @@ EXIT_CAUSES = {
 }
 
 _PYTEST_ERROR = re.compile(r"assert |Failed: ")
-_QUOTE_OR_COMMENT = re.compile(r"[\"#]|(?<!\w)'")
+_ASSERTION = re.compile(r"(?:AssertionError: )?(?:assert |Failed: DID NOT RAISE)")
+_INTERRUPTION = re.compile(r"KeyboardInterrupt|SystemExit|GeneratorExit|asyncio\.[\w.]{0,20}CancelledError")
+_SOURCE = re.compile(
+    r"""\s\s | [>$+]+\s | \#\s | [bfr]{0,2}['"] | [\w.\[\]]{1,80}\s+=\s | [A-Z_]{1,80}= | [\w.]{1,80}\(
+      | (?:raise|assert|return|with|if|elif|echo|printf|grep|export)\s""",
+    re.VERBOSE,
+)
+_QUOTED = re.compile(r"\"[^\"]*\"|(?<!\w)[bfr]{0,2}'[^']*'")
+_OPEN_QUOTE_OR_COMMENT = re.compile(r"\"|(?<!\w)[bfr]{0,2}'|(?<!\S)#(?!\d)")
+_WARNING = re.compile(r"Warning: |\blevel\"?[=:] ?\"?(?i:warn|info|debug)")
+_RETRY = re.compile(
+    r"(?<!after )(?<!before )(?<!not )(?<!without )\b(?:retrying|will retry|trying again)\b", re.IGNORECASE
+)
 
 Found = tuple[Message, re.Match[str]]
 
@@ -30,33 +42,56 @@ Found = tuple[Message, re.Match[str]]
 class ErrorLine(NamedTuple):
     standing: Standing
     known: Found | None  # the catalogue's message, if it is one
+    raised: bool
 
 
-def classify(body: str, found: Sequence[Found], from_pytest: Standing | None) -> ErrorLine | None:
-    raised = bool(
+def exit_cause(status: int | None) -> tuple[Cause, str]:
+    """What an exit status alone says, and the name that it has in a signature."""
+    return EXIT_CAUSES.get(status or 0, (Cause.TEST_FAILURE, f"exit status {status}"))
+
+
+def looks_raised(body: str, from_pytest: Standing | None) -> bool:
+    return bool(
         from_pytest is Standing.SUMMARISED
         or EXCEPTION.match(body)
+        or body.startswith("Fatal Python error: ")
         or (from_pytest and _PYTEST_ERROR.match(body))
     )
+
+
+def is_retried(body: str) -> bool:
+    return ("etry" in body or "again" in body) and _RETRY.search(body) is not None
+
+
+def classify(
+    body: str, found: Sequence[Found], from_pytest: Standing | None, raised: bool
+) -> ErrorLine | None:
     relayed = any(message.role is Role.WRAPPER for message, _ in found)
     for message, match in found:
-        if message.cause and _happened(body, message, match[0], raised):
-            return ErrorLine(_standing(message, relayed, from_pytest), (message, match))
-    return (
-        ErrorLine(Standing.WRAPPER if relayed else from_pytest or Standing.LOGGED, None) if raised else None
-    )
+        if message.cause and _happened(body, message, match[0], raised, from_pytest):
+            return ErrorLine(_standing(message, relayed, from_pytest, raised), (message, match), raised)
+    if not raised:
+        return None
+    is_wrapper = relayed or _INTERRUPTION.match(body)
+    return ErrorLine(Standing.WRAPPER if is_wrapper else from_pytest or Standing.LOGGED, None, raised)
 
 
-def _happened(body: str, message: Message, words: str, raised: bool) -> bool:
-    """Source code, comments and assertions can hold an error's words without that error happening."""
-    if raised and not body.removeprefix("AssertionError: ").startswith(("assert ", "Failed: DID NOT RAISE")):
+def _happened(body: str, message: Message, words: str, raised: bool, from_pytest: Standing | None) -> bool:
+    """Source code, assertions and warnings can hold an error's words without that error happening."""
+    if raised and not _ASSERTION.match(body):
         return True
-    return message.role is not Role.RAISED and not _QUOTE_OR_COMMENT.search(body.partition(words)[0])
+    lead = body.partition(words)[0]
+    if message.role is Role.RAISED or _WARNING.search(lead):
+        return False
+    is_source = from_pytest or _SOURCE.match(body)
+    return not (is_source and _OPEN_QUOTE_OR_COMMENT.search(_QUOTED.sub("", lead)))
 
 
-def _standing(message: Message, relayed: bool, from_pytest: Standing | None) -> Standing:
+def _standing(message: Message, relayed: bool, from_pytest: Standing | None, raised: bool) -> Standing:
     if message.role is Role.AFTERMATH:
         return Standing.AFTERMATH
     if message.cause and message.cause.ran_out_of_memory:
         return Standing.OUT_OF_MEMORY_RELAYED if relayed else Standing.OUT_OF_MEMORY
-    return Standing.DECISIVE if from_pytest else Standing.LOGGED
+    if from_pytest:
+        return Standing.DECISIVE
+    return Standing.NOTED if message.cause is Cause.INFRASTRUCTURE and not raised else Standing.LOGGED

@@ -1,25 +1,20 @@
 """Picks the real error out of a failure's many, and gives it a signature that is stable across runs."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property, lru_cache
 from itertools import islice
 
 from memsheriff_probes.facts import Cause, Failure
 from memsheriff_probes.logs.framing import printable
-from memsheriff_probes.logs.tracebacks import Frame, frames_above
+from memsheriff_probes.logs.tracebacks import MOST_FRAMES, Trace
 from memsheriff_probes.redact import redact
 
 _LONGEST_TEXT = 600
-_MOST_FRAMES = 8
-_CAPTURE = re.compile(
-    r"capture_model|_capture_cudagraphs|profile_cudagraph_memory|capture_end"  # vLLM and PyTorch
-    r"|capture_one_batch_size|init_cuda_graphs"  # SGLang
-)
+LONGEST_RAW_TEXT = 4 * _LONGEST_TEXT
 _VARYING = re.compile(
-    r"""/tmp/[^\s'"]* | \b0x[0-9a-fA-F]+
+    r"""(?P<status>exit\ ?(?:status|code):?\ -?\d{1,3}\b) | /tmp/[^\s'"]* | \b0x[0-9a-fA-F]+
       | (?<![0-9a-zA-Z])(?=[a-f-]{0,40}\d)[0-9a-f][0-9a-f-]{6,}(?![0-9a-zA-Z])
       | (?:(?<!\w)-)?\d[\d.,:]*(?:e[+-]?\d+)?(?:\ ?(?:[KMGTk]i?B|bytes|ms|s)\b)?""",
     re.VERBOSE,
@@ -36,9 +31,11 @@ class Standing(IntEnum):
     LOGGED = 3
     REPORTED = 4  # pytest's own message
     SUMMARISED = 5  # the same, but cut to the terminal's width
-    AFTERMATH = 6
-    WRAPPER = 7
-    EXIT_STATUS = 8
+    NOTED = 6  # a complaint about the machine or a service, which nothing raised
+    AFTERMATH = 7
+    SURVIVED = 8  # logged by a process that then went on
+    WRAPPER = 9
+    EXIT_STATUS = 10
 
 
 @dataclass(frozen=True)
@@ -51,10 +48,8 @@ class Error:
     command: str | None = None
     engine: int | None = None
     process: str = ""
-    before: bytes = b""  # frames are parsed only for the few errors that become failures
-
-    def frames(self) -> Iterator[Frame]:
-        return frames_above(self.before, self.process)
+    trace: Trace = field(default_factory=Trace)
+    raised: bool = False
 
     @cached_property
     def excerpt(self) -> str:
@@ -62,9 +57,7 @@ class Error:
 
     @cached_property
     def refined_cause(self) -> Cause:
-        if self.cause is Cause.DEVICE_OOM and any(
-            _CAPTURE.search(f.function + f.source) for f in self.frames()
-        ):
+        if self.cause is Cause.DEVICE_OOM and self.trace.is_in_capture:
             return Cause.CAPTURE_OOM
         return self.cause
 
@@ -78,16 +71,17 @@ class Error:
         is_assertion = shape.startswith(("assert", "AssertionError"))
         if is_assertion:
             shape = _QUOTED.sub("…", shape)  # often a model's output
-        shape = _VARYING.sub("#", shape)[:160]
+        shape = _VARYING.sub(lambda found: found["status"] or "#", shape)[:160]
+        is_the_tests_own = is_assertion and self.standing in (Standing.REPORTED, Standing.SUMMARISED)
         # Words this common do not show that two tests fail for one reason.
-        if " " not in shape and (innermost := next(self.frames(), None)):
+        if " " not in shape and (innermost := next((f for f in self.trace.frames() if f.function), None)):
             shape += f" in {innermost.function}"
-        elif test and (" " not in shape or (is_assertion and self.standing > Standing.LOGGED)):
+        elif test and (" " not in shape or shape.startswith("Fatal Python") or is_the_tests_own):
             shape += f" in {test.partition('[')[0].rpartition('::')[2]}"
         return f"{cause}:{shape}"
 
     def failure(self, test: str | None, reported: str | None = None) -> Failure:
-        own = islice((frame for frame in self.frames() if frame.is_the_projects), _MOST_FRAMES)
+        own = islice((frame for frame in self.trace.frames() if frame.is_the_projects), MOST_FRAMES)
         summary = excerpt(reported) if reported else ""
         return Failure(
             test=test,
@@ -111,7 +105,7 @@ def _excerpt(text: str) -> str:
 
 def excerpt(text: str) -> str:
     """Text that is safe to store and to show: one short line, without secrets."""
-    return _excerpt(text[: 4 * _LONGEST_TEXT])
+    return _excerpt(text[:LONGEST_RAW_TEXT])
 
 
 def better(first: Error | None, second: Error | None) -> Error | None:

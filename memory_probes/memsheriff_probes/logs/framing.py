@@ -5,20 +5,33 @@ from functools import lru_cache
 from typing import NamedTuple
 
 _ESCAPES = re.compile(rb"\x1b(?:\[[0-9;?]*[@-~]|[_\]][^\x07\x1b]*(?:\x07|\x1b\\)|\(B)")
+_LEVELS = "DEBUG|INFO|WARN(?:ING)?|ERROR|CRITICAL|FATAL"
 _PREFIX = re.compile(
-    r"""(?:\ {0,8}(?:
-        (?P<process>(?:\([\w.:]{0,60}\ ?(?:rank=\d+\ )?pid=\d+[^)]{0,40}\)\ ?)+ | \[(?:rank|default)\d+\]:)
-      | (?P<level>DEBUG|INFO|WARNING|ERROR|CRITICAL)
-            (?:\ \d\d-\d\d\ [\d:.]{8,15}\ \[?[\w./-]{1,100}:\d+\] | :[\w.]{0,100}:)
-      | \[?\d{4}-\d\d-\d\d[T\ ][\d:.,]{8,20}(?:Z|\ UTC|[+-]\d\d:?\d\d)?(?P<sglang>(?:\ [A-Z]{2}\d+)+)?\]?
-      | \[TensorRT-LLM\]\[[A-Z]+\]
-      | _bk;t=\d{13}                 # a paste that lost the control characters
-      | (?:[a-z][\w.-]{0,60}\ +)?\|(?=\ )  # the web page's margin, or a compose service
-    )\ ?)*""",
+    rf"""(?:\ {{0,8}}(?:
+        (?P<process>(?:\([\w.:]{{0,60}}\ ?(?:rank=\d+\ )?pid=\d+[^)]{{0,40}}\)\ ?)+
+          | \[(?:rank|default)\d+\]: | \[RANK\ \d+\])
+      | (?P<level>
+            (?:{_LEVELS})(?:\ \d\d-\d\d\ [\d:.]{{8,15}}\ \[?[\w./-]{{1,100}}:\d+\] | :[\w.]{{0,100}}: | :\ +)
+          | \[(?:{_LEVELS}|[DIWEF])\ *\]
+          | \[?[IWEF]\d{{3,4}}\ [\d:.]{{8,20}}\ +(?:\d+\ )?\S{{1,200}}:\d+\]    # glog, in PyTorch and XLA
+          | (?:-\ )?(?:[a-z_][\w.:-]{{0,80}}\ )?(?:-\ )?(?:{_LEVELS})\ -(?=\ )  # the logging cookbook's
+          | \|\ (?:{_LEVELS})\ *\|(?:\ \S{{1,200}}\ -(?=\ ))? )                 # loguru
+      | \[?\d{{4}}-\d\d-\d\d[T\ ][\d:.,]{{8,20}}(?:Z|\ UTC|[+-]\d\d:?\d\d)?
+            (?P<sglang>(?:\ [A-Z]{{2}}\d+)+)?\]?
+      | \[(?:\d\d/\d\d/\d{{4}}-[\d:]{{8}} | TensorRT-LLM | TRT-LLM)\]
+      | _bk;t=\d{{13}}                      # a paste that lost the control characters
+      | (?:[a-z][\w.-]{{0,60}}\ +)?\|(?=\s)  # the web page's margin, or a compose service
+      | \d{{0,7}}\t                         # the same margin, as some browsers copy it
+    )(?:(?<!\t)\ )?)*""",
     re.VERBOSE,
 )
+_LEVEL = re.compile(rf"\b(?:{_LEVELS}|[DIWEF](?=[\]\d]))")
+_LEVEL_NAMES = {"D": "DEBUG", "I": "INFO", "W": "WARNING"}
+QUIET_LEVELS = frozenset(_LEVEL_NAMES.values())
+_BAR_END = re.compile(r"\[\d\d:[\d:]{2,5}[<,][^\]]{0,200}\]")
+_NEXT_RECORD = re.compile(r"\([\w.:]{0,60} ?(?:rank=\d+ )?pid=\d|\[rank\d+\]:|(?:ERROR|CRITICAL) \d\d-\d\d ")
 _AXIS = re.compile(r"[_ ](DP|PP|TP)(\d{1,6})")
-_PLAIN_RANK = re.compile(r"(?:rank=?|default|EngineCore_)(\d{1,6})")
+_PLAIN_RANK = re.compile(r"(?:rank=?|RANK |default|EngineCore_)(\d{1,6})")
 _RAY_REPEAT = re.compile(r" \[repeated \d+x across cluster\].*")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
@@ -35,12 +48,29 @@ def clean(raw: bytes | bytearray) -> str:
 
 def unframe(text: str) -> Framed:
     # A progress bar ends without a newline, so another process's line can follow it directly.
-    if (bar := text.rfind("%|")) >= 0:
-        text = text[text.find("]", bar) + 1 :]
+    if "%|" in text or "it/s" in text or "s/it" in text or "B/s" in text:
+        text = _after_bars(text)
     prefix = _PREFIX.match(text)
     assert prefix, "the pattern matches the empty string"
     process, level, sglang = prefix.groups()
+    if level and (word := _LEVEL.search(level)):
+        level = _LEVEL_NAMES.get(word[0][0], "ERROR")
     return Framed(text[prefix.end() :], process or sglang or "", level)
+
+
+def _after_bars(text: str) -> str:
+    """A bar can also be drawn behind an error, which must stay."""
+    error = text.find("Error")
+    end = max((bar.end() for bar in _BAR_END.finditer(text, 0, error if error > 0 else len(text))), default=0)
+    if not end and (bar := text.rfind("%|", 0, error if error > 0 else len(text))) >= 0:
+        end = text.find("]", bar) + 1
+    return text[end:]
+
+
+def next_record(body: str) -> Framed | None:
+    """Another process's line, written before this one had its newline."""
+    found = _NEXT_RECORD.search(body, 1)
+    return unframe(body[found.start() :]) if found else None
 
 
 def process_of(text: str, message_start: int) -> str:

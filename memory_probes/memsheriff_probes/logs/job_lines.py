@@ -5,11 +5,16 @@ import re
 from memsheriff_probes.facts import SIZE_METRICS
 from memsheriff_probes.logs.messages import NUMBER, Figure, value_of
 
-_PROGRAMS = ("pytest", "python", "python3", "torchrun", "vllm serve", "mpirun")
+_PROGRAMS = ("pytest", "python", "python3", "torchrun", "vllm serve", "mpirun", "bash")
+CANCELLED = "Received cancellation signal"
 ANCHORS = (
     "Command (",
     *(f"{program} " for program in _PROGRAMS),
+    # With their ends, since every frame of a traceback holds a path or a name that begins like these.
+    *(f"python3.{minor} " for minor in range(9, 16)),
+    *(f".sh{end}" for end in " \n\r\x1b"),
     "Killed",
+    CANCELLED,
     "exited with status",
     "Exited with status",
     "memsheriff: ",
@@ -20,7 +25,12 @@ ANCHORS = (
 
 _COMMAND = re.compile(r"(?:\+\+\+|---|~~~) .{0,40}Command \(\d+/\d+\): (.+)")
 # The agent's prompt, or the shell's trace. Its own git and docker commands are of no interest.
-_PROMPT = re.compile(rf"(?:\$|\++) ((?:\w+=\S* ){{0,20}}(?:{'|'.join(_PROGRAMS)}) .*)")
+_PROMPT = re.compile(r"(?:\$|\++) (?!docker |git |echo |buildkite-agent )(.{1,2400})")
+_SEPARATOR = re.compile(r" ?(?:&&|;) ")
+_WORK = re.compile(
+    r"""(?:(?:\w+=(?:"[^"]*"|'[^']*'|\S*)|env|time|timeout\ \S+|(?:uv|poetry)\ run)\ ){0,20}+"""
+    rf"""(?:(?:[\w./-]*/)?(?:{"|".join(_PROGRAMS)}|python3\.\d+|sh) |\.[\w./-]+\.sh\b)"""
+)
 _EXIT = re.compile(r"(?:The command exited|^Exited) with status (-?\d{1,4})")
 _CARD = re.compile(
     r"(?:\| +\d+ +|GPU \d+: )((?:NVIDIA|Tesla)(?: [\w.-]+){1,6}?)(?: +(?:On|Off) +\|| \(UUID)"
@@ -33,13 +43,13 @@ _METRIC = re.compile(
 
 
 def command(body: str, inside_test: bool) -> str | None:
-    found = _COMMAND.match(body) or (None if inside_test else _PROMPT.match(body))
-    return found[1] if found else None
+    if found := _COMMAND.match(body):
+        return found[1]
+    prompt = None if inside_test else _PROMPT.match(body)
+    return prompt[1] if prompt and any(map(_WORK.match, _SEPARATOR.split(prompt[1]))) else None
 
 
 def exit_status(body: str) -> int | None:
-    if body.strip() == "Killed":
-        return 137
     found = _EXIT.search(body)
     return int(found[1]) if found else None
 

@@ -1,83 +1,97 @@
 """Follows which command and test a log is in, and decides which of their errors are failures."""
 
-from dataclasses import dataclass, field
-
-from memsheriff_probes.facts import Cause, Failure, LogFacts, Result, TestResult
+from memsheriff_probes.facts import Cause, Failure, LogFacts, Result, Session, TestResult, same_path
 from memsheriff_probes.logs.engines import Engines
 from memsheriff_probes.logs.errors import Error, Standing, better, excerpt
-from memsheriff_probes.logs.pytest_lines import title_of
-
-
-@dataclass(slots=True)
-class Scope:
-    """One run of one test, or the output between tests."""
-
-    test: str | None
-    engines: Engines
-    line: int = 0
-    result: Result | None = None
-    error: Error | None = None
-    reported: str | None = None
-
-
-@dataclass(slots=True)
-class _Session:
-    """One run of pytest, or any other command."""
-
-    outside: Scope
-    tests: dict[str, Scope] = field(default_factory=dict)
-    by_title: dict[str, list[Scope]] = field(default_factory=dict)
-    # Without `-v`, a failure's section comes before the summary line that gives its full name.
-    unnamed: dict[str, list[Scope]] = field(default_factory=dict)
-    is_reporting: bool = False
-    stray: Error | None = None  # from between the tests, as opposed to after them
+from memsheriff_probes.logs.pytest_lines import Tally, title_of
+from memsheriff_probes.logs.sessions import OpenSession, Scope
 
 
 class Ledger:
     def __init__(self) -> None:
         self.command: str | None = None
         self.in_section = False
+        self.is_over = False  # what follows the job's exit line is clean-up
+        self.was_cancelled = False  # as a timeout does, so that how it was ended explains nothing
         self._engines: dict[str | None, Engines] = {None: Engines()}
-        self._session = _Session(Scope(None, self._engines[None]))
+        self._session = OpenSession(Scope(None, self._engines[None]))
         self.scope = self._session.outside
+        self._sessions: dict[Session, None] = {}
         self._results: dict[tuple[str, Result], TestResult] = {}
         self._failures: dict[tuple[str | None, str, str | None], Failure] = {}
         self._survived: Error | None = None  # the latest error that did not visibly end the job
+        self._exit: Error | None = None
+        self._killed: Error | None = None  # stands for the exit line, unless the job goes on
 
     @property
     def size(self) -> int:
-        return (
-            len(self._failures) + len(self._results) + len(self._session.tests) + len(self._session.unnamed)
-        )
+        session = self._session
+        closed = len(self._failures) + len(self._results) + len(self._sessions)
+        return closed + len(session.tests) + len(session.unnamed)
 
     def begin_command(self, command: str) -> None:
-        self.begin_session()
+        self.begin_session(has_banner=False)
         self.command = excerpt(command)
 
-    def begin_session(self) -> None:
+    def begin_session(self, *, has_banner: bool = True) -> None:
         self._close_session()
-        self._session = _Session(Scope(None, self._engines[None]))
+        self._session = OpenSession(Scope(None, self._engines[None]), has_banner)
         self.scope, self.in_section = self._session.outside, False
+        self.is_over &= not has_banner
 
     def begin_test(self, test: str, line: int) -> None:
-        if not self._session.is_reporting:  # warnings and durations list test names too
-            self.note_progress()
-            self.scope = self._test(test, line)
+        session = self._uncounted()
+        if session.is_reporting:
+            return  # warnings and durations list test names too
+        error = session.outside.error
+        if error and (error is session.headless or error.cause is Cause.INFRASTRUCTURE):
+            session.outside.error = None  # a failed pull or download was tried again
+        self._survived = self._killed = None
+        self.scope, self.is_over = self._test(test, line), False
+        self.scope.was_seen_running = True
 
-    def note_progress(self) -> None:
-        """A test or an engine has started, so a failed pull or download before it was tried again."""
-        if self.scope.error and self.scope.error.cause is Cause.INFRASTRUCTURE and not self.scope.test:
-            self.scope.error = None
-        self._survived = None
+    def begin_engine(self) -> None:
+        session = self._session
+        error = session.outside.error
+        # Without `-v`, a new engine is the only sign that another test has begun.
+        is_terse = session.has_banner and not (session.tests or session.is_reporting)
+        if is_terse and error and error.standing is not Standing.NOTED:
+            session.set_stray_aside()
+        self.is_over = False
+        self.note_progress(None)
+
+    def note_progress(self, process: str | None) -> None:
+        self._survived = self._killed = None
+        if self.scope.error:
+            self.scope.outlive_error(process)
+
+    def note_error(self, error: Error) -> None:
+        self.scope.error, self.scope.went_on = error, False
+        self._session.hold(error)
+
+    def note_kill(self, error: Error) -> None:
+        self._killed = error
+        self.scope.error = better(self.scope.error, error)
+
+    def end_job(self, error: Error) -> None:
+        self._exit, self.is_over = error, True
 
     def end_test(self, result: Result, line: int) -> None:
+        session = self._session
         if self.scope.test and not self.in_section:
             self._settle(self.scope, result, line)
-            self.scope = self._session.outside
+            self.scope, self.is_over = session.outside, False
+        elif not (session.has_banner or session.tests or session.is_reporting or self.command):
+            # The log's start is cut off, inside this test.
+            if result is Result.FAILED:
+                session.headless = session.outside.error
+            elif not session.headless:
+                session.outside.error = None
 
     def name_result(self, test: str, result: Result, line: int) -> Scope:
         session = self._session
-        if test not in session.tests and (waiting := session.unnamed.get(title_of(test))):
+        title = title_of(test) or next((t for t in session.unnamed if same_path(t, test)), test)
+        if test not in session.tests and (waiting := session.unnamed.get(title)):
             scope = waiting.pop(0)
             scope.test = excerpt(test)
             scope.engines = self._engines.setdefault(scope.test, scope.engines)
@@ -88,12 +102,13 @@ class Ledger:
         return scope
 
     def begin_section(self, title: str, line: int) -> None:
-        session = self._session
+        session = self._uncounted()
         known = session.by_title.get(title, [])
         if scope := next(
             (s for s in known if s.result in (Result.FAILED, None)), known[0] if known else None
         ):
             known.append(known.pop(known.index(scope)))  # two files can hold a test of one name
+            scope.result = scope.result or Result.FAILED
         else:
             scope = Scope(excerpt(title), Engines(), line, Result.FAILED)
             session.unnamed.setdefault(title, []).append(scope)
@@ -103,18 +118,31 @@ class Ledger:
     def begin_summary(self) -> None:
         session = self._session
         if not session.is_reporting:
-            session.is_reporting, session.stray = True, session.outside.error
-        self.scope, self.in_section = session.outside, False
+            session.is_reporting = True
+            session.strays += filter(None, [session.outside.error])
+        self.scope, self.in_section, self.is_over = session.outside, False, False
 
-    def finish(self, exit_error: Error | None, hardware: str | None, truncated: bool) -> LogFacts:
-        """`exit_error` is set if the log shows that the job failed."""
-        session = self._session
+    def count(self, tally: Tally, line: int) -> None:
+        session = self._uncounted()
+        self.begin_summary()
+        session.tally = tally
+        if not tally.failed:
+            session.strays.clear()
+            session.outside.error = self._survived = self._killed = None
+        elif not any(scope.result is Result.FAILED for scope in session.scopes):
+            unnamed = Error(Standing.EXIT_STATUS, line, "Tests failed", command=self.command)
+            self._add(better(session.best_stray, session.outside.error) or unnamed, session.outside)
+
+    def finish(self, hardware: str | None, truncated: bool) -> LogFacts:
+        session, ending = self._session, self._exit or self._killed
         interrupted = self.scope if self.scope.result is None else session.outside
-        error = better(better(interrupted.error, session.outside.error), exit_error)
+        error = better(interrupted.error, session.outside.error)
         self._close_session()
-        if exit_error and error is exit_error and error.cause is Cause.TEST_FAILURE:
-            error = self._survived or error
-        if error and self._ended_the_job(error, interrupted, exit_error is not None):
+        if ending and ending.cause is not Cause.TEST_FAILURE and not self.was_cancelled:
+            error = error if error and _outranks(error, ending, interrupted) else ending
+        elif ending:
+            error = error or self._survived or ending
+        if error and self._ended_the_job(error, interrupted, ending is not None):
             self._add(error, interrupted)
         readings = [r for test, engines in self._engines.items() for r in engines.readings(test)]
         starts = [s for test, engines in self._engines.items() for s in engines.starts(test)]
@@ -125,6 +153,7 @@ class Ledger:
             tests=tuple(self._results.values()),
             hardware=hardware,
             truncated=truncated,
+            sessions=tuple(self._sessions),
         )
 
     def _ended_the_job(self, error: Error, scope: Scope, job_failed: bool) -> bool:
@@ -135,7 +164,14 @@ class Ledger:
             explained = any(failure.command == error.command for failure in self._failures.values())
             return not explained and error.standing < Standing.EXIT_STATUS
         # Interpreters print harmless exceptions as they shut down.
-        return job_failed or not self._results or error.standing <= Standing.OUT_OF_MEMORY_RELAYED
+        has_results = self._results or self._session.tally
+        return job_failed or not has_results or error.standing <= Standing.OUT_OF_MEMORY_RELAYED
+
+    def _uncounted(self) -> OpenSession:
+        """With `-q` there is no banner, so only the count at its end parts one session from the next."""
+        if self._session.tally:
+            self.begin_session(has_banner=False)
+        return self._session
 
     def _test(self, test: str, line: int) -> Scope:
         session = self._session
@@ -146,38 +182,50 @@ class Ledger:
         return session.tests[test]
 
     def _settle(self, scope: Scope, result: Result, line: int) -> None:
+        session = self._session
+        session.is_verbose |= not session.is_reporting and (scope.was_seen_running or result is Result.PASSED)
         if scope.result is not Result.FAILED:
             scope.result, scope.line = result, line
         if result is not Result.FAILED:
             if scope.result is not Result.FAILED:
                 scope.error = None  # expected, or recovered from
-            if not self._session.is_reporting:
-                self._session.outside.error = self._survived = None
+            if not session.is_reporting:
+                session.outside.error = self._survived = self._killed = None
 
     def _close_session(self) -> None:
         session = self._session
-        stray = session.outside.error
-        scopes = [*session.tests.values(), *(scope for group in session.unnamed.values() for scope in group)]
+        if not session.is_reporting:
+            session.strays += filter(None, [session.outside.error])
+        if summary := session.summary(self.command):
+            self._sessions[summary] = None
+        if (scope := session.name_headless()) and scope.engines.latest is None:
+            self._engines[scope.test], self._engines[None] = self._engines[None], Engines()
+        scopes = session.scopes
         for scope in scopes:
             if scope.test and scope.result:
                 self._engines.setdefault(scope.test, scope.engines)
                 self._results.setdefault(
                     (scope.test, scope.result), TestResult(scope.test, scope.result, scope.line)
                 )
-            if scope.result is Result.FAILED:
-                self._add(self._real_error(scope, session.stray if session.is_reporting else stray), scope)
-        if stray and not scopes:
-            if stray.standing <= Standing.OUT_OF_MEMORY_RELAYED:
+        for error, scope in session.real_errors(self.command):
+            self._add(error, scope)
+        if not scopes and not session.tally and (stray := session.best_stray):
+            if stray.standing <= Standing.OUT_OF_MEMORY_RELAYED and not session.outside.went_on:
                 self._add(stray, session.outside)
             self._survived = stray
-
-    def _real_error(self, scope: Scope, stray: Error | None) -> Error:
-        error = scope.error or Error(Standing.EXIT_STATUS, scope.line, "FAILED", command=self.command)
-        # Without `-v` nothing says whose output is whose, and a fixture's server speaks between tests.
-        hidden = error.standing >= Standing.AFTERMATH
-        return stray if hidden and stray and stray.standing < error.standing else error
 
     def _add(self, error: Error, scope: Scope) -> None:
         key = (scope.test, error.signature(scope.test), error.command)
         if key not in self._failures:
             self._failures[key] = error.failure(scope.test, scope.reported)
+
+
+def _outranks(error: Error, ending: Error, scope: Scope) -> bool:
+    """An exception ends a job with status 1. After a kill or a lost container, few errors are the cause."""
+    if error.cause is ending.cause:
+        return True
+    if scope.went_on or error.standing > Standing.SUMMARISED:
+        return False
+    # A worker's exception often leaves its test hanging until something kills it.
+    hung = scope.test and ending.cause is Cause.HOST_OOM and ending.standing is Standing.EXIT_STATUS
+    return bool(error.name or hung or error.line > ending.line)

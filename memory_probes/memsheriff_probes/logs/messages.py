@@ -96,7 +96,8 @@ def _literal(text: str) -> str:
 class Message:
     """One thing that a program prints.
 
-    `template` must be found within one line. Each of `details` may follow, on that line or wrapped
+    `template` is looked for in one line, and then in an error and the lines below it.
+    Each of `details` may follow, on that line or wrapped
     onto the next ones. Messages with one `name` are wordings of one error, and share a signature.
     """
 
@@ -105,6 +106,7 @@ class Message:
     details: tuple[str, ...] = ()
     name: str = ""
     role: Role = Role.PLAIN
+    each_counts: bool = False  # printing one value twice is two readings, and no echo
 
     def __post_init__(self) -> None:
         if len(self.anchor) < _SHORTEST_ANCHOR:

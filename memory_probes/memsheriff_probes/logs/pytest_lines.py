@@ -25,6 +25,8 @@ ANCHORS = (
     "= warnings summary",
     "= short test summary",
     "= slowest ",
+    ".py - ",
+    *(" passed", " skipped", " deselected", "no tests ran", " failed in ", " failed, ", " failed\x1b"),
 )
 
 _WORD = "|".join(_RESULTS)
@@ -40,6 +42,9 @@ _ENDS = re.compile(
 _NAMED = re.compile(rf"(?:\[gw\d+\] (?:\[ *\d+%\] )?)?({_WORD}) ({_ID})(?: - (.*))? *$")
 _SECTION = re.compile(r"_+ (?:ERROR (?:at (?:setup|teardown) of|collecting) )?(\S.{0,1200}?) _+ *$")
 _BANNER = re.compile(r"=+ (test session starts|warnings summary|short test summary|slowest )")
+_UNCOLLECTED = re.compile(r"ERROR ([\w./\\-]{1,300}\.py) - (.*)")
+_TALLY = re.compile(r"(?:=+ )?(no tests ran|\d{1,7} [a-z]+(?:, \d{1,7} [a-z ]{1,20}){0,9}) in [\d.]+ ?s")
+_COUNT = re.compile(r"(\d+) (x?passed|x?failed|error|skipped|deselected)")
 
 
 class Begins(NamedTuple):
@@ -69,7 +74,17 @@ class Banner(NamedTuple):
     opens_session: bool
 
 
-def parse(body: str) -> Begins | Ends | Named | Section | Banner | None:
+class Tally(NamedTuple):
+    """A session's closing line."""
+
+    passed: int
+    failed: int
+
+
+Mark = Begins | Ends | Named | Section | Banner | Tally
+
+
+def parse(body: str) -> Mark | None:
     if ".py::" in body:
         if named := _NAMED.match(body):
             return Named(named[2], _RESULTS[named[1]], named[3])
@@ -79,8 +94,21 @@ def parse(body: str) -> Begins | Ends | Named | Section | Banner | None:
         return Section(section[1])
     if body.startswith("=") and (banner := _BANNER.match(body)):
         return Banner(banner[1] == "test session starts")
+    if uncollected := _UNCOLLECTED.match(body):
+        return Named(uncollected[1], Result.FAILED, uncollected[2])
+    if closing := _TALLY.match(body):
+        return _tally(closing[1])
     ends = _ENDS.search(body, max(0, len(body) - 400))
     return Ends(_RESULTS[ends[1]]) if ends else None
+
+
+def _tally(words: str) -> Tally | None:
+    counts = {kind: int(number) for number, kind in _COUNT.findall(words)}
+    if not counts and words != "no tests ran":
+        return None
+    return Tally(
+        counts.get("passed", 0) + counts.get("xpassed", 0), counts.get("failed", 0) + counts.get("error", 0)
+    )
 
 
 def title_of(test: str) -> str:

@@ -3,13 +3,14 @@
 import os
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from functools import lru_cache, partial
+from itertools import islice
 from typing import IO
 
-from memsheriff_probes.facts import Cause, LogFacts, Result
+from memsheriff_probes.facts import LogFacts, Result
 from memsheriff_probes.logs import error_lines, job_lines, pytest_lines
-from memsheriff_probes.logs.errors import Error, Standing
+from memsheriff_probes.logs.error_reader import ErrorReader, figures_of
+from memsheriff_probes.logs.errors import LONGEST_RAW_TEXT, Error, Standing
 from memsheriff_probes.logs.framing import Framed, clean, process_of, unframe
 from memsheriff_probes.logs.ledger import Ledger
 from memsheriff_probes.logs.messages import Figure, Message, Role
@@ -36,7 +37,7 @@ def read_file(file: IO[bytes], patterns: Sequence[Message] = ()) -> LogFacts:
 def read_log(chunks: Iterable[bytes], patterns: Sequence[Message] = ()) -> LogFacts:
     """`patterns` are a user's own messages. Raises `UnreadableLogError` for what is no log."""
     routes, cursor = _routes(tuple(patterns)), Cursor()
-    reader = _Reader(cursor)
+    reader = _Reader(cursor, routes)
     for raw, anchors in routes.scanner.hits(plain_bytes(chunks), cursor):
         route = routes.of(anchors)
         if route.only_figures:
@@ -47,16 +48,16 @@ def read_log(chunks: Iterable[bytes], patterns: Sequence[Message] = ()) -> LogFa
 
 
 class _Reader:
-    def __init__(self, cursor: Cursor) -> None:
+    def __init__(self, cursor: Cursor, routes: Routes) -> None:
         self._at = cursor
         self._ledger = Ledger()
+        self._errors = ErrorReader(cursor, self._ledger, routes, self._record)
         self._hardware: str | None = None
-        self._exit: Error | None = None
         self._room = MOST_READINGS
         self._truncated = False
 
     def finish(self) -> LogFacts:
-        return self._ledger.finish(self._exit, self._hardware, self._truncated or self._room <= 0)
+        return self._ledger.finish(self._hardware, self._truncated or self._room <= 0)
 
     @property
     def has_its_error(self) -> bool:
@@ -68,17 +69,25 @@ class _Reader:
         """Half of all hits are of this kind, and need none of the questions that `read` asks."""
         search = message.head.regex.search
         # Colours and timestamps seldom lie inside a message, and removing them costs more than the rest.
-        match = search(raw.decode(errors="replace")) or search(clean(raw))
+        match = search(raw.decode(errors="replace")) or search(clean(raw)) or self._wrapped(raw, message)
         while match:
             text, (start, end) = match.string, match.span()
             if message.role is Role.PRELUDE:
                 self._ledger.scope.engines.prepare(self._at.line, self._ledger.command)
                 self._record("", message.head.figures(match))
             else:
-                self._record(
-                    process_of(text, start) or unframe(clean(raw)).process, message.head.figures(match)
-                )
+                process = process_of(text, start) or unframe(clean(raw)).process
+                if self._record(process, message.head.figures(match)):
+                    self._ledger.note_progress(process)
             match = search(text, end)  # ranks can write over each other's line ends
+
+    def _wrapped(self, raw: bytearray, message: Message) -> re.Match[str] | None:
+        """The message, if its figure is on the next line."""
+        text = clean(raw)
+        _, process, level = unframe(text)
+        below = "".join(islice(lines_below(self._at.after(), process, level), 1))
+        match = message.head.regex.search(text + below)
+        return match if match and match.start() < len(text) else None
 
     def read(self, text: str, route: Route) -> None:
         ledger, framed = self._ledger, unframe(text)
@@ -88,78 +97,93 @@ class _Reader:
         if isinstance(mark, pytest_lines.Begins):
             ledger.begin_test(mark.test, self._at.line)
             text, framed = mark.rest, unframe(mark.rest)
+            if route.job and self._read_job_line(text, framed):
+                return
             mark = pytest_lines.parse(framed.body)
-        if isinstance(mark, pytest_lines.Named):
-            self._read_summary(mark, route)
+        if mark is not None and not isinstance(mark, pytest_lines.Ends | pytest_lines.Begins):
+            self._read_report(mark, route)
             return
-        if route.job and "memsheriff: " in text:
-            self._record(framed.process, job_lines.metrics(text), of_engine=False)
+        metrics = job_lines.metrics(text) if route.job and "memsheriff: " in text else []
+        if metrics and self._record(framed.process, metrics, of_engine=False, each_counts=True):
+            ledger.note_progress(framed.process)
         if route.messages or route.error:
             self._read_messages(text, framed, route)
+        if route.traceback:
+            self._errors.read_traceback(framed)
         if isinstance(mark, pytest_lines.Ends):
             ledger.end_test(mark.result, self._at.line)
-        elif isinstance(mark, pytest_lines.Section):
-            ledger.begin_section(mark.title, self._at.line)
-        elif isinstance(mark, pytest_lines.Banner):
-            (ledger.begin_session if mark.opens_session else ledger.begin_summary)()
 
     def _has_room_for_tests(self) -> bool:
         self._truncated |= self._ledger.size >= MOST_TESTS
-        return self._ledger.size < MOST_TESTS
+        return not self._truncated
 
     def _read_job_line(self, text: str, framed: Framed) -> bool:
-        ledger = self._ledger
-        if (
-            command := job_lines.command(framed.body, bool(ledger.scope.test))
-        ) and self._has_room_for_tests():
+        ledger, body = self._ledger, framed.body
+        if (command := job_lines.command(body, bool(ledger.scope.test))) and self._has_room_for_tests():
             ledger.begin_command(command)
-            return True
-        if status := job_lines.exit_status(framed.body):
-            cause, name = error_lines.EXIT_CAUSES.get(status, (Cause.TEST_FAILURE, ""))
-            self._exit = Error(Standing.EXIT_STATUS, self._at.line, framed.body, cause, name, ledger.command)
-            return True
-        self._hardware = self._hardware or job_lines.card(text)
-        return False
+        elif status := job_lines.exit_status(body):
+            ledger.end_job(self._ending(Standing.EXIT_STATUS, body, status))
+        elif body.strip() == "Killed" and not ledger.is_over:
+            ledger.note_kill(self._ending(Standing.AFTERMATH, body, 137))
+        else:
+            ledger.was_cancelled |= job_lines.CANCELLED in body
+            self._hardware = self._hardware or job_lines.card(text)
+            return False
+        return True
 
-    def _read_summary(self, mark: pytest_lines.Named, route: Route) -> None:
-        ledger = self._ledger
-        scope = ledger.name_result(mark.test, mark.result, self._at.line)
-        if mark.message and scope.result is Result.FAILED:
-            scope.reported = mark.message[:1000]
-            outside, ledger.scope = ledger.scope, scope
-            self._read_messages(mark.message, Framed(mark.message, "", None), route, Standing.SUMMARISED)
-            ledger.scope = outside
+    def _ending(self, standing: Standing, text: str, status: int) -> Error:
+        cause, name = error_lines.exit_cause(status)
+        command, engine = self._ledger.command, self._ledger.scope.engines.latest
+        return Error(standing, self._at.line, text[:LONGEST_RAW_TEXT], cause, name, command, engine)
+
+    def _read_report(self, mark: pytest_lines.Mark, route: Route) -> None:
+        ledger, line = self._ledger, self._at.line
+        if isinstance(mark, pytest_lines.Section):
+            ledger.begin_section(mark.title, line)
+        elif isinstance(mark, pytest_lines.Banner):
+            (ledger.begin_session if mark.opens_session else ledger.begin_summary)()
+        elif isinstance(mark, pytest_lines.Tally):
+            ledger.count(mark, line)
+        elif isinstance(mark, pytest_lines.Named):
+            scope = ledger.name_result(mark.test, mark.result, line)
+            if mark.message and scope.result is Result.FAILED:
+                scope.reported = mark.message[:1000]
+                outside, ledger.scope = ledger.scope, scope
+                if route.messages or not self.has_its_error:
+                    self._read_messages(
+                        mark.message, Framed(mark.message, "", None), route, Standing.SUMMARISED
+                    )
+                ledger.scope = outside
 
     def _read_messages(
         self, text: str, framed: Framed, route: Route, from_pytest: Standing | None = None
     ) -> None:
         body = framed.body
         if not from_pytest and body.startswith("E ") and (bare := without_margin(body)) != body:
-            body, from_pytest = bare, Standing.REPORTED
+            framed, from_pytest = Framed(bare, framed.process, framed.level), Standing.REPORTED
         elif self._ledger.in_section and body.startswith(("    ", ">")):
             return  # pytest prints the source of the test, and of the code that raised
-        found = []
+        found, may_be_error = [], route.error or from_pytest
         for message in route.messages:
             if match := message.head.regex.search(text):
                 if message.role is Role.HARMLESS:
                     return
                 found.append((message, match))
         for message, match in found:
-            if not message.cause and message.role is not Role.WRAPPER and self._room > 0:
+            if message.cause or message.role is Role.WRAPPER:
+                may_be_error = True
+            elif self._room > 0:
                 self._read_message(framed, message, match)
-        if framed.level not in ("DEBUG", "INFO", "WARNING") and (
-            error := error_lines.classify(body, found, from_pytest)
-        ):
-            self._read_error(body, framed, error)
+        if may_be_error:
+            self._errors.read(framed, found, from_pytest)
 
     def _read_message(self, framed: Framed, message: Message, match: re.Match[str]) -> None:
         ledger, line = self._ledger, self._at.line
         engines = ledger.scope.engines
         if message.role is Role.ENGINE_START:
-            ledger.note_progress()
-            engines.announce(
-                line, ledger.command, framed.process, parse_settings(match.string[match.end() :])
-            )
+            settings = parse_settings(match.string[match.end() :])
+            if engines.announce(line, ledger.command, framed.process, settings):
+                ledger.begin_engine()
             self._room -= _COST_OF_AN_ENGINE
         elif message.role is Role.ARGUMENTS:
             engines.request(line, ledger.command, parse_settings(match.string[match.end() :]))
@@ -168,58 +192,20 @@ class _Reader:
             if message.role is Role.PRELUDE:
                 engines.prepare(line, ledger.command)
             for each in message.head.regex.finditer(match.string, match.start()):
-                self._record(framed.process, self._figures(framed, message, each)[0])
+                figures, _ = figures_of(self._at, framed, message, each)
+                is_new = self._record(framed.process, figures, each_counts=message.each_counts)
+                if is_new and message.role is not Role.PRELUDE:
+                    ledger.note_progress(framed.process)
 
-    def _read_error(self, text: str, framed: Framed, error: error_lines.ErrorLine) -> None:
-        cause, name = Cause.TEST_FAILURE, ""
-        if error.known:
-            message, match = error.known
-            figures, wrapped = self._figures(framed, message, match)
-            is_relayed = error.standing is Standing.OUT_OF_MEMORY_RELAYED  # the figures are another rank's
-            self._record("" if is_relayed else framed.process, figures)
-            text, cause, name = (
-                " ".join([text, *wrapped]),
-                message.cause or cause,
-                message.name or message.anchor,
-            )
-        scope, at = self._ledger.scope, self._at
-        scope.engines.interrupt()
-        best = scope.error
-        if best is None or error.standing < best.standing:
-            # Only a logged error has a traceback above it.
-            above = at.before() if error.standing not in (Standing.SUMMARISED, Standing.WRAPPER) else b""
-            command, engine = self._ledger.command, scope.engines.latest
-            scope.error = Error(
-                error.standing, at.line, text, cause, name, command, engine, framed.process, above
-            )
-        elif cause is Cause.CAPTURE_OOM and best.cause is Cause.DEVICE_OOM:
-            scope.error = replace(best, cause=cause)  # a later line has said where it happened
-
-    def _figures(
-        self, framed: Framed, message: Message, match: re.Match[str]
-    ) -> tuple[list[Figure], list[str]]:
-        """A message's figures, and the further lines that they were wrapped onto."""
-        figures = message.head.figures(match)
-        wrapped: list[str] = []
-        if not message.tails:
-            return figures, wrapped
-        text, missing = match.string[match.start() : match.start() + 2000], list(message.tails)
-        below = lines_below(self._at.after(), framed.process, framed.level)
-        taken: list[str] = []
-        while True:
-            for tail in list(missing):
-                if found := tail.regex.search(text):
-                    figures += tail.figures(found)
-                    missing.remove(tail)
-                    wrapped = list(taken)
-            if not missing or (line := next(below, None)) is None:
-                return figures, wrapped
-            text += line
-            taken.append(line)
-
-    def _record(self, process: str, figures: list[Figure], *, of_engine: bool = True) -> None:
-        if figures and self._room > 0:
-            ledger = self._ledger
-            self._room -= ledger.scope.engines.record(
-                self._at.line, ledger.command, process, figures, of_engine
-            )
+    def _record(
+        self, process: str, figures: list[Figure], *, of_engine: bool = True, each_counts: bool = False
+    ) -> int:
+        """Returns how many of the figures are new."""
+        if not figures or self._room <= 0:
+            return 0
+        ledger = self._ledger
+        new = ledger.scope.engines.record(
+            self._at.line, ledger.command, process, figures, of_engine, each_counts
+        )
+        self._room -= new
+        return new

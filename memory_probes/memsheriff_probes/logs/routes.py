@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import lru_cache
 
-from memsheriff_probes.logs import error_lines, job_lines, pytest_lines
+from memsheriff_probes.logs import error_lines, job_lines, pytest_lines, tracebacks
 from memsheriff_probes.logs.formats import CATALOGUE
 from memsheriff_probes.logs.messages import Message, Role
 from memsheriff_probes.logs.scan import Scanner
@@ -14,6 +14,7 @@ class Route:
     pytest: bool
     job: bool
     error: bool
+    traceback: bool
     messages: tuple[Message, ...]
     only_error: bool
     only_figures: Message | None  # set if the line can be nothing but this one-line message of readings
@@ -21,13 +22,20 @@ class Route:
 
 class Routes:
     def __init__(self, patterns: tuple[Message, ...]) -> None:
+        self._unspaced = [(m.anchor.replace(" ", ""), m) for m in (*patterns, *CATALOGUE)]
+        kinds = (pytest_lines, job_lines, error_lines, tracebacks)
         anchors: list[tuple[str, object]] = [
-            *((anchor, kind) for kind in (pytest_lines, job_lines, error_lines) for anchor in kind.ANCHORS),
+            *((anchor, kind) for kind in kinds for anchor in kind.ANCHORS),
             *((message.anchor, message) for message in (*patterns, *CATALOGUE)),
         ]
         self._meanings = [meaning for _, meaning in anchors]
         self.scanner = Scanner([anchor for anchor, _ in anchors])
         self.of = lru_cache(maxsize=4096)(self._route)
+
+    def in_wrapped(self, text: str) -> list[Message]:
+        """The messages that lines could hold once they are joined, with or without a space."""
+        unspaced = text.replace(" ", "")
+        return [message for anchor, message in self._unspaced if anchor in unspaced]
 
     def _route(self, anchors: int) -> Route:
         meanings = [meaning for bit, meaning in enumerate(self._meanings) if anchors >> bit & 1]
@@ -38,7 +46,8 @@ class Routes:
             pytest_lines in meanings,
             job_lines in meanings,
             error_lines in meanings,
+            tracebacks in meanings,
             messages,
-            all(meaning is error_lines for meaning in meanings),
+            all(meaning in (error_lines, tracebacks) for meaning in meanings),
             alone if is_plain else None,
         )

@@ -12,6 +12,8 @@ _REACH = 1 << 16
 # A line without an end is read in pieces of this size. Config lines reach about 12 KB.
 _LONGEST_LINE = 1 << 15
 _LONGEST_MESSAGE = 1 << 12
+# What can be seen to either side of any line.
+SIGHT = _REACH - _LONGEST_LINE // 2
 
 
 class Cursor:
@@ -24,10 +26,10 @@ class Cursor:
         self.line, self.start, self.end = 1, 0, 0
 
     def before(self) -> bytes:
-        return bytes(memoryview(self.window)[max(0, self.start - _REACH + _LONGEST_LINE // 2) : self.start])
+        return bytes(memoryview(self.window)[max(0, self.start - SIGHT) : self.start])
 
-    def after(self) -> bytes:
-        return bytes(self.window[self.end : self.end + _LONGEST_MESSAGE])
+    def after(self, size: int = _LONGEST_MESSAGE) -> bytes:
+        return bytes(memoryview(self.window)[self.end : self.end + size])
 
 
 class Scanner:

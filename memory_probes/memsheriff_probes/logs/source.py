@@ -13,9 +13,8 @@ from memsheriff_probes.logs.scan import CHUNK
 MAX_LOG_BYTES = 2 << 30
 _SNIFF = 4096
 _JSON_SNIFF = 1 << 18  # the other fields may come before the content
-_JSON_CONTENT = re.compile(
-    rb'\s*\{\s*(?:"\w+"\s*:\s*(?:"[^"]*"|\d+|\[[^\]]*\]|null)\s*,\s*)*"content"\s*:\s*"'
-)
+_JSON_VALUE = rb'"(?:[^"\\]|\\.)*+"|[\w.+-]+|\[[^\]]*\]|\{[^{}]*\}'
+_JSON_CONTENT = re.compile(rb'\s*\{\s*(?:"[\w-]+"\s*:\s*(?:%s)\s*,\s*)*?"content"\s*:\s*"' % _JSON_VALUE)
 _OTHER_FILES = (
     b"\x89PNG",
     b"\xff\xd8\xff",
@@ -82,16 +81,21 @@ def _limited(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def _gunzip(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """A cut-off archive gives what it holds, as a cut-off log does."""
-    member = zlib.decompressobj(wbits=31)
+    """A cut-off archive gives what it holds, as a cut-off log does. Junk after a whole one is dropped."""
+    member, may_be_junk = zlib.decompressobj(wbits=31), False
     for chunk in chunks:
         while chunk:
             if member.eof:
-                member, chunk = zlib.decompressobj(wbits=31), chunk.lstrip(b"\0")
+                member, may_be_junk = zlib.decompressobj(wbits=31), True
+                chunk = chunk.lstrip(b"\0")
             try:
-                yield member.decompress(chunk, CHUNK)
+                piece = member.decompress(chunk, CHUNK)
             except zlib.error as error:
+                if may_be_junk:
+                    return
                 raise UnreadableLogError(f"is a damaged gzip file ({error})") from error
+            may_be_junk &= not piece
+            yield piece
             chunk = member.unused_data if member.eof else member.unconsumed_tail
     yield member.flush()
 

@@ -2,18 +2,31 @@
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
-from memsheriff_probes.logs.framing import clean, unframe
+from memsheriff_probes.logs.framing import QUIET_LEVELS, Framed, clean, unframe
+
+HEADER = "Traceback (most recent call last)"
+IGNORED = "Exception ignored "  # the interpreter's words above a traceback that stops nothing
+ANCHORS = (HEADER, IGNORED)
+MOST_FRAMES = 8
 
 EXCEPTION = re.compile(
     r"(?:[a-zA-Z_]\w{0,60}\.){0,8}(?:[A-Z]\w{0,60}(?:Error|Exception)|Exception|subprocess\.TimeoutExpired)"
     r"(?:\(\w{1,60}\))?(?::(?: |$)|$)"
 )
-_FRAME = re.compile(r' *File "(?P<file>[^"]{1,400})", line (?P<line>\d+), in (?P<function>\S+)')
+# Any class can be raised, so this counts only where an exception must stand.
+ANY_EXCEPTION = re.compile(r"(?:[\w<>]{1,60}\.){0,8}(?:_?[A-Z]\w{1,80}|(?<=\.)\w{1,80})(?::(?: |$)|$)")
+CAPTURE = re.compile(
+    r"capture_model|_capture_cudagraphs|profile_cudagraph_memory|capture_end|torch\.cuda\.graph\("
+    r"|capture_one_batch_size|init_cuda_graphs"  # SGLang
+)
+_FRAME = re.compile(r'File "(?P<file>[^"]{1,400})", line (?P<line>\d+), in (?P<function>\S+)')
 _PYTEST_FRAME = re.compile(r"(?P<file>\S{1,400}\.py):(?P<line>\d+): in (?P<function>\S+)")
-_PYTEST_SOURCE = re.compile(r" {4,}def (?P<function>\w+)\(")
-_TOP = re.compile(r"Traceback \(most recent call|_+ \S.* _+$|\S+\.py::|(?:PASSED|FAILED)\b")
+_PYTEST_PLACE = re.compile(r"(\S{1,400}\.py):(\d{1,9}): ?$")
+_PYTEST_SOURCE = re.compile(r" {4,}(?:async )?def (?P<function>\w+)\(")
+_TOP = re.compile(r"(?!_ _ )_+ \S.* _+$|-+ Captured |\S+\.py::|(?:PASSED|FAILED)\b")
 _LIBRARY = re.compile(
     r"(?:torch|ray|_pytest|pluggy|triton|transformers|numpy|jax|anyio|uvloop|starlette|fastapi|requests|urllib3)/"
     r"|.*/lib/python3[\d.]*/|<|.*\.p(?:xi|yx)$"
@@ -22,6 +35,9 @@ _MARGIN = re.compile(r"E(?: {3,}|$)")
 _NEW_RECORD = re.compile(
     r"Traceback |File \"|[=_~+^-]{3}|\S+\.py:|(?:PASSED|FAILED|ERROR|INFO|WARNING)\b|\[|🚨"
 )
+_DIGITS = str.maketrans("123456789", "0" * 9)
+_MOST_INTRUDERS = 3  # log lines of another thread, in the middle of a traceback
+_MOST_STRANGERS = 200  # lines of other processes
 
 
 class Frame(NamedTuple):
@@ -38,35 +54,123 @@ class Frame(NamedTuple):
         return f"{self.file}:{self.line} in {self.function}"
 
 
+class Trace:
+    """The text above an error. It is parsed only for the few errors that become failures."""
+
+    __slots__ = ("_before", "_kept", "_process")
+
+    def __init__(self, before: bytes = b"", process: str = "") -> None:
+        self._before, self._process = before, process
+        self._kept: list[Frame] = []
+
+    def frames(self) -> Iterator[Frame]:
+        return _frames_above(self._before, self._process) if self._before else iter(self._kept)
+
+    @property
+    def is_in_capture(self) -> bool:
+        return any(CAPTURE.search(frame.function + frame.source) for frame in self.frames())
+
+    def shrink(self) -> None:
+        """Drops the text, and keeps the frames that anything asks for."""
+        frames = list(self.frames())
+        own = list(islice((frame for frame in frames if frame.is_the_projects), MOST_FRAMES))
+        innermost = [Frame("", 0, frame.function) for frame in frames if frame.function][:1]
+        words = filter(None, (CAPTURE.search(frame.function + frame.source) for frame in frames))
+        capture = [Frame("", 0, "", found[0]) for found in islice(words, 1)]
+        self._kept, self._before = [*innermost, *(f._replace(source="") for f in own), *capture], b""
+
+
+class Ending(NamedTuple):
+    """The exception that a traceback ends in."""
+
+    framed: Framed
+    lines_down: int
+    start: int  # of its line, in the bytes that were searched
+    is_plain: bool  # its line is recognised without the traceback
+
+
 def without_margin(body: str) -> str:
     """Drops the `E` with which pytest marks an error."""
     margin = _MARGIN.match(body)
     return body[margin.end() :] if margin else body
 
 
-def frames_above(before: bytes, process: str) -> Iterator[Frame]:
-    """The traceback that ends here, innermost first. Other processes' lines may lie in between."""
-    source = ""
+def ending_below(after: bytes, header: Framed) -> Ending | None:
+    # A prefix of an unknown kind shows in the header, and comes again on each line.
+    margin = header.body[: max(0, header.body.find(HEADER))].translate(_DIGITS)
+    start, strangers = 0, 0
+    for down, raw in enumerate(after.split(b"\n")):
+        start += len(raw) + 1
+        # Most lines are frames and their source, which need no decoding.
+        if len(raw) < 3 or b'  File "' in raw or (b"    " in raw and b": " not in raw) or not down:
+            continue
+        body, owner, level = unframe(clean(raw).rstrip("\r"))
+        is_plain = EXCEPTION.match(body) is not None
+        if margin and body[: len(margin)].translate(_DIGITS) == margin:
+            body = body[len(margin) :]
+        is_own = owner.strip() in ("", header.process.strip()) and level in (None, header.level)
+        if is_own and (is_plain or ANY_EXCEPTION.match(body)):
+            return Ending(Framed(body, owner, level), down, start - len(raw) - 1, is_plain)
+        strangers += 1
+        if strangers > _MOST_STRANGERS or (is_own and (_TOP.match(body) or (HEADER in body and down > 2))):
+            break
+    return None
+
+
+def ends_a_traceback(before: bytes) -> bool:
+    lines = (unframe(clean(raw).rstrip("\r")).body for raw in before[-2000:].split(b"\n"))
+    last = [line for line in lines if line.strip()][-4:]
+    return bool(last) and last[-1].startswith("  ") and any(map(_FRAME.search, last))
+
+
+def _lines_above(before: bytes, process: str) -> Iterator[str]:
+    """The traceback that ends here, upwards. Other processes' lines may lie in between."""
+    intruders, process = 0, process.strip()
     for raw in filter(None, reversed(before.split(b"\n"))):
         body, owner, level = unframe(clean(raw).rstrip("\r"))
-        if owner.strip() != process.strip():
+        # A logger puts its prefix on the first line of a message only.
+        if owner.strip() != process and (owner or not body.startswith("  ")):
             continue
         body = without_margin(body)
-        if frame := _FRAME.match(body) or _PYTEST_FRAME.match(body):
-            file = frame["file"].rpartition("-packages/")[2]
-            yield Frame(file, int(frame["line"][:9]), frame["function"], source)
+        if _TOP.match(body) or EXCEPTION.match(body) or intruders > _MOST_INTRUDERS:
+            return
+        if level in QUIET_LEVELS:
+            intruders += 1
+            continue
+        yield body
+        if HEADER in body:
+            return
+
+
+def _frames_above(before: bytes, process: str) -> Iterator[Frame]:
+    source, running, place = "", "", ("", 0)
+    for body in _lines_above(before, process):
+        if frame := _FRAME.search(body) or _PYTEST_FRAME.match(body):
+            yield Frame(_in_package(frame["file"]), int(frame["line"][:9]), frame["function"], source)
             source = ""
         elif definition := _PYTEST_SOURCE.match(body):
-            yield Frame("", 0, definition["function"])
-        elif level == "INFO" or _TOP.match(body) or EXCEPTION.match(body):
-            break
-        elif body.startswith("  "):
-            source = body
+            # pytest prints a function from its start, so only the marked line was running.
+            yield Frame(*place, definition["function"], running)
+            source, running, place = "", "", ("", 0)
+        elif found := _PYTEST_PLACE.match(body):
+            place = _in_package(found[1]), int(found[2])
+        elif body.startswith(">"):
+            running = body
+        elif HEADER in body:
+            running += source
+        else:
+            source = body[:500] + source[:1500]
+    if running:
+        yield Frame("", 0, "", running)
+
+
+def _in_package(file: str) -> str:
+    return file.rpartition("-packages/")[2]
 
 
 def lines_below(after: bytes, process: str, level: str | None) -> Iterator[str]:
     """The lines onto which a terminal, a paste or the program itself may have wrapped a message."""
-    for raw in after.split(b"\n", 16)[1:16]:
+    for raw in filter(None, after.split(b"\n", 16)[1:16]):
         body, owner, own_level = unframe(clean(raw).rstrip("\r"))
         body = without_margin(body).strip()
         if not body or body == "--":

@@ -26,6 +26,11 @@ _WORDINGS = {
         "HTTPSConnectionPool(host='huggingface.co'",
         "couldn't connect to 'https://huggingface.co",
     ),
+    "name-lookup": (
+        "Could not resolve host",
+        "Temporary failure in name resolution",
+        "Temporary failure resolving",
+    ),
 }
 
 MESSAGES = (

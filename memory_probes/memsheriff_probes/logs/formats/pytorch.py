@@ -23,12 +23,13 @@ MESSAGES = (
             "{CUDA|HIP} {error|Error}: out of memory",
             "CUDA_ERROR_OUT_OF_MEMORY",
             "BLAS_STATUS_ALLOC_FAILED",
-            "NCCL WARN Cuda failure {2 |}'out of memory'",
+            "Cuda failure {2 |}'out of memory'",
+            "Triton Error [{CUDA|HIP}]: {...}out of memory",
             "Failed to CUDA calloc {oom_requested}",
             # On a MIG slice, PyTorch trips over NVML while it composes its own out-of-memory message.
             "NVML_SUCCESS == r INTERNAL ASSERT",
             # The stable ABI drops the allocator's own message.
-            'torch_call_dispatcher( "aten::{new_empty|empty}',
+            'torch_call_dispatcher({ |}"aten::{new_empty|empty}',
         )
     ),
     # What is left of the message when pytest cuts its summary short.

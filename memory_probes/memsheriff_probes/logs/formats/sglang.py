@@ -8,9 +8,10 @@ _KV_SHORT = Cause.KV_CACHE_SHORT
 
 MESSAGES = (
     Message("server_args=ServerArgs(", role=Role.ENGINE_START),
-    Message("Load weight end.", details=("mem usage={weights}",)),
-    Message("KV Cache is allocated.", details=("#tokens: {kv_cache_tokens}",)),
-    Message("{cuda|CUDA} graph end.", details=("mem usage={cudagraph_memory}",)),
+    # A draft model prints a second set of these three, often with equal figures.
+    Message("Load weight end.", details=("mem usage={weights}",), each_counts=True),
+    Message("KV Cache is allocated.", details=("#tokens: {kv_cache_tokens}",), each_counts=True),
+    Message("{cuda|CUDA} graph end.", details=("mem usage={cudagraph_memory}",), each_counts=True),
     Message("max_total_num_tokens={kv_cache_tokens},", details=("context_len={max_model_len}",)),
     Message("Not enough memory. Please try to increase", _KV_SHORT, name="kv-cache-budget"),
     Message("Loaded weights leave no GPU memory", _KV_SHORT, name="kv-cache-budget"),

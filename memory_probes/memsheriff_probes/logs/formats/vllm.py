@@ -53,6 +53,7 @@ MESSAGES = (
             "and {cudagraph_memory} for CUDAGraph memory",
         ),
     ),
+    Message("Current kv cache memory in use is {kv_cache_available}"),
     Message(
         "To serve at least one request",
         _KV_SHORT,

@@ -1,0 +1,179 @@
+"""Reads one error with what stands around it, and offers it to the current test."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import islice
+from typing import NamedTuple
+
+from memsheriff_probes.facts import Cause
+from memsheriff_probes.logs import error_lines, tracebacks
+from memsheriff_probes.logs.error_lines import ErrorLine, Found
+from memsheriff_probes.logs.errors import LONGEST_RAW_TEXT, Error, Standing
+from memsheriff_probes.logs.framing import QUIET_LEVELS, Framed, next_record
+from memsheriff_probes.logs.ledger import Ledger
+from memsheriff_probes.logs.messages import Figure, Message, Role
+from memsheriff_probes.logs.routes import Routes
+from memsheriff_probes.logs.scan import SIGHT, Cursor
+from memsheriff_probes.logs.tracebacks import ANY_EXCEPTION, CAPTURE, EXCEPTION, Trace, lines_below
+
+_LINES_OF_A_HEAD = 2  # below its first
+_USUAL_TRACEBACK = 1 << 14  # bytes
+
+
+class _Below(NamedTuple):
+    """A line further down than the scanner has come."""
+
+    line: int
+    above: bytes
+    below: bytes
+
+    def before(self) -> bytes:
+        return self.above
+
+    def after(self) -> bytes:
+        return self.below
+
+
+Place = Cursor | _Below
+
+
+class ErrorReader:
+    def __init__(
+        self, cursor: Cursor, ledger: Ledger, routes: Routes, record: Callable[[str, list[Figure]], int]
+    ) -> None:
+        self._at, self._ledger, self._routes, self._record = cursor, ledger, routes, record
+        self._ignored_line = 0
+        self._last_reported = -10
+
+    def read_traceback(self, header: Framed) -> None:
+        """An exception of any name, under a prefix of any kind, is known by the traceback above it."""
+        at = self._at
+        if header.level in QUIET_LEVELS or header.body.startswith("E "):
+            return
+        for size in (_USUAL_TRACEBACK, SIGHT):
+            after = at.after(size).rpartition(b"\n")[0]
+            if ending := tracebacks.ending_below(after, header):
+                break
+        if not ending:
+            return
+        line = at.line + ending.lines_down
+        if tracebacks.IGNORED in header.body:
+            self._ignored_line = line
+        elif not ending.is_plain:
+            above = tracebacks.HEADER.encode() + after[: ending.start]
+            place = _Below(line, above, after[ending.start :][:4096])
+            self._read(place, ending.framed, self._search(ending.framed.body), None, raised=True)
+
+    def read(self, framed: Framed, found: list[Found], from_pytest: Standing | None) -> None:
+        at = self._at
+        if framed.level in QUIET_LEVELS:
+            if not (glued := self._glued(framed)):
+                return
+            framed, found = glued, self._search(glued.body)
+        raised = error_lines.looks_raised(framed.body, from_pytest)
+        if from_pytest is Standing.REPORTED:
+            # The first of pytest's marked lines names the exception. Raw logs have blank lines between.
+            raised |= at.line > self._last_reported + 2 and ANY_EXCEPTION.match(framed.body) is not None
+            self._last_reported = at.line
+        if not (raised or found):
+            return
+        if not from_pytest and error_lines.is_retried(framed.body) and not self._under_frames():
+            return
+        self._read(at, framed, found, from_pytest, raised)
+
+    def _glued(self, framed: Framed) -> Framed | None:
+        """An error that was written behind a log line before that had its newline."""
+        body = framed.body
+        if record := next_record(body):
+            return None if record.level in QUIET_LEVELS else record
+        end = body.find("Error: ")
+        if end < 0 or not (name := EXCEPTION.search(body, max(0, end - 200), end + 7)):
+            return None
+        is_stuck = body[name.start() - 1 : name.start()] not in " '\"`([<=:,"
+        if is_stuck or (framed.level != "WARNING" and name.start() and self._under_frames()):
+            return Framed(body[name.start() :], framed.process, None)
+        return None
+
+    def _under_frames(self) -> bool:
+        return tracebacks.ends_a_traceback(self._at.before())
+
+    def _search(self, text: str) -> list[Found]:
+        matches = ((message, message.head.regex.search(text)) for message in self._routes.in_wrapped(text))
+        return [(message, match) for message, match in matches if match]
+
+    def _read(
+        self, at: Place, framed: Framed, found: list[Found], from_pytest: Standing | None, raised: bool
+    ) -> None:
+        if self._ledger.is_over or at.line == self._ignored_line:
+            return
+        body, joined = framed.body, 0
+        if raised and all(message.role is Role.RAISED for message, _ in found):
+            body, found, joined = self._unwrapped(at, framed, found)
+        if any(message.role is Role.HARMLESS for message, _ in found):
+            return
+        if not (error := error_lines.classify(body, found, from_pytest, raised)):
+            return
+        if error.known:
+            figures, wrapped = figures_of(at, framed, *error.known, skip=joined)
+            body = " ".join([body, *wrapped])
+            is_relayed = error.standing is Standing.OUT_OF_MEMORY_RELAYED  # the figures are another rank's
+            self._record("" if is_relayed else framed.process, figures)
+        self._offer(at, body, framed.process, error)
+
+    def _unwrapped(self, at: Place, framed: Framed, found: list[Found]) -> tuple[str, list[Found], int]:
+        """Tries the catalogue again, in case the line breaks inside a message's first words."""
+        body = framed.body
+        lines = list(islice(lines_below(at.after(), framed.process, framed.level), _LINES_OF_A_HEAD))
+        for count in range(1, len(lines) + 1):
+            whole = self._search("".join([body, *lines[:count]]))
+            spanning = (m for _, m in whole if m.end() > len(body) and m.start() <= len(body))
+            if any(match.start() < len(body) or body.rstrip().endswith(":") for match in spanning):
+                return " ".join([body, *lines[:count]]), whole, count
+        return body, found, 0
+
+    def _offer(self, at: Place, text: str, process: str, line: ErrorLine) -> None:
+        ledger, cause, name = self._ledger, Cause.TEST_FAILURE, ""
+        if line.known:
+            message = line.known[0]
+            cause, name = message.cause or cause, message.name or message.anchor
+        if cause is Cause.DEVICE_OOM and CAPTURE.search(text):
+            cause = Cause.CAPTURE_OOM  # its traceback is quoted in the message
+        scope = ledger.scope
+        if line.standing is not Standing.NOTED:
+            scope.engines.interrupt()
+        best = scope.error
+        # A program may log an allocation that failed, and then raise it, with the traceback.
+        is_fuller = best and best.cause is cause and line.raised and not best.raised
+        if best is None or line.standing < best.standing or (is_fuller and line.standing == best.standing):
+            # Only a logged error has a traceback above it.
+            above = at.before() if line.standing not in (Standing.SUMMARISED, Standing.WRAPPER) else b""
+            place = (ledger.command, scope.engines.latest, process, Trace(above, process), line.raised)
+            ledger.note_error(Error(line.standing, at.line, text[:LONGEST_RAW_TEXT], cause, name, *place))
+        elif cause is Cause.CAPTURE_OOM and best.cause is Cause.DEVICE_OOM:
+            scope.error = replace(best, cause=cause)  # a later line has said where it happened
+        elif line.standing == best.standing:
+            scope.went_on = False
+
+
+def figures_of(
+    at: Place, framed: Framed, message: Message, match: re.Match[str], skip: int = 0
+) -> tuple[list[Figure], list[str]]:
+    """A message's figures, and the lines that they were wrapped onto, after `skip` that `match` holds."""
+    figures = message.head.figures(match)
+    wrapped: list[str] = []
+    if not message.tails:
+        return figures, wrapped
+    text, missing = match.string[match.start() : match.start() + 2000], list(message.tails)
+    below = islice(lines_below(at.after(), framed.process, framed.level), skip, None)
+    taken: list[str] = []
+    while True:
+        for tail in list(missing):
+            if found := tail.regex.search(text):
+                figures += tail.figures(found)
+                missing.remove(tail)
+                wrapped = list(taken)
+        if not missing or (line := next(below, None)) is None:
+            return figures, wrapped
+        text += line
+        taken.append(line)

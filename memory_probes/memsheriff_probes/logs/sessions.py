@@ -1,0 +1,130 @@
+"""One run of pytest or of another command: its tests, and which error belongs to which of them."""
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import reduce
+
+from memsheriff_probes.facts import Cause, Result, Session
+from memsheriff_probes.logs.engines import Engines
+from memsheriff_probes.logs.errors import Error, Standing, better
+from memsheriff_probes.logs.pytest_lines import Tally
+
+# Each of these still holds the text above it. Most are replaced or repeated, and never need parsing.
+_MOST_UNPARSED = 32
+_MOST_STRAYS = 1000
+
+
+@dataclass(slots=True)
+class Scope:
+    """One run of one test, or the output between tests."""
+
+    test: str | None
+    engines: Engines
+    line: int = 0
+    result: Result | None = None
+    error: Error | None = None
+    reported: str | None = None
+    went_on: bool = False  # after its error
+    was_seen_running: bool = False  # as opposed to named only in pytest's closing report
+
+    def outlive_error(self, process: str | None) -> None:
+        """That process, or with none the whole scope, has got further."""
+        error = self.error
+        if error is None:
+            return
+        # One rank can work on for a while after another has died.
+        is_other = process is not None and self.engines.rank(process) != self.engines.rank(error.process)
+        if is_other and error.standing is not Standing.NOTED:
+            return
+        self.went_on = True
+        is_mishap = error.cause is Cause.INFRASTRUCTURE and error.standing is not Standing.DECISIVE
+        if is_mishap or (error.cause is Cause.HOST_OOM and error.standing is Standing.AFTERMATH):
+            self.error = None
+        elif error.standing is Standing.LOGGED:
+            self.error = replace(error, standing=Standing.SURVIVED)
+
+
+@dataclass(slots=True)
+class OpenSession:
+    outside: Scope
+    has_banner: bool = False
+    tests: dict[str, Scope] = field(default_factory=dict)
+    by_title: dict[str, list[Scope]] = field(default_factory=dict)
+    # Without `-v`, a failure's section comes before the summary line that gives its full name.
+    unnamed: dict[str, list[Scope]] = field(default_factory=dict)
+    is_reporting: bool = False
+    is_verbose: bool = False
+    tally: Tally | None = None
+    # From before the report, and outside any test: one for each engine start that had an error.
+    strays: list[Error] = field(default_factory=list)
+    headless: Error | None = None  # of the failed test inside which the log begins
+    _unparsed: deque[Error] = field(default_factory=deque)
+
+    @property
+    def scopes(self) -> list[Scope]:
+        return [*self.tests.values(), *(scope for group in self.unnamed.values() for scope in group)]
+
+    @property
+    def best_stray(self) -> Error | None:
+        return reduce(better, self.strays, None)
+
+    def hold(self, error: Error) -> None:
+        self._unparsed.append(error)
+        if len(self._unparsed) > _MOST_UNPARSED:
+            self._unparsed.popleft().trace.shrink()
+
+    def set_stray_aside(self) -> None:
+        if self.outside.error and len(self.strays) < _MOST_STRAYS:
+            self.strays.append(self.outside.error)
+            self.outside.error = None
+
+    def summary(self, command: str | None) -> Session | None:
+        scopes, passed = self.scopes, self.tally.passed if self.tally else None
+        if not (scopes or self.tally or self.has_banner):
+            return None
+        if passed is None:
+            return Session(command, None, self.is_verbose)
+        named = sum(scope.result is Result.PASSED for scope in scopes)
+        # With `-s`, a test's own output can swallow its PASSED.
+        unfinished = [scope for scope in scopes if scope.result is None]
+        if named + len(unfinished) == passed:
+            for scope in unfinished:
+                scope.result = Result.PASSED
+            named = passed
+        # Even `-v` leaves a few unnamed, such as doctests.
+        return Session(command, passed, named >= passed or (self.is_verbose and 2 * named > passed))
+
+    def name_headless(self) -> Scope | None:
+        """Any other failed test that was not seen running came before the one that the cut went through."""
+        unseen = [s for s in self.scopes if s.result is Result.FAILED and not s.was_seen_running]
+        if not (self.headless and unseen):
+            return None
+        scope = max(unseen, key=lambda scope: scope.line)
+        scope.error, self.headless = better(self.headless, scope.error), None
+        return scope
+
+    def real_errors(self, command: str | None) -> Iterator[tuple[Error, Scope]]:
+        """Each failed test's error. A stray one stands in for a wrapper, if it is clear whose it is."""
+        failed = sorted((s for s in self.scopes if s.result is Result.FAILED), key=lambda scope: scope.line)
+        own = [s.error or Error(Standing.EXIT_STATUS, s.line, "FAILED", command=command) for s in failed]
+        hidden = [place for place, error in enumerate(own) if error.standing >= Standing.NOTED]
+        strays = self._unclaimed(own) if hidden else []
+        if len(strays) != len(hidden) and len({stray.signature(None) for stray in strays}) == 1:
+            strays = strays[-1:] * len(hidden)  # such as a fixture's server, which fails all its tests
+        if len(strays) == len(hidden):
+            for place, stray in zip(hidden, strays, strict=True):
+                own[place] = stray if stray.standing < own[place].standing else own[place]
+        elif strays:
+            yield min(strays, key=lambda stray: stray.standing), self.outside
+        yield from zip(own, failed, strict=True)
+        if self.headless and self.tests:
+            yield self.headless, self.outside
+
+    def _unclaimed(self, own: list[Error]) -> list[Error]:
+        strays = [stray for stray in self.strays if stray.standing < Standing.WRAPPER]
+        for error in own if strays and not self.is_verbose else ():
+            signature = error.signature(None)
+            if echo := next((stray for stray in strays if stray.signature(None) == signature), None):
+                strays.remove(echo)
+        return strays
