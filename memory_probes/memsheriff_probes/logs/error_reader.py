@@ -18,7 +18,8 @@ from memsheriff_probes.logs.scan import SIGHT, Cursor
 from memsheriff_probes.logs.tracebacks import ANY_EXCEPTION, CAPTURE, EXCEPTION, Trace, lines_below
 
 _LINES_OF_A_HEAD = 2  # below its first
-_USUAL_TRACEBACK = 1 << 14  # bytes
+_LONGEST_HEAD = 300
+_USUAL_TRACEBACK = 1 << 13  # bytes
 
 
 class _Below(NamedTuple):
@@ -125,6 +126,8 @@ class ErrorReader:
         """Tries the catalogue again, in case the line breaks inside a message's first words."""
         body = framed.body
         lines = list(islice(lines_below(at.after(), framed.process, framed.level), _LINES_OF_A_HEAD))
+        if not (lines and self._routes.in_wrapped("".join([body[-_LONGEST_HEAD:], *lines]))):
+            return body, found, 0
         for count in range(1, len(lines) + 1):
             whole = self._search("".join([body, *lines[:count]]))
             spanning = (m for _, m in whole if m.end() > len(body) and m.start() <= len(body))

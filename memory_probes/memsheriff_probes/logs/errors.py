@@ -65,13 +65,7 @@ class Error:
         cause = self.refined_cause
         if self.name:
             return f"{cause}:{self.name}"
-        shape = (
-            self.excerpt.removeprefix("AssertionError: ") if "Error: assert " in self.text else self.excerpt
-        )
-        is_assertion = shape.startswith(("assert", "AssertionError"))
-        if is_assertion:
-            shape = _QUOTED.sub("…", shape)  # often a model's output
-        shape = _VARYING.sub(lambda found: found["status"] or "#", shape)[:160]
+        shape, is_assertion = _shape(self.excerpt)
         is_the_tests_own = is_assertion and self.standing in (Standing.REPORTED, Standing.SUMMARISED)
         # Words this common do not show that two tests fail for one reason.
         if " " not in shape and (innermost := next((f for f in self.trace.frames() if f.function), None)):
@@ -94,6 +88,16 @@ class Error:
             engine=self.engine,
             reported=None if summary.rstrip(".…") in self.excerpt else summary,
         )
+
+
+@lru_cache(maxsize=256)  # one error often fails many tests
+def _shape(text: str) -> tuple[str, bool]:
+    """The words that stay the same from run to run, and whether they are an assertion's."""
+    shape = text.removeprefix("AssertionError: ") if "Error: assert " in text else text
+    is_assertion = shape.startswith(("assert", "AssertionError"))
+    if is_assertion:
+        shape = _QUOTED.sub("…", shape)  # often a model's output
+    return _VARYING.sub(lambda found: found["status"] or "#", shape)[:160], is_assertion
 
 
 @lru_cache(maxsize=256)  # a test's name comes again with each of its results, and an error with each echo

@@ -6,6 +6,7 @@ from memsheriff_probes.facts import SIZE_METRICS
 from memsheriff_probes.logs.messages import NUMBER, Figure, value_of
 
 _PROGRAMS = ("pytest", "python", "python3", "torchrun", "vllm serve", "mpirun", "bash")
+CARD_ANCHORS = (" NVIDIA ", " Tesla ", "AMD Instinct")
 CANCELLED = "Received cancellation signal"
 ANCHORS = (
     "Command (",
@@ -18,9 +19,7 @@ ANCHORS = (
     "exited with status",
     "Exited with status",
     "memsheriff: ",
-    " NVIDIA ",
-    " Tesla ",
-    "AMD Instinct",
+    *CARD_ANCHORS,
 )
 
 _COMMAND = re.compile(r"(?:\+\+\+|---|~~~) .{0,40}Command \(\d+/\d+\): (.+)")
@@ -50,7 +49,7 @@ def command(body: str, inside_test: bool) -> str | None:
 
 
 def exit_status(body: str) -> int | None:
-    found = _EXIT.search(body)
+    found = _EXIT.search(body) if "xited with status" in body else None
     return int(found[1]) if found else None
 
 

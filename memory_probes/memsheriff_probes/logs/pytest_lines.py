@@ -32,6 +32,7 @@ ANCHORS = (
 _WORD = "|".join(_RESULTS)
 # Parameters may hold spaces and brackets, so they end at the first "]" that ends a word.
 _ID = r"[\w./\\-]{1,300}\.py(?:::[^\s\[:]{1,200}){1,5}(?:\[.{0,1000}?\](?=\s|$))?"
+_ANY_WORD = re.compile(_WORD)  # far quicker to look for than a whole ending
 _PERCENT = r" +\[ *\d+(?:%|/\d+)\]"
 _BEGINS = re.compile(rf"({_ID})(?: <- \S+)?(?: |$)")
 # With `-s` the word can be stuck to the test's own output. After a space it is that output, as in
@@ -98,7 +99,8 @@ def parse(body: str) -> Mark | None:
         return Named(uncollected[1], Result.FAILED, uncollected[2])
     if closing := _TALLY.match(body):
         return _tally(closing[1])
-    ends = _ENDS.search(body, max(0, len(body) - 400))
+    word = _ANY_WORD.search(body, max(0, len(body) - 400))
+    ends = word and _ENDS.search(body, max(0, word.start() - 1))
     return Ends(_RESULTS[ends[1]]) if ends else None
 
 

@@ -42,7 +42,7 @@ def read_log(chunks: Iterable[bytes], patterns: Sequence[Message] = ()) -> LogFa
         route = routes.of(anchors)
         if route.only_figures:
             reader.read_figures(raw, route.only_figures)
-        elif not (route.only_error and reader.has_its_error):
+        elif not ((route.only_error and reader.has_its_error) or (route.only_card and reader.hardware)):
             reader.read(clean(raw), route)
     return reader.finish()
 
@@ -52,12 +52,12 @@ class _Reader:
         self._at = cursor
         self._ledger = Ledger()
         self._errors = ErrorReader(cursor, self._ledger, routes, self._record)
-        self._hardware: str | None = None
+        self.hardware: str | None = None
         self._room = MOST_READINGS
         self._truncated = False
 
     def finish(self) -> LogFacts:
-        return self._ledger.finish(self._hardware, self._truncated or self._room <= 0)
+        return self._ledger.finish(self.hardware, self._truncated or self._room <= 0)
 
     @property
     def has_its_error(self) -> bool:
@@ -127,7 +127,7 @@ class _Reader:
             ledger.note_kill(self._ending(Standing.AFTERMATH, body, 137))
         else:
             ledger.was_cancelled |= job_lines.CANCELLED in body
-            self._hardware = self._hardware or job_lines.card(text)
+            self.hardware = self.hardware or job_lines.card(text)
             return False
         return True
 

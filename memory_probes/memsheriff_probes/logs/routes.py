@@ -17,6 +17,7 @@ class Route:
     traceback: bool
     messages: tuple[Message, ...]
     only_error: bool
+    only_card: bool
     only_figures: Message | None  # set if the line can be nothing but this one-line message of readings
 
 
@@ -29,6 +30,7 @@ class Routes:
             *((message.anchor, message) for message in (*patterns, *CATALOGUE)),
         ]
         self._meanings = [meaning for _, meaning in anchors]
+        self._cards = sum(1 << bit for bit, (text, _) in enumerate(anchors) if text in job_lines.CARD_ANCHORS)
         self.scanner = Scanner([anchor for anchor, _ in anchors])
         self.of = lru_cache(maxsize=4096)(self._route)
 
@@ -49,5 +51,6 @@ class Routes:
             tracebacks in meanings,
             messages,
             all(meaning in (error_lines, tracebacks) for meaning in meanings),
+            not anchors & ~self._cards,
             alone if is_plain else None,
         )

@@ -98,21 +98,22 @@ def without_margin(body: str) -> str:
 def ending_below(after: bytes, header: Framed) -> Ending | None:
     # A prefix of an unknown kind shows in the header, and comes again on each line.
     margin = header.body[: max(0, header.body.find(HEADER))].translate(_DIGITS)
-    start, strangers = 0, 0
-    for down, raw in enumerate(after.split(b"\n")):
-        start += len(raw) + 1
-        # Most lines are frames and their source, which need no decoding.
-        if len(raw) < 3 or b'  File "' in raw or (b"    " in raw and b": " not in raw) or not down:
-            continue
-        body, owner, level = unframe(clean(raw).rstrip("\r"))
+    lines = after.decode("latin-1").split("\n")  # `in` is several times faster on text than on bytes
+    # Most lines are frames and their source, which need no closer look.
+    others = (
+        (down, line)
+        for down, line in enumerate(lines)
+        if down and len(line) > 2 and '  File "' not in line and ("    " not in line or ": " in line)
+    )
+    for down, line in islice(others, _MOST_STRANGERS):
+        body, owner, level = unframe(clean(line.encode("latin-1")).rstrip("\r"))
         is_plain = EXCEPTION.match(body) is not None
         if margin and body[: len(margin)].translate(_DIGITS) == margin:
             body = body[len(margin) :]
         is_own = owner.strip() in ("", header.process.strip()) and level in (None, header.level)
         if is_own and (is_plain or ANY_EXCEPTION.match(body)):
-            return Ending(Framed(body, owner, level), down, start - len(raw) - 1, is_plain)
-        strangers += 1
-        if strangers > _MOST_STRANGERS or (is_own and (_TOP.match(body) or (HEADER in body and down > 2))):
+            return Ending(Framed(body, owner, level), down, sum(map(len, lines[:down])) + down, is_plain)
+        if is_own and (_TOP.match(body) or (HEADER in body and down > 2)):
             break
     return None
 
