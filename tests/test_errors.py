@@ -76,6 +76,16 @@ REAL = traceback("KeyError: 'rope'")
         (traceback("OSError: No space left on device, retrying is useless"), ["infrastructure:disk-full"]),
         (f"{BANNER}{OOM}\n..\n=== 2 passed in 3.10s ===\nValueError: closed file\n", []),
         (f"{NVML}..\n2 passed, 1 warning in 3.10s\n", []),
+        (f"{BANNER}=== PASSES ===\n___ test_serves ___\n{OOM}\n{SUMMARY}PASSED {TEST}\n", []),
+        (f"{NVML}+++ Command (1/1): python a.py\n" + exits(1), ["test_failure:exit status 1"]),
+        (
+            f"2026-03-04 05:06:07 - App - WARNING - {OOM}\n03/04/2026 05:06:07 - ERROR - app - KeyError: 'rope'",
+            [KEY_ERROR],
+        ),
+        (
+            pytest_log(fails("\nOSError: The command exited with status 1\n")),
+            ["test_failure:OSError: The command exited with status #"],
+        ),
         ("F.\n1 failed, 1 passed in 3.10s\n", ["test_failure:Tests failed"]),
         (
             traceback("ValueError: closed file").replace("Trace", "Exception ignored in: <f>\nTrace") + REAL,

@@ -24,7 +24,7 @@ _PLACED = re.compile(
       | ( ://[^\s/:@]{0,100}: ) [^\s/@]{1,500}(?=@)""",
     re.VERBOSE | re.IGNORECASE,
 )
-_PASSWORD = r"passw(?:or)?d|passphrase|(?-i:(?<![A-Z])PASS|_PWD)|(?:db|user|admin|smtp)[_-]pass|secret"
+_PASSWORD = r"passw(?:or)?d|passphrase|(?-i:_PASS|_PWD)|(?:db|user|admin|smtp)[_-]pass|secret"
 _KEY = r"token|credentials?|(?:api|access|secret|private|license)[_-]?key|(?-i:_KEY|_AUTH|_PAT)"
 _SIGNATURE = r"signature|(?<![a-z])sig"
 _LABELLED = re.compile(

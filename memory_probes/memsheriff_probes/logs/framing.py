@@ -14,11 +14,13 @@ _PREFIX = re.compile(
             (?:{_LEVELS})(?:\ \d\d-\d\d\ [\d:.]{{8,15}}\ \[?[\w./-]{{1,100}}:\d+\] | :[\w.]{{0,100}}: | :\ +)
           | \[(?:{_LEVELS}|[DIWEF])\ *\]
           | \[?[IWEF]\d{{3,4}}\ [\d:.]{{8,20}}\ +(?:\d+\ )?\S{{1,200}}:\d+\]    # glog, in PyTorch and XLA
-          | (?:-\ )?(?:[a-z_][\w.:-]{{0,80}}\ )?(?:-\ )?(?:{_LEVELS})\ -(?=\ )  # the logging cookbook's
+          | (?:-\ )?(?:(?!(?:{_LEVELS})\ )[\w.:-]{{1,80}}+\ )?(?:-\ )?           # the logging cookbook's
+            (?:{_LEVELS})\ -(?:\ [\w.]{{1,80}}\ -)?(?=\ )
           | \|\ (?:{_LEVELS})\ *\|(?:\ \S{{1,200}}\ -(?=\ ))? )                 # loguru
       | \[?\d{{4}}-\d\d-\d\d[T\ ][\d:.,]{{8,20}}(?:Z|\ UTC|[+-]\d\d:?\d\d)?
             (?P<sglang>(?:\ [A-Z]{{2}}\d+)+)?\]?
-      | \[(?:\d\d/\d\d/\d{{4}}-[\d:]{{8}} | TensorRT-LLM | TRT-LLM)\]
+      | \[?\d\d/\d\d/\d{{4}}[\ -][\d:]{{8}}\]?
+      | \[(?:TensorRT-LLM | TRT-LLM)\]
       | _bk;t=\d{{13}}                      # a paste that lost the control characters
       | (?:[a-z][\w.-]{{0,60}}\ +)?\|(?=\s)  # the web page's margin, or a compose service
       | \d{{0,7}}\t                         # the same margin, as some browsers copy it
@@ -28,7 +30,8 @@ _PREFIX = re.compile(
 _LEVEL = re.compile(rf"\b(?:{_LEVELS}|[DIWEF](?=[\]\d]))")
 _LEVEL_NAMES = {"D": "DEBUG", "I": "INFO", "W": "WARNING"}
 QUIET_LEVELS = frozenset(_LEVEL_NAMES.values())
-_BAR_END = re.compile(r"\[\d\d:[\d:]{2,5}[<,][^\]]{0,200}\]")
+_BAR_END = re.compile(r"\[\d\d:[\d:]{2,5}[<,][^\]/]{0,40}/[^\]]{0,200}\]")
+_LONGEST_COUNTER = 250  # a bar without a total, such as "0it [00:00, ?it/s]", with its prefix
 _NEXT_RECORD = re.compile(r"\([\w.:]{0,60} ?(?:rank=\d+ )?pid=\d|\[rank\d+\]:|(?:ERROR|CRITICAL) \d\d-\d\d ")
 _AXIS = re.compile(r"[_ ](DP|PP|TP)(\d{1,6})")
 _PLAIN_RANK = re.compile(r"(?:rank=?|RANK |default|EngineCore_)(\d{1,6})")
@@ -48,13 +51,14 @@ def clean(raw: bytes | bytearray) -> str:
 
 def unframe(text: str) -> Framed:
     # A progress bar ends without a newline, so another process's line can follow it directly.
-    if "%|" in text or "it/s" in text or "s/it" in text or "B/s" in text:
+    if ("|" in text and "%|" in text) or _BAR_END.search(text, 0, _LONGEST_COUNTER):
         text = _after_bars(text)
     prefix = _PREFIX.match(text)
     assert prefix, "the pattern matches the empty string"
     process, level, sglang = prefix.groups()
-    if level and (word := _LEVEL.search(level)):
-        level = _LEVEL_NAMES.get(word[0][0], "ERROR")
+    if level:
+        word = _LEVEL.search(level)
+        level = _LEVEL_NAMES.get(word[0][0], "ERROR") if word else None
     return Framed(text[prefix.end() :], process or sglang or "", level)
 
 

@@ -30,7 +30,7 @@ _WORK = re.compile(
     r"""(?:(?:\w+=(?:"[^"]*"|'[^']*'|\S*)|env|time|timeout\ \S+|(?:uv|poetry)\ run)\ ){0,20}+"""
     rf"""(?:(?:[\w./-]*/)?(?:{"|".join(_PROGRAMS)}|python3\.\d+|sh) |\.[\w./-]+\.sh\b)"""
 )
-_EXIT = re.compile(r"(?:The command exited|^Exited) with status (-?\d{1,4})")
+_EXIT = re.compile(r"(?:(?:^|\bError: )The command exited|^Exited) with status (-?\d{1,4})")
 _CARD = re.compile(
     r"(?:\| +\d+ +|GPU \d+: )((?:NVIDIA|Tesla)(?: [\w.-]+){1,6}?)(?: +(?:On|Off) +\|| \(UUID)"
     r"|(AMD Instinct MI\w+)"

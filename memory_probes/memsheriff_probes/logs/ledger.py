@@ -92,7 +92,7 @@ class Ledger:
         session = self._session
         title = title_of(test) or next((t for t in session.unnamed if same_path(t, test)), test)
         if test not in session.tests and (waiting := session.unnamed.get(title)):
-            scope = waiting.pop(0)
+            scope = waiting.pop(next((n for n, s in enumerate(waiting) if s.result is result), 0))
             scope.test = excerpt(test)
             scope.engines = self._engines.setdefault(scope.test, scope.engines)
             session.tests[test] = scope
@@ -105,15 +105,19 @@ class Ledger:
         session = self._uncounted()
         known = session.by_title.get(title, [])
         if scope := next(
-            (s for s in known if s.result in (Result.FAILED, None)), known[0] if known else None
+            (s for s in known if s.result in (session.sections, None)), known[0] if known else None
         ):
             known.append(known.pop(known.index(scope)))  # two files can hold a test of one name
-            scope.result = scope.result or Result.FAILED
+            scope.result = scope.result or session.sections
         else:
-            scope = Scope(excerpt(title), Engines(), line, Result.FAILED)
+            scope = Scope(excerpt(title), Engines(), line, session.sections)
             session.unnamed.setdefault(title, []).append(scope)
         self.begin_summary()
         self.scope, self.in_section = scope, True
+
+    def begin_part(self, sections: Result) -> None:
+        self._session.sections = sections
+        self.begin_summary()
 
     def begin_summary(self) -> None:
         session = self._session
@@ -212,7 +216,7 @@ class Ledger:
         if not scopes and not session.tally and (stray := session.best_stray):
             if stray.standing <= Standing.OUT_OF_MEMORY_RELAYED and not session.outside.went_on:
                 self._add(stray, session.outside)
-            self._survived = stray
+            self._survived = None if stray.standing is Standing.NOTED else stray
 
     def _add(self, error: Error, scope: Scope) -> None:
         key = (scope.test, error.signature(scope.test), error.command)

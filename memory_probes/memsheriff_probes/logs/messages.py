@@ -15,7 +15,7 @@ Templates hold no regular expressions, so none of them can backtrack badly.
 import re
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from memsheriff_probes.facts import SIZE_METRICS, Cause
 
@@ -41,6 +41,7 @@ class Role(Enum):
 Figure = tuple[str, float, bool]
 
 
+@lru_cache(maxsize=4096)  # sizes have two decimals, and every rank prints the same ones
 def value_of(number: str, unit: str | None = None) -> float:
     value = float(number.replace(",", ""))
     if unit:
@@ -66,10 +67,10 @@ class Template:
         return re.compile(self._pattern)
 
     def figures(self, match: re.Match[str]) -> list[Figure]:
-        return [
-            (metric, value_of(match[number], match[unit]), is_size)
-            for metric, number, unit, is_size in self._slots
-        ]
+        figures = []  # most templates have one slot, for which a comprehension costs more than the rest
+        for metric, number, unit, is_size in self._slots:
+            figures.append((metric, value_of(match[number], match[unit]), is_size))
+        return figures
 
     def _slot(self, slot: str) -> str:
         if slot == "...":

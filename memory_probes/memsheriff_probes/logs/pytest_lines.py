@@ -14,6 +14,7 @@ _RESULTS = {
     "XFAIL": Result.SKIPPED,
     "RERUN": Result.SKIPPED,
 }
+_SECTIONS = {"PASSES": Result.PASSED, "XPASSES": Result.PASSED, "XFAILURES": Result.SKIPPED}
 # "ERROR" is no anchor: vLLM starts every traceback line with it, and the summary names errors anyway.
 ANCHORS = (
     *(word for word in _RESULTS if word != "ERROR"),
@@ -25,8 +26,19 @@ ANCHORS = (
     "= warnings summary",
     "= short test summary",
     "= slowest ",
+    "PASSES =",
+    "= XFAILURES",
     ".py - ",
-    *(" passed", " skipped", " deselected", "no tests ran", " failed in ", " failed, ", " failed\x1b"),
+    *(
+        " passed",
+        " skipped",
+        " xfailed",
+        " deselected",
+        "no tests ran",
+        " failed in ",
+        " failed, ",
+        " failed\x1b",
+    ),
 )
 
 _WORD = "|".join(_RESULTS)
@@ -42,7 +54,9 @@ _ENDS = re.compile(
 )
 _NAMED = re.compile(rf"(?:\[gw\d+\] (?:\[ *\d+%\] )?)?({_WORD}) ({_ID})(?: - (.*))? *$")
 _SECTION = re.compile(r"_+ (?:ERROR (?:at (?:setup|teardown) of|collecting) )?(\S.{0,1200}?) _+ *$")
-_BANNER = re.compile(r"=+ (test session starts|warnings summary|short test summary|slowest )")
+_BANNER = re.compile(
+    r"=+ (test session starts|warnings summary|short test summary|slowest |X?PASSES|XFAILURES)"
+)
 _UNCOLLECTED = re.compile(r"ERROR ([\w./\\-]{1,300}\.py) - (.*)")
 _TALLY = re.compile(r"(?:=+ )?(no tests ran|\d{1,7} [a-z]+(?:, \d{1,7} [a-z ]{1,20}){0,9}) in [\d.]+ ?s")
 _COUNT = re.compile(r"(\d+) (x?passed|x?failed|error|skipped|deselected)")
@@ -73,6 +87,7 @@ class Section(NamedTuple):
 
 class Banner(NamedTuple):
     opens_session: bool
+    sections: Result  # of the tests whose sections may follow; `-rA` prints those that passed too
 
 
 class Tally(NamedTuple):
@@ -94,7 +109,7 @@ def parse(body: str) -> Mark | None:
     if body.startswith("_") and (section := _SECTION.match(body)):
         return Section(section[1])
     if body.startswith("=") and (banner := _BANNER.match(body)):
-        return Banner(banner[1] == "test session starts")
+        return Banner(banner[1] == "test session starts", _SECTIONS.get(banner[1], Result.FAILED))
     if uncollected := _UNCOLLECTED.match(body):
         return Named(uncollected[1], Result.FAILED, uncollected[2])
     if closing := _TALLY.match(body):

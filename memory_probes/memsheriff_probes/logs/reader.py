@@ -67,18 +67,19 @@ class _Reader:
 
     def read_figures(self, raw: bytearray, message: Message) -> None:
         """Half of all hits are of this kind, and need none of the questions that `read` asks."""
-        search = message.head.regex.search
+        head, ledger = message.head, self._ledger
+        search = head.regex.search
         # Colours and timestamps seldom lie inside a message, and removing them costs more than the rest.
         match = search(raw.decode(errors="replace")) or search(clean(raw)) or self._wrapped(raw, message)
         while match:
             text, (start, end) = match.string, match.span()
             if message.role is Role.PRELUDE:
-                self._ledger.scope.engines.prepare(self._at.line, self._ledger.command)
-                self._record("", message.head.figures(match))
+                ledger.scope.engines.prepare(self._at.line, ledger.command)
+                self._record("", head.figures(match))
             else:
                 process = process_of(text, start) or unframe(clean(raw)).process
-                if self._record(process, message.head.figures(match)):
-                    self._ledger.note_progress(process)
+                if self._record(process, head.figures(match)):
+                    ledger.note_progress(process)
             match = search(text, end)  # ranks can write over each other's line ends
 
     def _wrapped(self, raw: bytearray, message: Message) -> re.Match[str] | None:
@@ -141,7 +142,10 @@ class _Reader:
         if isinstance(mark, pytest_lines.Section):
             ledger.begin_section(mark.title, line)
         elif isinstance(mark, pytest_lines.Banner):
-            (ledger.begin_session if mark.opens_session else ledger.begin_summary)()
+            if mark.opens_session:
+                ledger.begin_session()
+            else:
+                ledger.begin_part(mark.sections)
         elif isinstance(mark, pytest_lines.Tally):
             ledger.count(mark, line)
         elif isinstance(mark, pytest_lines.Named):

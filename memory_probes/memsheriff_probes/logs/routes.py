@@ -50,7 +50,13 @@ class Routes:
             error_lines in meanings,
             tracebacks in meanings,
             messages,
-            all(meaning in (error_lines, tracebacks) for meaning in meanings),
+            all(map(_ranks_no_higher_than_logged, meanings)),
             not anchors & ~self._cards,
             alone if is_plain else None,
         )
+
+
+def _ranks_no_higher_than_logged(meaning: object) -> bool:
+    if isinstance(meaning, Message):
+        return meaning.role is Role.WRAPPER and not meaning.cause
+    return meaning in (error_lines, tracebacks)

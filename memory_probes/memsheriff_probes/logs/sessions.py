@@ -55,6 +55,7 @@ class OpenSession:
     unnamed: dict[str, list[Scope]] = field(default_factory=dict)
     is_reporting: bool = False
     is_verbose: bool = False
+    sections: Result = Result.FAILED  # of the tests in this part of the report
     tally: Tally | None = None
     # From before the report, and outside any test: one for each engine start that had an error.
     strays: list[Error] = field(default_factory=list)

@@ -103,7 +103,7 @@ def ending_below(after: bytes, header: Framed) -> Ending | None:
     others = (
         (down, line)
         for down, line in enumerate(lines)
-        if down and len(line) > 2 and '  File "' not in line and ("    " not in line or ": " in line)
+        if down and len(line) > 2 and '  File "' not in line and ("    " not in line or _may_end(line))
     )
     for down, line in islice(others, _MOST_STRANGERS):
         body, owner, level = unframe(clean(line.encode("latin-1")).rstrip("\r"))
@@ -116,6 +116,11 @@ def ending_below(after: bytes, header: Framed) -> Ending | None:
         if is_own and (_TOP.match(body) or (HEADER in body and down > 2)):
             break
     return None
+
+
+def _may_end(line: str) -> bool:
+    """An exception's message can hold a run of spaces too, but only after its name."""
+    return 0 <= line.find(": ") < line.find("    ")
 
 
 def ends_a_traceback(before: bytes) -> bool:
