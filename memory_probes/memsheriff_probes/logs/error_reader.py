@@ -150,7 +150,8 @@ class ErrorReader:
         is_fuller = best and best.cause is cause and line.raised and not best.raised
         if best is None or line.standing < best.standing or (is_fuller and line.standing == best.standing):
             # Only a logged error has a traceback above it.
-            above = at.before() if line.standing not in (Standing.SUMMARISED, Standing.WRAPPER) else b""
+            is_logged = line.standing not in (Standing.SUMMARISED, Standing.WRAPPER)
+            above = at.before() if is_logged and (line.raised or line.standing < Standing.NOTED) else b""
             place = (ledger.command, scope.engines.latest, process, Trace(above, process), line.raised)
             ledger.note_error(Error(line.standing, at.line, text[:LONGEST_RAW_TEXT], cause, name, *place))
         elif cause is Cause.CAPTURE_OOM and best.cause is Cause.DEVICE_OOM:

@@ -113,7 +113,7 @@ def ending_below(after: bytes, header: Framed) -> Ending | None:
         is_own = owner.strip() in ("", header.process.strip()) and level in (None, header.level)
         if is_own and (is_plain or ANY_EXCEPTION.match(body)):
             return Ending(Framed(body, owner, level), down, sum(map(len, lines[:down])) + down, is_plain)
-        if is_own and (_TOP.match(body) or (HEADER in body and down > 2)):
+        if is_own and (_TOP.match(body) or IGNORED in body or (HEADER in body and down > 2)):
             break
     return None
 
