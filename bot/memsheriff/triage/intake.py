@@ -73,7 +73,8 @@ def shares_cause(watch: Watch, history: History, investigation: Investigation, m
         return False
     lead = watch.investigations.lead(investigation.id)
     theirs = _mechanism(watch, lead, investigation.first_bad, investigation.last_good)
-    return theirs.matches(_mechanism(watch, member, member.job, member.baseline))
+    ours = _mechanism(watch, member, member.job, member.baseline)
+    return theirs.matches(ours, is_culprits=bool(investigation.decision.culprits))
 
 
 def _mechanism(watch: Watch, member: Member, red: str, green: str) -> Mechanism:

@@ -28,8 +28,9 @@ class Mechanism:
             failure.signature, failure.cause.ran_out_of_memory, frozenset(moved), frozenset(subject.steps)
         )
 
-    def matches(self, other: "Mechanism") -> bool:
-        if self.is_memory and other.is_memory and self.moved and other.moved:
+    def matches(self, other: "Mechanism", *, is_culprits: bool = False) -> bool:
+        """`is_culprits`: this is what one blamed commit did, so it must explain whatever moved in `other`."""
+        if self.is_memory and other.is_memory and (self.moved or is_culprits) and other.moved:
             return bool(self.moved & other.moved)
         if says_nothing(self.signature) and not self.steps & other.steps:
             return False
