@@ -219,6 +219,7 @@ def upgrade() -> None:
         sa.Column("reader", sa.Text(), nullable=False),
         sa.Column("hardware", sa.Text()),
         sa.Column("truncated", sa.Boolean(), nullable=False),
+        sa.Column("sessions", sa.JSON(), nullable=False),
         sa.Column("error", sa.Text()),
         sa.ForeignKeyConstraint(["job"], ["jobs.id"], name=op.f("fk_logs_job")),
         sa.PrimaryKeyConstraint("job", name=op.f("pk_logs")),

@@ -109,6 +109,7 @@ logs = sa.Table(
     _required("reader", sa.Text),
     sa.Column("hardware", sa.Text),
     _required("truncated", sa.Boolean),
+    _required("sessions", sa.JSON),
     sa.Column("error", sa.Text),
 )
 

@@ -14,6 +14,7 @@ _RESULTS = {
     "XFAIL": Result.SKIPPED,
     "RERUN": Result.SKIPPED,
 }
+_SECTIONS = {"PASSES": Result.PASSED, "XPASSES": Result.PASSED, "XFAILURES": Result.SKIPPED}
 # "ERROR" is no anchor: vLLM starts every traceback line with it, and the summary names errors anyway.
 ANCHORS = (
     *(word for word in _RESULTS if word != "ERROR"),
@@ -25,11 +26,25 @@ ANCHORS = (
     "= warnings summary",
     "= short test summary",
     "= slowest ",
+    "PASSES =",
+    "= XFAILURES",
+    ".py - ",
+    *(
+        " passed",
+        " skipped",
+        " xfailed",
+        " deselected",
+        "no tests ran",
+        " failed in ",
+        " failed, ",
+        " failed\x1b",
+    ),
 )
 
 _WORD = "|".join(_RESULTS)
 # Parameters may hold spaces and brackets, so they end at the first "]" that ends a word.
 _ID = r"[\w./\\-]{1,300}\.py(?:::[^\s\[:]{1,200}){1,5}(?:\[.{0,1000}?\](?=\s|$))?"
+_ANY_WORD = re.compile(_WORD)  # far quicker to look for than a whole ending
 _PERCENT = r" +\[ *\d+(?:%|/\d+)\]"
 _BEGINS = re.compile(rf"({_ID})(?: <- \S+)?(?: |$)")
 # With `-s` the word can be stuck to the test's own output. After a space it is that output, as in
@@ -39,7 +54,12 @@ _ENDS = re.compile(
 )
 _NAMED = re.compile(rf"(?:\[gw\d+\] (?:\[ *\d+%\] )?)?({_WORD}) ({_ID})(?: - (.*))? *$")
 _SECTION = re.compile(r"_+ (?:ERROR (?:at (?:setup|teardown) of|collecting) )?(\S.{0,1200}?) _+ *$")
-_BANNER = re.compile(r"=+ (test session starts|warnings summary|short test summary|slowest )")
+_BANNER = re.compile(
+    r"=+ (test session starts|warnings summary|short test summary|slowest |X?PASSES|XFAILURES)"
+)
+_UNCOLLECTED = re.compile(r"ERROR ([\w./\\-]{1,300}\.py) - (.*)")
+_TALLY = re.compile(r"(?:=+ )?(no tests ran|\d{1,7} [a-z]+(?:, \d{1,7} [a-z ]{1,20}){0,9}) in [\d.]+ ?s")
+_COUNT = re.compile(r"(\d+) (x?passed|x?failed|error|skipped|deselected)")
 
 
 class Begins(NamedTuple):
@@ -67,9 +87,20 @@ class Section(NamedTuple):
 
 class Banner(NamedTuple):
     opens_session: bool
+    sections: Result  # of the tests whose sections may follow; `-rA` prints those that passed too
 
 
-def parse(body: str) -> Begins | Ends | Named | Section | Banner | None:
+class Tally(NamedTuple):
+    """A session's closing line."""
+
+    passed: int
+    failed: int
+
+
+Mark = Begins | Ends | Named | Section | Banner | Tally
+
+
+def parse(body: str) -> Mark | None:
     if ".py::" in body:
         if named := _NAMED.match(body):
             return Named(named[2], _RESULTS[named[1]], named[3])
@@ -78,9 +109,23 @@ def parse(body: str) -> Begins | Ends | Named | Section | Banner | None:
     if body.startswith("_") and (section := _SECTION.match(body)):
         return Section(section[1])
     if body.startswith("=") and (banner := _BANNER.match(body)):
-        return Banner(banner[1] == "test session starts")
-    ends = _ENDS.search(body, max(0, len(body) - 400))
+        return Banner(banner[1] == "test session starts", _SECTIONS.get(banner[1], Result.FAILED))
+    if uncollected := _UNCOLLECTED.match(body):
+        return Named(uncollected[1], Result.FAILED, uncollected[2])
+    if closing := _TALLY.match(body):
+        return _tally(closing[1])
+    word = _ANY_WORD.search(body, max(0, len(body) - 400))
+    ends = word and _ENDS.search(body, max(0, word.start() - 1))
     return Ends(_RESULTS[ends[1]]) if ends else None
+
+
+def _tally(words: str) -> Tally | None:
+    counts = {kind: int(number) for number, kind in _COUNT.findall(words)}
+    if not counts and words != "no tests ran":
+        return None
+    return Tally(
+        counts.get("passed", 0) + counts.get("xpassed", 0), counts.get("failed", 0) + counts.get("error", 0)
+    )
 
 
 def title_of(test: str) -> str:
