@@ -56,6 +56,7 @@ def probe(
     """
     from memsheriff.report.probes import comparison_blocks, result_blocks
     from memsheriff.report.terminal import print_document
+    from memsheriff_probes.logs.source import UnreadableLogError, plain_bytes
     from memsheriff_probes.probes import command
     from memsheriff_probes.probes.transcript import log_lines, result_lines
 
@@ -67,9 +68,11 @@ def probe(
         if bundle:
             command.write_bundle(bundle)
             return
-        result, earlier = command.execute(options)
+        result, earlier = command.execute(options, plain_bytes)
     except BadProbeError as error:
         raise BadInputError(str(error)) from error
+    except UnreadableLogError as error:
+        raise BadInputError(f"{log or baseline} {error}") from error
     if as_json:
         command.print_json(result, earlier)
     else:

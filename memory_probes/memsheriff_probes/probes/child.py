@@ -20,6 +20,7 @@ from memsheriff_probes.probes.result import Knobs
 from memsheriff_probes.probes.wording import size
 
 _TICK = 0.05
+_SECONDS_TO_START = 300  # loading torch is not the probe's time
 _LONGEST_REPLY = 8 << 20
 # Our code comes from a bundle, since our own site-packages would shadow the project's.
 _START = """\
@@ -37,6 +38,10 @@ Listener = Callable[[bytes], None]
 
 class StoppedError(Exception):
     """The child is gone. The message says why."""
+
+
+class EndedError(StoppedError):
+    """It ended by itself."""
 
 
 def ending(status: int) -> str:
@@ -87,14 +92,17 @@ class Child:
     def close(self) -> None:
         self._cleanup.close()
 
+    def ready(self, listener: Listener) -> Reply:
+        """`listener` gets what the child prints meanwhile."""
+        return self._reply(listener, max(self._timeout, _SECONDS_TO_START))
+
     def call(self, knobs: Knobs, listener: Listener) -> Reply:
         self._send(encode(Call(knobs)))
-        return self.reply(listener)
+        return self._reply(listener, self._timeout)
 
-    def reply(self, listener: Listener) -> Reply:
-        """`listener` gets what the child prints meanwhile."""
-        deadline, next_check = time.monotonic() + self._timeout, 0.0
-        pipes = [self._output, self._replies]
+    def _reply(self, listener: Listener, seconds: float) -> Reply:
+        deadline, next_check = time.monotonic() + seconds, 0.0
+        pipes = [self._replies, self._output]  # in this order, so that no output is missed before a reply
         while b"\n" not in self._received:
             ready = select.select(pipes, [], [], _TICK)[0]
             for pipe in ready:
@@ -105,7 +113,7 @@ class Child:
                 else:
                     self._received += data
             if not ready and (status := self._process.poll()) is not None:
-                raise StoppedError(ending(status))
+                raise EndedError(ending(status))
             if time.monotonic() > next_check:
                 self._enforce_limits(deadline)
                 next_check = time.monotonic() + _TICK

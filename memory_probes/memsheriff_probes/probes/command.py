@@ -13,6 +13,7 @@ from memsheriff_probes.probes import wording
 from memsheriff_probes.probes.bundle import bundle
 from memsheriff_probes.probes.cards import CARDS, card_named
 from memsheriff_probes.probes.changes import compare_sites
+from memsheriff_probes.probes.log_files import Unwrap, log_file_lines
 from memsheriff_probes.probes.request import (
     BUILT_IN,
     TIMEOUT,
@@ -22,10 +23,10 @@ from memsheriff_probes.probes.request import (
     parse_knobs,
     parse_sweeps,
 )
-from memsheriff_probes.probes.result import Outcome, ProbeResult
+from memsheriff_probes.probes.result import Knobs, Outcome, ProbeResult
 from memsheriff_probes.probes.run import run_probe
 from memsheriff_probes.probes.transcript import figures, log_lines, one_line, parse_results, result_lines
-from memsheriff_probes.probes.vllm import knobs_from_log, open_log
+from memsheriff_probes.probes.vllm import failing_engine
 
 CANNOT_TEST = 125
 _SITES_SHOWN = 10
@@ -48,7 +49,7 @@ class Options:
     host_memory: float | None
 
 
-def execute(options: Options) -> tuple[ProbeResult, ProbeResult | None]:
+def execute(options: Options, unwrap: Unwrap = iter) -> tuple[ProbeResult, ProbeResult | None]:
     """The result, and the baseline's if one was named."""
     if options.target is None:
         raise BadProbeError(f"name a probe: FILE.py:FUNCTION, {', '.join(BUILT_IN)} or a snapshot's .pickle")
@@ -61,8 +62,8 @@ def execute(options: Options) -> tuple[ProbeResult, ProbeResult | None]:
         raise BadProbeError("--timeout takes a positive number of seconds, and --host-memory one of GiB")
     if options.log and options.target not in BUILT_IN:
         raise BadProbeError("--log is for the built-in probes; pass your own probe's knobs with --set")
-    knobs = (knobs_from_log(options.log) if options.log else {}) | parse_knobs(options.settings)
-    baseline = _baseline(options.baseline) if options.baseline else None
+    knobs = (_engine_knobs(options.log, unwrap) if options.log else {}) | parse_knobs(options.settings)
+    baseline = _baseline(options.baseline, unwrap) if options.baseline else None
     probe = Probe(
         options.target,
         options.mode,
@@ -151,9 +152,15 @@ def parser() -> argparse.ArgumentParser:
     return options
 
 
-def _baseline(file: str) -> ProbeResult:
-    with open_log(file) as lines:
-        results = parse_results("".join(line for line in lines if "memsheriff-result" in line))
+def _engine_knobs(file: str, unwrap: Unwrap) -> Knobs:
+    knobs = failing_engine(log_file_lines(file, unwrap))
+    if knobs is None:
+        raise BadProbeError(f"{file} shows no vLLM engine start; give the engine's arguments with --set")
+    return knobs
+
+
+def _baseline(file: str, unwrap: Unwrap) -> ProbeResult:
+    results = parse_results("\n".join(line for line in log_file_lines(file, unwrap) if "memsheriff-" in line))
     if not results:
         raise BadProbeError(f"{file} holds no probe's result; save one with: memsheriff probe ... > FILE")
     return results[-1]

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from memsheriff_probes.probes import snapshot
-from memsheriff_probes.probes.child import Child, Listener, StoppedError
+from memsheriff_probes.probes.child import Child, EndedError, Listener, StoppedError
 from memsheriff_probes.probes.neighbours import explore
 from memsheriff_probes.probes.request import (
     BUILT_IN,
@@ -50,7 +50,7 @@ def run_probe(
         measurement = snapshot.read_snapshot(Path(probe.folder, probe.target))
         return ProbeResult(probe.target, Source.GPU, None, {}, measurement)
     _check(probe, knobs)
-    with contextlib.closing(_Session(probe, environment)) as session:
+    with contextlib.closing(Session(probe, environment)) as session:
         base = session.measure(knobs, echo)
         result = ProbeResult(probe.target, session.source, session.card, session.knobs | knobs, base)
         if base.outcome is Outcome.CANNOT_TEST:
@@ -123,10 +123,10 @@ class _Output:
                     self._echo(self.lines[-1])
 
 
-class _Session:
+class Session:
     """Keeps one child for all measurements, and starts another if that one had to be stopped."""
 
-    def __init__(self, probe: Probe, environment: Mapping[str, str] | None) -> None:
+    def __init__(self, probe: Probe, environment: Mapping[str, str] | None = None) -> None:
         self._probe = probe
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("MEMSHERIFF_")}
         self._environment = inherited if environment is None else environment
@@ -165,8 +165,8 @@ class _Session:
         if self._child is None:
             self._child = Child(self._probe, self._environment)
             try:
-                ready = self._child.reply(output)
-            except StoppedError as stopped:
+                ready = self._child.ready(output)
+            except EndedError as stopped:
                 why = str(stopped).replace("the probe", "it")
                 return Reply(mistake=f"--python {self._probe.python} did not load torch: {why}")
             if ready.source is None:

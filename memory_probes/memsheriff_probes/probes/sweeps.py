@@ -26,11 +26,13 @@ def sweep(trials: Trials, knob: str, named: Sequence[int], sites: Sequence[Site]
     try:
         for value in values:
             line.at(value)
-        for site in sorted(sites, key=lambda site: -site.most)[:_SITES_SEARCHED_FOR_PADDING]:
-            if found := _padding(line, site.place, values):
+        searched = values if named else _reach(line, values)
+        growing = [site for site in sites if _exponent(line.curve(site.place, searched)) > 0]
+        growing.sort(key=lambda site: -site.most)
+        for site in growing[:_SITES_SEARCHED_FOR_PADDING]:
+            if found := _padding(line, site.place, searched):
                 paddings.append(found[0])
                 exact[site.place] = found[1]
-        searched = values if named else _reach(line, values)
         for side in ([v for v in reversed(searched) if v <= own], [v for v in searched if v >= own]):
             boundaries += _boundary(line, side)
     except OutOfTimeError:
@@ -100,6 +102,8 @@ def _padding(line: _Line, place: Place, values: Sequence[int]) -> tuple[Padding,
     above, below = line.size(place, top + 1), line.size(place, bottom - 1) if bottom > 1 else 0
     if top == bottom or not above or above < size or below is None or below > size:
         return None
+    if line.size(place, top + 2) != above:
+        return None  # no stair follows, so this was a floor, which another knob may have set
     power = max(1, round(_exponent(curve)))
     if math.isclose(size / bottom**power, above / (top + 1) ** power):
         return None  # it rounds down, which wastes nothing

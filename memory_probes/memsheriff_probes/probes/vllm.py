@@ -4,15 +4,9 @@ A log is anybody's text. Only the numbers and words listed here pass from it to 
 path, a model's name or `trust_remote_code`.
 """
 
-import contextlib
-import gzip
 import re
-import sys
-import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
-from pathlib import Path
 
 from memsheriff_probes.probes.request import VLLM_CONFIG, VLLM_ENGINE, BadProbeError, Mode, Probe
 from memsheriff_probes.probes.result import Figure, Knobs, Measurement, Outcome, Shortage, Value
@@ -53,7 +47,6 @@ _REQUESTED, _STARTED = (
     re.compile(r"Initializing an? (?:V\d )?LLM engine .{0,80}config: "),
 )
 _FAILED = re.compile(r"Engine core initialization failed|EngineDeadError|\.py::\S+ FAILED|^FAILED")
-_LONGEST_LINE = 1 << 16
 _ENGINE_SIZES = {
     "weights": "(?:Model loading|model weights) took {}",
     "kv_cache_available": r"(?:Available KV cache memory: |for KV Cache is |available KV cache memory \(){}",
@@ -105,31 +98,11 @@ def _allowed(settings: Mapping[str, str]) -> Knobs:
     return knobs
 
 
-@contextlib.contextmanager
-def open_log(name: str) -> Iterator[Iterator[str]]:
-    """The log reader needs a library that a probe's machine does not have."""
-    try:
-        with Path(name).open("rb") if name != "-" else open(sys.stdin.fileno(), "rb", closefd=False) as file:
-            plain = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-            lines = iter(partial(plain.readline, _LONGEST_LINE), b"")
-            yield (without_escapes(line.decode(errors="replace")) for line in lines)
-    except (OSError, EOFError, zlib.error) as error:
-        raise BadProbeError(f"{name}: {getattr(error, 'strerror', None) or 'it is damaged'}") from error
-
-
-def knobs_from_log(name: str) -> Knobs:
-    with open_log(name) as lines:
-        knobs = _failing_engine(lines)
-    if knobs is None:
-        raise BadProbeError(f"{name} shows no vLLM engine start; give the engine's arguments with --set")
-    return knobs
-
-
-def _failing_engine(lines: Iterable[str]) -> Knobs | None:
-    """The engine that first ran out of memory, or else the first that failed, or else the last."""
+def failing_engine(lines: Iterable[str]) -> Knobs | None:
+    """The knobs of the first engine that ran out of memory, else the first that failed, else the last."""
     requested: dict[str, str] = {}
     latest = failed = None
-    for line in lines:
+    for line in map(without_escapes, lines):
         if _REQUESTED in line:
             requested = dict(_SETTING.findall(line.partition(_REQUESTED)[2]))
             is_server = re.search(r"APIServer|api_server|model_tag", line)
@@ -141,6 +114,8 @@ def _failing_engine(lines: Iterable[str]) -> Knobs | None:
             return latest
         elif failed is None and _FAILED.search(line):
             failed = latest
+        elif "PASSED" in line:
+            requested = {}
     return latest if failed is None else failed
 
 

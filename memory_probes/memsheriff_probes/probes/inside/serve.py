@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -54,6 +55,7 @@ def _end_with_parent(lifeline: int) -> None:
 def _choose_source(probe: Probe) -> Reply:
     if probe.target == VLLM_CONFIG or probe.mode is Mode.SIMULATED:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""  # what slips past the pretence must not reach a real card
+    warnings.filterwarnings("ignore", "Failed to initialize NumPy|Failed to read commit hash")
     try:
         import torch
     except (ImportError, OSError) as error:
@@ -74,6 +76,8 @@ def _choose_source(probe: Probe) -> Reply:
     if probe.mode is Mode.GPU or probe.target == VLLM_ENGINE:
         instead = VLLM_CONFIG if probe.target == VLLM_ENGINE else "--mode simulated"
         raise BadProbeError(f"torch {torch.__version__} finds no GPU here; run this on one, or use {instead}")
+    torch.set_num_threads(1)  # a pool of threads does not survive a fork
+    torch.empty(2, 2, device="meta").add(1).softmax(0)  # this loads much of torch, once for all forks
     return Reply(Source.SIMULATED, pretended)
 
 

@@ -11,8 +11,6 @@ from dataclasses import replace
 from functools import partial
 from typing import IO
 
-import torch
-
 from memsheriff_probes.probes.cards import DEFAULT_CARD
 from memsheriff_probes.probes.inside.allocator import Allocator
 from memsheriff_probes.probes.inside.forks import in_fork
@@ -35,12 +33,10 @@ class SimulatedProbe:
     def __init__(self, probe: Probe) -> None:
         card = probe.card or DEFAULT_CARD
         os.environ["TORCHDYNAMO_DISABLE"] = "1"  # a compiler would need the card
-        torch.set_num_threads(1)  # a pool of threads does not survive a fork
         self._function = Function(probe)
         self._allocator = Allocator(card.memory, self._function.project)
         self._broken: Measurement | None = None
         self._imported: list[str] = []
-        _warm_up()
         pretend(card, self._allocator)
         simulate(self._allocator)
         try:
@@ -117,11 +113,6 @@ class SimulatedProbe:
             allocations=ledger.allocations,
             notes=tuple(notes),
         )
-
-
-def _warm_up() -> None:
-    """torch loads much of itself at the first operation on a meta tensor. Forks should find that done."""
-    torch.empty(2, 2, device="meta").add(1).softmax(0)
 
 
 def _needs_a_card(error: BaseException) -> bool:

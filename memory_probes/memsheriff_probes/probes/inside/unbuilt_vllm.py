@@ -16,6 +16,7 @@ from memsheriff_probes.probes.inside.pretend_cuda import identity
 
 _CARDS = 64  # so that any parallel configuration fits
 _COMPILED = re.compile(r"vllm\.(?:_C\w*|_moe_C\w*|(?:vllm_flash_attn\.)?_vllm_fa\d_C)")
+_COPIED_IN = "vllm.vllm_flash_attn"  # older versions get its Python files from the build, too
 _CAPABILITY_QUERIES = (
     "cutlass_scaled_mm_supports_fp8",
     "cutlass_scaled_mm_supports_block_fp8",
@@ -72,6 +73,13 @@ class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     ) -> importlib.machinery.ModuleSpec | None:
         if _COMPILED.fullmatch(name):
             return importlib.machinery.ModuleSpec(name, self)
+        if name.startswith(_COPIED_IN):
+            found = importlib.machinery.PathFinder.find_spec(name, path)
+            return (
+                found
+                if found and found.origin
+                else importlib.machinery.ModuleSpec(name, self, is_package=True)
+            )
         spec = importlib.machinery.PathFinder.find_spec(name, path) if name in self._overrides else None
         if spec and spec.loader:
             execute = spec.loader.exec_module
@@ -85,3 +93,11 @@ class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
     def exec_module(self, module: ModuleType) -> None:
         """A compiled module only registers operations, so an empty one will do."""
+        if module.__name__.startswith(_COPIED_IN):
+            vars(module)["__getattr__"] = _kernel
+
+
+def _kernel(name: str) -> Callable[..., bool]:
+    if name.startswith("_"):
+        raise AttributeError(name)
+    return lambda *_, **__: True  # configuration calls only those that ask whether a version is supported

@@ -76,6 +76,10 @@ class ConfigProbe:
             config = vllm_api.engine_arguments(self._model, knobs).create_engine_config(vllm_api.usage(knobs))
             found = Measurement(Outcome.PASSED, figures=reported(vllm_api.readings(config)), ran_to_end=True)
         except BaseException as error:  # noqa: BLE001
-            # vLLM refuses a configuration with these two. Any other error is the pretence's fault.
-            found = failed(error, self._project, lambda _: not isinstance(error, ValueError | AssertionError))  # noqa: F821
+            found = failed(error, self._project, _is_the_pretences_fault)
         return Reply(knobs=dict.fromkeys(ENGINE_KNOBS), measurement=replace(found, notes=self._notes))
+
+
+def _is_the_pretences_fault(error: BaseException) -> bool:
+    """vLLM refuses a configuration with one of two errors, but also wraps a failed import in the first."""
+    return not isinstance(error, ValueError | AssertionError) or "failed to be inspected" in str(error)

@@ -1,0 +1,170 @@
+"""Things that GPU code does, one to a function, so that one child can run them all."""
+
+import functools
+import os
+import signal
+import threading
+
+import torch
+from torch import nn
+from transformer import llama  # noqa: F401
+
+MIB = 2**20
+
+
+def mib(count=1):
+    return torch.empty(count * MIB, dtype=torch.uint8, device="cuda")
+
+
+def run(habit, **knobs):
+    return globals()[habit](**knobs)
+
+
+def views_and_in_place():
+    x = mib(4)
+    return [x.view(2, -1).t(), x[5:], x.add_(1), torch.add(x, x, out=x), x.to("cuda"), x.cuda(), x.detach()]
+
+
+def frees():
+    for _ in range(3):
+        mib(4)
+
+
+def resizes():
+    x = mib(1).resize_(3 * MIB)
+    x.untyped_storage().resize_(0)
+    return x, mib(4)
+
+
+def every_way_to_the_card():
+    host = torch.zeros(MIB // 4, pin_memory=True).pin_memory()
+    with torch.device("cuda"):
+        by_default = torch.zeros(MIB // 4)
+    return [
+        by_default,
+        host.cuda(non_blocking=True),
+        host.to("cuda:0", torch.int32),
+        host.to(0),
+        host.to(device=torch.device("cuda")),
+        host.to(by_default),
+        torch.tensor([0.0] * (MIB // 4), device="cuda"),
+        torch.as_tensor(host, device=by_default.device),
+    ]
+
+
+def default_device():
+    torch.set_default_device("cuda")
+    return torch.ones(MIB), torch.ones(MIB, device="cpu")
+
+
+def built_on_meta():
+    with torch.device("meta"):
+        model = nn.Linear(1024, 1024, bias=False).half()
+    assert model.weight.is_meta
+    assert model.to_empty(device="cuda").weight.is_cuda
+
+
+def tied_weights():
+    model = nn.Sequential(nn.Embedding(1024, 256), nn.Linear(256, 1024, bias=False))
+    model[1].weight = model[0].weight
+    return model.cuda()
+
+
+def attention():
+    q = torch.empty(1, 8, 32768, 128, dtype=torch.float16, device="cuda")
+    return nn.functional.scaled_dot_product_attention(q, q, q, is_causal=True)
+
+
+def in_a_thread():
+    thread = threading.Thread(target=mib, args=(2,))
+    thread.start()
+    thread.join()
+
+
+@functools.cache
+def cached():
+    return mib(2)
+
+
+def asks_the_card():
+    assert torch.cuda.is_available() and torch.cuda.get_device_capability() == (8, 9)
+    assert torch.cuda.get_device_name(0) == "NVIDIA L4"
+    torch.manual_seed(1)
+    with torch.cuda.device(0), torch.cuda.stream(torch.cuda.Stream()):
+        x = mib(3)
+    torch.cuda.current_stream().synchronize()
+    free, total = torch.cuda.mem_get_info()
+    assert total - free == torch.cuda.memory_allocated() == torch.cuda.max_memory_allocated() == x.numel()
+    assert total == torch.cuda.get_device_properties(x.device).total_memory
+
+
+def backs_off():
+    size = 64 * 1024
+    while True:
+        try:
+            return mib(size)
+        except torch.cuda.OutOfMemoryError:
+            size //= 2
+
+
+def too_much():
+    first, second = mib(20 * 1024), mib(10 * 1024)
+    return first, second, mib(1024)
+
+
+def capture_model():
+    too_much()
+
+
+def short_of_kv_cache():
+    raise ValueError(
+        "To serve at least one request with the model's max seq len (32768), (5.00 GiB KV cache is needed, "
+        "which is larger than the available KV cache memory (1.00 GiB)."
+    )
+
+
+def reads_a_value():
+    return mib().sum().item()
+
+
+def masks():
+    return mib()[mib() > 0]
+
+
+def copies_back():
+    return mib().cpu()
+
+
+def custom_kernel():
+    library = torch.library.Library("habits", "DEF")
+    library.define("kernel(Tensor x) -> Tensor")
+    return torch.ops.habits.kernel(mib())
+
+
+def captures_a_graph():
+    return torch.cuda.CUDAGraph()
+
+
+def autocasts():
+    with torch.autocast("cuda"):
+        return torch.ones(2, 2, device="cuda") @ torch.ones(2, 2, device="cuda")
+
+
+def second_card():
+    return torch.ones(1, device="cuda:1")
+
+
+def lacks_a_library():
+    import a_kernel_library  # noqa: F401
+
+
+def segfaults():
+    os.kill(os.getpid(), signal.SIGSEGV)
+
+
+def exits():
+    os._exit(3)
+
+
+def mismatches():
+    return torch.ones(2, 3, device="cuda") @ torch.ones(2, 3, device="cuda")

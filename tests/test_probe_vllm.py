@@ -1,0 +1,71 @@
+import os
+import subprocess
+
+import pytest
+
+from forms import FORMS
+from logs import CORE, OOM, WRAPPER, engine, error, fails, gib, info, kv_short, passes, pytest_log
+from memsheriff_probes.logs.source import plain_bytes
+from memsheriff_probes.probes.log_files import log_file_lines
+from memsheriff_probes.probes.result import Measurement, Outcome, Shortage
+from memsheriff_probes.probes.vllm import failing_engine, with_engine_output
+
+ASKED = (
+    "non-default args: {'model': 'evil/model', 'trust_remote_code': True, 'max_num_seqs': 256, "
+    "'dtype': '$(reboot)', 'block_size': 99999999, 'gpu_memory_utilization': 0.8, 'enforce_eager': True, "
+    "'speculative_config': {'model': 'evil/draft', 'num_speculative_tokens': 24}}"
+)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_only_listed_numbers_and_words_of_the_failing_engine_pass_from_a_log(tmp_path, form):
+    other = info("non-default args: {'max_num_seqs': 4}") + engine()
+    log = pytest_log(passes(other), fails(info(ASKED) + kv_short(capture=6400)), passes(other))
+    (tmp_path / "red.log").write_bytes(FORMS[form](log))
+
+    knobs = failing_engine(log_file_lines("red.log", plain_bytes))
+
+    knobs.pop("max_model_len", None)
+    assert knobs == {
+        "max_num_seqs": 256,
+        "gpu_memory_utilization": 0.8,
+        "enforce_eager": True,
+        "num_speculative_tokens": 24,
+        "usage": "offline",
+    }
+
+
+def test_a_real_jobs_engine_arguments(shared):
+    knobs = failing_engine(log_file_lines(str(shared / "buildkite/vllm-64854.log")))
+
+    assert (knobs["usage"], knobs["max_model_len"], knobs["enable_expert_parallel"]) == ("server", 4096, True)
+
+
+@pytest.mark.parametrize(
+    ("output", "cause", "available"),
+    [
+        (kv_short(available=1, needed=2), Shortage.KV_CACHE, gib(1)),
+        (engine(available=6) + error(OOM, "capture_model", process=CORE), Shortage.CAPTURE, gib(6)),
+    ],
+    ids=["KV cache", "capture"],
+)
+def test_a_workers_shortage_is_read_from_the_engines_output(output, cause, available):
+    found = with_engine_output(Measurement(Outcome.FAILED, WRAPPER), output.splitlines())
+
+    assert (found.outcome, found.oom.cause) == (Outcome.OUT_OF_MEMORY, cause)
+    assert (found.value_of("kv_cache_available"), found.value_of("weights")) == (available, gib(14))
+
+
+@pytest.mark.skipif(
+    not (os.environ.get("VLLM_REPO") and os.environ.get("VLLM_PYTHON")),
+    reason="needs vLLM's history in VLLM_REPO, and an interpreter with its requirements in VLLM_PYTHON",
+)
+@pytest.mark.parametrize(("commit", "tokens"), [("4988df2eb8^", 8192), ("4988df2eb8", 16384)])
+def test_vllms_own_configuration_code_shows_a_changed_default(cli, commit, tokens):
+    tree = subprocess.check_output(["git", "-C", os.environ["VLLM_REPO"], "archive", commit, "vllm"])
+    subprocess.run(["tar", "x"], input=tree, check=True)
+
+    found = cli.json("probe", "vllm-config", "--card", "B200", "--python", os.environ["VLLM_PYTHON"])
+
+    assert found["source"] == "config"
+    assert {"metric": "max_num_batched_tokens", "value": tokens} in found["readings"]
