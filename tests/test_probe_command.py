@@ -197,6 +197,45 @@ def test_an_interpreter_without_torch_or_a_card_is_told_so(cli, modules, advice)
     assert advice in cli.refusal("probe", "p.py:f", "--mode", "gpu", "--python", python_with(modules))
 
 
+CARD_STAND_IN = """\
+from types import SimpleNamespace as Names
+
+class OutOfMemoryError(RuntimeError): pass
+state = Names(limit=2**40, trace=[], observer=None, capturing=False)
+
+def empty(size):
+    import sys
+    caller = sys._getframe(1)
+    frames = [{"filename": caller.f_code.co_filename, "line": caller.f_lineno, "name": "f"}]
+    state.trace.append({"action": "oom" if size > state.limit else "alloc", "addr": 0, "size": size, "frames": frames})
+    if size > state.limit:
+        state.observer(0, size, state.limit, 0)
+        raise OutOfMemoryError("HIP out of memory.")
+
+_C = Names(_cuda_attach_out_of_memory_observer=lambda observer: setattr(state, "observer", observer))
+cuda = Names(
+    is_available=lambda: True, get_device_name=lambda: "Big card", current_device=lambda: 0, synchronize=lambda: None,
+    get_device_properties=lambda device: Names(total_memory=2**40), mem_get_info=lambda: (2**40 - 99, 2**40),
+    set_per_process_memory_fraction=lambda share: setattr(state, "limit", share * 2**40),
+    memory_stats=dict, memory_reserved=lambda: 0, is_current_stream_capturing=lambda: state.capturing,
+    memory=Names(_record_memory_history=dict, _snapshot=lambda: {"segments": [], "device_traces": [state.trace]}),
+)
+"""
+
+
+def test_on_a_stand_in_for_a_card_the_cap_makes_a_capture_run_out(cli):
+    write(
+        "p.py",
+        "import torch\ndef f():\n  kept = torch.empty(7)\n  torch.state.capturing = True\n  torch.empty(2**35)",
+    )
+
+    found = cli.json("probe", "p.py:f", "--card", "L4", "--python", python_with({"torch.py": CARD_STAND_IN}))
+
+    assert (found["source"], found["card"]) == ("gpu", "Big card, capped to L4")
+    assert (found["oom"]["cause"], found["oom"]["requested"]) == ("capture_oom", 2**35)
+    assert [(site["name"], site["bytes"]) for site in found["sites"]] == [("kept", 7)]
+
+
 def test_the_bundle_is_reproducible_and_needs_only_python_3_10_and_torch(monkeypatch):
     Path("probe.pyz").write_bytes(bundle())
     monkeypatch.setattr(time, "time", lambda: 2e9)

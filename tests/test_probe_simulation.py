@@ -56,6 +56,8 @@ def test_the_peak_is_what_a_card_would_be_asked_for(simulate, habit, peak):
         ("custom_kernel", "habits::kernel has no fake kernel"),
         ("captures_a_graph", "run this probe on a GPU"),
         ("autocasts", "autocast"),
+        ("replaces_data", "set_data"),
+        ("asks_too_much", "pci_bus_id"),
         ("second_card", "cuda:1"),
         ("lacks_a_library", "a_kernel_library"),
         ("segfaults", "crashed: Segmentation fault"),
@@ -67,6 +69,14 @@ def test_what_cannot_be_simulated_is_not_tested_and_gives_no_reading(simulate, h
 
     assert (found.outcome, found.peak_bytes, found.figures) == (Outcome.CANNOT_TEST, None, ())
     assert reason in found.reason
+
+
+def test_torchs_own_attention_layer_builds_no_score_matrix(simulate):
+    assert simulate("attention_inside_torch").peak_bytes < 100 * MIB
+
+
+def test_training_holds_the_three_activations_of_a_convolution_block(simulate):
+    assert 3 * MIB < simulate("trains_a_convolution").peak_bytes < 5 * MIB
 
 
 def test_a_mistake_that_a_card_would_raise_too_is_the_codes_failure(simulate):
@@ -102,7 +112,7 @@ def test_the_log_reader_classes_a_probes_shortage(simulate, habit, cause, metric
 
 def test_a_transformers_peak_is_that_of_real_tensors(simulate):
     knobs = {"tokens": 256, "layers": 2, "width": 128, "heads": 4, "vocabulary": 2000, "dtype": "float32"}
-    workloads = [knobs | {"task": "infer", "fused": False}, knobs | {"task": "train"}]
+    workloads = [knobs | {"task": "infer", "fused": False}, knobs | {"task": "checkpoint"}]
 
     real = subprocess.check_output(
         [sys.executable, "-B", PROBES / "transformer.py", *map(json.dumps, workloads)]

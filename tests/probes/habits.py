@@ -75,6 +75,29 @@ def attention():
     return nn.functional.scaled_dot_product_attention(q, q, q, is_causal=True)
 
 
+def attention_inside_torch():
+    layer = nn.MultiheadAttention(64, 8, device="cuda")
+    x = torch.randn(32768, 1, 64, device="cuda", generator=torch.Generator("cuda").manual_seed(1))
+    return layer(x, x, x, need_weights=False)
+
+
+def trains_a_convolution():
+    model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.SiLU()).cuda()
+    optimiser = torch.optim.Adam(model.parameters())
+    model(torch.ones(8, 3, 66, 66, device=torch.accelerator.current_accelerator())).sum().backward()
+    nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+    optimiser.step()
+
+
+def replaces_data():
+    weight = nn.Parameter(torch.ones(1))
+    weight.data = weight.data.cuda()
+
+
+def asks_too_much():
+    return torch.cuda.get_device_properties(0).pci_bus_id
+
+
 def in_a_thread():
     thread = threading.Thread(target=mib, args=(2,))
     thread.start()

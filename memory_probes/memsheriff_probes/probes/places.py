@@ -31,16 +31,18 @@ class Project:
         """`beside` holds a probe that is kept outside. `package` is the project, where it is installed."""
         self._root, self._beside = (folder and folder.rstrip("/") + "/" for folder in (root, beside))
         self._package, self._has_source = package, has_source
+        self._by_line: dict[tuple[str, int], Frame] = {}  # a lambda and its caller are one site
 
     def site(self, stack: Sequence[Frame]) -> Frame | None:
         """The stack is innermost first.
 
-        A library's line is named only if the outermost function called it itself, since otherwise
-        a probe of an installed model would have one site.
+        A library's line is named only if the outermost file, the probe's, called it itself, since
+        otherwise a probe of an installed model would have one site.
         """
         frames = [frame for frame in stack if not is_plumbing(frame.file)]
-        own = (frame for frame in frames[:-1] if self._name(frame.file)[1])
-        return next(own, frames[0] if frames else None)
+        own = (frame for frame in frames if frame.file != frames[-1].file and self._name(frame.file)[1])
+        site = next(own, frames[0] if frames else None)
+        return site and self._by_line.setdefault((site.file, site.line), site)
 
     def place(self, frame: Frame) -> Place:
         file, in_project = self._name(frame.file)

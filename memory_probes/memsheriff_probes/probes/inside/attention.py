@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+TORCH_ATTENTION = torch.nn.functional.scaled_dot_product_attention
+
 
 class _Fused(torch.autograd.Function):
     @staticmethod
@@ -48,7 +50,7 @@ def fused_attention(
         )
     )
     if not is_fused:  # a card would fall back too, or raise the same error
-        return torch.nn.functional.scaled_dot_product_attention(query, key, value, attn_mask, *args, **kwargs)
+        return TORCH_ATTENTION(query, key, value, attn_mask, *args, **kwargs)
     if attn_mask is not None and attn_mask.dtype == torch.bool:
         attn_mask = torch.empty_like(attn_mask, dtype=query.dtype)
     return _Fused.apply(query, key, value, attn_mask)

@@ -3,9 +3,11 @@
 torch's own fake tensors cannot do this: on a build without CUDA, slicing or copying one raises.
 """
 
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -14,7 +16,7 @@ from torch.utils import _device
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from memsheriff_probes.probes.inside.allocator import Allocator
-from memsheriff_probes.probes.inside.attention import fused_attention
+from memsheriff_probes.probes.inside.attention import TORCH_ATTENTION, fused_attention
 from memsheriff_probes.probes.inside.function import CannotTestError
 
 _META, _CUDA = torch.device("meta"), torch.device("cuda", 0)
@@ -38,9 +40,9 @@ def simulate(allocator: Allocator) -> None:
     start, resize = threading.Thread.start, torch.UntypedStorage.resize_
     backward = torch.autograd._engine_run_backward
 
-    def enter() -> None:
-        _Allocations(allocator).__enter__()
-        _Devices(allocator).__enter__()
+    def attention(query: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        # Only inside torch's own functions, such as multi-head attention's, does a tensor admit to be meta.
+        return (fused_attention if query.is_meta else TORCH_ATTENTION)(query, *args, **kwargs)
 
     def start_simulated(thread: threading.Thread) -> None:
         run = thread.run
@@ -65,7 +67,22 @@ def simulate(allocator: Allocator) -> None:
     threading.Thread.start = start_simulated  # type: ignore[method-assign, assignment]
     torch.autograd._engine_run_backward = run_backward
     torch.UntypedStorage.resize_ = resize_storage
-    enter()
+    torch.nn.functional.scaled_dot_product_attention = attention
+    torch.Generator = _Generator
+    _Allocations(allocator).__enter__()
+    _Devices(allocator).__enter__()
+
+
+class _AnyGenerator(type(torch.Generator)):  # type: ignore[misc]
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, torch._C.Generator)
+
+
+class _Generator(torch.Generator, metaclass=_AnyGenerator):
+    """Nothing is drawn, so one for the CPU serves for the card too."""
+
+    def __new__(cls, *_: object, **__: object) -> Any:
+        return torch._C.Generator()
 
 
 def _storages(value: object) -> Iterator[torch.UntypedStorage]:
@@ -86,7 +103,7 @@ class _Allocations(TorchDispatchMode):
         kwargs, allocator = kwargs or {}, self._allocator
         with torch._C.DisableTorchFunction():
             inputs = [allocator.is_on_card(storage) for storage in _storages(args)]
-            if inputs and func.namespace == "aten" and func.has_kernel_for_dispatch_key(_COMPOSITE):
+            if inputs and _is_composite(func):
                 with self:  # in inference mode these arrive whole, which would hide their temporaries
                     return func._op_dk(_COMPOSITE, *args, **kwargs)
             try:
@@ -101,6 +118,13 @@ class _Allocations(TorchDispatchMode):
             for storage in _storages(result):
                 allocator.see(storage, on_card)
             return result
+
+
+@cache
+def _is_composite(operation: Any) -> bool:
+    """Only the dispatcher is asked. An operation also lists kernels that are for tracing, and crash here."""
+    has_kernel = partial(torch._C._dispatch_has_kernel_for_dispatch_key, operation.name())
+    return operation.namespace == "aten" and has_kernel(_COMPOSITE) and not has_kernel("CPU")
 
 
 def _why(operation: Any) -> str:
@@ -129,13 +153,14 @@ class _Devices(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = dict(kwargs or {})
         on_card = any(map(self._allocator.is_on_card, _storages(args[:2])))
-        if on_card and func in _ANSWERS:
+        # Checkpointing compares the devices that it sees with this mode off and on.
+        if on_card and func in _ANSWERS and sys._getframe(1).f_code.co_name != "_default_meta_extractor":
             return _ANSWERS[func]
         if on_card and torch.is_autocast_enabled() and getattr(func, "__name__", "") != "__get__":
             raise _unsimulated(
                 self._allocator, "autocast picks dtypes on a real card only; cast the model instead"
             )
-        if on_card and func is torch.nn.functional.scaled_dot_product_attention:
+        if on_card and func is TORCH_ATTENTION:
             return fused_attention(*args, **kwargs)
         if func is torch.Tensor.pin_memory:
             return args[0].clone()

@@ -34,6 +34,7 @@ class _Idle(contextlib.AbstractContextManager["_Idle"]):
     cuda_stream = 0
     synchronize = wait = wait_stream = wait_event = record = _always(None)
     query = _always(True)
+    is_capturing = _always(False)
     elapsed_time = _always(1.0)
 
     def __init__(self, *_: object, **__: object) -> None:
@@ -46,6 +47,10 @@ class _Idle(contextlib.AbstractContextManager["_Idle"]):
         return self
 
 
+class _Properties(SimpleNamespace):
+    """Has a name of its own, by which an error about a property that it lacks is known."""
+
+
 class _Graph:
     def __init__(self, *_: object, **__: object) -> None:
         _no_graphs()
@@ -56,7 +61,7 @@ def _no_graphs(*_: object, **__: object) -> NoReturn:
 
 
 def identity(card: Card) -> dict[str, Any]:
-    properties = SimpleNamespace(
+    properties = _Properties(
         name=card.product,
         total_memory=card.memory,
         major=card.major,
@@ -103,6 +108,7 @@ def pretend(card: Card, allocator: Allocator) -> None:
         ),
         **dict.fromkeys(("reset_peak_memory_stats", "reset_max_memory_allocated"), reset_peak),
         **dict.fromkeys(("mem_get_info", "get_memory_info"), free_and_total),
+        "current_accelerator": _always(torch.device("cuda")),
         "memory_stats": statistics,
         "set_per_process_memory_fraction": set_fraction,
         "device_count": _always(1),

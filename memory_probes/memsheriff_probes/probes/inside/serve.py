@@ -1,7 +1,9 @@
 """The child's main loop. Each measurement runs in a fork, so no cache or crash reaches the next."""
 
 import contextlib
+import faulthandler
 import os
+import resource
 import signal
 import sys
 import warnings
@@ -20,6 +22,8 @@ from memsheriff_probes.probes.result import Knobs, Source
 
 def serve(calls: int, replies: int, lifeline: int) -> NoReturn:
     host.volunteer_for_oom_killer()
+    faulthandler.enable()  # a crash then prints where it happened
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     _end_with_parent(lifeline)
     for descriptor in (calls, replies):
         os.set_inheritable(descriptor, False)

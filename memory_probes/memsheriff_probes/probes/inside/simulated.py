@@ -22,7 +22,9 @@ from memsheriff_probes.probes.result import Figure, Knobs, Measurement, Outcome
 
 _OVERDRAFT = 256  # times the card's memory, so that a loop that allocates without end still ends
 _NO_CARD = re.compile(
-    r"\bmeta\b|\bMeta\b|CUDA|_cuda_|[Cc]uda.* dummy base class|NVIDIA driver|accelerator|NCCL"
+    r"\b[mM]eta\b|CUDA|_cuda_|[Cc]uda.* dummy base class|NVIDIA driver|accelerator|NCCL"
+    r"|set_data|[Ss]parse.*Impl"  # which the meta device refuses
+    r"|\b_Idle\b|\b_Properties\b"  # a gap in our stand-ins
 )
 _NEEDS_A_CARD = re.compile(
     r"/(?:torch/(?:cuda|accelerator|distributed|_inductor)|triton|flash_attn|flashinfer)/"
