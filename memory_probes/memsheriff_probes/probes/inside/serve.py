@@ -1,9 +1,12 @@
 """The child's main loop. Each measurement runs in a fork, so no cache or crash reaches the next."""
 
 import contextlib
+import faulthandler
 import os
+import resource
 import signal
 import sys
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -19,6 +22,8 @@ from memsheriff_probes.probes.result import Knobs, Source
 
 def serve(calls: int, replies: int, lifeline: int) -> NoReturn:
     host.volunteer_for_oom_killer()
+    faulthandler.enable()  # a crash then prints where it happened
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     _end_with_parent(lifeline)
     for descriptor in (calls, replies):
         os.set_inheritable(descriptor, False)
@@ -54,6 +59,7 @@ def _end_with_parent(lifeline: int) -> None:
 def _choose_source(probe: Probe) -> Reply:
     if probe.target == VLLM_CONFIG or probe.mode is Mode.SIMULATED:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""  # what slips past the pretence must not reach a real card
+    warnings.filterwarnings("ignore", "Failed to initialize NumPy|Failed to read commit hash")
     try:
         import torch
     except (ImportError, OSError) as error:
@@ -74,6 +80,8 @@ def _choose_source(probe: Probe) -> Reply:
     if probe.mode is Mode.GPU or probe.target == VLLM_ENGINE:
         instead = VLLM_CONFIG if probe.target == VLLM_ENGINE else "--mode simulated"
         raise BadProbeError(f"torch {torch.__version__} finds no GPU here; run this on one, or use {instead}")
+    torch.set_num_threads(1)  # a pool of threads does not survive a fork
+    torch.empty(2, 2, device="meta").add(1).softmax(0)  # this loads much of torch, once for all forks
     return Reply(Source.SIMULATED, pretended)
 
 
