@@ -47,6 +47,12 @@ def eventually(condition, seconds=90):
     return result
 
 
+def as_toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{name} = {as_toml(inner)}" for name, inner in value.items()) + "}"
+    return f"[{', '.join(map(as_toml, value))}]" if isinstance(value, list | tuple) else json.dumps(value)
+
+
 def job_of(build, key="gpu"):
     return [job for job in build["jobs"] if job.get("step_key") == key][-1]
 
@@ -144,7 +150,7 @@ class Story:
     def configure(self, poll_seconds=0.3, extra="", **project):
         project = {"pipeline": PIPELINE, "repository": REPOSITORY, **project}
         lines = [f"poll_seconds = {poll_seconds}", "[[project]]"]
-        lines += [f"{name} = {json.dumps(value)}" for name, value in project.items()]
+        lines += [f"{name} = {as_toml(value)}" for name, value in project.items()]
         Path("memsheriff.toml").write_text("\n".join([*lines, extra]))
 
     def commit(self, title="A change", files=None, **logs):
@@ -193,6 +199,10 @@ class Story:
     @property
     def writes(self):
         return self.buildkite.traffic.writes + self.github.traffic.writes
+
+    @property
+    def requests_to_run(self):
+        return [write for write in self.buildkite.traffic.writes if not write.endswith("/annotations")]
 
     def serve(self, monkeypatch, webhooks=True):
         monkeypatch.setenv("MEMSHERIFF_ACCESS_TOKEN", ACCESS_TOKEN)

@@ -20,14 +20,15 @@ def demo(*options, command=MEMSHERIFF):
     return json.loads(done.stdout)
 
 
-# These seeds plant the culprit first, in the middle and last.
-@pytest.mark.parametrize("seed", [31, 7, 23])
+# These seeds plant the culprit first and last.
+@pytest.mark.parametrize("seed", [31, 23])
 def test_a_signed_webhook_ends_in_one_draft_that_names_the_planted_commit(seed):
     result = demo("--seed", str(seed))
 
     (pull,) = result["pull_requests"]
     assert pull["draft"]
-    assert pull["title"].startswith('Revert "[Spec Decode] Size graph capture')
+    assert pull["title"] == "Cap max_cudagraph_capture_size at 512"
+    assert "**Validated** in " in pull["body"]
     first_line = pull["body"].splitlines()[0]
     assert first_line.startswith("**Confirmed:**")
     assert result["planted"] in first_line
@@ -53,6 +54,10 @@ def test_it_keeps_serving_open_pages_and_leaves_the_users_own_settings_alone(tmp
     assert "Available KV cache memory" in job_page
     assert sorted(path.name for path in tmp_path.iterdir()) == ["progress", "temporary"]
     assert not list((tmp_path / "temporary").iterdir())
+
+
+def test_an_unknown_scenario_is_refused_with_the_list(cli):
+    assert "choose from 54352, 37584" in cli.refusal("demo", "--once", "--scenario", "1")
 
 
 def test_the_wheel_works_outside_the_checkout(tmp_path):

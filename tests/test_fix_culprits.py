@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from fixing import arguments, changed, commit, fix, patched
 from logs import GREEN, OOM, RED, engine, error, fails, kv_short, passes, pytest_log
 from memsheriff.remedy.subsets import Answer, Measure, next_step
-from memsheriff.sandbox import scenario
+from memsheriff.sandbox import threads
 from memsheriff_bisect import Outcome
 
 TESTS = {"tests/test_engine.py": "def test_serves():\n    LLM('m')\n"}
@@ -27,18 +27,18 @@ def job(folder, name):
 @pytest.mark.parametrize("name", ["dflash", "ngram"])
 @pytest.mark.parametrize("has_baseline", [True, False])
 def test_the_samples_default_is_capped_and_its_jobs_pass_again(cli, origin, name, has_baseline):
-    sample, edit = Path(scenario.__file__).parent / "sample", scenario.CULPRIT
+    sample, (edit,) = Path(threads.__file__).parent / "sample", threads.SCENARIOS["54352"].culprit.edits
     origin.commit("Start", {str(f.relative_to(sample)): f.read_text() for f in sample.rglob("*.py")})
     green = job(origin.worktree, name).stdout
-    culprit = origin.commit(edit.title, {edit.path: origin.read(edit.path).replace(edit.old, edit.new)})
+    culprit = origin.commit(
+        "Widen the capture", {edit.path: origin.read(edit.path).replace(edit.old, edit.new)}
+    )
     origin.commit("Later", {edit.path: "# A later line.\n" + origin.read(edit.path)})
 
     red = job(origin.worktree, name).stdout
     cap, *stop_gaps, revert = fix(cli, origin, red, green if has_baseline else None, culprit)["proposals"]
 
-    assert changed(cap) == [
-        "        return min(max(DEFAULT_CAPTURE_SIZE, widest_batch), DEFAULT_CAPTURE_SIZE)"
-    ]
+    assert changed(cap) == ["        return min(widest_batch, DEFAULT_CAPTURE_SIZE)"]
     assert (cap["strategy"], cap["knobs"][0]["after"], revert["strategy"]) == ("cap_default", 512, "revert")
     assert [job(patched(origin, cap), each).returncode for each in ("dflash", "ngram")] == [0, 0]
     assert all(p["is_stop_gap"] and p["reason"].startswith("Stop-gap") for p in stop_gaps)

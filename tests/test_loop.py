@@ -60,7 +60,7 @@ def test_mode_bisect_reruns_and_leaves_github_alone(story):
     assert investigation["culprits"][0]["delta"] == -5 * 2**30
     assert story.github.traffic.writes == []
     assert story.only(red, "--act")["id"] == investigation["id"]
-    assert len(story.writes) == 2
+    assert len(story.requests_to_run) == 2
 
 
 def test_a_baseline_pages_back_is_found_on_the_first_day(story):
@@ -246,7 +246,7 @@ def test_an_unblock_whose_answer_is_lost_is_looked_up_before_it_is_sent_again(st
     assert story.cli("investigate", red["web_url"], "--act").status == 3
     assert len(story.writes) == 1
     assert story.only(red, "--act")["verdict"] == "confirmed"
-    assert len(story.writes) == (2 if after_acting else 3)
+    assert len(story.requests_to_run) == (2 if after_acting else 3)
 
 
 def test_reads_are_retried(story):

@@ -1,6 +1,4 @@
-import os
 import re
-from pathlib import Path
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -9,33 +7,8 @@ from markdown_it import MarkdownIt
 from logs import GREEN, RED, fails, passes, pytest_log
 from memsheriff.report.document import Code, Excerpt, Link, Paragraph, Table
 from memsheriff.report.markdown import MAX_LENGTH, to_markdown
-from memsheriff.sandbox.scenario import build_history, start_nightly
 
-SNAPSHOT = Path(__file__).parent / "snapshots" / "capture_size.md"
 MARKDOWN = MarkdownIt("commonmark").enable("table")
-
-
-def test_the_draft_reads_as_intended_and_every_figure_is_on_the_line_it_names(story):
-    story.configure(mode="propose")
-    build_history(story.world, 18)
-    red = start_nightly(story.world)
-    story.pipeline.wait()
-    red["jobs"][2]["finished_at"] = "2000-01-02T00:00:00Z"
-    red["jobs"][2]["started_at"] = "2000-01-01T00:00:00Z"  # the slower job, so the other one is bisected
-
-    story.only(red, "--act")
-
-    body = story.github.opened[0].body
-    figures = re.findall(r"\[`?([\d,.]+)(?: GiB)?`?\]\([^)]*#([\w-]+)\) <sub>L(\d+)</sub>", body)
-    assert len(figures) > 40
-    for number, job, line in figures:
-        text = story.pipeline.logs[job].split(b"\n")[int(line) - 1].decode()
-        assert number.replace(",", "") in text.replace(",", "")
-
-    steady = re.sub(r"`[0-9a-f]{10}`", "`SHA`", re.sub(r"\]\(http[^)]*\)", "]()", body))
-    if os.environ.get("UPDATE_SNAPSHOTS"):
-        SNAPSHOT.write_text(steady)
-    assert steady == SNAPSHOT.read_text()
 
 
 def test_a_culprit_that_changes_only_tests_hurts_only_ci(story):

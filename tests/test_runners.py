@@ -49,7 +49,7 @@ def test_one_step_builds_are_tagged_and_each_has_a_branch_of_its_own(story):
     assert culprits(story.only(red, "--act")) == [culprit]
 
     built = ours(story)
-    assert len({build["branch"] for build in built} - {"main"}) == len(built) == len(story.writes)
+    assert len({build["branch"] for build in built} - {"main"}) == len(built) == len(story.requests_to_run)
     assert {job["step_key"] for build in built for job in build["jobs"]} == {"gpu"}
     assert {json.loads(build["env"]["VLLM_CI_ONLY_STEP_KEYS"])[0] for build in built} == {"gpu"}
     assert "memsheriff's own" in story.cli.text("investigate", built[0]["web_url"])

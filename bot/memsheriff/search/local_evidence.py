@@ -39,7 +39,7 @@ class LocalEvidence:
 
     @property
     def series(self) -> Series | None:
-        return Series.of(self.step.after) if self.step else None
+        return Series.of_change(self.step) if self.step else None
 
     def observe(self, run: LocalRun) -> Observation:
         reading = self.series.reading_in(run.facts) if self.series else None
@@ -63,7 +63,7 @@ class LocalEvidence:
 
 def _steadiness(change: Change, ordered: Sequence[LocalRun]) -> float:
     """1 for a reading that only ever moves one way along the commits, and near 0 for noise."""
-    series = Series.of(change.after)
+    series = Series.of_change(change)
     values = [reading.value for run in ordered if (reading := series.reading_in(run.facts))]
     travelled = sum(abs(after - before) for before, after in pairwise(values))
     return round(abs(change.delta) / travelled, 1) if travelled else 0

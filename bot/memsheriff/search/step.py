@@ -22,7 +22,7 @@ from memsheriff.search.probe_calls import call_for, step_of
 from memsheriff.search.runners import BY_NAME, Place
 from memsheriff.search.runners.base import forbidden
 from memsheriff.search.runners.rerun import gate_key
-from memsheriff.triage.judge import MISHAP
+from memsheriff.triage.judge import ABSENT, MISHAP
 from memsheriff.triage.track import Tracker
 from memsheriff.watch import Watch
 from memsheriff_bisect import Decision, Observation, Outcome, Question, Verdict, decide
@@ -77,6 +77,10 @@ def _job_step(
     own = [run for run in tried if run.investigation == investigation.id]
     under_way = _under_way(watch, investigation, tracker, tried)
     offers = _offers(watch, investigation, tracker, found.inside, tried, under_way)
+    if len(tracker.subject.steps) > 1:  # the test has moved, and the commit's other step may hold it
+        found = replace(
+            found, inside=[s for s in found.inside if s.note != ABSENT or s.job.commit not in offers]
+        )
     # A job that has printed its reading has answered, and the search can go on while it runs to its end.
     answered = {s.job.commit for s in found.inside if s.outcome is None and s.job.is_under_way}
 

@@ -42,6 +42,7 @@ class Engines:
     def __init__(self) -> None:
         self._starts: list[_Start] = []
         self._count = 0
+        self._sources: dict[int, str] = {}
 
     @property
     def latest(self) -> int | None:
@@ -107,6 +108,10 @@ class Engines:
                 lines[metric, value, is_size, rank, line] = line
         return len(lines) - known
 
+    def label(self, line: int, source: str) -> None:
+        """A probe says how it came by the figures on a line."""
+        self._sources[line] = source
+
     def starts(self, test: str | None) -> Iterator[EngineStart]:
         for s in self._starts:
             if s.index is not None:
@@ -125,7 +130,9 @@ class Engines:
                 is_budget = metric == "kv_cache_available" and index is not None
                 if is_budget and 0 < abs(value - budgets.setdefault(rank, value)) < _ROUNDING:
                     continue
-                yield Reading(metric, value, line, test, model, rank, index, is_size)
+                yield Reading(
+                    metric, value, line, test, model, rank, index, is_size, self._sources.get(line, "log")
+                )
 
     def _is_another_rank(self, rank: int | None, settings: Mapping[str, str], command: str | None) -> bool:
         """Under data parallelism or torchrun, every rank announces the one engine."""

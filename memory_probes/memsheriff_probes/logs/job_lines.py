@@ -35,6 +35,7 @@ _CARD = re.compile(
     r"(?:\| +\d+ +|GPU \d+: )((?:NVIDIA|Tesla)(?: [\w.-]+){1,6}?)(?: +(?:On|Off) +\|| \(UUID)"
     r"|(AMD Instinct MI\w+)"
 )
+_SOURCE = re.compile(r" source=(gpu|simulated|config)\b")
 _METRIC = re.compile(
     rf"memsheriff: ([A-Za-z_][\w.]{{0,79}})=({NUMBER}(?:[eE][+-]?\d\d?)?)"
     r"(?: ?([KMGTk]i?B|bytes|B)\b|(?![\w.,]?\w))"
@@ -56,6 +57,11 @@ def exit_status(body: str) -> int | None:
 def card(text: str) -> str | None:
     found = _CARD.search(text)
     return found[1] or found[2] if found else None
+
+
+def source(text: str) -> str | None:
+    found = _SOURCE.search(text)
+    return found[1] if found else None
 
 
 def metrics(text: str) -> list[Figure]:

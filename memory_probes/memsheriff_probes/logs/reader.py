@@ -107,6 +107,8 @@ class _Reader:
         metrics = job_lines.metrics(text) if route.job and "memsheriff: " in text else []
         if metrics and self._record(framed.process, metrics, of_engine=False, each_counts=True):
             ledger.note_progress(framed.process)
+            if source := job_lines.source(text):
+                ledger.scope.engines.label(self._at.line, source)
         if route.messages or route.error:
             self._read_messages(text, framed, route)
         if route.traceback:

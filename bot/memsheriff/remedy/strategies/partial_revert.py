@@ -64,7 +64,7 @@ class Yardstick:
         return cls(as_is, undone, clearest(c for c in losses if c.after.is_size) or clearest(losses))
 
     def value(self, run: Run) -> float | None:
-        reading = self.change and Series.of(self.change.after).reading_in(run.facts)
+        reading = self.change and Series.of_change(self.change).reading_in(run.facts)
         return reading.value if reading else None
 
     def judge(self, run: Run) -> Outcome:

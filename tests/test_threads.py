@@ -1,0 +1,71 @@
+"""The five incidents, each from its red build to what the maintainers get to read."""
+
+import re
+
+from maintainer import reads_as
+from memsheriff.sandbox.scenario import build_history, project_settings, start_nightly
+from memsheriff.sandbox.threads import SCENARIOS
+from probing import torch_installed  # noqa: F401
+
+
+def play(story, thread, prepare=lambda red: None):
+    scenario = SCENARIOS[thread]
+    story.configure(**project_settings(scenario))
+    culprit = build_history(story.world, scenario, 18)
+    red = start_nightly(story.world, scenario)
+    story.pipeline.wait()
+    prepare(red)
+
+    investigation = story.only(red, "--act")
+
+    assert (investigation["verdict"], [c["sha"] for c in investigation["culprits"]]) == (
+        "confirmed",
+        [culprit],
+    )
+    assert investigation["runs"] == 2 < investigation["probe_runs"]
+    (draft,) = story.github.opened
+    return draft
+
+
+def test_54352_a_grown_capture_size_is_capped_and_every_figure_is_on_the_line_it_names(story):
+    def slow_down_one_job(red):  # so that the other is bisected
+        red["jobs"][2].update(started_at="2000-01-01T00:00:00Z", finished_at="2000-01-01T00:09:00Z")
+
+    draft = play(story, "54352", slow_down_one_job)
+
+    assert draft.title == "Cap max_cudagraph_capture_size at 512"
+    figures = re.findall(r"\[`?([\d,.]+)(?: GiB)?`?\]\([^)]*#([\w-]+)\) <sub>L(\d+)</sub>", draft.body)
+    assert len(figures) > 50
+    for number, job, line in figures:
+        text = story.pipeline.logs[job].split(b"\n")[int(line) - 1].decode()
+        assert number.replace(",", "") in text.replace(",", "")
+    reads_as("capture_size", re.sub(r"`python[\d.]* -S", "`python -S", draft.body))
+
+
+def test_37584_a_bug_fix_that_needs_more_cache_stays_and_the_test_is_fitted(story):
+    draft = play(story, "37584")
+
+    assert "max_model_len" in draft.title
+    assert "Stop-gap" not in draft.title
+    assert "**Validated** in " in draft.body
+    assert "| KV cache needed | 2.00 GiB | 4.00 GiB |" in draft.body
+    assert story.git.changed_files(draft.head) == ["tests/test_hybrid.py"]
+
+
+def test_25290_halving_the_workspace_is_rejected_by_the_sweep(story, torch_installed):  # noqa: F811
+    draft = play(story, "25290")
+
+    assert draft.title.startswith('Revert "[Attention] Give every sequence')
+    (rejected,) = re.findall(r"\*\*Passed over:\*\* `Restore MAX_WORKSPACE_TOKENS.*", draft.body)
+    assert all(word in rejected for word in ("validation_failed", "max_num_seqs=1024", "block_size=128"))
+    assert "**Validated** in " in draft.body
+
+
+def test_17438_the_line_and_the_knob_are_named_and_one_line_is_undone(story, torch_installed):  # noqa: F811
+    draft = play(story, "17438")
+
+    assert "`tmp_out` now grows with num\\_tokens; it grew with num\\_seqs" in draft.body
+    assert "`miniserve/paged.py:12`" in draft.body
+    assert "Last touched by" in draft.body
+    assert story.git.text("diff", "--numstat", f"{draft.head}^", draft.head) == "1\t1\tminiserve/paged.py"
+    assert story.git.text("branch", "--list", "memsheriff/measure-*") == ""
