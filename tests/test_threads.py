@@ -56,7 +56,7 @@ def test_25290_halving_the_workspace_is_rejected_by_the_sweep(story, torch_insta
     draft = play(story, "25290")
 
     assert draft.title.startswith('Revert "[Attention] Give every sequence')
-    (rejected,) = re.findall(r"\*\*Passed over:\*\* `Restore MAX_WORKSPACE_TOKENS.*", draft.body)
+    (rejected,) = re.findall(r"\*\*Passed over:\*\* `Partly revert.*", draft.body)
     assert all(word in rejected for word in ("validation_failed", "max_num_seqs=1024", "block_size=128"))
     assert "**Validated** in " in draft.body
 

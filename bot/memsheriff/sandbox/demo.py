@@ -54,7 +54,7 @@ def run_demo(listener: socket.socket, name: str, seed: int | None) -> Iterator[D
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="memsheriff-demo-")))
         world = stack.enter_context(new_world(folder))
         for limit in world.buildkite.limits.values():
-            limit.seconds = 1  # hours of CI pass in seconds here
+            limit.requests = 100_000  # hours of CI pass in seconds here
         log.info("Landing %d commits after a green nightly, and running each one's build", COMMITS)
         planted = build_history(
             world, scenario, 18 if seed is None else random.Random(seed).randrange(COMMITS)
