@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from driver import MEMSHERIFF, eventually
+from logs import OOM
 
 PASS, FAIL = "print('fine')", "raise ValueError('the buffer is too small')"
 
@@ -126,6 +127,41 @@ def test_a_timeout_ends_even_a_child_that_left_the_process_group(cli, origin, tm
     subprocess.run(
         [sys.executable, "-c", "import fcntl; fcntl.flock(open('held'), 2)"], timeout=20, check=True
     )
+
+
+def test_a_programs_own_metric_is_followed_into_the_run_that_it_ends(cli, origin):
+    runs_out = f"; print({OOM!r}); raise SystemExit(1)"
+    shas = history(origin, *[reading(100)] * 3, *[reading(150)] * 3, *[reading(200) + runs_out] * 3)
+
+    result = bisect(cli, origin, shas)
+
+    assert [(c["sha"], repr(c["delta"])) for c in result["culprits"]] == [
+        (shas[n], "52428800") for n in (3, 6)
+    ]
+
+
+def test_failures_with_no_known_error_differ_by_their_exit_status(cli, origin):
+    shas = history(origin, PASS, PASS, "raise SystemExit(2)", "raise SystemExit(1)", "raise SystemExit(1)")
+
+    assert bisect(cli, origin, shas)["range"] == shas[2:4]
+
+
+def test_a_step_in_a_command_that_fails_everywhere_is_not_blamed(cli, origin):
+    shas = history(origin, *[f"{reading(100)}; {FAIL}"] * 4, *[f"{reading(200)}; {FAIL}"] * 4)
+
+    result = bisect(cli, origin, shas)
+
+    assert (result["verdict"], result["runs"] < 20) == ("no_culprit", True)
+
+
+def test_a_good_commit_on_a_merged_branch_does_not_vouch_for_the_ranges_parent(cli, origin):
+    start, innocent = history(origin, FAIL, FAIL)
+    origin.author.run("checkout", "--quiet", "-b", "side", start)
+    good = origin.commit("Mend it", {"probe.py": PASS})
+    origin.author.run("checkout", "--quiet", "-")
+    origin.author.run("merge", "--quiet", "--strategy=ours", "side")
+
+    assert innocent not in bisect(cli, origin, [good, origin.author.resolve("HEAD")])["range"]
 
 
 def test_max_runs_counts_the_ends(cli, origin):

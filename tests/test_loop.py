@@ -228,13 +228,14 @@ def test_a_canceled_build_is_passed_over(story):
 
 
 def test_a_run_that_no_agent_takes_times_out(story):
-    story.configure(mode="bisect", run_timeout_minutes=0.005, max_runs=2)
+    story.configure(mode="bisect", start_timeout_minutes=0.005, runs_at_once=2)
     _, red = story.regression(GREEN, RED)
     story.pipeline.agent_is_free.clear()
 
     investigation = story.only(red, "--act")
 
-    assert (investigation["verdict"], investigation["refusal"]["rule"]) == ("inconclusive", "budget")
+    assert (investigation["verdict"], investigation["refusal"]["rule"]) == ("inconclusive", "no_agent")
+    assert len(story.writes) == 2
 
 
 @pytest.mark.parametrize("after_acting", [False, True])

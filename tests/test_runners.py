@@ -205,6 +205,18 @@ def test_two_commits_that_each_took_headroom_are_both_named(story):
     assert story.github.opened == []
 
 
+def test_a_commit_that_made_a_red_job_worse_is_not_its_culprit(story):
+    story.configure(mode="bisect")
+    story.ran(gpu=GREEN)
+    story.gated(2)
+    culprit, *_ = story.gated(3, gpu=pytest_log(fails(kv_short(available=1.9))))
+    story.gated(3, gpu=pytest_log(fails(kv_short(available=0.5))))
+
+    investigation = story.only(story.build(), "--act")
+
+    assert (investigation["verdict"], culprits(investigation)) == ("confirmed", [culprit])
+
+
 def test_results_that_ci_already_has_save_runs(story):
     def runs_needed(history, more_reds):
         steps = (replace(GPU, key=f"gpu{history}", permit_on_passed=True),)

@@ -16,6 +16,7 @@ _CREEP_SHARE = 0.15  # of the whole move
 class Gap(NamedTuple):
     reason: str
     commits: Sequence[str]  # a run of any of these might close it, best first
+    is_of_failure: bool = False
 
 
 def gaps(question: Question, evidence: Evidence, belief: Belief, culprits: Sequence[int]) -> Iterator[Gap]:
@@ -50,17 +51,30 @@ def delta(question: Question, evidence: Evidence, position: int) -> float | None
         [o.value for o in evidence.of_commit(commits[p]) if o.value is not None]
         for p in (position - 1, position)
     )
-    return fmean(after) - fmean(before) if before and after else None
+    if not (before and after):
+        return None
+    change = fmean(after) - fmean(before)
+    is_whole = all(float(value).is_integer() for value in (*before, *after)) and abs(change) >= 1
+    return round(change) if is_whole else change  # bytes stay whole
 
 
 def creeps(evidence: Evidence) -> bool:
     """Whether the readings so far leave no room for a step worth naming."""
+    least = _CREEP_SHARE * abs(whole_move(evidence))
+    return all(abs(b - a) < least for a, b in pairwise(_levels(evidence)))
+
+
+def whole_move(evidence: Evidence) -> float:
+    levels = _levels(evidence)
+    return levels[-1] - levels[0]
+
+
+def _levels(evidence: Evidence) -> list[float]:
     by_position: dict[int, list[float]] = defaultdict(list)
     for position, observation in evidence.placed:
         if observation.value is not None:
             by_position[position].append(observation.value)
-    levels = [fmean(by_position[position]) for position in sorted(by_position)]
-    return all(abs(b - a) < _CREEP_SHARE * abs(levels[-1] - levels[0]) for a, b in pairwise(levels))
+    return [fmean(by_position[position]) for position in sorted(by_position)]
 
 
 def _is_control(observation: Observation, question: Question, by_reading: bool) -> bool:
@@ -91,6 +105,8 @@ def _gaps_in_readings(
         # Of several steps, it may be the last that makes the job fail.
         straw = max(culprits, key=lambda position: belief.onset[position - 1])
         if not any(o.outcome is Outcome.BAD for o in evidence.of_commit(commits[straw])):
-            yield Gap("It moves the reading, but has not been seen to fail.", [commits[straw]])
+            yield Gap(
+                "It moves the reading, but has not been seen to fail.", [commits[straw]], is_of_failure=True
+            )
         if not any(o.outcome is Outcome.GOOD for o in evidence.of_commit(commits[straw - 1])):
-            yield Gap("Its parent has not been seen to pass.", [commits[straw - 1]])
+            yield Gap("Its parent has not been seen to pass.", [commits[straw - 1]], is_of_failure=True)

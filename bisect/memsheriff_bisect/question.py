@@ -47,7 +47,7 @@ class Question:
 class Culprit:
     sha: str
     confidence: float
-    delta: float | None  # its reading less its parent's
+    delta: int | float | None  # its reading less its parent's
 
 
 @dataclass(frozen=True)

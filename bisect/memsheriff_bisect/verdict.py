@@ -1,6 +1,7 @@
 """From the posterior to a verdict, and to the runs that are still wanted."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,9 +9,10 @@ import numpy as np
 from memsheriff_bisect.belief import Belief, believe
 from memsheriff_bisect.evidence import Evidence, Floats
 from memsheriff_bisect.onsets import Onsets, onsets
-from memsheriff_bisect.proof import creeps, delta, gaps
+from memsheriff_bisect.proof import creeps, delta, gaps, whole_move
 from memsheriff_bisect.question import Culprit, Decision, Outcome, Question, Verdict
 from memsheriff_bisect.selection import cheapest_runs, select
+from memsheriff_bisect.steps import MOST_STEPS
 
 # The less a run can show, the more the posterior leans on its priors, and the higher the bar. Readings
 # show their own noise; passes before a failure that comes only sometimes show least. All were set with
@@ -21,6 +23,9 @@ _MAY_BE_NOBODY = 0.002  # with no history, mere noise passes the bar for a step 
 _SUSPECTS = 0.75  # of the blame that there is
 _UNFOUND = 0.15  # culprits expected beyond those found, at which the search goes on
 _POSSIBLE = 0.02  # of the likeliest commit's chance
+_TRIES = (
+    5  # for a commit to fail or pass as its reading says. A failure of half the runs hides in 3% of searches
+)
 _CLEARED = 0.001  # what is left of a commit's prior once a maintainer has called it innocent
 _PRIOR_FLOOR = 0.05  # the share that is spread evenly, however sure the ranking is
 
@@ -35,9 +40,8 @@ def decide(question: Question) -> Decision:
     failures = onsets(evidence)
     # The verdict comes from an even prior. A wrong ranking can therefore cost runs, and nothing else.
     even = believe(evidence, failures, _prior(question, {}))
-    decision = replace(
-        _decide(question, evidence, failures, even), chances=tuple(even.blame.round(4).tolist())
-    )
+    decision = _decide(question, evidence, failures, even)
+    decision = replace(decision, chances=decision.chances or tuple(even.blame.round(4).tolist()))
     if any(culprit.sha in question.cleared for culprit in decision.culprits):
         others = tuple(culprit for culprit in decision.culprits if culprit.sha not in question.cleared)
         verdict = Verdict.SUSPECT if others else Verdict.INCONCLUSIVE
@@ -53,7 +57,7 @@ def _decide(question: Question, evidence: Evidence, failures: Onsets, even: Beli
     under_way = (evidence.position[commit] for commit in question.running)
     edges = sorted({0, evidence.size, *runs, *under_way, *(position for position, _ in evidence.placed)})
     if blocks := _settled(even, edges):
-        return _conclude(question, evidence, even, blocks)
+        return _conclude(question, evidence, even, blocks) or _without_readings(question)
 
     if even.follows_reading and not question.needs_failure and creeps(evidence):
         return Decision(
@@ -67,6 +71,12 @@ def _decide(question: Question, evidence: Evidence, failures: Onsets, even: Beli
     if wanted := wanted or select(question, evidence, even, failures, runs):
         return replace(decision, wanted=wanted)
     return decision if question.running else replace(decision, reason=f"{decision.reason} {_why_stuck(even)}")
+
+
+def _without_readings(question: Question) -> Decision:
+    """The reading steps where the failure does not begin, so it was a bystander's."""
+    results = (replace(o, value=None) for o in question.observations if o.outcome)
+    return decide(replace(question, observations=tuple(results)))
 
 
 def _prior(question: Question, ranking: Mapping[str, float]) -> Floats:
@@ -114,7 +124,8 @@ def _settled(belief: Belief, edges: list[int]) -> list[Block]:
     return [(edges[index] + 1, edges[index + 1]) for index in np.flatnonzero(sure)]
 
 
-def _conclude(question: Question, evidence: Evidence, belief: Belief, blocks: list[Block]) -> Decision:
+def _conclude(question: Question, evidence: Evidence, belief: Belief, blocks: list[Block]) -> Decision | None:
+    """None if the proof of a failure keeps going against the reading."""
     left = tuple(commit for first, last in blocks for commit in question.range[first - 1 : last])
     found = [first for first, last in blocks if first == last]
     culprits = tuple(_culprit(question, evidence, belief, position) for position in found)
@@ -126,7 +137,13 @@ def _conclude(question: Question, evidence: Evidence, belief: Belief, blocks: li
         each = (
             "Each moves the reading from its parent's" if len(found) > 1 else "It is bad, its parent is good"
         )
-        return Decision(Verdict.CONFIRMED, f"{each}, and a control run passed.", left, culprits)
+        reason = f"{each}, and a control run passed.{_what_is_left(evidence, culprits)}"
+        return Decision(Verdict.CONFIRMED, reason, left, culprits)
+    tries = Counter(observation.commit for observation in question.observations if observation.outcome)
+    if belief.follows_reading and any(
+        gap.is_of_failure and tries[gap.commits[0]] >= _TRIES for gap in missing
+    ):
+        return None
     runnable = question.runnable.keys() - evidence.untestable
     closers = [
         next(
@@ -141,6 +158,13 @@ def _conclude(question: Question, evidence: Evidence, belief: Belief, blocks: li
     wanted = tuple(commit for commit in dict.fromkeys(closers) if commit and commit not in question.running)
     room = max(0, question.at_once - len(question.running))
     return Decision(Verdict.SUSPECT, missing[0].reason, left, culprits, wanted[:room])
+
+
+def _what_is_left(evidence: Evidence, culprits: Sequence[Culprit]) -> str:
+    if len(culprits) < MOST_STEPS or not (move := whole_move(evidence)):
+        return ""
+    share = sum(culprit.delta or 0 for culprit in culprits) / move
+    return f" They explain only {share:.0%} of the move; search again for the rest." if share < 0.9 else ""
 
 
 def _so_far(question: Question, evidence: Evidence, belief: Belief) -> Decision:

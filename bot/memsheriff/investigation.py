@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Self
 
@@ -135,6 +135,7 @@ class Run:
     branch: str | None = None  # without one, it gets a label of its own
     url: str | None = None
     probe: ProbeCall | None = None
+    started_at: datetime | None = None
     result: ProbeResult | None = None
 
     @property
@@ -156,11 +157,11 @@ class Run:
         return self.action is Action.BUILD or (job.step == self.step and job.id not in self.earlier_jobs)
 
     def with_jobs(self, jobs: Sequence[Job], *, is_over: bool) -> Self:
-        if is_over:
-            return replace(self, state=RunState.FINISHED, minutes=sum(job.minutes for job in jobs))
-        return replace(
-            self, state=RunState.RUNNING if any(job.started_at for job in jobs) else RunState.QUEUED
-        )
+        starts, now = [job.started_at for job in jobs if job.started_at], datetime.now(UTC)
+        spent = sum(replace(job, finished_at=job.finished_at or now).minutes for job in jobs)
+        state = RunState.FINISHED if is_over else RunState.RUNNING if starts else RunState.QUEUED
+        minutes = spent if is_over else max(spent, self.minutes)
+        return replace(self, state=state, minutes=minutes, started_at=min(starts, default=None))
 
 
 class Remedy(StrEnum):

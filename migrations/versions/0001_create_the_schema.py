@@ -203,6 +203,7 @@ def upgrade() -> None:
         sa.Column("branch", sa.Text()),
         sa.Column("url", sa.Text()),
         sa.Column("minutes", sa.Double(), nullable=False),
+        sa.Column("started_at", sa.DateTime()),
         sa.Column("probe", sa.JSON(none_as_null=True)),
         sa.Column("result", sa.JSON(none_as_null=True)),
         sa.Column("requested_at", sa.DateTime(), nullable=False),

@@ -50,9 +50,11 @@ def _options(
 
 
 def main() -> None:
-    # Both unwind the stack, which removes scratch worktrees and ends child processes.
+    # These unwind the stack, which removes scratch worktrees and ends child processes.
     for stop in (signal.SIGTERM, signal.SIGINT):
         signal.signal(stop, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as it is under nohup
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     gc.set_threshold(20_000)  # a long log makes many small objects that all stay alive
     sys.exit(run(sys.argv[1:] or ["--help"]))
 

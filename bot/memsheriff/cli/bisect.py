@@ -46,6 +46,7 @@ def bisect(
     repository = Repository.open(repo)
     first = repository.resolve(good)
     shas = by_command.commit_range(repository, first, repository.resolve(bad))
+    first = by_command.good_end(repository, first, shas)
     if hidden := [name for name in withheld(keep_env or ()) if not name.startswith("MEMSHERIFF_")]:
         log.info("Withheld from the command, unless named with --keep-env: %s", ", ".join(hidden))
 

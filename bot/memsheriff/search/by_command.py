@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 
 # A failure that comes half the time hides from this many runs once in 64 searches.
 _TRIES_OF_THE_BAD_END = 6
+_UNLIKE_FAILURES = 3  # with none like the bad end's, after which its signature is in doubt
 
 Ranking = Callable[[LocalRun, LocalRun], Mapping[str, float]]  # from the green and the red run
 
@@ -35,6 +36,18 @@ def commit_range(repository: Repository, good: str, bad: str) -> tuple[str, ...]
     if not repository.is_ancestor(good, bad):
         raise BadInputError(f"--good {good[:10]} is no ancestor of --bad {bad[:10]}")
     return tuple(repository.first_parents(bad, after=good))
+
+
+def good_end(repository: Repository, good: str, commits: Sequence[str]) -> str:
+    """A good commit on a merged branch is no parent of the range, and says nothing of that parent."""
+    parent = next(iter(repository.parents(commits[0])), None)
+    if not parent:
+        raise BadInputError(
+            f"--good {good[:10]} was merged in from another history; name one of the bad end's first parents"
+        )
+    if parent != good:
+        log.info("%s is on a merged branch, so the good end is %s, where that began", good[:10], parent[:10])
+    return parent
 
 
 def bisect(
@@ -63,11 +76,16 @@ def bisect(
                 needs_failure=not evidence.by_reading_alone,
             )
             decision = decide(question)
+        if not (metric and evidence.step):
+            decision = _second_look(decision, runs, evidence, commits)
         if decision.wanted and len(runs) >= max_runs:
             decision = replace(
                 decision, reason=f"{decision.reason} The budget of {max_runs} runs is spent.", wanted=()
             )
         if not decision.wanted:
+            if metric and not evidence.step:
+                why = f"The bad end fails before it prints `{metric}`, so the search followed that failure."
+                decision = replace(decision, reason=f"{decision.reason} {why}")
             return Bisection(decision, evidence.series, tuple(runs), observations)
         log.info("Run %d: %s (%d possible)", len(runs) + 1, decision.wanted[0][:10], len(decision.range))
         runs.append(run(decision.wanted[0]))
@@ -87,12 +105,29 @@ def _from_the_ends(
     """The answer while the ends give the search nothing to look for."""
     if evidence.step and not evidence.step.delta:
         return Decision(Verdict.NO_CULPRIT, f"`{evidence.step.metric}` is the same at both ends.")
-    if observations[1].outcome is Outcome.CANNOT_TEST:
+    good = observations[1].commit
+    at_good_end = [observation.outcome for observation in observations if observation.commit == good]
+    if set(at_good_end) == {Outcome.CANNOT_TEST}:
         reason = "The good end fails, and not as the bad end does, so there is no baseline."
-        return Decision(Verdict.INCONCLUSIVE, reason, tuple(commits))
+        return Decision(
+            Verdict.INCONCLUSIVE, reason, tuple(commits), wanted=(good,) * (len(at_good_end) == 1)
+        )
     if evidence.step or evidence.red.status:
         return None
-    if (tries := len(observations) - 1) >= _TRIES_OF_THE_BAD_END:
-        return Decision(Verdict.NO_CULPRIT, f"The bad end passed {tries} times, and no reading moved.")
-    reason = "The bad end has not failed yet, and no reading moved."
-    return Decision(Verdict.INCONCLUSIVE, reason, tuple(commits), wanted=(commits[-1],))
+    return Decision(Verdict.NO_CULPRIT, "No reading moved.")
+
+
+def _second_look(
+    decision: Decision, runs: Sequence[LocalRun], evidence: LocalEvidence, commits: Sequence[str]
+) -> Decision:
+    """One run of the bad end can mislead: it may pass by luck, or fail in a way of its own."""
+    tries = sum(run.commit == commits[-1] for run in runs)
+    if decision.verdict is Verdict.NO_CULPRIT and not evidence.red.status:
+        if tries >= _TRIES_OF_THE_BAD_END:
+            return replace(decision, reason=f"{decision.reason} The bad end passed {tries} times.")
+        reason = f"{decision.reason} The bad end has not failed yet."
+        return Decision(Verdict.INCONCLUSIVE, reason, tuple(commits), wanted=(commits[-1],))
+    failed = [evidence.observe(run).outcome for run in runs[2:] if run.status not in (0, CANNOT_TEST)]
+    if evidence.red.status and tries == 1 and failed == [Outcome.CANNOT_TEST] * _UNLIKE_FAILURES:
+        return replace(decision, wanted=(commits[-1],))
+    return decision

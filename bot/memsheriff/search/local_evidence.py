@@ -20,13 +20,14 @@ class LocalEvidence:
 
     @classmethod
     def of(cls, runs: Sequence[LocalRun], order: Mapping[str, int], metric: str | None) -> Self:
-        """The first run is of the bad end, and the second of the good end."""
-        at_bad_end = [run for run in runs if run.commit == runs[0].commit]
+        """The first run is of the bad end, and the second of the good end. Either may be run again."""
+        at_bad_end = [run for run in reversed(runs) if run.commit == runs[0].commit]
         red = next((run for run in at_bad_end if run.status not in (0, CANNOT_TEST)), runs[0])
-        matched = [change for pair in compare(runs[1].facts, red.facts).pairs for change in pair.matched]
+        green = next((run for run in runs if run.commit == runs[1].commit and not run.status), runs[1])
+        matched = [change for pair in compare(green.facts, red.facts).pairs for change in pair.matched]
         if metric:
             asked = [change for change in matched if change.metric == metric]
-            if not asked and not (red.status and any(r.metric == metric for r in runs[1].facts.readings)):
+            if not asked and not (red.status and any(r.metric == metric for r in green.facts.readings)):
                 known = ", ".join(sorted({change.metric for change in matched})) or "none"
                 raise BadInputError(
                     f"the metric {metric} is not in the output of both ends; those that are: {known}"
@@ -53,7 +54,7 @@ class LocalEvidence:
     def _fails_alike(self, run: LocalRun, value: float | None) -> bool:
         if self.red.status:
             ours, theirs = ({failure.signature for failure in r.facts.failures} for r in (run, self.red))
-            return bool(ours & theirs) or not (ours or theirs)
+            return bool(ours & theirs) or (not (ours or theirs) and run.status == self.red.status)
         # The bad end may only have scraped through, and then its reading is all that can be recognised.
         step = self.step
         return bool(

@@ -33,10 +33,10 @@ def follow(watch: Watch, runs: Iterable[Run]) -> None:
 
 
 def cancel(watch: Watch, run: Run) -> None:
-    """Gives the card back, if the run is in a build of ours."""
+    """Gives the card back, if the run is in a build of ours and no other investigation can use it."""
     with _exclusive(watch, run):
         runner = BY_ACTION[run.action]
-        if watch.project.mode.may_rerun and runner.cancel(watch, run):
+        if watch.project.mode.may_rerun and not _is_shared(watch, run) and runner.cancel(watch, run):
             watch.investigations.save_run(replace(runner.follow(watch, run) or run, state=RunState.CANCELED))
 
 
@@ -57,9 +57,8 @@ def minutes_today(watch: Watch) -> float:
 
 def _exclusive(watch: Watch, run: Run) -> AbstractContextManager[None]:
     """A budget is checked and spent in one go, and no run is looked up while it is being sent."""
-    return watch.exclusive(
-        "host" if run.action is Action.PROBE_HERE else "runs"
-    )  # sending that one takes long
+    is_slow_to_send = run.action is Action.PROBE_HERE
+    return watch.exclusive("host" if is_slow_to_send else "runs")
 
 
 def _follow(watch: Watch, run: Run) -> None:
@@ -67,10 +66,8 @@ def _follow(watch: Watch, run: Run) -> None:
     if not (now := runner.follow(watch, run)):
         watch.investigations.withdraw(run)  # the search will ask again if it still wants this run
         return
-    limit = project.run_timeout_minutes
-    if now.state is RunState.QUEUED:
-        limit = min(limit, project.start_timeout_minutes)
-    if now.is_open and datetime.now(UTC) - run.requested_at > timedelta(minutes=limit):
+    limit = project.run_timeout_minutes if now.started_at else project.start_timeout_minutes
+    if now.is_open and datetime.now(UTC) - (now.started_at or run.requested_at) > timedelta(minutes=limit):
         # A job that we cannot cancel may start yet, so its minutes stay reserved.
         is_stopped = project.mode.may_rerun and runner.cancel(watch, now)
         is_free = is_stopped and now.state is RunState.QUEUED
@@ -81,6 +78,31 @@ def _follow(watch: Watch, run: Run) -> None:
 def _on_agents(watch: Watch) -> list[Run]:
     open_runs = watch.investigations.open_runs(watch.pipeline)
     return [run for run in open_runs if run.on_gpu and run.action is not Action.PROBE_HERE]
+
+
+def _no_room(watch: Watch) -> Refusal | None:
+    # A rerun cannot be cancelled, so one that has timed out keeps its place until its job ends.
+    late = watch.investigations.timed_out_runs(watch.pipeline)
+    stuck = sum(any(job.is_under_way for job in watch.builds.jobs_of_run(run)) for run in late)
+    if (room := watch.project.runs_at_once - stuck) <= 0:
+        return Refusal(
+            "no_agent", "Its earlier runs have timed out, and their jobs are still queued or running."
+        )
+    if len(_on_agents(watch)) >= room:
+        for other in _on_agents(watch):
+            _follow(watch, other)
+    is_full = len(_on_agents(watch)) >= room
+    detail = f"It waits for its turn: `runs_at_once` is {watch.project.runs_at_once}."
+    return Refusal(BUSY, detail) if is_full else None
+
+
+def _is_shared(watch: Watch, run: Run) -> bool:
+    store = watch.investigations
+    for other in filter(None, map(store.get, set(store.open_ids(watch.pipeline)) - {run.investigation})):
+        steps = (*store.lead(other.id).steps, *([other.probing.step] if other.probing else []))
+        if run.step in steps and any(commit.sha == run.commit for commit in other.commits):
+            return True
+    return False
 
 
 def _over_budget(watch: Watch, investigation: Investigation, run: Run) -> Refusal | None:
@@ -95,11 +117,8 @@ def _over_budget(watch: Watch, investigation: Investigation, run: Run) -> Refusa
             f"The budget of {allowed} reruns is spent. `/memsheriff retry` or a higher `max_runs` resumes it."
         )
         return Refusal("budget", detail)
-    if len(_on_agents(watch)) >= project.runs_at_once and run.action is not Action.PROBE_HERE:
-        for other in _on_agents(watch):
-            _follow(watch, other)
-        if len(_on_agents(watch)) >= project.runs_at_once:
-            return Refusal(BUSY, f"It waits for its turn: `runs_at_once` is {project.runs_at_once}.")
+    if run.action is not Action.PROBE_HERE and (refusal := _no_room(watch)):
+        return refusal
     if (spent := minutes_today(watch)) + run.minutes > project.gpu_minutes_per_day:
         return Refusal(
             "gpu_minutes",

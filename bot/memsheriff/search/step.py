@@ -92,7 +92,9 @@ def _job_step(
     if answered and decision.culprits:  # what a proof still lacks may be just their results
         decision = decision_with(under_way)
     if decision.verdict is Verdict.CONFIRMED:
-        decision = _unless_it_is_the_build(decision, (*found.inside, *found.after), offers)
+        decision = _unless_it_is_the_build(
+            _up_to_the_failure(decision, found.inside), (*found.inside, *found.after), offers
+        )
     investigation = _with_ends(replace(investigation, decision=decision, refusal=None), found.inside)
     if decision.verdict in (Verdict.CONFIRMED, Verdict.NO_CULPRIT):
         return Step(investigation, found.inside, needless=tuple(run for run in own if run.is_open))
@@ -191,6 +193,17 @@ def _offers(
 def _minutes_of_step(tracker: Tracker, job: Job) -> float:
     """All its shards run together."""
     return sum(j.minutes for j in tracker.jobs_at(job.commit) if j.build == job.build and not j.retried)
+
+
+def _up_to_the_failure(decision: Decision, sightings: Sequence[Sighting]) -> Decision:
+    """A commit that took more memory when the job was already red did not break it."""
+    failing = {sighting.job.commit for sighting in sightings if sighting.outcome is Outcome.BAD}
+    straw = next((n for n, culprit in enumerate(decision.culprits, 1) if culprit.sha in failing), None)
+    if not (later := decision.culprits[straw:] if straw else ()):
+        return decision
+    worse = " and ".join(f"`{culprit.sha[:10]}`" for culprit in later)
+    reason = f"{decision.reason} {worse} moved the reading too, when the job was already failing."
+    return replace(decision, reason=reason, culprits=decision.culprits[:straw], range=decision.range[:straw])
 
 
 def _unless_it_is_the_build(

@@ -7,7 +7,7 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from memsheriff.ci import Job
-from memsheriff.investigation import OPEN_STATES, Investigation, Member, Run, Sighting
+from memsheriff.investigation import OPEN_STATES, Action, Investigation, Member, Run, RunState, Sighting
 from memsheriff.store.database import Database, row_of
 from memsheriff.store.oversight_tables import DIRECTED, directions
 from memsheriff.store.tables import investigations, jobs, members, observations, runs
@@ -150,6 +150,11 @@ class Investigations:
 
     def open_runs(self, project: str) -> list[Run]:
         return self._runs(runs.c.project == project, runs.c.state.in_(OPEN_STATES))
+
+    def timed_out_runs(self, project: str) -> list[Run]:
+        """Those in CI's own builds."""
+        in_own_build = runs.c.action.in_([Action.UNBLOCK, Action.RETRY])
+        return self._runs(runs.c.project == project, runs.c.state == RunState.TIMED_OUT, in_own_build)
 
     def minutes_since(self, project: str, since: datetime) -> float:
         query = sa.select(sa.func.sum(runs.c.minutes).label("minutes"))

@@ -212,6 +212,7 @@ runs = sa.Table(
     *(_required(name, sa.JSON) for name in ("earlier_jobs", "step_keys")),
     *(sa.Column(name, sa.Text) for name in ("branch", "url")),
     _required("minutes", sa.Double),
+    sa.Column("started_at", Time),
     *(sa.Column(name, sa.JSON(none_as_null=True)) for name in ("probe", "result")),
     _required("requested_at", Time),
     sa.Index(None, "project", "build"),

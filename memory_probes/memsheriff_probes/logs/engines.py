@@ -27,6 +27,7 @@ class _Start:
     requested: Mapping[str, str] = field(default_factory=dict)
     world: tuple[int, int] = (1, 1)  # tensor and pipeline parallel sizes
     announced_by: list[int | None] = field(default_factory=list)
+    reports_itself: bool = False
     under_way: bool = False  # it has measured something, or failed
     # By figure, rank and, for a repeat that counts, its own line.
     lines: dict[tuple[str, float, bool, int | None, int], int] = field(default_factory=dict)
@@ -95,7 +96,9 @@ class Engines:
         if not self._starts or self._starts[-1].command != command:
             self._starts.append(_Start(line, command))
         start = self._starts[-1]
-        if of_engine and start.index is None:
+        # A program that reports its own metrics does not become an engine by running out of memory.
+        start.reports_itself |= not of_engine and each_counts
+        if of_engine and start.index is None and (start.announced_by or not start.reports_itself):
             start.index, self._count = self._count, self._count + 1
         lines = start.lines
         known, rank = len(lines), rank_of(process, start.world)
