@@ -60,7 +60,7 @@ def test_mode_bisect_reruns_and_leaves_github_alone(story):
     assert investigation["culprits"][0]["delta"] == -5 * 2**30
     assert story.github.traffic.writes == []
     assert story.only(red, "--act")["id"] == investigation["id"]
-    assert len(story.writes) == 2
+    assert len(story.requests_to_run) == 2
 
 
 def test_a_baseline_pages_back_is_found_on_the_first_day(story):
@@ -228,13 +228,14 @@ def test_a_canceled_build_is_passed_over(story):
 
 
 def test_a_run_that_no_agent_takes_times_out(story):
-    story.configure(mode="bisect", run_timeout_minutes=0.005, max_runs=2)
+    story.configure(mode="bisect", start_timeout_minutes=0.005, runs_at_once=2)
     _, red = story.regression(GREEN, RED)
     story.pipeline.agent_is_free.clear()
 
     investigation = story.only(red, "--act")
 
-    assert (investigation["verdict"], investigation["refusal"]["rule"]) == ("inconclusive", "budget")
+    assert (investigation["verdict"], investigation["refusal"]["rule"]) == ("inconclusive", "no_agent")
+    assert len(story.writes) == 2
 
 
 @pytest.mark.parametrize("after_acting", [False, True])
@@ -246,7 +247,7 @@ def test_an_unblock_whose_answer_is_lost_is_looked_up_before_it_is_sent_again(st
     assert story.cli("investigate", red["web_url"], "--act").status == 3
     assert len(story.writes) == 1
     assert story.only(red, "--act")["verdict"] == "confirmed"
-    assert len(story.writes) == (2 if after_acting else 3)
+    assert len(story.requests_to_run) == (2 if after_acting else 3)
 
 
 def test_reads_are_retried(story):

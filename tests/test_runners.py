@@ -49,7 +49,7 @@ def test_one_step_builds_are_tagged_and_each_has_a_branch_of_its_own(story):
     assert culprits(story.only(red, "--act")) == [culprit]
 
     built = ours(story)
-    assert len({build["branch"] for build in built} - {"main"}) == len(built) == len(story.writes)
+    assert len({build["branch"] for build in built} - {"main"}) == len(built) == len(story.requests_to_run)
     assert {job["step_key"] for build in built for job in build["jobs"]} == {"gpu"}
     assert {json.loads(build["env"]["VLLM_CI_ONLY_STEP_KEYS"])[0] for build in built} == {"gpu"}
     assert "memsheriff's own" in story.cli.text("investigate", built[0]["web_url"])
@@ -203,6 +203,18 @@ def test_two_commits_that_each_took_headroom_are_both_named(story):
     assert "together broke" in (report := story.report(red))
     assert "| 60% |" in report
     assert story.github.opened == []
+
+
+def test_a_commit_that_made_a_red_job_worse_is_not_its_culprit(story):
+    story.configure(mode="bisect")
+    story.ran(gpu=GREEN)
+    story.gated(2)
+    culprit, *_ = story.gated(3, gpu=pytest_log(fails(kv_short(available=1.9))))
+    story.gated(3, gpu=pytest_log(fails(kv_short(available=0.5))))
+
+    investigation = story.only(story.build(), "--act")
+
+    assert (investigation["verdict"], culprits(investigation)) == ("confirmed", [culprit])
 
 
 def test_results_that_ci_already_has_save_runs(story):

@@ -5,14 +5,17 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from memsheriff.commits import History
+from memsheriff.drift import course
 from memsheriff.edges.git.repository import GitError
 from memsheriff.errors import MemsheriffError
 from memsheriff.ingest.logs import log_of
 from memsheriff.investigation import Investigation, Member, Refusal, Triage
+from memsheriff.remedy.annotate import annotate
 from memsheriff.remedy.ending import dismissed
 from memsheriff.remedy.policy import paused
 from memsheriff.remedy.propose import culprit_to_remedy, propose
 from memsheriff.search import runs
+from memsheriff.search.by_reading import ReadingTracker
 from memsheriff.search.step import Step, search_step
 from memsheriff.search.suspects import rank_suspects
 from memsheriff.triage.intake import shares_cause, without_search
@@ -39,6 +42,8 @@ def advance(watch: Watch, investigation_id: int) -> bool:
                 is_waiting = _step(watch, replace(investigation, error=None))
                 # A run that was refused, or was over at once, leaves nothing to wait for.
                 if all(run.is_open for run in store.runs(investigation_id)[len(before) :]):
+                    if now := store.get(investigation_id):
+                        annotate(watch, now)
                     return is_waiting
         except MemsheriffError as error:
             if investigation := store.get(investigation_id):
@@ -50,7 +55,9 @@ def advance(watch: Watch, investigation_id: int) -> bool:
 def _step(watch: Watch, investigation: Investigation) -> bool:
     store = watch.investigations
     if investigation.dismissal:  # triage opens a flake again if it keeps failing, but a person's word stands
-        store.save(dismissed(investigation))
+        store.save(
+            course.tell(watch, dismissed(investigation)) if investigation.told else dismissed(investigation)
+        )
         return False
     lead, *others = store.members(investigation.id)
     runs.follow(watch, store.runs_of_steps(watch.pipeline, lead.steps))
@@ -59,17 +66,15 @@ def _step(watch: Watch, investigation: Investigation) -> bool:
         store.save(replace(investigation, is_open=False, refusal=refusal))
         return False
 
+    if investigation.triage.is_move:
+        return _step_of_a_move(watch, history, investigation, lead)
+
     job = watch.builds.job(lead.job)
     tracker = Tracker(watch, history, subject_of(lead, job, log_of(watch, job)))
     for member in (lead, *others):
         read_mirrors(watch, watch.builds.job(member.job))
-    step = search_step(watch, history, _with_suspects(watch, investigation, tracker.subject, lead), tracker)
-    if step.investigation.decision != investigation.decision:
-        log.info("Investigation %d: %s", investigation.id, step.investigation.decision.reason)
-    culprits = (culprit.sha for culprit in step.investigation.decision.culprits)
-    files = tuple(path for sha in culprits for path in watch.mirror.repository.changed_files(sha))
-    investigation = replace(step.investigation, culprit_files=files)
-    store.save(investigation, step.sightings)
+    step = _search(watch, history, investigation, lead, tracker)
+    investigation = step.investigation
 
     baseline = tuple(s for s in step.sightings if s.job.id == lead.baseline)
     if finding := reconsider(replace(tracker.glance(), earlier=baseline), tracker.log):
@@ -84,10 +89,40 @@ def _step(watch: Watch, investigation: Investigation) -> bool:
         verdict = investigation.decision.verdict
         _release_strangers(watch, history, investigation, others, everyone=False)
         if culprit := culprit_to_remedy(investigation):
-            store.save(propose(watch, investigation, culprit))
-        elif verdict is Verdict.NO_CULPRIT:
+            store.save(proposed := propose(watch, investigation, culprit))
+            return bool(proposed.awaiting)
+        if verdict is Verdict.NO_CULPRIT:
             store.save(replace(investigation, is_open=False))
     return step.is_waiting
+
+
+def _step_of_a_move(watch: Watch, history: History, investigation: Investigation, lead: Member) -> bool:
+    """No job failed, so there is nothing to triage again and no remedy to propose."""
+    investigation, move = course.before_search(watch, history, investigation)
+    if move:
+        step = _search(watch, history, investigation, lead, ReadingTracker(watch, history, lead, move))
+        for run in step.needless:
+            runs.cancel(watch, run)
+        if step.runs or step.is_waiting:
+            investigation = course.tell(watch, step.investigation)
+            watch.investigations.save(investigation)
+            return _start(watch, investigation, step)
+        investigation = course.after_search(watch, step.investigation)
+    watch.investigations.save(course.tell(watch, investigation))
+    return False
+
+
+def _search(
+    watch: Watch, history: History, investigation: Investigation, lead: Member, tracker: Tracker
+) -> Step:
+    step = search_step(watch, history, _with_suspects(watch, investigation, tracker.subject, lead), tracker)
+    if step.investigation.decision != investigation.decision:
+        log.info("Investigation %d: %s", investigation.id, step.investigation.decision.reason)
+    culprits = (culprit.sha for culprit in step.investigation.decision.culprits)
+    files = tuple(path for sha in culprits for path in watch.mirror.repository.changed_files(sha))
+    step = replace(step, investigation=replace(step.investigation, culprit_files=files))
+    watch.investigations.save(step.investigation, step.sightings)
+    return step
 
 
 def _start(watch: Watch, investigation: Investigation, step: Step) -> bool:

@@ -88,6 +88,7 @@ class Build:
     jobs: tuple[Job, ...] = ()
     variables: Mapping[str, str] = field(default_factory=dict)  # never stored
     tag: str | None = None  # if memsheriff created it
+    pull: int | None = None  # its pull request's number; never stored
 
     @property
     def is_over(self) -> bool:

@@ -123,6 +123,21 @@ class ProbeSettings(_Table):
         return self
 
 
+class DriftSettings(_Table):
+    """The early warning. A change counts if it reaches both minimums."""
+
+    min_size_mib: float = Field(default=50, ge=0, allow_inf_nan=False)
+    min_share: float = Field(default=0.01, ge=0, le=1)
+    min_history: int = Field(default=20, ge=4, le=500)
+    green_jobs: bool = True
+    drops: bool = True
+    improvements: bool = True
+    creep: bool = True
+    comments: bool = True
+    pull_requests: bool = True
+    pull_request_logs: int = Field(default=30, ge=1)
+
+
 class Project(_Table):
     pipeline: Annotated[str, _shaped(_PAIR, "a Buildkite organisation/slug, such as vllm/ci")]
     repository: Annotated[str, _shaped(_PAIR, "a GitHub owner/name, such as vllm-project/vllm")]
@@ -163,6 +178,8 @@ class Project(_Table):
     opt_out_label: str = "no-auto-revert"
     # Each push may start the pull request's CI, and vLLM's branch moves 40 times a day.
     refresh_minutes: float = Field(default=360, ge=0, allow_inf_nan=False)
+    drift: DriftSettings = DriftSettings()
+    retention_days: int = Field(default=180, ge=0, le=36500)  # 0 keeps everything
 
     @model_validator(mode="after")
     def _builds_hold_one_step(self) -> Self:

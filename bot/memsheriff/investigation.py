@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Self
 
@@ -27,6 +27,10 @@ class Triage(StrEnum):
     # No job failed: a reading moved.
     DRIFT = "drift"
     IMPROVEMENT = "improvement"
+
+    @property
+    def is_move(self) -> bool:
+        return self in (Triage.DRIFT, Triage.IMPROVEMENT)
 
 
 @dataclass(frozen=True)
@@ -138,6 +142,7 @@ class Run:
     branch: str | None = None  # without one, it gets a label of its own
     url: str | None = None
     probe: ProbeCall | None = None
+    started_at: datetime | None = None
     result: ProbeResult | None = None
 
     @property
@@ -159,11 +164,11 @@ class Run:
         return self.action is Action.BUILD or (job.step == self.step and job.id not in self.earlier_jobs)
 
     def with_jobs(self, jobs: Sequence[Job], *, is_over: bool) -> Self:
-        if is_over:
-            return replace(self, state=RunState.FINISHED, minutes=sum(job.minutes for job in jobs))
-        return replace(
-            self, state=RunState.RUNNING if any(job.started_at for job in jobs) else RunState.QUEUED
-        )
+        starts, now = [job.started_at for job in jobs if job.started_at], datetime.now(UTC)
+        spent = sum(replace(job, finished_at=job.finished_at or now).minutes for job in jobs)
+        state = RunState.FINISHED if is_over else RunState.RUNNING if starts else RunState.QUEUED
+        minutes = spent if is_over else max(spent, self.minutes)
+        return replace(self, state=state, minutes=minutes, started_at=min(starts, default=None))
 
 
 class Remedy(StrEnum):
@@ -213,6 +218,23 @@ class PassedOver:
 
     strategy: str
     refusal: Refusal
+    title: str = ""
+
+
+class Trial(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    NOT_RUN = "not_run"  # or it gave no answer
+
+
+@dataclass(frozen=True)
+class Validation:
+    trial: Trial
+    detail: str
+    url: str | None = None
+    build: int | None = None
+    jobs: tuple[str, ...] = ()  # those in which a failing test passed
+    sweep: str | None = None  # what the probe found around it
 
 
 @dataclass(frozen=True)
@@ -235,6 +257,10 @@ class Proposal:
     brings_back: tuple[int, ...] = ()  # the issues that the culprit closed
     overruled: tuple[Refusal, ...] = ()  # the rules that a person's wish lifted
     passed_over: tuple[PassedOver, ...] = ()
+    patch: str = ""  # to show, and so cut short if it is long
+    arithmetic: tuple[str, ...] = ()
+    suggestions: tuple[str, ...] = ()  # fixes that could only be put in words
+    validation: Validation | None = None
 
     @property
     def remedy(self) -> Remedy:
@@ -265,6 +291,9 @@ class Investigation:
     culprit_files: tuple[str, ...] = ()
     refusal: Refusal | None = None
     proposal: Proposal | None = None
+    awaiting: str | None = None  # the runs that its proposal waits for
+    annotated: str | None = None  # a digest of what its build was last told
+    told: Mapping[str, str] = field(default_factory=dict)  # of a move: what each blamed commit last heard
     error: str | None = None  # why the last step failed; it will be tried again
     # What people said. Only `commands.actions` stores these; saving an investigation leaves them alone.
     cleared: tuple[str, ...] = ()  # commits that a maintainer called innocent

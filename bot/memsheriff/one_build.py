@@ -47,7 +47,10 @@ def investigate_build(settings: Settings, config: Config, url: str, *, act: bool
             raise BadInputError(f"{url}: {error}") from error
         if reason := why_not_watched(build, project):
             return BuildResult(number, note=reason)
-        if not watch.builds.hard_failures(number):
+        if not (
+            watch.builds.hard_failures(number)
+            or any(found.triage.is_move for found in _of_build(watch, number))
+        ):
             return BuildResult(number, note=f"no job of build {number} has failed hard")
         poll(watch)
         note = _work(watch, number, config.poll_seconds)

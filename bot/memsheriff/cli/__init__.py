@@ -7,7 +7,19 @@ import sys
 
 import typer
 
-from memsheriff.cli import bisect, compare, demo, extract, investigate, probe, revert, serve, suspects
+from memsheriff.cli import (
+    backfill,
+    bisect,
+    compare,
+    demo,
+    extract,
+    fix,
+    investigate,
+    probe,
+    revert,
+    serve,
+    suspects,
+)
 from memsheriff.errors import BadInputError, MemsheriffError
 
 app = typer.Typer(
@@ -21,12 +33,14 @@ for _command in (
     demo.demo,
     serve.serve,
     investigate.investigate,
+    backfill.backfill,
     extract.extract,
     compare.compare,
     suspects.suspects,
     bisect.bisect,
     probe.probe,
     revert.revert,
+    fix.fix,
 ):
     app.command()(_command)
 
@@ -49,9 +63,11 @@ def _options(
 
 
 def main() -> None:
-    # Both unwind the stack, which removes scratch worktrees and ends child processes.
+    # These unwind the stack, which removes scratch worktrees and ends child processes.
     for stop in (signal.SIGTERM, signal.SIGINT):
         signal.signal(stop, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as it is under nohup
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     gc.set_threshold(20_000)  # a long log makes many small objects that all stay alive
     sys.exit(run(sys.argv[1:] or ["--help"]))
 

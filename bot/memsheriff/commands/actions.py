@@ -70,6 +70,7 @@ def ask_for(
     """Lifts only the rules of the policy that a person may overrule."""
 
     def change(found: Investigation) -> tuple[Investigation, str]:
+        _needs_a_failure(found)
         if not watch.project.mode.may_propose:
             raise _RefusedError("mode", f"Mode `{watch.project.mode}` allows no pull requests.")
         sha = _chosen([culprit.sha for culprit in found.decision.culprits], commit, "blamed")
@@ -106,6 +107,8 @@ def dismiss(
         raise BadInputError("a pull request's number goes with the ground `fixed`, and with no other")
 
     def change(found: Investigation) -> tuple[Investigation, str]:
+        if ground is Ground.FLAKE:
+            _needs_a_failure(found)
         when = _check_fix(watch, found, fix) if fix is not None else ""
         found = dismissed(replace(found, dismissal=Dismissal(ground, asker.name, fix), wish=None))
         return found, f"The search is stopped, and any draft of ours is closed{when}."
@@ -171,6 +174,13 @@ def _followed(watch: Watch, investigation: Investigation) -> list[str]:
     return [follow_up.culprit for follow_up in watch.follow_ups.of_investigation(investigation.id)]
 
 
+def _needs_a_failure(found: Investigation) -> None:
+    if found.triage.is_move:
+        raise _RefusedError(
+            "no_failure", "No job failed: a reading moved. `/memsheriff accept` makes it the baseline."
+        )
+
+
 def _may_rerun(watch: Watch) -> None:
     if not watch.project.mode.may_rerun:
         raise _RefusedError("mode", f"Mode `{watch.project.mode}` allows no reruns.")
@@ -181,7 +191,7 @@ def _search_on(watch: Watch, asker: Asker, found: Investigation) -> tuple[Invest
     if not found.good:
         raise _RefusedError("no_range", "It has no known good commit. Name both ends: `bisect GOOD..BAD`.")
     reason, granted = f"`{asker.name}` asked for a search.", watch.project.max_runs
-    if found.triage is not Triage.REGRESSION:
+    if found.triage is not Triage.REGRESSION and not found.triage.is_move:
         found = replace(found, triage=Triage.REGRESSION, reason=reason)
     if found.decision.verdict is Verdict.NO_CULPRIT:
         found = _undecided(found, reason)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from memsheriff.advance import advance
-from memsheriff.commands import actions
+from memsheriff.commands import accept, actions
 from memsheriff.commands.actions import Asker
 from memsheriff.commands.parse import Command, Typo, commands_in
 from memsheriff.commands.target import Target, by_number, of_pull_request
@@ -41,6 +41,7 @@ _NO_TARGET = Refusal(
     "no_investigation",
     "No investigation concerns this page. Add `on N`, with a number that `/memsheriff status` lists.",
 )
+_NOTHING_MOVED = Refusal("nothing_to_accept", "memsheriff has reported no moved reading on this page.")
 
 
 @dataclass(frozen=True)
@@ -130,9 +131,14 @@ def _request(
     if name in ("pause", "resume"):
         switch = actions.pause if name == "pause" else actions.resume
         return _Request(command, tuple(switch(watch, asker) for watch in watches))
+    if name == "check":
+        return _Request(command, tuple(accept.check(watch, asker, issue) for watch in watches))
     target = of_pull_request(watches, issue) if number is None else by_number(watches, number)
     if name == "status" and (target or number is None):
         return unchanged(name, target=target)
+    if name == "accept" and number is None and not target:
+        entries = tuple(filter(None, (accept.accept_before_merge(watch, asker, issue) for watch in watches)))
+        return _Request(command, entries) if entries else unchanged(name, _NOTHING_MOVED)
     if not target:
         unknown = Refusal(_NO_TARGET.rule, f"There is no investigation {number} of this repository.")
         return unchanged(name, _NO_TARGET if number is None else unknown)
@@ -144,6 +150,8 @@ def _act(target: Target, asker: Asker, command: Command) -> AuditEntry:
     match command.name:
         case "bisect":
             return actions.bisect(*where, command.ends)
+        case "accept":
+            return accept.accept(*where)
         case "retry":
             return actions.retry(*where)
         case "wrong":

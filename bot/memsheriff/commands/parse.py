@@ -22,6 +22,8 @@ _ARGUMENTS = {
     "flake": _ON,
     "wrong": _COMMIT,
     "fixed-by": rf" #?(?P<fix>\d{{1,9}}){_ON}",
+    "check": "",
+    "accept": _ON,
     "pause": "",
     "resume": "",
 }

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from memsheriff.investigation import Investigation
 from memsheriff.watch import Watch
 
 _RECENT_INVESTIGATIONS = 200
@@ -27,8 +28,17 @@ def of_pull_request(watches: Sequence[Watch], number: int) -> Target | None:
     for watch in watches:
         if follow_up := watch.follow_ups.on_pull_request(number):
             return Target(watch, follow_up.investigations[0], follow_up.culprit)
-    for watch in watches:
-        for investigation in watch.investigations.newest(_RECENT_INVESTIGATIONS, project=watch.pipeline):
-            if commit := next((c for c in investigation.range if c.pull_request == number), None):
-                return Target(watch, investigation.id, commit.sha)
-    return None
+    holding = (
+        (_distance(investigation, commit.sha), Target(watch, investigation.id, commit.sha))
+        for watch in watches
+        for investigation in watch.investigations.newest(_RECENT_INVESTIGATIONS, project=watch.pipeline)
+        for commit in investigation.range
+        if commit.pull_request == number
+    )
+    return next((target for _, target in sorted(holding, key=lambda pair: pair[0])), None)
+
+
+def _distance(investigation: Investigation, sha: str) -> tuple[bool, int]:
+    """Creep spans hundreds of commits, and must not hide what blames one of them, or a failure."""
+    is_blamed = any(culprit.sha == sha for culprit in investigation.decision.culprits)
+    return not is_blamed, len(investigation.range) if investigation.triage.is_move else 0

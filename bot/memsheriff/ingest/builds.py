@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 TRIGGERED = " > "  # joins a trigger's step to the step that ran on its behalf
 # A build can appear in Buildkite's list a little after the time at which it finished.
-_POLL_OVERLAP = timedelta(minutes=5)
+POLL_OVERLAP = timedelta(minutes=5)
 
 
 def why_not_watched(build: Build, project: Project) -> str | None:
@@ -33,12 +33,12 @@ def why_not_watched(build: Build, project: Project) -> str | None:
 
 def sync_build(watch: Watch, number: int) -> Build:
     build = watch.buildkite.build(watch.pipeline, number)
-    _save(watch, [build])
+    save_watched(watch, [build])
     return build
 
 
 def save_own_build(watch: Watch, build: Build) -> None:
-    watch.builds.save([_with_digests(build, watch.project)])
+    watch.builds.save([with_digests(build, watch.project)])
 
 
 def notice(watch: Watch, number: int) -> None:
@@ -54,7 +54,7 @@ def poll(watch: Watch) -> None:
     """Catches what webhooks missed. The very first poll takes one page of builds."""
     branch = watch.project.branch
     since = watch.builds.cursor(branch).polled_to
-    pages = watch.buildkite.builds(watch.pipeline, branch, finished_from=since and since - _POLL_OVERLAP)
+    pages = watch.buildkite.builds(watch.pipeline, branch, finished_from=since and since - POLL_OVERLAP)
     newest = since
     for page in pages if since else islice(pages, 1):
         _save_news(watch, page)
@@ -77,7 +77,7 @@ def list_back_to(watch: Watch, history: History, position: int) -> bool:
     until = cursor.listed_from and cursor.listed_from + timedelta(seconds=1)
     for page in watch.buildkite.builds(watch.pipeline, branch, created_to=until):
         log.info("Fetched %d earlier builds of %s", len(page), watch.pipeline)
-        _save(watch, page)
+        save_watched(watch, page)
         # One rebuild of an old commit must not pass for the list having got that far.
         oldest = [history.position[build.commit] for build in page if build.commit in history.position][-3:]
         if oldest:
@@ -119,18 +119,18 @@ def expand_trigger(watch: Watch, trigger: Job) -> list[Job]:
 
 
 def _save_news(watch: Watch, builds: Iterable[Build]) -> None:
-    for build in _save(watch, builds):
+    for build in save_watched(watch, builds):
         if any(job.state in ("failed", "timed_out") for job in build.jobs):
             notice(watch, build.number)
 
 
-def _save(watch: Watch, builds: Iterable[Build]) -> list[Build]:
-    watched = [_with_digests(b, watch.project) for b in builds if not why_not_watched(b, watch.project)]
+def save_watched(watch: Watch, builds: Iterable[Build]) -> list[Build]:
+    watched = [with_digests(b, watch.project) for b in builds if not why_not_watched(b, watch.project)]
     watch.builds.save(watched)
     return watched
 
 
-def _with_digests(build: Build, project: Project) -> Build:
+def with_digests(build: Build, project: Project) -> Build:
     def digest(names: Iterable[str]) -> str:
         values = [
             (name, build.variables[name]) for name in sorted(names) if build.variables[name] not in ("", "0")

@@ -20,12 +20,12 @@ def log_of(watch: Watch, job: Job) -> Log:
     """A log that is gone, or is no log, gives an empty result that says why."""
     if stored := watch.logs.load(job.id, watch.reader):
         return stored
-    result = _read(watch, job)
+    result = fetch_log(watch, job)
     for pause in _PAUSES:
         if not _may_be_lagging(job, result):
             break
         time.sleep(pause)
-        result = _read(watch, job)
+        result = fetch_log(watch, job)
     if result.error and (older := watch.logs.load(job.id)):
         result = older  # Buildkite deletes old logs; what an earlier reader found is all that is left
     watch.logs.save(job.id, result, watch.reader)
@@ -44,7 +44,8 @@ def _may_be_lagging(job: Job, result: Log) -> bool:
     )
 
 
-def _read(watch: Watch, job: Job) -> Log:
+def fetch_log(watch: Watch, job: Job) -> Log:
+    """From Buildkite, without the store."""
     if job.kind == "trigger":
         return Log(LogFacts(), "it belongs to a triggered build, in which no failed job could be read")
     log.info("Reading the log of %s in build %d", job.name, job.build)

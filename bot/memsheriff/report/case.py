@@ -10,6 +10,7 @@ from memsheriff.store.database import Database
 from memsheriff.store.follow_ups import FollowUp, FollowUps
 from memsheriff.store.investigations import Investigations
 from memsheriff.store.logs import Logs
+from memsheriff.store.series import Move, SeriesStore, lead_among
 from memsheriff.triage.judge import Subject, hardware_of, same_hardware, subject_of
 from memsheriff.triage.mirrors import mirrors_of
 from memsheriff_probes.comparison import Comparison, compare
@@ -57,7 +58,13 @@ class Case:
     last_good: JobLog | None
     first_bad: JobLog | None
     follow_up: FollowUp | None = None
+    after: tuple[JobLog, ...] = ()  # the failing jobs, as they ran on the proposal
     probe_runs: tuple[Run, ...] = ()  # on its commits, whichever investigation asked for them
+    moves: tuple[Move, ...] = ()  # the series that moved in its range
+
+    @property
+    def lead_move(self) -> Move | None:
+        return lead_among(self.moves, self.members[0][0])
 
     @property
     def reruns(self) -> int:
@@ -95,6 +102,7 @@ def load_case(database: Database, investigation: Investigation) -> Case:
             tuple(map(builds.job, dict.fromkeys(member.job for member in again))),
         )
 
+    validation = investigation.proposal.validation if investigation.proposal else None
     runs, members = store.runs(investigation.id), store.members(investigation.id)
     return Case(
         investigation,
@@ -106,6 +114,8 @@ def load_case(database: Database, investigation: Investigation) -> Case:
         load(investigation.last_good) if investigation.last_good else None,
         load(investigation.first_bad) if investigation.first_bad else None,
         follow_up=_follow_up(database, investigation),
+        after=tuple(map(load, validation.jobs)) if validation else (),
+        moves=tuple(SeriesStore(database).moves_of(investigation.id)) if investigation.triage.is_move else (),
         probe_runs=_probe_runs(store, investigation),
     )
 

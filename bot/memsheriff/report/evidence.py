@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from memsheriff.commits import Commit
-from memsheriff.investigation import Investigation, Proposal, Sighting
+from memsheriff.investigation import Investigation, Proposal, Sighting, Triage
 from memsheriff.report.case import Case
 from memsheriff.report.document import (
     Block,
@@ -32,6 +32,7 @@ _RESULTS = {
     Outcome.CANNOT_TEST: "cannot test",
     None: "read early",
 }
+_LEVELS: dict[Outcome | None, str] = {Outcome.GOOD: "old level", Outcome.BAD: "new level"}
 
 
 def search_blocks(case: Case) -> Iterator[Block]:
@@ -104,7 +105,7 @@ def proposal_blocks(investigation: Investigation, proposal: Proposal) -> Iterato
         )
     elif proposal.applies:
         alone = "" if proposal.dependents else " No later commit changed the same lines."
-        yield Paragraph(("It applies cleanly to ", onto, f", and has not been run.{alone}"))
+        yield Paragraph(("It applies cleanly to ", onto, f".{alone}"))
     else:
         yield Paragraph(("There is nothing left to revert on ", onto, "."))
     if proposal.dependents:
@@ -136,7 +137,8 @@ def _roles(case: Case) -> dict[str, str]:
     if len(investigation.decision.culprits) > 1:
         return {}
     is_single = len(investigation.decision.range) == 1
-    blamed = "culprit" if investigation.decision.verdict is Verdict.CONFIRMED else "suspect"
+    proved = "cause" if investigation.triage is Triage.IMPROVEMENT else "culprit"
+    blamed = proved if investigation.decision.verdict is Verdict.CONFIRMED else "suspect"
     roles = {
         investigation.last_good: "its parent" if is_single else "last good",
         investigation.first_bad: blamed if is_single else "first bad",
@@ -152,9 +154,11 @@ def _roles(case: Case) -> dict[str, str]:
 def _sightings(case: Case, sightings: Sequence[Sighting], roles: dict[str, str]) -> Table:
     series, ours = case.investigation.series, {job.id for job in case.run_jobs}
 
+    results = _RESULTS | _LEVELS if case.investigation.triage.is_move else _RESULTS
+
     def row(sighting: Sighting) -> tuple[Text, ...]:
         job = sighting.job
-        result = _RESULTS[sighting.outcome] + (f": {sighting.note}" if sighting.note else "")
+        result = results[sighting.outcome] + (f": {sighting.note}" if sighting.note else "")
         known = series and sighting.value is not None and amount(sighting.value, series.is_size)
         return (
             (commit_link(case.investigation, job.commit), f" {roles[job.id]}" if job.id in roles else ""),

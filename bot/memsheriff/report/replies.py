@@ -23,6 +23,8 @@ _COMMANDS = {
     "flake": "Ends the investigation as a flake, and closes the draft",
     "wrong [SHA]": "Clears the commit, closes its draft, and searches on without it",
     "fixed-by #N": "Ends the search, and closes the draft once that pull request is merged",
+    "check": "Compares this pull request's memory readings with its merge base",
+    "accept": "Accepts the readings that moved as the new baseline",
     "pause": "Stops all reruns, pushes and drafts",
     "resume": "Ends the pause",
 }

@@ -2,13 +2,15 @@
 
 from datetime import datetime
 
-from pydantic import BaseModel
+from pydantic import BaseModel, field_serializer
 
 from memsheriff.investigation import Refusal, Triage
 from memsheriff.report.case import Case
 from memsheriff.report.document import plain
 from memsheriff.report.verdict import headline
+from memsheriff.store.series import FindingState
 from memsheriff_bisect import Culprit, Verdict
+from memsheriff_bisect.drift import Shape
 from memsheriff_probes.facts import Cause
 
 
@@ -23,6 +25,24 @@ class FailureSummary(BaseModel):
     reason: str
 
 
+class MoveSummary(BaseModel):
+    series: int
+    step: str
+    metric: str
+    test: str | None
+    model: str | None
+    engine: int | None
+    rank: int
+    shape: Shape
+    before: float
+    after: float
+    state: FindingState
+
+    @field_serializer("before", "after")
+    def _whole(self, level: float) -> int:
+        return round(level)
+
+
 class Summary(BaseModel):
     id: int
     project: str
@@ -34,6 +54,7 @@ class Summary(BaseModel):
     range: list[str]
     headline: str
     failures: list[FailureSummary]
+    moves: list[MoveSummary]
     runs: int
     probe_runs: int
     gpu_minutes: float
@@ -59,6 +80,7 @@ def summarise(case: Case, build: int | None = None) -> Summary:
             reason=member.reason,
         )
         for member, job in case.members
+        if not member.triage.is_move
     ]
     own = next(
         (f for f in failures if f.build == build and investigation.triage is Triage.REGRESSION), investigation
@@ -66,7 +88,9 @@ def summarise(case: Case, build: int | None = None) -> Summary:
     return Summary(
         id=investigation.id,
         project=investigation.project,
-        jobs=list(dict.fromkeys(failure.job for failure in failures)),
+        jobs=list(
+            dict.fromkeys([*(job.name for _, job in case.members), *(m.series.name for m in case.moves)])
+        ),
         triage=own.triage,
         reason=own.reason,
         verdict=investigation.decision.verdict,
@@ -74,6 +98,7 @@ def summarise(case: Case, build: int | None = None) -> Summary:
         range=list(investigation.decision.range),
         headline=plain(headline(case)),
         failures=failures,
+        moves=[MoveSummary.model_validate(vars(m.series) | vars(m.finding)) for m in case.moves],
         runs=case.reruns,
         probe_runs=case.probes,
         gpu_minutes=round(case.gpu_minutes, 1),

@@ -6,6 +6,7 @@ from memsheriff.commits import Commit
 from memsheriff.investigation import Investigation, Triage
 from memsheriff.report.case import Case
 from memsheriff.report.document import Code, Link, Strong, Text, joined, with_code
+from memsheriff.report.drift_words import drift_explanation, drift_headline
 from memsheriff.report.figures import CAUSES, count, figure, setting_value, short_test, sourced
 from memsheriff.report.root_cause import metric_name
 from memsheriff_bisect import Verdict
@@ -31,6 +32,10 @@ _NOT_SHIPPED = re.compile(
 )
 
 
+def is_shipped(path: str) -> bool:
+    return not _NOT_SHIPPED.search(path)
+
+
 def commit_link(investigation: Investigation, sha: str) -> Text:
     return Link(Code(sha[:10]), investigation.web_url and f"{investigation.web_url}/commit/{sha}")
 
@@ -48,10 +53,12 @@ def headline(case: Case) -> Text:
     job = Link(Code(lead.job.name), lead.job.url)
     others = len({red.source.job.step for red in case.reds}) - 1
     more = f" (and {count(others, 'more job')} alike)" if others else ""
+    names = joined(
+        (commit_name(investigation, investigation.commit(c.sha)) for c in decision.culprits), " and "
+    )
+    if investigation.triage.is_move:
+        return drift_headline(case, names)
     if decision.culprits:
-        names = joined(
-            (commit_name(investigation, investigation.commit(c.sha)) for c in decision.culprits), " and "
-        )
         if decision.verdict is Verdict.CONFIRMED:
             return (
                 Strong("Confirmed:"),
@@ -80,6 +87,8 @@ def headline(case: Case) -> Text:
 def explanation(case: Case) -> Text:
     """The second line."""
     investigation = case.investigation
+    if investigation.triage.is_move:
+        return drift_explanation(case)
     if investigation.decision.verdict is not Verdict.CONFIRMED:
         return with_code(investigation.decision.reason)
     failure, pair = case.reds[0].subjects[0].failure, _culprits_pair(case)
@@ -122,7 +131,7 @@ def _what_it_changes(case: Case, pair: Pair) -> Text | None:
 
 
 def _who_is_hurt(case: Case, pair: Pair | None) -> Text:
-    shipped = [path for path in case.investigation.culprit_files if not _NOT_SHIPPED.search(path)]
+    shipped = [path for path in case.investigation.culprit_files if is_shipped(path)]
     if not case.investigation.culprit_files:
         return ""
     if not shipped:

@@ -42,6 +42,7 @@ class GitHubStandIn(Forge):
         own.post("/pulls", status_code=201)(self._open_pull)
         own.get("/pulls/{number}")(self._read_pull)
         own.patch("/pulls/{number}")(self._change_pull)
+        own.get("/compare/{ends:path}")(self._compare)
         own.get("/commits/{sha}/pulls")(self._pulls_of_commit)
         own.get("/collaborators/{login}/permission")(self._permission)
         own.get("/issues/comments")(self._list_all_comments)
@@ -95,6 +96,12 @@ class GitHubStandIn(Forge):
         return _paged(
             request, [self.shapes.pull_in_list(p) for p in list(self.pulls.values()) if p.sha == sha]
         )
+
+    def _compare(self, ends: str) -> Json:
+        shas = [self.origin.git.find(end) or "" for end in ends.split("...")]
+        if not (all(shas) and (base := self.origin.git.run("merge-base", *shas, tolerate=[1])[1])):
+            raise HTTPException(404, "Not Found")
+        return {"merge_base_commit": {"sha": base.decode().strip()}}
 
     def _read_pull(self, number: int) -> Json:
         pull = self._pull(number)

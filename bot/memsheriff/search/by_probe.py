@@ -87,21 +87,28 @@ def unless_contradicted(
     place = {commit.sha: index for index, commit in enumerate(investigation.commits)}
     for sighting in sightings:
         position = place[sighting.job.commit]
+        verbs = (
+            ("has moved before", "has not moved with")
+            if investigation.triage.is_move
+            else ("fails before", "passes with")
+        )
         is_early = sighting.outcome is Outcome.BAD and position < place[culprits[0].sha]
         if is_early or (sighting.outcome is Outcome.GOOD and position >= place[culprits[-1].sha]):
-            how = (
-                f"the job {'fails before' if is_early else 'passes with'} that, in build {sighting.job.build}"
-            )
+            how = f"the job {verbs[not is_early]} that, in build {sighting.job.build}"
             why = f"It points to `{culprits[-1].sha[:10]}`, but {how}."
             return ProbeStep(replace(probed.probing, culprits=(), given_up=why))
     return probed
 
 
+def hint_of(question: Question, probed: ProbeStep | None) -> dict[str, float] | None:
+    hint = probed and probed.decision and dict(zip(question.range, probed.decision.chances, strict=True))
+    return hint if hint and any(hint.values()) else None
+
+
 def decide_with_probe(question: Question, probed: ProbeStep) -> Decision:
     """The probe's readings place the step, and the job is run only to show that it fails there."""
     if not probed.probing.culprits:
-        hint = probed.decision and dict(zip(question.range, probed.decision.chances, strict=True))
-        return decide(replace(question, prior=hint) if hint and any(hint.values()) else question)
+        return decide(replace(question, prior=hint_of(question, probed) or question.prior))
     results = (replace(o, value=None) for o in question.observations if o.outcome)
     readings = (o for o in probed.observations if o.value is not None)
     decision = decide(replace(question, observations=(*readings, *results)))

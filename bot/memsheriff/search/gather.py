@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice, pairwise
+from itertools import islice, pairwise, takewhile
 
 from memsheriff.ci import Job
 from memsheriff.commits import History
 from memsheriff.ingest.running import log_so_far
 from memsheriff.investigation import Investigation, Run, Sighting
+from memsheriff.search.by_reading import ReadingTracker
 from memsheriff.triage.judge import same_hardware
 from memsheriff.triage.track import Tracker
 from memsheriff.watch import Watch
@@ -32,7 +33,7 @@ def gather(
 ) -> Gathered:
     assert investigation.good, "only a regression is searched"
     failed_at, _ = watch.investigations.failed_between(investigation.id)
-    series = investigation.series
+    series, by_reading = investigation.series, tracker if isinstance(tracker, ReadingTracker) else None
 
     def is_fresh(job: Job) -> bool:
         is_later = job.started_at and failed_at and job.started_at > failed_at
@@ -42,6 +43,8 @@ def gather(
         found = []
         for sighting in tracker.sightings_at(sha):
             reading = series.reading_in(tracker.log(sighting.job).facts) if series else None
+            if by_reading and sighting.outcome is Outcome.CANNOT_TEST:
+                reading = None  # it is of another series
             value, line = (reading.value, reading.line) if reading else (None, None)
             found.append(replace(sighting, value=value, line=line, fresh=is_fresh(sighting.job)))
         return found
@@ -52,7 +55,7 @@ def gather(
             is_cut_short = job.state == "canceled" and any(run.owns(job) for run in own)
             if series and job.started_at and (job.is_under_way or is_cut_short):
                 facts = log_so_far(watch, job, series)
-                reading = series.reading_in(facts)
+                reading = by_reading.reading_in(job, facts) if by_reading else series.reading_in(facts)
                 if reading and same_hardware(subject.job, subject.log.facts, job, facts):
                     yield Sighting(job, None, "", reading.value, reading.line, is_fresh(job))
 
@@ -63,18 +66,23 @@ def gather(
     for sha in (good, *(commit.sha for commit in investigation.range)):
         # A failure of the baseline's commit from before this one belongs to another story.
         inside += [
-            s for s in (*results(sha), *early(sha)) if sha != good or s.fresh or s.outcome is Outcome.GOOD
+            s
+            for s in (*results(sha), *early(sha))
+            if sha != good or s.fresh or s.outcome is Outcome.GOOD or by_reading
         ]
 
     first = max(0, history.position[good] - watch.project.lookback_commits)
     older = map(results, reversed(history.shas[first : history.position[good]]))
     newer = map(results, history.shas[history.position[investigation.range[-1].sha] + 1 :])
     before = _since_the_last_breakage([s for s in _some(older, _RESULTS_BEFORE) if not s.fresh])
-    return Gathered(
-        _on_one_level(before, inside)[::-1],
-        inside,
-        [replace(s, value=None) for s in _some(newer, _RESULTS_AFTER)],  # later commits move readings too
+    later = _some(newer, _RESULTS_AFTER)
+    # Later commits move readings too. Without a failure, those that stay at the new level are all there is.
+    after = (
+        list(takewhile(by_reading.is_at_the_new_level, later))
+        if by_reading
+        else [replace(sighting, value=None) for sighting in later]
     )
+    return Gathered(_on_one_level(before, inside)[::-1], inside, after)
 
 
 def _some(by_commit: Iterable[list[Sighting]], commits: int) -> list[Sighting]:

@@ -13,16 +13,18 @@ from memsheriff.search import runs
 from memsheriff.search.by_probe import (
     ProbeStep,
     decide_with_probe,
+    hint_of,
     narrowing,
     probe_step,
     unless_contradicted,
 )
+from memsheriff.search.by_reading import affordable, decide_by_reading, reworded
 from memsheriff.search.gather import Gathered, gather
 from memsheriff.search.probe_calls import call_for, step_of
 from memsheriff.search.runners import BY_NAME, Place
 from memsheriff.search.runners.base import forbidden
 from memsheriff.search.runners.rerun import gate_key
-from memsheriff.triage.judge import MISHAP
+from memsheriff.triage.judge import ABSENT, MISHAP
 from memsheriff.triage.track import Tracker
 from memsheriff.watch import Watch
 from memsheriff_bisect import Decision, Observation, Outcome, Question, Verdict, decide
@@ -77,18 +79,29 @@ def _job_step(
     own = [run for run in tried if run.investigation == investigation.id]
     under_way = _under_way(watch, investigation, tracker, tried)
     offers = _offers(watch, investigation, tracker, found.inside, tried, under_way)
+    offers = affordable(investigation, found.inside, offers)
+    if len(tracker.subject.steps) > 1:  # the test has moved, and the commit's other step may hold it
+        found = replace(
+            found, inside=[s for s in found.inside if s.note != ABSENT or s.job.commit not in offers]
+        )
     # A job that has printed its reading has answered, and the search can go on while it runs to its end.
     answered = {s.job.commit for s in found.inside if s.outcome is None and s.job.is_under_way}
 
     def decision_with(running: set[str]) -> Decision:
         question = _question(watch, investigation, found, offers, running)
+        if investigation.triage.is_move:
+            return decide_by_reading(question, hint_of(question, probed))
         return decide_with_probe(question, probed) if probed else decide(question)
 
     decision = decision_with(under_way - answered)
     if answered and decision.culprits:  # what a proof still lacks may be just their results
         decision = decision_with(under_way)
     if decision.verdict is Verdict.CONFIRMED:
+        if not investigation.triage.is_move:
+            decision = _up_to_the_failure(decision, found.inside)
         decision = _unless_it_is_the_build(decision, (*found.inside, *found.after), offers)
+    if investigation.triage.is_move:
+        decision = reworded(decision)
     investigation = _with_ends(replace(investigation, decision=decision, refusal=None), found.inside)
     if decision.verdict in (Verdict.CONFIRMED, Verdict.NO_CULPRIT):
         return Step(investigation, found.inside, needless=tuple(run for run in own if run.is_open))
@@ -173,7 +186,7 @@ def _offers(
     keys = {key for sha in shas for job in tracker.jobs_at(sha) if (key := gate_key(project, job))}
     gates = watch.builds.jobs_of_steps(keys)
     runners = sorted((BY_NAME[name] for name in project.runners), key=lambda runner: runner.cost)
-    minutes = max(_minutes_of_step(tracker, sighting.job) for sighting in sightings)
+    minutes = max(_minutes_of_step(tracker, job) for job in (red, *(sighting.job for sighting in sightings)))
     offers = {}
     for sha in shas:
         seen = [sighting for sighting in sightings if sighting.job.commit == sha]
@@ -187,6 +200,17 @@ def _offers(
 def _minutes_of_step(tracker: Tracker, job: Job) -> float:
     """All its shards run together."""
     return sum(j.minutes for j in tracker.jobs_at(job.commit) if j.build == job.build and not j.retried)
+
+
+def _up_to_the_failure(decision: Decision, sightings: Sequence[Sighting]) -> Decision:
+    """A commit that took more memory when the job was already red did not break it."""
+    failing = {sighting.job.commit for sighting in sightings if sighting.outcome is Outcome.BAD}
+    straw = next((n for n, culprit in enumerate(decision.culprits, 1) if culprit.sha in failing), None)
+    if not (later := decision.culprits[straw:] if straw else ()):
+        return decision
+    worse = " and ".join(f"`{culprit.sha[:10]}`" for culprit in later)
+    reason = f"{decision.reason} {worse} moved the reading too, when the job was already failing."
+    return replace(decision, reason=reason, culprits=decision.culprits[:straw], range=decision.range[:straw])
 
 
 def _unless_it_is_the_build(

@@ -27,6 +27,7 @@ class Kind(StrEnum):
     SYNC = "sync"
     TRIAGE = "triage"
     ADVANCE = "advance"
+    WARN = "warn"
     FOLLOW = "follow"
     COMMENTS = "comments"
 
@@ -37,6 +38,7 @@ _QUEUES = {
     Kind.SYNC: "read",
     Kind.TRIAGE: "read",
     Kind.ADVANCE: "advance",
+    Kind.WARN: "read",
     Kind.FOLLOW: "advance",
     Kind.COMMENTS: "comments",
 }

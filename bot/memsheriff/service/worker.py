@@ -9,6 +9,7 @@ from typing import NamedTuple
 from memsheriff.advance import advance
 from memsheriff.commands.comments import answer_comments, poll_comments
 from memsheriff.commands.webhook import GitHubHint
+from memsheriff.drift.tend import tend
 from memsheriff.errors import MemsheriffError, RejectedError
 from memsheriff.ingest.builds import notice, poll, sync_build
 from memsheriff.ingest.webhook import Hint
@@ -41,6 +42,7 @@ class Worker:
             Kind.SYNC: self._sync,
             Kind.TRIAGE: self._triage,
             Kind.ADVANCE: self._advance,
+            Kind.WARN: self._warn,
             Kind.FOLLOW: self._follow,
             Kind.COMMENTS: self._comments,
         }
@@ -145,6 +147,9 @@ class Worker:
     def _advance(self, watch: Watch, investigation: int) -> None:
         advance(watch, investigation)
 
+    def _warn(self, watch: Watch, _number: int) -> None:
+        tend(watch)
+
     def _follow(self, watch: Watch, _number: int) -> None:
         follow_through(watch)
 
@@ -177,6 +182,7 @@ def _undone(installation: Installation, watch: Watch) -> Iterator[Task]:
     if watch.builds.awaiting_triage():
         yield Task(Kind.TRIAGE, project)
     yield from (Task(Kind.ADVANCE, project, number) for number in watch.investigations.open_ids(project))
+    yield Task(Kind.WARN, project)
     if watch.follow_ups.unfinished():
         yield Task(Kind.FOLLOW, project)
     if watch.github.has_credentials and watch is installation.watches_of(watch.project.repository)[0]:

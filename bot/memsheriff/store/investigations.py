@@ -7,7 +7,7 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from memsheriff.ci import Job
-from memsheriff.investigation import OPEN_STATES, Investigation, Member, Run, Sighting
+from memsheriff.investigation import OPEN_STATES, Action, Investigation, Member, Run, RunState, Sighting
 from memsheriff.store.database import Database, row_of
 from memsheriff.store.oversight_tables import DIRECTED, directions
 from memsheriff.store.tables import investigations, jobs, members, observations, runs
@@ -20,14 +20,8 @@ class Investigations:
 
     def open(self, draft: Investigation, lead: Member) -> Investigation:
         """The lead is the failure that is bisected. It stays the first member."""
-        row = row_of(draft, investigations)
-        del row["id"]
         with self._database.write() as connection:
-            new_id = connection.execute(
-                investigations.insert().values(row).returning(investigations.c.id)
-            ).scalar_one()
-            connection.execute(members.insert().values(row_of(lead, members, investigation=new_id)))
-        return replace(draft, id=new_id)
+            return replace(draft, id=insert_investigation(connection, draft, lead))
 
     def save(self, investigation: Investigation, sightings: Sequence[Sighting] | None = None) -> None:
         with self._database.write() as connection:
@@ -116,7 +110,10 @@ class Investigations:
 
     def sightings(self, investigation: int) -> list[Sighting]:
         own = observations.c.investigation == investigation
-        by_id = {job.id: job for job in self._database.load(Job, jobs.select().join(observations).where(own))}
+        # These first, since a worker may replace them between the two reads. Jobs are never deleted.
+        rows = self._database.read(observations.select().where(own).order_by(observations.c.id))
+        their_jobs = jobs.select().where(jobs.c.id.in_([row["job"] for row in rows]))
+        by_id = {job.id: job for job in self._database.load(Job, their_jobs)}
         return [
             Sighting(
                 by_id[row["job"]],
@@ -126,7 +123,7 @@ class Investigations:
                 row["line"],
                 row["fresh"],
             )
-            for row in self._database.read(observations.select().where(own).order_by(observations.c.id))
+            for row in rows
         ]
 
     def intend(self, project: str, run: Run) -> bool:
@@ -147,6 +144,11 @@ class Investigations:
 
     def open_runs(self, project: str) -> list[Run]:
         return self._runs(runs.c.project == project, runs.c.state.in_(OPEN_STATES))
+
+    def timed_out_runs(self, project: str) -> list[Run]:
+        """Those in CI's own builds."""
+        in_own_build = runs.c.action.in_([Action.UNBLOCK, Action.RETRY])
+        return self._runs(runs.c.project == project, runs.c.state == RunState.TIMED_OUT, in_own_build)
 
     def minutes_since(self, project: str, since: datetime) -> float:
         query = sa.select(sa.func.sum(runs.c.minutes).label("minutes"))
@@ -169,6 +171,16 @@ class Investigations:
         query = investigations.select().where(*conditions).order_by(investigations.c.id.desc()).limit(limit)
         directed = query.add_columns(*DIRECTED).select_from(investigations.outerjoin(directions))
         return self._database.load(Investigation, directed)
+
+
+def insert_investigation(connection: sa.Connection, draft: Investigation, lead: Member) -> int:
+    row = row_of(draft, investigations)
+    del row["id"]
+    number: int = connection.execute(
+        investigations.insert().values(row).returning(investigations.c.id)
+    ).scalar_one()
+    connection.execute(members.insert().values(row_of(lead, members, investigation=number)))
+    return number
 
 
 def _in_build(project: str, number: int) -> list[sa.ColumnElement[bool]]:

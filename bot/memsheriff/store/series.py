@@ -7,15 +7,19 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
 from memsheriff.commits import Commit
+from memsheriff.investigation import Member
 from memsheriff.store.database import Database
 from memsheriff.store.series_tables import findings, points, series
 from memsheriff.store.tables import jobs
 from memsheriff_bisect.drift import Shape
 from memsheriff_probes.series import Series
+
+_CACHE = ("kv_cache_available", "kv_cache_tokens", "gpu_blocks")
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,26 @@ class StoredSeries:
     def in_log(self) -> Series:
         return Series(self.metric, self.test, self.model, self.engine, self.rank, self.is_size)
 
+    @property
+    def engine_start(self) -> tuple[object, ...]:
+        """Shared by the readings that divide one card's memory between them."""
+        return self.step, self.setup, self.hardware, self.test, self.model, self.engine, self.rank
+
+    @property
+    def precedence(self) -> int:
+        """The KV cache is what users lose, so it speaks for the rest."""
+        return _CACHE.index(self.metric) if self.metric in _CACHE else len(_CACHE)
+
+
+class Value(NamedTuple):
+    """A point without its job's details."""
+
+    position: int
+    commit: str
+    job: str
+    value: float
+    line: int
+
 
 @dataclass(frozen=True)
 class StoredPoint:
@@ -66,6 +90,7 @@ class StoredPoint:
     build: int
     url: str | None
     at: datetime | None
+    is_rerun: bool = False  # ours
 
 
 class FindingState(StrEnum):
@@ -100,6 +125,26 @@ class StoredFinding:
     @property
     def delta(self) -> float:
         return self.after - self.before
+
+    @property
+    def share(self) -> float:
+        return abs(self.delta) / (max(abs(self.before), abs(self.after)) or 1)
+
+
+@dataclass(frozen=True)
+class Move:
+    finding: StoredFinding
+    series: StoredSeries
+
+
+def lead_signature(lead: StoredSeries) -> str:
+    """An investigation of a move has one member: the first job at the new level, in the series searched."""
+    return f"series:{lead.id}"
+
+
+def lead_among(moves: Collection[Move], lead: Member) -> Move | None:
+    own = (move for move in moves if lead_signature(move.series) == lead.signature)
+    return min(own, key=lambda move: move.finding.id, default=None)
 
 
 class Order(StrEnum):
@@ -176,6 +221,42 @@ class SeriesStore:
             .order_by(points.c.position.desc(), jobs.c.finished_at.desc())
         )
         return self._database.load(StoredPoint, query.limit(limit))[::-1]
+
+    def values(self, number: int, limit: int) -> list[Value]:
+        """The newest points of CI's own jobs, oldest first."""
+        query = sa.select(*(points.c[name] for name in Value._fields)).where(
+            points.c.series == number, ~points.c.is_rerun
+        )
+        return [
+            Value(**row) for row in self._database.read(query.order_by(points.c.position.desc()).limit(limit))
+        ][::-1]
+
+    def steps(self, project: str) -> list[str]:
+        """Those that print readings, closest to running out first."""
+        query = sa.select(series.c.step).where(*Filter(project).conditions()).group_by(series.c.step)
+        closest = query.order_by(sa.func.min(series.c.headroom_share).nulls_last(), series.c.step)
+        return [row["step"] for row in self._database.read(closest)]
+
+    def investigations(self, project: str) -> list[int]:
+        """Those that hold a finding, oldest first."""
+        column = findings.c.investigation
+        query = sa.select(column).where(findings.c.project == project, column.is_not(None))
+        return [row["investigation"] for row in self._database.read(query.distinct().order_by(column))]
+
+    def moves_of(self, investigation: int) -> list[Move]:
+        return self._moves(self.findings_of(investigation))
+
+    def moves_in_play(self, project: str, since: datetime) -> list[Move]:
+        """Recent findings that lack an investigation, or that could still leave theirs."""
+        state, is_new = findings.c.state, findings.c.investigation.is_(None)
+        counts = (state == FindingState.STANDING) | (is_new & (state == FindingState.RECOVERED))
+        return self._moves(
+            self._findings(findings.c.project == project, findings.c.found_at >= since, counts)
+        )
+
+    def _moves(self, found: list[StoredFinding]) -> list[Move]:
+        by_id = self.by_id({finding.series for finding in found}) if found else {}
+        return [Move(finding, by_id[finding.series]) for finding in found]
 
     def findings_of_series(self, numbers: Collection[int]) -> list[StoredFinding]:
         return self._findings(findings.c.series.in_(numbers))

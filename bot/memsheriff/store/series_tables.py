@@ -39,6 +39,7 @@ points = sa.Table(
     sa.Column("commit", sa.Text, nullable=False),
     sa.Column("value", sa.Double, nullable=False),
     sa.Column("failure_line", sa.Double),
+    sa.Column("is_rerun", sa.Boolean, nullable=False, default=False),
     sa.Index(None, "series", "position"),
 )
 
@@ -71,8 +72,11 @@ pull_checks = sa.Table(
     metadata,
     sa.Column("project", sa.Text, primary_key=True),
     sa.Column("pull", sa.Integer, primary_key=True, autoincrement=False),
-    *(sa.Column(name, sa.Integer) for name in ("build", "checked")),
-    *(sa.Column(name, sa.Text) for name in ("said", "accepted_by")),
-    *(sa.Column(name, sa.JSON, nullable=False) for name in ("moves", "accepted")),
+    *(sa.Column(name, sa.Boolean, nullable=False) for name in ("is_due", "is_asked", "has_comment")),
+    sa.Column("build", sa.Integer),
+    sa.Column("finished_at", Time),
+    sa.Column("compared", sa.Integer, nullable=False),
+    *(sa.Column(name, sa.JSON, nullable=False) for name in ("read", "shifts", "accepted")),
+    sa.Column("accepted_by", sa.Text),
     sa.Column("at", Time, nullable=False),
 )

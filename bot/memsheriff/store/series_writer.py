@@ -4,11 +4,14 @@ import hashlib
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
+from typing import Any
 
 import sqlalchemy as sa
 
 from memsheriff.ci import Job
+from memsheriff.investigation import Investigation, Member
 from memsheriff.store.database import Database, row_of
+from memsheriff.store.investigations import insert_investigation
 from memsheriff.store.oversight import AuditEntry
 from memsheriff.store.oversight_tables import audit
 from memsheriff.store.series import FindingState, StoredFinding, StoredSeries
@@ -16,6 +19,7 @@ from memsheriff.store.series_tables import collected, findings, points, series
 from memsheriff_probes.facts import Reading
 
 _AT_ONCE = 5000  # of the values that one statement may hold
+_OF_A_POINT = ("job", "position", "commit", "value", "line", "failure_line")
 
 
 @dataclass(frozen=True)
@@ -56,18 +60,20 @@ class SeriesWriter:
     def __init__(self, database: Database, project: str) -> None:
         self._database, self._project = database, project
 
-    def add(self, job: Job, position: int, reader: str, samples: Sequence[Sample]) -> None:
+    def add(
+        self, job: Job, position: int, reader: str, samples: Sequence[Sample], *, is_rerun: bool = False
+    ) -> None:
         """One transaction for the job, which is safe to repeat."""
+        rows = [_series_row(job, position, reader, sample) for sample in samples]
         mark = self._database.upsert(collected).values(job=job.id, reader=reader)
         with self._database.write() as connection:
             connection.execute(mark.on_conflict_do_update(index_elements=["job"], set_={"reader": reader}))
-            for start in range(0, len(samples), _AT_ONCE):
-                self._add(connection, job, position, reader, samples[start : start + _AT_ONCE])
+            for start in range(0, len(rows), _AT_ONCE):
+                self._add(connection, reader, rows[start : start + _AT_ONCE], is_rerun)
 
     def _add(
-        self, connection: sa.Connection, job: Job, position: int, reader: str, samples: Sequence[Sample]
+        self, connection: sa.Connection, reader: str, rows: list[dict[str, Any]], is_rerun: bool
     ) -> None:
-        rows = [_series_row(job, position, reader, sample) for sample in samples]
         insert = self._database.upsert(series)
         new, old = insert.excluded, series.c
         # A line that a failure once printed outranks an estimate, and outlives logs that lack it.
@@ -101,7 +107,7 @@ class SeriesWriter:
         connection.execute(
             self._database.upsert(points).on_conflict_do_nothing(),
             [
-                {"series": number} | {name: row[name] for name in points.c.keys()[1:]}
+                {"series": number, "is_rerun": is_rerun} | {name: row[name] for name in _OF_A_POINT}
                 for number, row in zip(own, rows, strict=True)
             ],
         )
@@ -110,14 +116,15 @@ class SeriesWriter:
         current = {row.family: row.id for row in ranked}
         connection.execute(series.update().where(related).values(is_current=old.id.in_(current.values())))
 
-    def unexamined(self, reader: str, limit: int) -> list[StoredSeries]:
+    def unexamined(self, reader: str, but_steps: Collection[str], limit: int) -> list[StoredSeries]:
         own = (
             series.c.project == self._project,
             series.c.is_examined == sa.false(),
             series.c.reader == reader,
         )
         return self._database.load(
-            StoredSeries, series.select().where(*own).order_by(series.c.id).limit(limit)
+            StoredSeries,
+            series.select().where(*own, series.c.step.not_in(but_steps)).order_by(series.c.id).limit(limit),
         )
 
     def examined(self, numbers: Collection[int], found: Sequence[StoredFinding]) -> None:
@@ -133,15 +140,24 @@ class SeriesWriter:
                 else:
                     connection.execute(findings.insert().values(row))
 
-    def assign(self, found: Collection[StoredFinding], investigation: int | None) -> None:
+    def open(self, draft: Investigation, lead: Member, found: Collection[StoredFinding]) -> int:
+        """One transaction, so that a kill cannot leave an investigation without its findings."""
+        own = findings.c.id.in_([finding.id for finding in found])
+        with self._database.write() as connection:
+            number = insert_investigation(connection, draft, lead)
+            connection.execute(findings.update().where(own).values(investigation=number))
+        return number
+
+    def assign(self, found: Collection[StoredFinding], investigation: int) -> None:
         own = findings.c.id.in_([finding.id for finding in found])
         with self._database.write() as connection:
             connection.execute(findings.update().where(own).values(investigation=investigation))
 
-    def accept(self, entry: AuditEntry, baselines: dict[int, int]) -> None:
+    def accept(self, by: str, baselines: dict[int, int], entry: AuditEntry | None = None) -> None:
         """Moves each series' baseline to a position, and so accepts all that it did up to there."""
         with self._database.write() as connection:
-            connection.execute(audit.insert().values(row_of(entry, audit)))
+            if entry:
+                connection.execute(audit.insert().values(row_of(entry, audit)))
             for number, position in baselines.items():
                 later = (series.c.id == number, sa.func.coalesce(series.c.accepted, -1) < position)
                 connection.execute(series.update().where(*later).values(accepted=position))
@@ -151,9 +167,7 @@ class SeriesWriter:
                     findings.c.state == FindingState.STANDING,
                 )
                 connection.execute(
-                    findings.update()
-                    .where(*covered)
-                    .values(state=FindingState.ACCEPTED, accepted_by=entry.by)
+                    findings.update().where(*covered).values(state=FindingState.ACCEPTED, accepted_by=by)
                 )
 
 

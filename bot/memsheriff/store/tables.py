@@ -109,6 +109,7 @@ logs = sa.Table(
     _required("reader", sa.Text),
     sa.Column("hardware", sa.Text),
     _required("truncated", sa.Boolean),
+    _required("sessions", sa.JSON),
     sa.Column("error", sa.Text),
 )
 
@@ -164,12 +165,18 @@ investigations = sa.Table(
     _required("opened_at", Time),
     _required("is_open", sa.Boolean, index=True),
     _required("look_only", sa.Boolean),
-    *(_required(name, sa.JSON) for name in ("decision", "earlier", "range", "suspects", "culprit_files")),
+    *(
+        _required(name, sa.JSON)
+        for name in ("decision", "earlier", "range", "suspects", "culprit_files", "told")
+    ),
     *(
         sa.Column(name, sa.JSON(none_as_null=True))
         for name in ("good", "series", "probing", "refusal", "proposal")
     ),
-    *(sa.Column(name, sa.Text) for name in ("web_url", "last_good", "first_bad", "error")),
+    *(
+        sa.Column(name, sa.Text)
+        for name in ("web_url", "last_good", "first_bad", "awaiting", "annotated", "error")
+    ),
 )
 
 members = sa.Table(
@@ -208,6 +215,7 @@ runs = sa.Table(
     *(_required(name, sa.JSON) for name in ("earlier_jobs", "step_keys")),
     *(sa.Column(name, sa.Text) for name in ("branch", "url")),
     _required("minutes", sa.Double),
+    sa.Column("started_at", Time),
     *(sa.Column(name, sa.JSON(none_as_null=True)) for name in ("probe", "result")),
     _required("requested_at", Time),
     sa.Index(None, "project", "build"),

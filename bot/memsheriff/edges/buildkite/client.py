@@ -44,6 +44,15 @@ class Buildkite:
     def close(self) -> None:
         self._http.close()
 
+    @property
+    def has_spare(self) -> bool:
+        """Work that can wait asks this first, and so leaves half of the rate limit to work that cannot."""
+        return self._limit.has_spare
+
+    def wait_for_spare(self) -> None:
+        while not self._limit.has_spare:
+            self._limit.pause(0.5)
+
     def build(self, pipeline: str, number: int) -> Build:
         return self._build(pipeline, number)[0]
 
@@ -55,14 +64,16 @@ class Buildkite:
     def builds(
         self,
         pipeline: str,
-        branch: str,
+        branch: str | None,
         *,
+        commit: str | None = None,
         finished_from: datetime | None = None,
         created_to: datetime | None = None,
         unfinished: bool = False,
     ) -> Iterator[list[Build]]:
         """Pages of builds, the most recently created first."""
-        query: _Query = {"branch": branch, "include_retried_jobs": "true", "exclude_pipeline": "true"}
+        query: _Query = {"include_retried_jobs": "true", "exclude_pipeline": "true"}
+        query |= {name: value for name, value in (("branch", branch), ("commit", commit)) if value}
         for name, time in (("finished_from", finished_from), ("created_to", created_to)):
             if time:
                 query[name] = _time(time)

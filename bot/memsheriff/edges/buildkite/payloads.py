@@ -125,5 +125,10 @@ class BuildPayload(BaseModel):
             finished_at=self.finished_at,
             jobs=tuple(job.job(self) for job in jobs),
             variables={name: str(value) for name, value in (self.env or {}).items()},
+            pull=self._pull(),
             tag=str(tag)[:64] if (tag := (self.meta_data or {}).get(TAG)) else None,
         )
+
+    def _pull(self) -> int | None:
+        number = str(self.pull_request.get("id")) if isinstance(self.pull_request, dict) else ""
+        return int(number) if re.fullmatch(r"[0-9]{1,9}", number) else None

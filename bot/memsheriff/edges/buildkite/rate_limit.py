@@ -34,6 +34,13 @@ class RateLimit:
             log.info("Waiting %.0f s for Buildkite's rate limit", seconds)
             self.pause(seconds)
 
+    @property
+    def has_spare(self) -> bool:
+        """Whether half of each limit would be left after one more request."""
+        with self._lock:
+            now = time.monotonic()
+            return all(a.renews_at <= now or a.left - 1 >= a.limit // 2 for a in self._allowances.values())
+
     def pause(self, seconds: float) -> None:
         if self._stopping.wait(min(seconds, 2 * _WINDOW_SECONDS)):
             raise OutsideError("stopped while waiting for Buildkite")

@@ -12,7 +12,7 @@ from github import Auth
 from memsheriff.config import Project
 from memsheriff.edges.github.api import Api, DeniedError
 from memsheriff.edges.github.credentials import Credentials
-from memsheriff.edges.github.payloads import Comment, DatedComment, Payload, Permission, PullRequest
+from memsheriff.edges.github.payloads import Comment, Compared, DatedComment, Payload, Permission, PullRequest
 from memsheriff.errors import OutsideError, RejectedError
 
 T = TypeVar("T")
@@ -41,6 +41,13 @@ class GitHub:
         with suppress(RejectedError):
             pulls = self._list(list[PullRequest], "find the commit's pull request", f"commits/{sha}/pulls")
             return next((pull for pull in pulls if pull.merged_at), None)
+        return None
+
+    def merge_base(self, sha: str) -> str | None:
+        """Of a commit and the watched branch."""
+        path = f"compare/{quote(self._project.branch)}...{quote(sha, safe='')}"
+        with suppress(RejectedError):
+            return self._call(Compared, "find a merge base", "GET", path, per_page=1).merge_base_commit.sha
         return None
 
     def open_pull_requests(self) -> list[PullRequest]:

@@ -34,6 +34,10 @@ class Branch(Payload):
     sha: str = ""
 
 
+class Compared(Payload):
+    merge_base_commit: Branch
+
+
 class PullRequest(Payload):
     number: int
     url: str = Field(alias="html_url")

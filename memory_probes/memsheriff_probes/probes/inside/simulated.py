@@ -11,8 +11,6 @@ from dataclasses import replace
 from functools import partial
 from typing import IO
 
-import torch
-
 from memsheriff_probes.probes.cards import DEFAULT_CARD
 from memsheriff_probes.probes.inside.allocator import Allocator
 from memsheriff_probes.probes.inside.forks import in_fork
@@ -24,7 +22,9 @@ from memsheriff_probes.probes.result import Figure, Knobs, Measurement, Outcome
 
 _OVERDRAFT = 256  # times the card's memory, so that a loop that allocates without end still ends
 _NO_CARD = re.compile(
-    r"\bmeta\b|\bMeta\b|CUDA|_cuda_|[Cc]uda.* dummy base class|NVIDIA driver|accelerator|NCCL"
+    r"\b[mM]eta\b|CUDA|_cuda_|[Cc]uda.* dummy base class|NVIDIA driver|accelerator|NCCL"
+    r"|set_data|[Ss]parse.*Impl"  # which the meta device refuses
+    r"|\b_Idle\b|\b_Properties\b"  # a gap in our stand-ins
 )
 _NEEDS_A_CARD = re.compile(
     r"/(?:torch/(?:cuda|accelerator|distributed|_inductor)|triton|flash_attn|flashinfer)/"
@@ -35,12 +35,10 @@ class SimulatedProbe:
     def __init__(self, probe: Probe) -> None:
         card = probe.card or DEFAULT_CARD
         os.environ["TORCHDYNAMO_DISABLE"] = "1"  # a compiler would need the card
-        torch.set_num_threads(1)  # a pool of threads does not survive a fork
         self._function = Function(probe)
         self._allocator = Allocator(card.memory, self._function.project)
         self._broken: Measurement | None = None
         self._imported: list[str] = []
-        _warm_up()
         pretend(card, self._allocator)
         simulate(self._allocator)
         try:
@@ -117,11 +115,6 @@ class SimulatedProbe:
             allocations=ledger.allocations,
             notes=tuple(notes),
         )
-
-
-def _warm_up() -> None:
-    """torch loads much of itself at the first operation on a meta tensor. Forks should find that done."""
-    torch.empty(2, 2, device="meta").add(1).softmax(0)
 
 
 def _needs_a_card(error: BaseException) -> bool:

@@ -1,0 +1,49 @@
+"""`memsheriff backfill`."""
+
+from contextlib import closing
+from typing import Annotated
+
+import typer
+
+from memsheriff.cli.common import AsJson, print_json, show_progress
+from memsheriff.errors import BadInputError
+
+
+def backfill(
+    days: Annotated[int, typer.Option(min=1, max=3650, help="How far back to read.")],
+    as_json: AsJson = False,
+) -> None:
+    """Load the readings of past builds, and show what moved. Run it again to resume."""
+    from memsheriff.config import load_config, load_settings
+    from memsheriff.drift import backfill as loading
+    from memsheriff.report.case import load_case
+    from memsheriff.report.drift import backfill_blocks
+    from memsheriff.report.summary import summarise
+    from memsheriff.report.terminal import print_document
+    from memsheriff.store.series import Filter, SeriesStore
+    from memsheriff.watch import Installation
+
+    show_progress()
+    settings = load_settings()
+    config = load_config(settings, required=True)
+    for project in config.project:
+        if 0 < project.retention_days < days:
+            raise BadInputError(
+                f"--days {days} is more than {project.pipeline}'s retention_days, {project.retention_days}"
+            )
+    projects = []
+    with closing(Installation(settings, config)) as installation:
+        store = SeriesStore(installation.database)
+        for name, watch in installation.watches.items():
+            loaded, series = loading.backfill(watch, days), store.count(Filter(name))
+            found = filter(None, map(watch.investigations.get, store.investigations(name)))
+            cases = [load_case(watch.database, one) for one in found]
+            if as_json:
+                summaries = [summarise(case).model_dump(mode="json") for case in cases]
+                projects.append(
+                    {"project": name, **vars(loaded), "series": series, "investigations": summaries}
+                )
+            else:
+                print_document(tuple(backfill_blocks(name, loaded.jobs, series, cases)), unfold=False)
+    if as_json:
+        print_json({"projects": projects})

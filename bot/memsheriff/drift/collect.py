@@ -1,0 +1,53 @@
+"""Reads finished jobs into their series, with the requests that nothing more urgent needs."""
+
+from datetime import UTC, datetime, timedelta
+
+from memsheriff.ci import Job
+from memsheriff.commits import History
+from memsheriff.ingest.logs import fetch_log, log_of
+from memsheriff.ingest.samples import samples_of
+from memsheriff.store.backlog import Backlog
+from memsheriff.store.series_writer import SeriesWriter
+from memsheriff.watch import Watch
+
+LOCK = "warn"
+_BATCH = 25
+# A failure that triage cannot get through must not hold the early warning up for ever.
+_FAILURES_GO_FIRST = timedelta(hours=1)
+
+
+def may_read(watch: Watch) -> bool:
+    """Failures and their baselines go first, and half of each minute's requests is kept for them."""
+    since = datetime.now(UTC) - _FAILURES_GO_FIRST
+    is_urgent = any(job.finished_at and job.finished_at > since for job in watch.builds.awaiting_triage())
+    return watch.buildkite.has_spare and not is_urgent
+
+
+def collect(watch: Watch, backlog: Backlog, *, before_triage: bool = False) -> int:
+    """One batch. Gives the number of jobs done."""
+    jobs, done = backlog.next_jobs(_BATCH), 0
+    history = history_with(watch, {job.commit for job in jobs}) if jobs else History(())
+    for job in jobs:
+        if not (watch.buildkite.has_spare if before_triage else may_read(watch)):
+            break
+        _collect(watch, backlog, history, job)
+        done += 1
+    return done
+
+
+def history_with(watch: Watch, commits: set[str]) -> History:
+    history = watch.mirror.history()
+    return history if commits <= history.position.keys() else watch.mirror.fetch()
+
+
+def _collect(watch: Watch, backlog: Backlog, history: History, job: Job) -> None:
+    writer = SeriesWriter(watch.database, watch.pipeline)
+    # A fork's branch can have the watched one's name, and we also build our own proposals.
+    if job.commit not in history.position:
+        writer.add(job, 0, watch.reader, ())
+        return
+    # For a log that is gone, `log_of` falls back on what an earlier reader found.
+    facts = (fetch_log if backlog.was_read_otherwise(job) else log_of)(watch, job).facts
+    is_rerun = any(run.owns(job) for run in watch.investigations.runs_in_build(watch.pipeline, job.build))
+    samples = samples_of(watch.pipeline, job, facts)
+    writer.add(job, history.position[job.commit], watch.reader, samples, is_rerun=is_rerun)

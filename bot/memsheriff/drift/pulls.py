@@ -1,0 +1,183 @@
+"""Before a merge: compares a pull request's readings with the branch's at its merge base.
+
+Its author controls its logs. So they are never stored, a reading counts only if the branch has its
+series, and the comment takes every name from that series.
+"""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+from memsheriff.ci import Build, Job
+from memsheriff.commits import History
+from memsheriff.drift.collect import history_with, may_read
+from memsheriff.drift.examine import sensitivity_of, values_of
+from memsheriff.errors import OutsideError, RejectedError
+from memsheriff.ingest.builds import POLL_OVERLAP, with_digests
+from memsheriff.ingest.logs import fetch_log
+from memsheriff.ingest.samples import samples_of
+from memsheriff.investigation import PullState
+from memsheriff.report.document import Document
+from memsheriff.report.drift_pulls import check_comment, no_comparison
+from memsheriff.report.markdown import to_markdown
+from memsheriff.store.pull_checks import PullCheck, PullChecks, Shift
+from memsheriff.store.series import SeriesStore, StoredSeries
+from memsheriff.watch import Watch
+from memsheriff_bisect.drift import Movement, Point, check_reading
+from memsheriff_probes.harm import worse_when
+
+log = logging.getLogger(__name__)
+
+_CURSOR = "*pull requests"  # no branch can have this name
+_OLDEST = timedelta(days=1)  # after a long outage, the authors have moved on
+
+
+def lock_of(pull: int) -> str:
+    return f"pull{pull % 16}"
+
+
+def check_pulls(watch: Watch) -> None:
+    if not (watch.project.mode.may_propose and watch.github.has_credentials):
+        return
+    checks, steps = (
+        PullChecks(watch.database, watch.pipeline),
+        SeriesStore(watch.database).steps(watch.pipeline),
+    )
+    if watch.project.drift.pull_requests and steps and may_read(watch):
+        _poll(watch, checks, steps)
+    problem = None
+    for number in (c.pull for c in checks.due() if c.is_asked or not watch.oversight.pause()):
+        if not may_read(watch):
+            break
+        try:
+            with watch.exclusive(lock_of(number)):
+                _check(watch, checks, checks.of(number), steps)
+        except OutsideError as error:
+            problem = problem or error
+    if problem:
+        raise problem
+
+
+def _poll(watch: Watch, checks: PullChecks, steps: list[str]) -> None:
+    now = datetime.now(UTC)
+    newest = since = max(watch.builds.cursor(_CURSOR).polled_to or now, now - _OLDEST)
+    for page in watch.buildkite.builds(watch.pipeline, None, finished_from=since - POLL_OVERLAP):
+        for build in page:
+            newest = max(newest, build.finished_at or newest)
+            if build.pull and not build.tag and any(job.ran and job.step in steps for job in build.jobs):
+                with watch.exclusive(lock_of(build.pull)):
+                    check = checks.of(build.pull)
+                    if build.number >= (check.build or 0) and build.finished_at != check.finished_at:
+                        checks.save(replace(_of_build(check, build), is_due=True))
+    watch.builds.move_cursor(_CURSOR, polled_to=newest)
+
+
+def _of_build(check: PullCheck, build: Build) -> PullCheck:
+    check = check if check.build == build.number else replace(check, read=(), compared=0)
+    return replace(check, build=build.number, finished_at=build.finished_at)
+
+
+def _check(watch: Watch, checks: PullChecks, check: PullCheck, steps: list[str]) -> None:
+    def give_up(why: str) -> None:
+        if check.is_asked:
+            _say(watch, check, no_comparison(why, check, _series(watch, check)))
+        checks.save(
+            replace(check, is_due=False, is_asked=False, has_comment=check.has_comment or check.is_asked)
+        )
+
+    pull = watch.github.pull_request(check.pull)
+    if not pull or pull.state is not PullState.OPEN:
+        return give_up("This is no open pull request.")
+    head = pull.head.sha
+    page = next(watch.buildkite.builds(watch.pipeline, None, commit=head), [])
+    builds = [build for build in page if (build.pull, build.commit, build.tag) == (check.pull, head, None)]
+    if not (build := next((b for b in builds if any(job.ran for job in b.jobs)), None)):
+        return give_up(f"No job of `{watch.pipeline}` has finished on its newest commit, `{head[:10]}`.")
+    base = watch.github.merge_base(head)
+    history = history_with(watch, {base}) if base else History(())
+    if not base or base not in history.position:
+        return give_up(f"It has no merge base among the commits of `{watch.project.branch}`.")
+
+    check, jobs = _of_build(check, build), _jobs(watch, check, with_digests(build, watch.project), steps)
+    for job in (job for job in jobs[: watch.project.drift.pull_request_logs] if job.id not in check.read):
+        if not may_read(watch):
+            return None
+        found = dict(_compare(watch, history, history.position[base], job))
+        # A move stands until a later job has the same reading, since a push may run other steps.
+        shifts = (
+            *(shift for shift in check.shifts if shift.series not in found),
+            *filter(None, found.values()),
+        )
+        check = checks.save(
+            replace(check, read=(*check.read, job.id), compared=check.compared + len(found), shifts=shifts)
+        )
+    if check.shifts or check.has_comment or check.is_asked:
+        unread = sum(job.id not in check.read for job in jobs)
+        _say(watch, check, check_comment(check, build, base, _series(watch, check), unread))
+        check = replace(check, has_comment=True)
+    checks.save(replace(check, is_due=False, is_asked=False))
+    return None
+
+
+def _jobs(watch: Watch, check: PullCheck, build: Build, steps: list[str]) -> list[Job]:
+    """Steps that moved in an earlier build first, then those closest to running out."""
+    moved = {one.step for one in _series(watch, check).values()}
+    jobs = (job for job in build.jobs if job.ran and not job.retried and job.step in steps)
+    return sorted(
+        jobs, key=lambda job: (job.id not in check.read, job.step not in moved, steps.index(job.step))
+    )
+
+
+def _compare(watch: Watch, history: History, base: int, job: Job) -> Iterator[tuple[int, Shift | None]]:
+    """Each series that can be judged, with its move if it has one."""
+    samples = {s.key.family: s for s in samples_of(watch.pipeline, job, fetch_log(watch, job).facts)}
+    for series in SeriesStore(watch.database).of_families(samples):
+        sample = samples[series.family]
+        if (series.settings, series.reader) != (sample.settings, watch.reader):
+            continue
+        values, after = values_of(watch, history, series), sample.reading.value
+        points = [Point(value.position, value.value) for value in values]
+        verdict = check_reading(points, sensitivity_of(watch, series), base, after)
+        if verdict.movement is Movement.SAME:
+            yield series.id, None
+        elif verdict.movement is Movement.MOVED:
+            nearest = max(value.position for value in values if value.position <= base)
+            old = min(
+                (v for v in values if v.position == nearest),
+                key=lambda v: abs(v.value - (verdict.before or 0)),
+            )
+            is_worse = (after - old.value) * worse_when(series.metric, series.is_size) > 0
+            url = watch.builds.job(old.job).url
+            yield (
+                series.id,
+                Shift(
+                    series.id,
+                    old.value,
+                    after,
+                    is_worse,
+                    url,
+                    old.line,
+                    nearest == base,
+                    job.build,
+                    job.url,
+                    sample.reading.line,
+                ),
+            )
+
+
+def _series(watch: Watch, check: PullCheck) -> dict[int, StoredSeries]:
+    return SeriesStore(watch.database).by_id([shift.series for shift in check.shifts])
+
+
+def _say(watch: Watch, check: PullCheck, document: Document) -> None:
+    """A comment that a person has deleted comes back only on request."""
+    try:
+        watch.github.keep_comment(
+            check.pull,
+            f"check:{watch.pipeline}",
+            to_markdown(document),
+            create=check.is_asked or not check.has_comment,
+        )
+    except RejectedError as error:
+        log.warning("%s", error)

@@ -1,0 +1,27 @@
+"""The early warning's one task, which the sweep repeats. It is safe to kill anywhere."""
+
+from datetime import UTC, datetime, timedelta
+
+from memsheriff.drift.collect import LOCK, collect
+from memsheriff.drift.examine import examine
+from memsheriff.drift.opening import place_findings
+from memsheriff.drift.pulls import check_pulls
+from memsheriff.drift.retention import prune
+from memsheriff.store.backlog import Backlog
+from memsheriff.watch import Watch
+
+_CATCH_UP = timedelta(days=7)  # anything older is left to `backfill`
+_MOST_BATCHES = 20
+
+
+def tend(watch: Watch) -> None:
+    with watch.exclusive(LOCK):
+        prune(watch)
+        if watch.project.drift.green_jobs:
+            backlog = Backlog(watch.database, watch.pipeline, watch.reader, datetime.now(UTC) - _CATCH_UP)
+            for _ in range(_MOST_BATCHES):
+                if not collect(watch, backlog):
+                    break
+            examine(watch, backlog.steps())
+            place_findings(watch)
+    check_pulls(watch)

@@ -1,0 +1,72 @@
+"""The top of a report on a reading that moved while its job passed."""
+
+from memsheriff.investigation import Triage
+from memsheriff.report.case import Case
+from memsheriff.report.document import Code, Link, Strong, Text, with_code
+from memsheriff.report.figures import amount, count, short_test
+from memsheriff.report.root_cause import metric_name
+from memsheriff.store.series import Move, StoredSeries
+from memsheriff_bisect import Verdict
+from memsheriff_bisect.drift import Shape
+
+
+def level(value: float, series: StoredSeries) -> str:
+    """A level is a mean, which has more digits than any log."""
+    if not series.is_size:
+        return amount(round(value), False)
+    return amount(round(value / 2**30, 2) * 2**30 if abs(value) >= 2**30 / 10 else round(value), True)
+
+
+def change(before: float, after: float, series: StoredSeries) -> str:
+    share = f" ({(after - before) / abs(before):+.1%})".replace("-", "−") if before else ""
+    return ("+" if after > before else "") + level(after - before, series) + share
+
+
+def movement(move: Move) -> Text:
+    finding, series = move.finding, move.series
+    verb = ("rose", "fell") if finding.shape is Shape.STEP else ("crept up", "crept down")
+    span = f" from {level(finding.before, series)} to {level(finding.after, series)}"
+    return (metric_name(series.metric), f" {verb[finding.delta < 0]}{span}")
+
+
+def drift_headline(case: Case, names: Text) -> Text:
+    """`names` are those of the culprits."""
+    investigation, lead = case.investigation, case.reds[0].source.job
+    decision, is_better = investigation.decision, investigation.triage is Triage.IMPROVEMENT
+    others = len({move.series.step for move in case.moves} - {lead.step})
+    job = (Link(Code(lead.name), lead.url), f" (and {count(others, 'more job')} alike)" if others else "")
+    verb = "saves" if is_better else "costs"
+    if decision.verdict is Verdict.CONFIRMED:
+        title = "Improvement:" if is_better else "Confirmed:"
+        return (
+            Strong(title),
+            " ",
+            names,
+            f" {verb[:-1] if len(decision.culprits) > 1 else verb} memory in ",
+            job,
+            ".",
+        )
+    if decision.culprits:
+        return (Strong("Suspect, not proved:"), " ", names, f" may {verb[:-1]} memory in ", job, ".")
+    if decision.verdict is Verdict.NO_CULPRIT:
+        return (Strong("No culprit:"), " a reading of ", job, " moved, but no commit is the cause.")
+    commits, how = count(len(decision.range), "commit"), "less" if is_better else "more"
+    if case.lead_move and case.lead_move.finding.shape is Shape.CREEP:
+        return (Strong("Creep:"), " ", job, f" came to need {how} memory, little by little over {commits}.")
+    return (
+        Strong("Improvement:" if is_better else "Drift:"),
+        " ",
+        job,
+        f" began to need {how} memory within {commits}.",
+    )
+
+
+def drift_explanation(case: Case) -> Text:
+    investigation, move = case.investigation, case.lead_move
+    is_proved = investigation.decision.verdict is Verdict.CONFIRMED
+    reason = "" if is_proved else (" ", with_code(investigation.decision.reason))
+    if not move:
+        return (investigation.reason, reason)
+    test = (" in ", Code(short_test(move.series.test))) if move.series.test else ""
+    is_quiet = investigation.triage is Triage.DRIFT and case.reds[0].source.job.passed
+    return (movement(move), test, ", and the job still passes." if is_quiet else ".", reason)

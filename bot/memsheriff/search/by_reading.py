@@ -1,0 +1,116 @@
+"""The search's view of jobs that pass: each is judged by its reading alone."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from memsheriff.ci import Job
+from memsheriff.commits import History
+from memsheriff.ingest.logs import log_of
+from memsheriff.ingest.samples import samples_of
+from memsheriff.investigation import Investigation, Member, Refusal, Sighting, Triage
+from memsheriff.store.series import Move
+from memsheriff.triage.judge import ABSENT, MISHAP, OTHER_HARDWARE, failures_of, same_hardware, subject_of
+from memsheriff.triage.track import Tracker
+from memsheriff.watch import Watch
+from memsheriff_bisect import Decision, Observation, Outcome, Question, decide
+from memsheriff_probes.facts import Cause, LogFacts, Reading
+
+T = TypeVar("T")
+
+NOT_WORTH_RUNS = Refusal(
+    "improvement",
+    "No GPU run is spent to find an improvement. Map a probe, or ask with `/memsheriff bisect`.",
+)
+_OTHER_SETTINGS = "the test asked for other settings"
+# The search words its reasons for failures.
+_REWORDED = {
+    "It is bad, its parent is good": "It has the new level, its parent has the old one",
+    "a control run passed": "a control run still gave the old level",
+    "No good run started after the first failure": "No older commit has run since the reading moved",
+    "Commits that were good now behave like the bad one": "Older commits now give the new level too",
+    "No good commit": "No older commit",
+    "It has not been seen bad itself": "It has no reading of its own",
+    "Its parent has not been seen good": "Its parent has no reading",
+    "It has failed": "It has moved",
+}
+
+
+class ReadingTracker(Tracker):
+    """Good is nearer the old level, and bad nearer the new one, whichever is better for users."""
+
+    def __init__(self, watch: Watch, history: History, lead: Member, move: Move) -> None:
+        job, self.move = watch.builds.job(lead.job), move
+        subject = subject_of(lead, job, log_of(watch, job))
+        super().__init__(
+            watch, history, replace(subject, failure=replace(subject.failure, engine=move.series.engine))
+        )
+
+    def reading_in(self, job: Job, facts: LogFacts) -> Reading | None:
+        series = self.move.series
+        own = replace(facts, readings=tuple(r for r in facts.readings if r.test == series.test))
+        alike = (s.reading for s in samples_of(series.project, job, own) if s.settings == series.settings)
+        return series.in_log.reading_in(LogFacts(readings=tuple(alike)))
+
+    def is_at_the_new_level(self, sighting: Sighting) -> bool:
+        finding, value = self.move.finding, sighting.value
+        return value is not None and abs(value - finding.after) <= max(
+            3 * finding.noise, abs(finding.delta) / 10
+        )
+
+    def _judge(self, job: Job, siblings: Sequence[Job]) -> Sighting:
+        log, finding = self.log(job), self.move.finding
+        if not same_hardware(self.subject.job, self.subject.log.facts, job, log.facts):
+            return Sighting(job, Outcome.CANNOT_TEST, OTHER_HARDWARE)
+        if reading := self.reading_in(job, log.facts):
+            has_moved = abs(reading.value - finding.after) < abs(reading.value - finding.before)
+            return Sighting(job, Outcome.BAD if has_moved else Outcome.GOOD)
+        if any(failure.cause is Cause.INFRASTRUCTURE for failure in failures_of(job, log)):
+            return Sighting(job, Outcome.CANNOT_TEST, MISHAP)
+        return Sighting(
+            job,
+            Outcome.CANNOT_TEST,
+            _OTHER_SETTINGS if self.move.series.in_log.reading_in(log.facts) else ABSENT,
+        )
+
+
+def decide_by_reading(question: Question, hint: Mapping[str, float] | None) -> Decision:
+    """An outcome only repeats what its reading says, and would count twice. A probe only steers."""
+
+    def bare(observation: Observation) -> Observation:
+        return (
+            observation if observation.outcome is Outcome.CANNOT_TEST else replace(observation, outcome=None)
+        )
+
+    observations = tuple(map(bare, question.observations))
+    return decide(
+        replace(question, observations=observations, needs_failure=False, prior=hint or question.prior)
+    )
+
+
+def reworded(decision: Decision) -> Decision:
+    reason = decision.reason
+    for old, new in _REWORDED.items():
+        reason = reason.replace(old, new)
+    return replace(decision, reason=reason)
+
+
+def is_thrifty(investigation: Investigation) -> bool:
+    """An improvement that nobody has asked to have searched."""
+    return investigation.triage is Triage.IMPROVEMENT and not investigation.extra_runs
+
+
+def affordable(
+    investigation: Investigation, sightings: Sequence[Sighting], offers: dict[str, T]
+) -> dict[str, T]:
+    """An improvement gets its control, and one run each of what a probe found and of its parent."""
+    if not is_thrifty(investigation):
+        return offers
+    shas, seen = [commit.sha for commit in investigation.commits], {s.job.commit for s in sightings}
+    probed = [culprit.sha for culprit in investigation.probing.culprits] if investigation.probing else []
+    allowed = {shas[shas.index(sha) - back] for sha in probed for back in (0, 1)} - seen
+    found = probed or (investigation.decision.range if len(investigation.decision.range) == 1 else ())
+    before = shas[: shas.index(found[0])] if found else []
+    if not any(s.fresh and s.value is not None and s.job.commit in before for s in sightings):
+        allowed |= set(before[-1:] if allowed else before)
+    return {sha: offer for sha, offer in offers.items() if sha in allowed}

@@ -1,0 +1,91 @@
+"""The deletions behind the retention setting."""
+
+from collections.abc import Collection
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from memsheriff.ci import Build
+from memsheriff.store.database import Database
+from memsheriff.store.series_tables import collected, findings, points, pull_checks, series
+from memsheriff.store.tables import builds, events, investigations, jobs, logs, members, observations
+
+
+class Pruning:
+    def __init__(self, database: Database, project: str) -> None:
+        self._database, self._project = database, project
+
+    def newest_build_time(self) -> datetime | None:
+        query = sa.select(sa.func.max(builds.c.created_at).label("at")).where(
+            builds.c.project == self._project
+        )
+        newest: datetime | None = self._database.read(query)[0]["at"]
+        return newest
+
+    def open_since(self, time: datetime) -> list[int]:
+        """Also those that were only looked at, since the service may yet take them up."""
+        own = (
+            investigations.c.project == self._project,
+            investigations.c.is_open,
+            investigations.c.opened_at >= time,
+        )
+        return [row["id"] for row in self._database.read(sa.select(investigations.c.id).where(*own))]
+
+    def builds_before(self, horizon: datetime) -> list[Build]:
+        """Oldest first."""
+        is_old = sa.func.coalesce(builds.c.finished_at, builds.c.created_at) < horizon
+        query = sa.select(builds, sa.false().label("is_pull_request")).where(
+            builds.c.project == self._project, is_old
+        )
+        return self._database.load(Build, query.order_by(builds.c.number))
+
+    def cited(self, build: int) -> tuple[set[str], set[str]]:
+        """Of a build's jobs, those that investigations are about, and all that they name or triage awaits."""
+        naming = (
+            members.c.baseline,
+            observations.c.job,
+            investigations.c.last_good,
+            investigations.c.first_bad,
+        )
+        is_member = jobs.c.id.in_(sa.select(members.c.job))
+        is_cited = sa.or_(
+            is_member, jobs.c.triage == "waiting", *(jobs.c.id.in_(sa.select(column)) for column in naming)
+        )
+        rows = self._database.read(
+            sa.select(jobs.c.id, is_member.label("is_member")).where(*self._of(build), is_cited)
+        )
+        return {row["id"] for row in rows if row["is_member"]}, {row["id"] for row in rows}
+
+    def drop(self, build: int, kept: Collection[str]) -> None:
+        own = sa.select(jobs.c.id).where(*self._of(build))
+        going = own.where(jobs.c.id.not_in(kept))
+        with self._database.write() as connection:
+            connection.execute(points.delete().where(points.c.job.in_(own)))
+            connection.execute(collected.delete().where(collected.c.job.in_(own)))
+            connection.execute(logs.delete().where(logs.c.job.in_(going)))
+            connection.execute(jobs.delete().where(*self._of(build), jobs.c.id.not_in(kept)))
+            if not kept:
+                connection.execute(
+                    builds.delete().where(builds.c.project == self._project, builds.c.number == build)
+                )
+
+    def drop_the_rest(self, horizon: datetime) -> None:
+        empty = (series.c.project == self._project, ~sa.exists().where(points.c.series == series.c.id))
+        unshown = (
+            findings.c.project == self._project,
+            findings.c.investigation.is_(None),
+            findings.c.found_at < horizon,
+        )
+        with self._database.write() as connection:
+            connection.execute(findings.delete().where(*unshown))
+            connection.execute(
+                series.delete().where(*empty, series.c.id.not_in(sa.select(findings.c.series)))
+            )
+            connection.execute(series.update().where(*empty).values(is_current=False))
+            for time in (events.c.handled_at, pull_checks.c.at):
+                connection.execute(
+                    time.table.delete().where(time.table.c.project == self._project, time < horizon)
+                )
+
+    def _of(self, build: int) -> tuple[sa.ColumnElement[bool], ...]:
+        return jobs.c.project == self._project, jobs.c.build == build
