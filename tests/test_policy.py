@@ -8,7 +8,7 @@ from driver import step
 from logs import BROKEN, GREEN
 from maintainer import reads_as
 from memsheriff.commits import Commit
-from memsheriff.investigation import Remedy
+from memsheriff.fixes import Fixes, Proposal, Strategy
 from memsheriff.remedy import candidates, signs
 from memsheriff.remedy.propose import propose
 from memsheriff_bisect import Culprit
@@ -19,12 +19,9 @@ def offer_fixes(monkeypatch):
     """Puts patches, by their strategies' names, ahead of the revert."""
 
     def offer(**patches):
-        def source(watch, _investigation, culprit, onto):
-            for name, patch in patches.items():
-                words = {"strategy": name, "title": "Cap the capture size", "reason": "`512` fits."}
-                yield candidates.from_patch(watch, culprit, onto, patch=patch, **words)
-
-        monkeypatch.setattr(candidates, "SOURCES", [(Remedy.FIX, source), *candidates.SOURCES])
+        words = "Cap the capture size", "`512` fits."
+        found = tuple(Proposal(Strategy(name), *words, patch=patch) for name, patch in patches.items())
+        monkeypatch.setattr(candidates, "propose_fixes", lambda *_: Fixes(found))
 
     return offer
 
@@ -137,7 +134,7 @@ def test_a_suspect_is_reverted_only_on_request_and_the_draft_says_so(bot):
     bot.say(pull.number, "/memsheriff revert")
 
     (draft,) = bot.github.opened
-    assert draft.body.startswith("**Suspect, not proved:**")
+    assert draft.body.split("\n\n")[1].startswith("**Suspect, not proved:**")
     assert "- `not_confirmed`" in draft.body
     assert bot.fates == {}
 
@@ -189,7 +186,7 @@ def test_the_daily_cap_holds_the_next_draft_back_but_not_its_comment(bot):
 
 
 def test_a_forward_fix_is_free_of_the_rules_for_reverts(bot, offer_fixes):
-    offer_fixes(outdated=OUTDATED, cap=CAP)
+    offer_fixes(partial_revert=OUTDATED, cap_default=CAP)
     bot.restart(max_revert_age_days=0, author="CI Bot <ci@example.org>")
 
     draft = bot.drafted("[Bugfix] Pad the batch", labels=("no-auto-revert",))
@@ -206,7 +203,7 @@ def test_asking_for_a_fix_replaces_the_revert_once_there_is_one(bot, offer_fixes
     revert = bot.drafted()
     assert "by the rule `no_fix`" in bot.say(revert.number, "/memsheriff fix")
     assert revert.state == "open"
-    offer_fixes(cap=CAP)
+    offer_fixes(cap_default=CAP)
 
     bot.say(revert.number, "/memsheriff fix")
 

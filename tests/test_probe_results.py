@@ -118,7 +118,7 @@ def test_reports_name_the_commit_of_each_line_and_keep_code_as_code():
     )
 
     assert "Last touched by" in table and "`sha-of-line-7`" in table and "`ops.py:7`" in table
-    assert "`'@all' <b>|x` grew from 1.00 MiB to 3.00 MiB" in changes and "sha-of-line-7" in changes
+    assert "`'@ all' <b>|x` grew from 1.00 MiB to 3.00 MiB" in changes and "sha-of-line-7" in changes
     assert "Last touched" not in to_markdown(result_blocks(after))
 
 

@@ -27,6 +27,7 @@ def simulate():
     [
         ("views_and_in_place", 4),
         ("frees", 4),
+        ("minds_its_streams", 4),
         ("resizes", 4),
         ("every_way_to_the_card", 8),
         ("default_device", 4),

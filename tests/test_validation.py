@@ -83,6 +83,20 @@ def test_a_validation_that_is_refused_is_not_taken_for_a_pass(story):
     assert story.github.opened[0].body.startswith("**Not validated**. `Job gpu` gave no result")
 
 
+def test_a_second_job_that_the_culprit_broke_is_tried_on_the_same_draft(story):
+    story.configure(mode="propose", one_step="vllm")
+    red = raised_constant(story, **{"logs/other": BROKEN})
+
+    first, second = story.investigate(red, "--act")
+
+    (draft,) = story.github.opened
+    (note,) = [comment.body for comment in story.github.comments if comment.issue == draft.number]
+    assert first["pull_request"] == second["pull_request"]
+    assert len(validations(story)) == 2
+    # The cap mends only one of the jobs, and the revert both. Either search may end first.
+    assert note.startswith("**Validated**" if draft.title.startswith("Revert") else "**Failed validation**")
+
+
 def test_the_failing_build_gets_one_annotation_with_the_verdict(story):
     story.configure(mode="bisect")
     red = raised_constant(story)

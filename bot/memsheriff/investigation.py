@@ -227,6 +227,7 @@ class Validation:
     url: str | None = None
     build: int | None = None
     jobs: tuple[str, ...] = ()  # those in which a failing test passed
+    investigation: int | None = None  # whose failing jobs were run
     sweep: str | None = None  # what the probe found around it
 
 

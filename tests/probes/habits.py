@@ -25,6 +25,12 @@ def views_and_in_place():
     return [x.view(2, -1).t(), x[5:], x.add_(1), torch.add(x, x, out=x), x.to("cuda"), x.cuda(), x.detach()]
 
 
+def minds_its_streams():
+    x = mib(4)
+    x.record_stream(torch.cuda.current_stream())
+    return [x, torch.cuda.memory_summary()]
+
+
 def frees():
     for _ in range(3):
         mib(4)

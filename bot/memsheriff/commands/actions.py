@@ -95,7 +95,15 @@ def wrong(watch: Watch, asker: Asker, investigation: int, commit: str | None = N
             found = _reopened(_undecided(found, f"`{asker.name}` cleared `{sha[:10]}`."))
         return found, f"`{sha[:10]}` is cleared, and no draft will be opened for it."
 
-    return _act(watch, asker, "wrong", investigation, change)
+    entry = _act(watch, asker, "wrong", investigation, change)
+    # Other jobs can have been traced to the same commit, and their searches have to hear of it too.
+    found = watch.investigations.get(investigation)
+    for sha in found.cleared if found and not entry.rule else ():
+        follow_up = watch.follow_ups.get(sha)
+        for other in map(watch.investigations.get, follow_up.investigations if follow_up else ()):
+            if other and sha not in other.cleared:
+                wrong(watch, replace(asker, key=asker.key and f"{asker.key}:{other.id}"), other.id, sha)
+    return entry
 
 
 def dismiss(

@@ -69,8 +69,13 @@ def answer_comments(watches: Sequence[Watch]) -> None:
     with watch.exclusive("comments"):
         obeyed = []
         for number in watch.inbox.unhandled():
-            comment = watch.github.comment(number)
-            if comment and _counts(watch, comment) and (requests := _obey(watches, comment)):
+            try:
+                comment = watch.github.comment(number)
+                requests = _obey(watches, comment) if comment and _counts(watch, comment) else []
+            except OutsideError as error:
+                problem = problem or error  # it is tried again, and keeps no later comment waiting
+                continue
+            if comment and requests:
                 obeyed.append((comment, requests))
             else:
                 watch.inbox.mark_handled(number)

@@ -31,4 +31,4 @@ def annotate(watch: Watch, investigation: Investigation) -> None:
     except OutsideError as error:
         log.warning("Build %d is not annotated: %s", build, error)
         return
-    watch.investigations.save(replace(investigation, annotated=digest))
+    watch.investigations.mark_annotated(investigation.id, digest)

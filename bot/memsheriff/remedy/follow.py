@@ -9,13 +9,15 @@ from memsheriff.commits import History
 from memsheriff.edges.github.payloads import PullRequest
 from memsheriff.errors import OutsideError, RejectedError
 from memsheriff.investigation import Proposal, PullState, Refusal
+from memsheriff.remedy.annotate import annotate
 from memsheriff.remedy.branch import TAKEN_OVER, refresh
 from memsheriff.remedy.ending import ending_of
 from memsheriff.report.case import load_case
 from memsheriff.report.compose import culprit_comment
 from memsheriff.report.document import Document
 from memsheriff.report.markdown import to_markdown
-from memsheriff.report.notes import closing_note, replaced_note, stale_note
+from memsheriff.report.notes import SIGNATURE, closing_note, replaced_note, stale_note
+from memsheriff.report.proposal import validation_blocks
 from memsheriff.store.follow_ups import Ending, Fate, FollowUp
 from memsheriff.watch import Watch
 
@@ -35,6 +37,9 @@ def follow_through(watch: Watch) -> None:
         try:
             with watch.exclusive(DRAFTS):
                 _follow(watch, history, watch.follow_ups.of(culprit))
+            for investigation in map(watch.investigations.get, watch.follow_ups.of(culprit).investigations):
+                if investigation:
+                    annotate(watch, investigation)
         except OutsideError as error:
             problem = problem or error
     if problem:
@@ -127,6 +132,11 @@ def tell_the_author(watch: Watch, follow_up: FollowUp) -> Refusal | None:
     )
     watch.follow_ups.update(follow_up.culprit, comment=digest)
     return refusal
+
+
+def tell_of_validation(watch: Watch, number: int, investigation: int, proposal: Proposal) -> None:
+    note = (*validation_blocks(proposal, is_offered=True), SIGNATURE)
+    _comment(watch, number, f"validation-{investigation}", note)
 
 
 def _comment(watch: Watch, number: int, name: str, note: Document, *, create: bool = True) -> Refusal | None:

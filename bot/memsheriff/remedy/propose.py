@@ -14,7 +14,7 @@ from memsheriff.investigation import Investigation, PassedOver, Proposal, PullSt
 from memsheriff.remedy import signs
 from memsheriff.remedy.branch import publish
 from memsheriff.remedy.candidates import candidates
-from memsheriff.remedy.follow import DRAFTS, close_replaced, link_draft, tell_the_author
+from memsheriff.remedy.follow import DRAFTS, close_replaced, link_draft, tell_of_validation, tell_the_author
 from memsheriff.remedy.measure_by_probe import measure_by_probe
 from memsheriff.remedy.policy import Situation, rule_on, will_pass
 from memsheriff.remedy.situation import situation_of, with_github
@@ -23,6 +23,7 @@ from memsheriff.remedy.validate import validate
 from memsheriff.report.case import load_case
 from memsheriff.report.compose import report
 from memsheriff.report.markdown import to_markdown
+from memsheriff.report.proposal import is_validated
 from memsheriff.search import runs
 from memsheriff.store.follow_ups import FollowUp
 from memsheriff.watch import Watch
@@ -31,6 +32,7 @@ from memsheriff_bisect import Verdict
 
 log = logging.getLogger(__name__)
 
+_WAITS_FOR_ANOTHER = "Another investigation of the same commit is trying its fix first."
 _FAILED = "validation_failed"
 _NO_FIX = Refusal("no_fix", "None of memsheriff's strategies gives a fix for this failure.")
 
@@ -84,13 +86,41 @@ def _decide(
             return replace(investigation, refusal=refusal)
     if may_write and not situation.is_cleared:
         if ours := _our_pull_request(watch, sha, only):
-            return _adopt(watch, investigation, sha, *ours)
+            return _tried_too(watch, _adopt(watch, investigation, sha, *ours), ours[1])
+        if _is_anothers_turn(watch, investigation, sha):
+            return replace(investigation, awaiting=_WAITS_FOR_ANOTHER)
         situation = with_github(watch, investigation, situation)
         if only is not Remedy.REVERT and isinstance(
             measured := measure_by_probe(watch, investigation, sha, may_run=True), Pending
         ):
             return replace(investigation, awaiting=measured.what)
     return _first_that_holds(watch, investigation, situation, only)
+
+
+def _is_anothers_turn(watch: Watch, investigation: Investigation, sha: str) -> bool:
+    """A culprit has one branch, and two investigations that both tried their fixes there would never end."""
+    others = map(watch.investigations.get, set(watch.follow_ups.of(sha).investigations) - {investigation.id})
+    return any(
+        other and other.is_open and other.awaiting not in (None, _WAITS_FOR_ANOTHER) for other in others
+    )
+
+
+def _tried_too(watch: Watch, investigation: Investigation, pull: PullRequest) -> Investigation:
+    """A draft that was made for other jobs, or could not be run then, has yet to be tried on these."""
+    proposal = investigation.proposal
+    if not (proposal and watch.project.one_step) or investigation.refusal or pull.state is not PullState.OPEN:
+        return investigation
+    known, heads = proposal.validation, watch.follow_ups.of(proposal.culprit).heads
+    is_known = known and known.investigation == investigation.id
+    if (is_known and (is_validated(proposal) or not investigation.extra_runs)) or pull.head.sha not in heads:
+        return investigation
+    validation = validate(watch, investigation, replace(proposal, head=pull.head.sha))
+    if isinstance(validation, Pending):
+        return replace(investigation, awaiting=validation.what)
+    proposal = replace(proposal, validation=validation)
+    tell_of_validation(watch, pull.number, investigation.id, proposal)
+    refusal = Refusal(_FAILED, validation.detail) if validation.trial is Trial.FAILED else None
+    return replace(investigation, proposal=proposal, refusal=refusal)
 
 
 def _has_runs_under_way(watch: Watch, investigation: Investigation) -> bool:

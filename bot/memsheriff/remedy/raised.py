@@ -14,7 +14,7 @@ from memsheriff.remedy.scene import Growth, Situation
 from memsheriff.remedy.source import python as py
 from memsheriff.remedy.source.definitions import Definition, Definitions
 from memsheriff.remedy.source.edits import Splice, line_at, lines_of
-from memsheriff.remedy.source.paths import is_product
+from memsheriff.remedy.source.paths import is_code, is_product
 from memsheriff.remedy.source.places import UTILIZATION, knob_of
 from memsheriff.remedy.source.values import number_in
 
@@ -71,7 +71,7 @@ def raised_by(situation: Situation) -> list[Raised]:
         )
         if old and new and now:
             found += _Versions(situation, *map(Definitions, (old, new, now))).raised()
-    for hunk in (hunk for hunk in situation.hunks.reversible if hunk.path in changed):
+    for hunk in (hunk for hunk in situation.hunks.reversible if hunk.path in changed and is_code(hunk.path)):
         taken = [(s.start, s.end) for raised in found if raised.path == hunk.path for s in raised.splices]
         for raised in _changed_numbers(situation, hunk):
             if not any(start <= s.end and s.start <= end for start, end in taken for s in raised.splices):
@@ -288,6 +288,8 @@ def _changed_numbers(situation: Situation, hunk: CulpritHunk) -> Iterator[Raised
             )
             is_whole = len(_NUMBER.findall(old)) == 1
             written = moved[0][0] if is_whole else old.rpartition("=")[2].strip(" \t\r\n,;)")
+            if not re.fullmatch(r"[\w *+/<().-]{1,40}", written):  # the line sets more than this one value
+                written = moved[0][0]
             code = _COMMENT.sub("", line).strip()
             yield Raised(
                 name,

@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from memsheriff.ci import Job
+from memsheriff.fixes import quoted
 from memsheriff.ingest.logs import log_of
 from memsheriff.investigation import Action, Investigation, Member, Proposal, Run, Trial, Validation
 from memsheriff.remedy.trial_runs import Pending, probe_on, started
@@ -28,7 +29,9 @@ def validate(watch: Watch, investigation: Investigation, proposal: Proposal) -> 
     if isinstance(swept, Pending) or swept.trial is Trial.FAILED:
         return swept
     ran = _run_jobs(watch, investigation, proposal, subjects)
-    return ran if isinstance(ran, Pending) else replace(ran, sweep=swept.sweep)
+    return (
+        ran if isinstance(ran, Pending) else replace(ran, sweep=swept.sweep, investigation=investigation.id)
+    )
 
 
 def _subjects(watch: Watch, members: Sequence[Member]) -> list[Subject]:
@@ -81,16 +84,18 @@ def _run_jobs(
         runnable := [job for job in failed if job.key and not job.elsewhere and not forbidden(project, job)]
     ):
         return Validation(Trial.NOT_RUN, "No failing job is a step with a key that may be run.")
+    keys = tuple(dict.fromkeys(job.key for job in runnable if job.key))
     for attempt in range(_TRIES):
         wanted = Run(
             investigation.id,
             proposal.head,
             _STEP,
             Action.BUILD,
-            tag_of(project.pipeline, _STEP, proposal.head, attempt),
+            # A `retry` raises `extra_runs`, and so gets builds of its own.
+            tag_of(project.pipeline, _STEP, proposal.head, keys, investigation.extra_runs, attempt),
             datetime.now(UTC),
             sum(job.minutes for job in runnable),
-            step_keys=tuple(dict.fromkeys(job.key for job in runnable if job.key)),
+            step_keys=keys,
             like_build=failed[0].build,
             branch=proposal.branch,
         )
@@ -117,7 +122,7 @@ def _judged(watch: Watch, run: Run, subjects: Sequence[Subject]) -> tuple[Valida
 
     for subject in subjects:
         name, siblings = (
-            f"`{subject.job.name.replace('`', '')}`",
+            quoted(subject.job.name),
             [j for j in jobs if j.step in subject.steps],
         )
         seen = [judge(subject, job, log_of(watch, job), siblings) for job in siblings]
@@ -136,7 +141,8 @@ def _judged(watch: Watch, run: Run, subjects: Sequence[Subject]) -> tuple[Valida
             )
     if doubts:
         return result(Trial.NOT_RUN, " ".join(dict.fromkeys(doubts))), is_mishap
-    return result(Trial.PASSED, "Every test that failed passes with it."), False
+    names = ", ".join(dict.fromkeys(quoted(subject.job.name) for subject in subjects))
+    return result(Trial.PASSED, f"Every test that failed in {names} passes with it."), False
 
 
 def _has_new_failures(watch: Watch, subject: Subject, jobs: Sequence[Job]) -> bool:

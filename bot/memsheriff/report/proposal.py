@@ -5,19 +5,21 @@ from collections.abc import Iterator
 from memsheriff.investigation import Proposal, Remedy, Trial
 from memsheriff.report.document import Block, Bullets, Code, Heading, Link, Paragraph, Strong, Text, with_code
 
+_LABELS = {Trial.PASSED: "Validated", Trial.FAILED: "Failed validation", Trial.NOT_RUN: "Not validated"}
+
 
 def is_validated(proposal: Proposal | None) -> bool:
     return bool(proposal and proposal.validation and proposal.validation.trial is Trial.PASSED)
 
 
 def validation_blocks(proposal: Proposal, *, is_offered: bool) -> Iterator[Block]:
-    """A failure is told as the refusal that it leads to."""
+    """Outside a pull request, a failure is told as the refusal that it leads to."""
     validation = proposal.validation
     if not validation:
         if is_offered:
             yield Paragraph(Strong("Not validated."))
-    elif validation.trial is not Trial.FAILED:
-        label = Strong("Validated" if is_validated(proposal) else "Not validated")
+    elif is_offered or validation.trial is not Trial.FAILED:
+        label = Strong(_LABELS[validation.trial])
         where: Text = (" in ", Link(f"build {validation.build}", validation.url)) if validation.build else ""
         yield Paragraph(
             (label, where, ". ", with_code(f"{validation.detail} {validation.sweep or ''}".strip()))

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from memsheriff.config import ProbeSettings, Project
-from memsheriff.investigation import BUNDLE, Action, ProbeCall, Run, RunState
+from memsheriff.investigation import BUNDLE, Action, ProbeCall, Run
 from memsheriff.search.runners.own_build import tag_of
 from memsheriff.triage.judge import Subject
 from memsheriff_probes.probes.cards import card_named
@@ -16,6 +16,7 @@ from memsheriff_probes.probes.result import Knobs, Outcome, ProbeResult
 from memsheriff_probes.probes.vllm import engine_knobs
 
 _TRIES = 2  # of a run that gave no result at all, as when its agent was lost
+_TRIED_AGAIN_AFTER = timedelta(days=1)
 _GPU_MINUTES = 5  # reserved for a probe on a card, until it has run
 
 
@@ -46,11 +47,12 @@ def step_of(call: ProbeCall) -> str:
 def results_of(runs: Sequence[Run]) -> dict[str, ProbeResult | None]:
     """By commit. None where it cannot test, and no entry where another run is worth making."""
     found: dict[str, ProbeResult | None] = {}
+    since = datetime.now(UTC) - _TRIED_AGAIN_AFTER
     for run in runs:
-        tries = sum(other.commit == run.commit and not other.is_open for other in runs)
+        tries = sum(r.commit == run.commit and not r.is_open and r.requested_at > since for r in runs)
         if run.result:
             found[run.commit] = None if run.result.measurement.outcome is Outcome.CANNOT_TEST else run.result
-        elif not run.is_open and (tries >= _TRIES or run.state is not RunState.FINISHED):
+        elif not run.is_open and tries >= _TRIES:
             found.setdefault(run.commit, None)
     return found
 

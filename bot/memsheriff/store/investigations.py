@@ -33,7 +33,7 @@ class Investigations:
         with self._database.write() as connection:
             own = investigations.update().where(investigations.c.id == investigation.id)
             row = row_of(investigation, investigations)
-            del row["look_only"]  # `claim` may have changed it since it was loaded
+            del row["look_only"], row["annotated"]  # each may have been set since it was loaded
             connection.execute(own.values(row))
             if sightings is None:
                 return
@@ -46,6 +46,12 @@ class Investigations:
         with self._database.write() as connection:
             connection.execute(
                 investigations.update().where(investigations.c.id == investigation).values(look_only=False)
+            )
+
+    def mark_annotated(self, investigation: int, digest: str) -> None:
+        with self._database.write() as connection:
+            connection.execute(
+                investigations.update().where(investigations.c.id == investigation).values(annotated=digest)
             )
 
     def get(self, investigation: int) -> Investigation | None:

@@ -164,8 +164,6 @@ class _Devices(TorchFunctionMode):
             return fused_attention(*args, **kwargs)
         if func is torch.Tensor.pin_memory:
             return args[0].clone()
-        if func is torch.Tensor.record_stream:
-            return None
         if func is torch.device or func is torch._C._nn._parse_to:
             return func(*args, **kwargs)
         kwargs.pop("pin_memory", None)

@@ -110,6 +110,7 @@ def pretend(card: Card, allocator: Allocator) -> None:
         **dict.fromkeys(("mem_get_info", "get_memory_info"), free_and_total),
         "current_accelerator": _always(torch.device("cuda")),
         "memory_stats": statistics,
+        "memory_summary": lambda *_, **__: f"{allocator.ledger.live} bytes of a simulated card are in use",
         "set_per_process_memory_fraction": set_fraction,
         "device_count": _always(1),
         "is_current_stream_capturing": _always(False),
@@ -120,6 +121,7 @@ def pretend(card: Card, allocator: Allocator) -> None:
         for name, answer in answers.items():
             if hasattr(module, name):
                 setattr(module, name, answer)
+    torch.Tensor.record_stream = _always(None)  # torch's own refuses our streams before any mode sees them
     for name in ("range_push", "range_pop", "mark"):
         setattr(torch.cuda.nvtx, name, _always(0))
     if card.is_rocm:
