@@ -81,8 +81,9 @@ def _step(watch: Watch, investigation: Investigation) -> bool:
         return False
     for run in step.needless:
         runs.cancel(watch, run)
-    if step.runs:
-        return _start(watch, investigation, step)
+    # A person may ask for a suspect's proposal once the search has stopped, as for want of budget.
+    if step.runs and ((is_waiting := _start(watch, investigation, step)) or not investigation.wish):
+        return is_waiting
     if not step.is_waiting:
         verdict = investigation.decision.verdict
         _release_strangers(watch, history, investigation, others, everyone=False)
