@@ -187,7 +187,9 @@ def _offers(
     keys = {key for sha in shas for job in tracker.jobs_at(sha) if (key := gate_key(project, job))}
     gates = watch.builds.jobs_of_steps(keys)
     runners = sorted((BY_NAME[name] for name in project.runners), key=lambda runner: runner.cost)
-    minutes = median_high(_minutes_of_step(tracker, job) for job in (red, *(sighting.job for sighting in sightings)))
+    minutes = median_high(
+        _minutes_of_step(tracker, job) for job in (red, *(sighting.job for sighting in sightings))
+    )
     offers = {}
     for sha in shas:
         seen = [sighting for sighting in sightings if sighting.job.commit == sha]
