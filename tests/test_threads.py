@@ -3,6 +3,8 @@
 import re
 
 from maintainer import reads_as
+from memsheriff.advance import advance
+from memsheriff.drift.backfill import backfill
 from memsheriff.sandbox.scenario import build_history, project_settings, start_nightly
 from memsheriff.sandbox.threads import SCENARIOS
 from probing import torch_installed  # noqa: F401
@@ -69,3 +71,22 @@ def test_17438_the_line_and_the_knob_are_named_and_one_line_is_undone(story, tor
     assert "Last touched by" in draft.body
     assert story.git.text("diff", "--numstat", f"{draft.head}^", draft.head) == "1\t1\tminiserve/paged.py"
     assert story.git.text("branch", "--list", "memsheriff/measure-*") == ""
+
+
+def test_14467_removed_padding_is_named_and_credited(story, bot, torch_installed):  # noqa: F811
+    scenario = SCENARIOS["14467"]
+    bot.restart(**project_settings(scenario))
+    better = build_history(story.world, scenario, 18)
+    start_nightly(story.world, scenario)
+    story.pipeline.wait()
+    backfill(bot.watch, days=1)
+
+    while advance(bot.watch, 1):
+        story.world.probes.wait()
+        story.pipeline.wait()
+
+    (comment,) = story.github.comments
+    assert (bot.investigation.triage, bot.investigation.decision.range) == ("improvement", (better,))
+    assert "saves memory" in comment.body
+    assert "`inputs` pads `max_num_tokens` to 16,384" in comment.body
+    assert story.github.opened == []

@@ -35,7 +35,7 @@ def demo(
         if port is not None:
             raise
         listener = listen("127.0.0.1", 0)
-    with listener, run_demo(listener, scenario, seed) as result:
+    with listener, run_demo(listener, scenario, seed, with_past=not once) as result:
         if as_json:
             pulls = [{"title": p.title, "body": p.body, "draft": p.draft} for p in result.pull_requests]
             print_json({"pull_requests": pulls, "planted": result.planted})

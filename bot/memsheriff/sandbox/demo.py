@@ -13,15 +13,17 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from memsheriff.config import Config, Settings
+from memsheriff.drift.backfill import backfill
 from memsheriff.errors import BadInputError, OutsideError
 from memsheriff.http_server import address_of
 from memsheriff.investigation import Investigation
 from memsheriff.report.case import Case, load_case
 from memsheriff.sandbox.github_shapes import Pull
+from memsheriff.sandbox.past import DAYS, plant_past
 from memsheriff.sandbox.pipeline import Webhook
 from memsheriff.sandbox.scenario import COMMITS, build_history, project_settings, start_nightly
 from memsheriff.sandbox.threads import SCENARIOS
-from memsheriff.sandbox.world import new_world
+from memsheriff.sandbox.world import PIPELINE, new_world
 from memsheriff.service.run import running_service
 from memsheriff.store.investigations import Investigations
 
@@ -40,7 +42,9 @@ class DemoResult:
 
 
 @contextmanager
-def run_demo(listener: socket.socket, name: str, seed: int | None) -> Iterator[DemoResult]:
+def run_demo(
+    listener: socket.socket, name: str, seed: int | None, *, with_past: bool
+) -> Iterator[DemoResult]:
     if not (scenario := SCENARIOS.get(name)):
         raise BadInputError(f"no scenario is called {name}; choose from {', '.join(SCENARIOS)}")
     if scenario.target and not find_spec("torch"):
@@ -55,6 +59,8 @@ def run_demo(listener: socket.socket, name: str, seed: int | None) -> Iterator[D
         world = stack.enter_context(new_world(folder))
         for limit in world.buildkite.limits.values():
             limit.requests = 100_000  # hours of CI pass in seconds here
+        if with_past:
+            plant_past(world)
         log.info("Landing %d commits after a green nightly, and running each one's build", COMMITS)
         planted = build_history(
             world, scenario, 18 if seed is None else random.Random(seed).randrange(COMMITS)
@@ -66,20 +72,35 @@ def run_demo(listener: socket.socket, name: str, seed: int | None) -> Iterator[D
         config = Config.model_validate({"project": [project_settings(scenario)], "poll_seconds": 0.5})
         installation = stack.enter_context(running_service(settings, config, listener, demo_notice=NOTICE))
         world.pipeline.webhook = Webhook(f"{address_of(listener)}/webhooks/buildkite", world.webhook_secret)
+        if with_past or scenario.stays_green:
+            log.info("Loading the readings of earlier builds")
+            with _quiet():
+                backfill(installation.watches[PIPELINE], DAYS)
         log.info("Starting the next nightly. Its signed webhooks go to memsheriff")
         start_nightly(world, scenario)
 
-        investigation = _wait_for_the_end(Investigations(installation.database))
+        investigation = _wait_for_the_end(Investigations(installation.database), planted)
         case = load_case(installation.database, investigation)
         yield DemoResult(
             world.github.opened, planted, case, f"{address_of(listener)}/investigations/{investigation.id}"
         )
 
 
-def _wait_for_the_end(store: Investigations) -> Investigation:
+@contextmanager
+def _quiet() -> Iterator[None]:
+    logging.disable(logging.INFO)
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def _wait_for_the_end(store: Investigations, planted: str) -> Investigation:
+    """Of the first investigation whose range holds the planted commit. The service is never told of it."""
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while time.monotonic() < deadline:
-        if (found := store.newest(10)) and not any(one.is_open and not one.refusal for one in found):
+        found = [one for one in store.newest(50) if any(commit.sha == planted for commit in one.range)]
+        if found and not any(one.is_open and not one.refusal for one in found):
             return found[-1]
         time.sleep(0.1)
     raise OutsideError(f"the demo did not finish within {_PATIENCE_SECONDS} s; the lines above say why")

@@ -8,6 +8,7 @@ from memsheriff.sandbox.threads import Change, Edit, Scenario, step
 from memsheriff.sandbox.world import PIPELINE, PROBE_PIPELINE, REPOSITORY, World
 
 COMMITS = 30
+_QUIET_NIGHTS = 6  # that a series needs before a move in it counts
 _SAMPLE = Path(__file__).parent / "sample"
 _BASIC = step("basic", "Basic Correctness", "basic", "NVIDIA L4", optional=False)
 _RELEASE = Step("release-wheels", "Release wheels", ("-c", "print('published')"), queue="cpu")
@@ -52,6 +53,7 @@ def project_settings(scenario: Scenario) -> Json:
         "repository": REPOSITORY,
         "mode": "propose",
         "one_step": "vllm",
+        "drift": {"min_history": _QUIET_NIGHTS},
         "probe": [{"step": "*", "pipeline": PROBE_PIPELINE, **probe}],
     }
 
@@ -65,7 +67,8 @@ def build_history(world: World, scenario: Scenario, position: int) -> str:
     }
     steps = _steps(scenario)
     world.pipeline.add_build(world.github.merge("Start miniserve", sample), steps)
-    world.pipeline.add_build(_land(world, _chore(0)), steps, run=scenario.nightly, source="schedule")
+    for _ in range(_QUIET_NIGHTS if scenario.stays_green else 1):
+        world.pipeline.add_build(_land(world, _chore(0)), steps, run=scenario.nightly, source="schedule")
     shas = []
     for index in range(COMMITS):
         shas.append(
