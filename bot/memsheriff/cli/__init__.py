@@ -12,6 +12,7 @@ from memsheriff.cli import (
     bisect,
     compare,
     demo,
+    doctor,
     extract,
     fix,
     investigate,
@@ -32,6 +33,7 @@ app = typer.Typer(
 for _command in (
     demo.demo,
     serve.serve,
+    doctor.doctor,
     investigate.investigate,
     backfill.backfill,
     extract.extract,

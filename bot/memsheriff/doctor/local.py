@@ -1,0 +1,66 @@
+"""The checks that need no network: the secrets, and what has been heard from Buildkite."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+from memsheriff.doctor.check import Check, Health
+from memsheriff.store.activity import last_webhook
+from memsheriff.watch import Installation, Watch
+
+_SHORTEST_TOKEN = 16
+_QUIET = timedelta(days=2)
+
+
+def local_checks(installation: Installation) -> list[Check]:
+    checks = list(_shared(installation))
+    for watch in installation.watches.values():
+        checks += [replace(check, project=watch.pipeline) for check in _heard(installation, watch)]
+    return checks
+
+
+def _shared(installation: Installation) -> Iterator[Check]:
+    settings = installation.settings
+    kind = "SQLite" if installation.database.is_sqlite else "PostgreSQL"
+    yield Check("Database", Health.OK, f"{kind} opens, and its schema is current.")
+    name, advice = "Access token", "Set `MEMSHERIFF_ACCESS_TOKEN` to the output of `openssl rand -hex 32`."
+    if not settings.access_token:
+        yield Check(name, Health.WARNING, "None is set, so nobody can sign in.", advice)
+    elif len(settings.access_token) < _SHORTEST_TOKEN:
+        yield Check(name, Health.WARNING, "It is short enough to guess.", advice)
+    else:
+        yield Check(name, Health.OK, "It is set.")
+    if settings.github_webhook_secret:
+        yield Check("GitHub webhook", Health.OK, "Its secret is set.")
+    elif settings.github_token or settings.github_app_id:
+        advice = "Set `MEMSHERIFF_GITHUB_WEBHOOK_SECRET`, and send GitHub's events to `/webhooks/github`."
+        yield Check(
+            "GitHub webhook", Health.WARNING, "No secret is set, so commands wait for the poll.", advice
+        )
+
+
+def _heard(installation: Installation, watch: Watch) -> Iterator[Check]:
+    name, last = "Buildkite webhook", last_webhook(watch.database, watch.pipeline)
+    advice = "Check that Buildkite sends `build.finished` and `job.finished` to `/webhooks/buildkite`."
+    if not installation.settings.buildkite_webhook_secret:
+        detail = "No secret is set, so every delivery is refused and only the poll finds failures."
+        yield Check(name, Health.WARNING, detail, "Set `MEMSHERIFF_BUILDKITE_WEBHOOK_SECRET`.")
+    elif not last:
+        yield Check(name, Health.WARNING, "None has been accepted yet.", advice)
+    else:
+        detail = f"The last was `{last.kind}` for build {last.build}, at {_time(last.received_at)}."
+        is_quiet = datetime.now(UTC) - last.received_at > _QUIET
+        yield Check(name, Health.WARNING, detail, advice) if is_quiet else Check(name, Health.OK, detail)
+    if polled_to := watch.builds.cursor(watch.project.branch).polled_to:
+        yield Check("Poll", Health.OK, f"It has read the builds that finished by {_time(polled_to)}.")
+    else:
+        yield Check("Poll", Health.WARNING, "It has seen no finished build yet.", "`memsheriff serve` polls.")
+    if pause := watch.oversight.pause():
+        detail = f"`{pause.by}` paused it at {_time(pause.since)}."
+        yield Check(
+            "Pause", Health.WARNING, detail, "Resume it on the overview, or with `/memsheriff resume`."
+        )
+
+
+def _time(time: datetime) -> str:
+    return f"{time:%Y-%m-%d %H:%M} UTC"

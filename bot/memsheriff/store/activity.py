@@ -1,0 +1,79 @@
+"""What has happened lately, across projects: webhooks, GPU time, blame and people's actions."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from memsheriff.store.database import Database
+from memsheriff.store.follow_ups import Fate
+from memsheriff.store.oversight import AuditEntry, Pause
+from memsheriff.store.oversight_tables import audit, follow_ups, pauses
+from memsheriff.store.tables import events, investigations, runs
+
+
+@dataclass(frozen=True)
+class Delivery:
+    kind: str
+    build: int
+    received_at: datetime
+
+
+@dataclass(frozen=True)
+class Blame:
+    """The little of a follow-up that the totals need."""
+
+    blamed_at: datetime
+    opened_at: datetime  # of the first investigation that reached this commit
+    fate: Fate | None
+
+
+@dataclass(frozen=True)
+class Recorded(AuditEntry):
+    id: int = 0
+
+
+def last_webhook(database: Database, project: str) -> Delivery | None:
+    query = events.select().where(events.c.project == project).order_by(events.c.id.desc()).limit(1)
+    return next(iter(database.load(Delivery, query)), None)
+
+
+def minutes_by_project(database: Database, since: datetime) -> dict[str, float]:
+    query = sa.select(runs.c.project, sa.func.sum(runs.c.minutes).label("minutes")).group_by(runs.c.project)
+    return {
+        row["project"]: row["minutes"] for row in database.read(query.where(runs.c.requested_at >= since))
+    }
+
+
+def pauses_by_project(database: Database) -> dict[str, Pause]:
+    return {row["project"]: Pause(row["by"], row["since"]) for row in database.read(pauses.select())}
+
+
+def blames(database: Database, projects: Collection[str], since: datetime) -> list[Blame]:
+    first = follow_ups.c.investigations[0].as_integer()
+    query = sa.select(
+        follow_ups.c.blamed_at,
+        investigations.c.opened_at,
+        follow_ups.c.ending["fate"].as_string().label("fate"),
+    ).join_from(follow_ups, investigations, investigations.c.id == first)
+    return database.load(
+        Blame, query.where(follow_ups.c.project.in_(projects), follow_ups.c.blamed_at >= since)
+    )
+
+
+def trail(
+    database: Database,
+    limit: int,
+    *,
+    before: int | None = None,
+    project: str | None = None,
+    investigation: int | None = None,
+) -> list[Recorded]:
+    """Newest first."""
+    query = audit.select().where(
+        *([audit.c.id < before] if before else []),
+        *([audit.c.project == project] if project else []),
+        *([audit.c.investigation == investigation] if investigation else []),
+    )
+    return database.load(Recorded, query.order_by(audit.c.id.desc()).limit(limit))
