@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 _WITHOUT = {
     "buildkite_token": "no build can be read",
     "buildkite_webhook_secret": "webhooks are refused, and only the poll finds failures",
-    "access_token": "the pages and the API are closed",
+    "access_token": "nobody can sign in to the pages or use the API's actions",
 }
 
 
@@ -26,11 +26,13 @@ def serve(
     from memsheriff.config import load_config, load_settings
     from memsheriff.http_server import address_of, listen
     from memsheriff.service.run import running_service
+    from memsheriff.web.settings import load_web_settings
 
-    settings = load_settings()
+    settings, web = load_settings(), load_web_settings()
+    web = web.model_copy(update={"allowed_hosts": (*web.allowed_hosts, host.lower())})
     config = load_config(settings, required=True)
     show_progress("%(asctime)s %(levelname)s %(message)s")
-    with listen(host, port) as listener, running_service(settings, config, listener):
+    with listen(host, port) as listener, running_service(settings, config, listener, web):
         for name, consequence in _WITHOUT.items():
             if not getattr(settings, name):
                 log.warning("MEMSHERIFF_%s is not set, so %s", name.upper(), consequence)

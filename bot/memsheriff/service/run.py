@@ -9,11 +9,17 @@ from memsheriff.http_server import serving
 from memsheriff.service.worker import Worker
 from memsheriff.watch import Installation
 from memsheriff.web.app import create_app
+from memsheriff.web.settings import WebSettings
 
 
 @contextmanager
 def running_service(
-    settings: Settings, config: Config, listener: socket.socket, *, demo_notice: str | None = None
+    settings: Settings,
+    config: Config,
+    listener: socket.socket,
+    web: WebSettings | None = None,
+    *,
+    demo_notice: str | None = None,
 ) -> Iterator[Installation]:
     with ExitStack() as stack:
         installation = stack.enter_context(closing(Installation(settings, config)))
@@ -21,6 +27,6 @@ def running_service(
         stack.callback(worker.stop)
         worker.start()
         stack.enter_context(
-            serving(create_app(installation, worker.accept, demo_notice=demo_notice), listener)
+            serving(create_app(installation, worker.accept, web, demo_notice=demo_notice), listener)
         )
         yield installation

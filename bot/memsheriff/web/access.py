@@ -1,7 +1,10 @@
-"""Who may read. The caller's address counts for nothing, since a proxy makes every caller local."""
+"""Who may read and act. The caller's address counts for nothing: a proxy makes every caller local."""
 
 import hmac
+import re
+import secrets
 import time
+from dataclasses import dataclass
 
 from fastapi import HTTPException, Request
 
@@ -9,33 +12,79 @@ from memsheriff.ingest.webhook import token_matches
 
 COOKIE = "memsheriff"
 SIGN_IN_SECONDS = 14 * 24 * 3600
+_LONGEST_NAME = 40
+
+
+@dataclass(frozen=True)
+class Session:
+    name: str
+    csrf: str  # every form carries it, and no other site can read it
+
+
+def asker_name(given: str) -> str:
+    """The token is shared, so a name is only what its holder calls themselves in the audit trail."""
+    return " ".join(re.sub(r"[^\w .@'-]", "", given).split())[:_LONGEST_NAME] or "a maintainer"
 
 
 class Access:
-    def __init__(self, token: str | None, *, is_open: bool) -> None:
-        self._token, self._is_open = token, is_open
+    def __init__(self, token: str | None, *, is_public: bool, is_demo: bool) -> None:
+        self._token, self._is_public, self._is_demo = token, is_public, is_demo
 
-    def require(self, request: Request) -> None:
-        if self._is_open:
-            return
-        if not self._token:
-            raise HTTPException(401, "Pages and API are closed until MEMSHERIFF_ACCESS_TOKEN is set.")
-        scheme, _, credentials = request.headers.get("Authorization", "").partition(" ")
-        if not ((scheme.lower() == "bearer" and self.accepts(credentials)) or self._is_signed_in(request)):
-            raise HTTPException(401, "This needs the access token.", {"WWW-Authenticate": "Bearer"})
+    @property
+    def has_token(self) -> bool:
+        return bool(self._token)
+
+    def require_reader(self, request: Request) -> None:
+        if not self._is_public:
+            self.require_insider(request)
+
+    def require_insider(self, request: Request) -> None:
+        """For what the public should not read, such as which secrets are missing."""
+        if not (self._is_demo or self._is_bearer(request) or self.session(request)):
+            raise self._refusal()
+
+    def require_bearer(self, request: Request) -> None:
+        """For the API's actions. A browser never adds this header by itself, as it does a cookie."""
+        if not self._is_bearer(request):
+            raise self._refusal("This needs the header `Authorization: Bearer ACCESS_TOKEN`.")
+
+    def require_form(self, request: Request, csrf: str) -> Session:
+        if not (session := self.session(request)):
+            raise self._refusal()
+        refuse_other_sites(request)
+        if not token_matches(session.csrf, csrf):
+            raise HTTPException(403, "The form is from another sign-in. Reload its page, and try again.")
+        return session
 
     def accepts(self, token: str) -> bool:
         return self._token is not None and token_matches(self._token, token.strip())
 
-    def new_cookie(self) -> str:
-        return self._cookie(str(int(time.time()) + SIGN_IN_SECONDS))
-
-    def _is_signed_in(self, request: Request) -> bool:
-        cookie = request.cookies.get(COOKIE, "")
-        expiry = cookie.partition(".")[0]
-        return token_matches(self._cookie(expiry), cookie) and int(expiry) > time.time()
-
-    def _cookie(self, expiry: str) -> str:
+    def new_cookie(self, name: str) -> str:
         """It proves knowledge of the token without holding it, and dies when the token changes."""
-        proof = hmac.new((self._token or "").encode(), f"sign-in {expiry}".encode(), "sha256")
-        return f"{expiry}.{proof.hexdigest()}"
+        claim = f"{int(time.time()) + SIGN_IN_SECONDS}.{secrets.token_hex(8)}.{name.encode().hex()}"
+        return f"{claim}.{self._proof('sign-in', claim)}"
+
+    def session(self, request: Request) -> Session | None:
+        claim, _, proof = request.cookies.get(COOKIE, "").rpartition(".")
+        if not (self._token and token_matches(self._proof("sign-in", claim), proof)):
+            return None
+        expiry, _, name = claim.split(".")
+        is_current = int(expiry) > time.time()
+        return Session(bytes.fromhex(name).decode(), self._proof("csrf", claim)) if is_current else None
+
+    def _is_bearer(self, request: Request) -> bool:
+        scheme, _, credentials = request.headers.get("Authorization", "").partition(" ")
+        return scheme.lower() == "bearer" and self.accepts(credentials)
+
+    def _refusal(self, detail: str = "This needs the access token.") -> HTTPException:
+        if not self._token:
+            return HTTPException(401, "This is closed until `MEMSHERIFF_ACCESS_TOKEN` is set.")
+        return HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
+
+    def _proof(self, purpose: str, claim: str) -> str:
+        return hmac.new((self._token or "").encode(), f"{purpose} of {claim}".encode(), "sha256").hexdigest()
+
+
+def refuse_other_sites(request: Request) -> None:
+    if request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site"):
+        raise HTTPException(403, "The form was sent from another site.")

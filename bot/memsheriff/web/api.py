@@ -1,61 +1,116 @@
 """JSON under `/api/v1/`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, HTTPException, Path, Query
-from pydantic import BaseModel
+from fastapi import APIRouter, Depends, Path, Query, Request, Response
 
-from memsheriff.report.case import Case, load_case
-from memsheriff.report.compose import report
-from memsheriff.report.markdown import to_markdown
-from memsheriff.report.summary import Summary, summarise
-from memsheriff.store.database import Database
-from memsheriff.store.investigations import Investigations
-from memsheriff.watch import Installation
-from memsheriff.web.access import Access
+from memsheriff.store.oversight import AuditEntry
+from memsheriff.web.access import Access, asker_name
+from memsheriff.web.buttons import Buttons, OnInvestigation, OnProject, OnSeries
+from memsheriff.web.reader import (
+    ActivityFilters,
+    InvestigationFilters,
+    PointFilters,
+    ProjectFilter,
+    Reader,
+    SeriesFilters,
+    Trail,
+)
+from memsheriff.web.views.investigation import Detail, detail_of, whole_case
+from memsheriff.web.views.overview import Overview
+from memsheriff.web.views.rows import Listing
+from memsheriff.web.views.series import SeriesDetail, SeriesListing
+from memsheriff.web.views.setup import Setup
 
-PAGE = 30
-Before = Annotated[int | None, Query(ge=1, lt=2**31)]
-
-
-class Listing(BaseModel):
-    investigations: list[Summary]
-    next_before: int | None  # pass it as `before` for the next page
-
-
-class Detail(Summary):
-    report: str  # Markdown
-
-
-def newest_cases(database: Database, limit: int, before: int | None) -> tuple[list[Case], int | None]:
-    found = Investigations(database).newest(limit + 1, before=before)
-    return [load_case(database, one) for one in found[:limit]], found[limit - 1].id if len(
-        found
-    ) > limit else None
+Id = Annotated[str, Path(alias="id")]
+_VIA = "api"
 
 
-def one_case(database: Database, name: str) -> Case:
-    if (
-        name.isascii()
-        and name.isdecimal()
-        and len(name) < 10
-        and (found := Investigations(database).get(int(name)))
-    ):
-        return load_case(database, found)
-    raise HTTPException(404, "There is no such investigation.")
+def router(reader: Reader, access: Access) -> APIRouter:
+    routes = APIRouter(prefix="/api/v1")
+    routes.include_router(_reading(reader, access))
+    routes.include_router(_acting(reader, access))
+    return routes
 
 
-def router(installation: Installation, access: Access) -> APIRouter:
-    routes = APIRouter(prefix="/api/v1", dependencies=[Depends(access.require)])
+def _reading(reader: Reader, access: Access) -> APIRouter:
+    routes = APIRouter(dependencies=[Depends(access.require_reader)])
+
+    @routes.get("/overview")
+    def overview(filters: Annotated[ProjectFilter, Query()]) -> Overview:
+        """What needs a person, what is red or drifting, the tightest series, budgets and the hit rate."""
+        return reader.overview(filters)
 
     @routes.get("/investigations")
-    def investigations(before: Before = None, limit: Annotated[int, Query(ge=1, le=100)] = PAGE) -> Listing:
-        cases, next_before = newest_cases(installation.database, limit, before)
-        return Listing(investigations=[summarise(case) for case in cases], next_before=next_before)
+    def investigations(filters: Annotated[InvestigationFilters, Query()]) -> Listing:
+        """Newest first."""
+        return reader.investigations(filters)
 
     @routes.get("/investigations/{id}")
-    def investigation(name: Annotated[str, Path(alias="id")]) -> Detail:
-        case = one_case(installation.database, name)
-        return Detail(**dict(summarise(case)), report=to_markdown(report(case)))
+    def investigation(name: Id) -> Detail:
+        """With its belief after each run, memory picture, excerpts, patch, timeline and Markdown report."""
+        return detail_of(reader.database, whole_case(reader.database, reader.investigation(name)))
+
+    @routes.get("/series")
+    def all_series(filters: Annotated[SeriesFilters, Query()]) -> SeriesListing:
+        """By default, the closest to running out of memory first."""
+        return reader.all_series(filters)
+
+    @routes.get("/series/{id}")
+    def series(name: Id, filters: Annotated[PointFilters, Query()]) -> SeriesDetail:
+        """Its newest points, and every step or creep found in it."""
+        return reader.series(name, filters)
+
+    @routes.get("/activity")
+    def trail(filters: Annotated[ActivityFilters, Query()]) -> Trail:
+        """The audit trail, newest first."""
+        return reader.trail(filters)
+
+    @routes.get("/setup", dependencies=[Depends(access.require_insider)])
+    def setup() -> Setup:
+        """Ask again while `is_checking`. It needs the token even if reading is public."""
+        return reader.checker.setup()
+
+    @routes.get("/openapi.json", include_in_schema=False)
+    def description(request: Request) -> dict[str, Any]:
+        whole = request.app.openapi()
+        own = {path: item for path, item in whole["paths"].items() if path.startswith("/api/")}
+        bearer = {"securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}}
+        return {
+            **whole,
+            "paths": own,
+            "components": whole["components"] | bearer,
+            "security": [{"token": []}],
+        }
+
+    return routes
+
+
+def _acting(reader: Reader, access: Access) -> APIRouter:
+    refused: dict[int | str, dict[str, Any]] = {
+        409: {"model": AuditEntry, "description": "Its `rule` refused."}
+    }
+    routes, buttons = (
+        APIRouter(dependencies=[Depends(access.require_bearer)], responses=refused),
+        Buttons(reader),
+    )
+
+    def answer(entry: AuditEntry, response: Response) -> AuditEntry:
+        response.status_code = 409 if entry.rule else 200
+        return entry
+
+    @routes.post("/investigations/{id}/actions")
+    def act_on_investigation(name: Id, press: OnInvestigation, response: Response) -> AuditEntry:
+        return answer(buttons.on_investigation(name, press, asker_name(press.by), _VIA), response)
+
+    @routes.post("/series/{id}/actions")
+    def act_on_series(name: Id, press: OnSeries, response: Response) -> AuditEntry:
+        return answer(buttons.on_series(name, press, asker_name(press.by), _VIA), response)
+
+    @routes.post("/projects/{organisation}/{slug}/actions")
+    def act_on_project(organisation: str, slug: str, press: OnProject, response: Response) -> AuditEntry:
+        return answer(
+            buttons.on_project(f"{organisation}/{slug}", press, asker_name(press.by), _VIA), response
+        )
 
     return routes

@@ -1,68 +1,69 @@
-"""The pages, rendered on the server."""
+"""The pages that only read."""
 
-from urllib.parse import parse_qs
+from typing import Annotated
 
-from fastapi import APIRouter, Depends, HTTPException, Request, Response
-from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.responses import RedirectResponse
 
 from memsheriff.report.compose import report
-from memsheriff.report.html import text_to_html, to_html
-from memsheriff.report.verdict import TRIAGES, explanation, headline
-from memsheriff.watch import Installation
-from memsheriff.web.access import COOKIE, SIGN_IN_SECONDS, Access
-from memsheriff.web.api import PAGE, Before, newest_cases, one_case
-from memsheriff.web.body import read_body
+from memsheriff.store.series import FindingState, SeriesStore
+from memsheriff.web.reader import (
+    ActivityFilters,
+    InvestigationFilters,
+    PointFilters,
+    ProjectFilter,
+    Reader,
+    SeriesFilters,
+)
+from memsheriff.web.site import Site
+from memsheriff.web.views.investigation import evidence_of, layout_of, whole_case
 
-_LONGEST_FORM = 4096
+
+class _OverviewFilters(ProjectFilter):
+    before: int | None = None  # the list of investigations once stood here
 
 
-class Site:
-    def __init__(self, installation: Installation, access: Access, demo_notice: str | None) -> None:
-        self._installation, self._access = installation, access
-        self._templates = Environment(
-            loader=PackageLoader("memsheriff.web"), autoescape=True, undefined=StrictUndefined
+def router(reader: Reader, site: Site) -> APIRouter:
+    routes, database = APIRouter(dependencies=[Depends(site.access.require_reader)]), reader.database
+
+    @routes.get("/")
+    def overview(request: Request, filters: Annotated[_OverviewFilters, Query()]) -> Response:
+        if filters.before is not None:
+            return RedirectResponse(f"/investigations?before={filters.before}")
+        return site.page(request, "overview", view=reader.overview(filters), filters=filters)
+
+    @routes.get("/investigations")
+    def investigations(request: Request, filters: Annotated[InvestigationFilters, Query()]) -> Response:
+        return site.page(request, "investigations", view=reader.investigations(filters), filters=filters)
+
+    @routes.get("/investigations/{name}")
+    def investigation(request: Request, name: str) -> Response:
+        case = whole_case(database, reader.investigation(name))
+        view, findings = evidence_of(database, case), SeriesStore(database).findings_of(case.investigation.id)
+        return site.page(
+            request,
+            "investigation",
+            view=view,
+            layout=layout_of(report(case), view.excerpts),
+            investigation=case.investigation,
+            project=reader.installation.config.watching(view.project),
+            may_accept=any(finding.state is FindingState.STANDING for finding in findings),
         )
-        self._templates.globals.update(demo_notice=demo_notice, triages=TRIAGES)
-        self._templates.filters.update(headline=headline, explanation=explanation, html=text_to_html)
 
-    def router(self) -> APIRouter:
-        routes, database = APIRouter(), self._installation.database
-        guarded = [Depends(self._access.require)]
+    @routes.get("/series")
+    def all_series(request: Request, filters: Annotated[SeriesFilters, Query()]) -> Response:
+        return site.page(request, "all_series", view=reader.all_series(filters), filters=filters)
 
-        @routes.get("/", dependencies=guarded)
-        def overview(before: Before = None) -> Response:
-            cases, older = newest_cases(database, PAGE, before)
-            return self._page(
-                "overview", cases=cases, older=older, projects=self._installation.config.project
-            )
+    @routes.get("/series/{name}")
+    def series(request: Request, name: str, filters: Annotated[PointFilters, Query()]) -> Response:
+        return site.page(request, "series", view=reader.series(name, filters), filters=filters)
 
-        @routes.get("/investigations/{name}", dependencies=guarded)
-        def investigation(name: str) -> Response:
-            case = one_case(database, name)
-            return self._page("investigation", investigation=case.investigation, report=to_html(report(case)))
+    @routes.get("/activity")
+    def trail(request: Request, filters: Annotated[ActivityFilters, Query()]) -> Response:
+        return site.page(request, "activity", view=reader.trail(filters), filters=filters)
 
-        @routes.post("/sign-in")
-        async def sign_in(request: Request) -> Response:
-            form = parse_qs((await read_body(request, _LONGEST_FORM)).decode(errors="replace"))
-            token, wanted = (form.get(name, [""])[0] for name in ("token", "next"))
-            if not self._access.accepts(token):
-                return self._page("sign_in", 401, message="That is not the access token.", next=wanted)
-            is_ours = wanted.startswith("/investigations/") and wanted.rpartition("/")[2].isdecimal()
-            response = RedirectResponse(wanted if is_ours else "/", 303)
-            is_secure = "https" in (request.url.scheme, request.headers.get("X-Forwarded-Proto"))
-            response.set_cookie(
-                COOKIE, self._access.new_cookie(), SIGN_IN_SECONDS, httponly=True, secure=is_secure
-            )
-            return response
+    @routes.get("/setup", dependencies=[Depends(site.access.require_insider)])
+    def setup(request: Request) -> Response:
+        return site.page(request, "setup", view=reader.checker.setup())
 
-        return routes
-
-    def error(self, request: Request, error: HTTPException) -> Response:
-        if request.url.path.startswith(("/api/", "/webhooks/")):
-            return JSONResponse({"detail": error.detail}, error.status_code, error.headers)
-        template = "sign_in" if error.status_code == 401 else "error"
-        return self._page(template, error.status_code, message=error.detail, next=request.url.path)
-
-    def _page(self, template: str, status: int = 200, **values: object) -> Response:
-        return HTMLResponse(self._templates.get_template(f"{template}.html").render(values), status)
+    return routes

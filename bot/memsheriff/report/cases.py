@@ -1,0 +1,111 @@
+"""Loads many cases in a fixed number of queries, however many failures and runs each has."""
+
+from collections.abc import Sequence
+from enum import Enum, auto
+
+from memsheriff.ci import Job
+from memsheriff.investigation import Investigation, Log, Member
+from memsheriff.report.case import Case, JobLog, Red, _by_job, _passes_elsewhere
+from memsheriff.store import bulk
+from memsheriff.store.database import Database
+from memsheriff.triage.judge import subject_of
+from memsheriff.triage.mirrors import mirrors_of
+from memsheriff_probes.facts import LogFacts
+
+
+class Depth(Enum):
+    """How much is read. A job's log holds up to thousands of readings, and a list needs none of them."""
+
+    HEADLINE = auto()  # enough for `headline` and `summarise`
+    EXPLANATION = auto()  # also the failing tests' readings, on the culprit and its parent
+    WHOLE = auto()  # the same as `load_case` gives
+
+
+def load_cases(database: Database, investigations: Sequence[Investigation], depth: Depth) -> list[Case]:
+    shelf = _Shelf(database, investigations, depth)
+    return [shelf.case(investigation) for investigation in investigations]
+
+
+class _Shelf:
+    def __init__(self, database: Database, investigations: Sequence[Investigation], depth: Depth) -> None:
+        ids, is_whole = [one.id for one in investigations], depth is Depth.WHOLE
+        self._members = bulk.members_of(database, ids)
+        self._runs = bulk.runs_of(database, ids, {one.probing.step for one in investigations if one.probing})
+        self._follow_ups = bulk.follow_ups_of(
+            database, {i.proposal.culprit for i in investigations if i.proposal}
+        )
+        self._sightings = bulk.sightings_of(database, ids if is_whole else [])
+        asked = [(p, run) for p, runs in self._runs.items() for run in runs if run.investigation in ids]
+        self._near_runs = bulk.jobs_near(database, asked if is_whole else [])
+
+        everyone = [(one.project, member) for one in investigations for member in self._members[one.id]]
+        firsts = [(i.project, first[0]) for i in investigations for first, _ in _by_job(self._members[i.id])]
+        shown = {job: project for project, first in firsts for job in (first.job, first.baseline) if job}
+        shown |= {job: one.project for one in investigations for job in (*_ends(one), *_after(one))}
+        self._jobs = bulk.jobs_named(database, {*shown, *(member.job for _, member in everyone)})
+        reds = [(project, self._jobs[first.job]) for project, first in firsts]
+        beside = bulk.jobs_in(database, {(project, job.build) for project, job in reds if is_whole})
+        self._mirrors = {job.id: mirrors_of(job, beside[project, job.build]) for project, job in reds}
+        self._builds = bulk.builds_named(database, {(p, self._jobs[job].build) for job, p in shown.items()})
+
+        if is_whole:
+            mirrors = (job.id for found in self._mirrors.values() for job in found)
+            self._logs = bulk.logs_of(database, {*shown, *mirrors})
+        elif depth is Depth.EXPLANATION:
+            leads = [members[0] for one in investigations if (members := self._members[one.id])]
+            wanted = {*(lead.job for lead in leads), *(job for one in investigations for job in _ends(one))}
+            self._logs = bulk.logs_of(database, wanted, {lead.test for lead in leads if lead.test})
+        else:
+            self._logs = {}
+
+    def case(self, investigation: Investigation) -> Case:
+        project, members = investigation.project, self._members[investigation.id]
+        proposal, probing = investigation.proposal, investigation.probing
+        runs = [run for run in self._runs[project] if run.investigation == investigation.id]
+        owned = (job for run in runs for job in self._near_runs[project, run.build or 0] if run.owns(job))
+        commits = {commit.sha for commit in investigation.commits}
+
+        def load(job: str) -> JobLog:
+            return self._job_log(project, self._jobs[job])
+
+        return Case(
+            investigation,
+            tuple((member, self._jobs[member.job]) for member in members),
+            tuple(self._red(project, *group) for group in _by_job(members)),
+            tuple(self._sightings[investigation.id]),
+            tuple(runs),
+            tuple({job.id: job for job in owned}.values()),
+            load(investigation.last_good) if investigation.last_good else None,
+            load(investigation.first_bad) if investigation.first_bad else None,
+            follow_up=self._follow_ups.get((project, proposal.culprit)) if proposal else None,
+            after=tuple(map(load, _after(investigation))),
+            probe_runs=tuple(
+                run
+                for run in self._runs[project]
+                if probing and run.step == probing.step and run.commit in commits
+            ),
+        )
+
+    def _red(self, project: str, first: list[Member], again: list[Member]) -> Red:
+        source, baseline = self._job_log(project, self._jobs[first[0].job]), first[0].baseline
+        subjects = tuple(subject_of(member, source.job, source.log) for member in first)
+        mirrors = (self._job_log(project, job) for job in self._mirrors[source.job.id])
+        return Red(
+            source,
+            subjects,
+            self._job_log(project, self._jobs[baseline]) if baseline else None,
+            tuple(mirror for mirror in mirrors if _passes_elsewhere(source, subjects, mirror)),
+            tuple(self._jobs[job] for job in dict.fromkeys(member.job for member in again)),
+        )
+
+    def _job_log(self, project: str, job: Job) -> JobLog:
+        return JobLog(job, self._builds.get((project, job.build)), self._logs.get(job.id) or Log(LogFacts()))
+
+
+def _ends(investigation: Investigation) -> list[str]:
+    return [job for job in (investigation.last_good, investigation.first_bad) if job]
+
+
+def _after(investigation: Investigation) -> tuple[str, ...]:
+    validation = investigation.proposal.validation if investigation.proposal else None
+    return validation.jobs if validation else ()

@@ -1,0 +1,155 @@
+"""Reads what belongs to many investigations at once. Each function is a fixed number of queries."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+
+from memsheriff.ci import Build, Job
+from memsheriff.investigation import Action, Log, Member, Run, Sighting
+from memsheriff.store import tables
+from memsheriff.store.database import Database, _adapter
+from memsheriff.store.follow_ups import FollowUp
+from memsheriff.store.logs import _reading
+from memsheriff.store.oversight_tables import follow_ups
+from memsheriff.store.series_tables import points, series
+from memsheriff.store.tables import builds, jobs, members, observations, runs
+from memsheriff_bisect import Outcome
+from memsheriff_probes.facts import EngineStart, Failure, LogFacts, TestResult
+
+T = TypeVar("T")
+BuildKey = tuple[str, int]  # a project and a build's number
+
+
+def members_of(database: Database, ids: Collection[int]) -> dict[int, list[Member]]:
+    query = members.select().where(members.c.investigation.in_(ids)).order_by(members.c.id)
+    return _grouped(database, Member, query, "investigation")
+
+
+def runs_of(database: Database, ids: Collection[int], probe_steps: Collection[str]) -> dict[str, list[Run]]:
+    """By project. A probe's runs are shared by every investigation of the same commits."""
+    query = runs.select().where(runs.c.investigation.in_(ids) | runs.c.step.in_(probe_steps))
+    return _grouped(database, Run, query.order_by(runs.c.id), "project")
+
+
+def sightings_of(database: Database, ids: Collection[int]) -> dict[int, list[Sighting]]:
+    own = (observations.c[name] for name in ("investigation", "outcome", "note", "value", "line", "fresh"))
+    query = sa.select(jobs, *own).join_from(observations, jobs).where(observations.c.investigation.in_(ids))
+    found = defaultdict(list)
+    for row in database.read(query.order_by(observations.c.id)):
+        outcome = row["outcome"] and Outcome(row["outcome"])
+        found[row["investigation"]].append(
+            Sighting(_as(Job, row), outcome, row["note"], row["value"], row["line"], row["fresh"])
+        )
+    return found
+
+
+def jobs_named(database: Database, ids: Collection[str]) -> dict[str, Job]:
+    return {job.id: job for job in database.load(Job, jobs.select().where(jobs.c.id.in_(ids)))}
+
+
+def jobs_in(database: Database, keys: Collection[BuildKey]) -> dict[BuildKey, list[Job]]:
+    return _by_build(database, _among(jobs.c.project, jobs.c.build, keys))
+
+
+def jobs_near(database: Database, asked: Collection[tuple[str, Run]]) -> dict[BuildKey, list[Job]]:
+    """All that these projects' runs could own, without the hundreds of other jobs in their builds."""
+    own = [(project, run.build, run) for project, run in asked if run.build and not run.probe]
+    ours = [(project, build) for project, build, run in own if run.action is Action.BUILD]
+    return _by_build(
+        database,
+        _among(jobs.c.project, jobs.c.build, [(project, build) for project, build, _ in own]),
+        jobs.c.step.concat("").in_({run.step for *_, run in own})  # the step's index would be the slower one
+        | _among(jobs.c.project, jobs.c.build, ours),
+    )
+
+
+def builds_named(database: Database, keys: Collection[BuildKey]) -> dict[BuildKey, Build]:
+    query = sa.select(builds, sa.false().label("is_pull_request"))
+    rows = database.read(query.where(_among(builds.c.project, builds.c.number, keys)))
+    return {(row["project"], row["number"]): _as(Build, row) for row in rows}
+
+
+def follow_ups_of(database: Database, culprits: Collection[str]) -> dict[tuple[str, str], FollowUp]:
+    found = database.load(FollowUp, follow_ups.select().where(follow_ups.c.culprit.in_(culprits)))
+    return {(one.project, one.culprit): one for one in found}
+
+
+def logs_of(database: Database, ids: Collection[str], tests: Collection[str] | None = None) -> dict[str, Log]:
+    """With `tests`, the readings and engine starts of any other test are left out."""
+
+    def rows(table: sa.Table, *, narrowed: bool) -> dict[str, list[sa.RowMapping]]:
+        query = table.select().where(table.c.job.in_(ids)).order_by(table.c.id)
+        if narrowed and tests is not None:
+            query = query.where(table.c.test.in_(tests) | table.c.test.is_(None))
+        found = defaultdict(list)
+        for row in database.read(query):
+            found[row["job"]].append(row)
+        return found
+
+    failures = rows(tables.failures, narrowed=False)
+    readings, engines, results = (
+        rows(table, narrowed=True) for table in (tables.readings, tables.engine_starts, tables.test_results)
+    )
+    return {
+        (job := row["job"]): Log(
+            LogFacts(
+                tuple(_as(Failure, one) for one in failures[job]),
+                tuple(map(_reading, readings[job])),
+                tuple(_as(EngineStart, one) for one in engines[job]),
+                tuple(_as(TestResult, one) for one in results[job]),
+                row["hardware"],
+                row["truncated"],
+            ),
+            row["error"],
+        )
+        for row in database.read(tables.logs.select().where(tables.logs.c.job.in_(ids)))
+    }
+
+
+def trends_of(database: Database, ids: Collection[int], length: int) -> dict[int, list[float]]:
+    """Each series' newest values, oldest first."""
+    older = points.alias("older")
+    places = (
+        sa.select(older.c.position).where(older.c.series == series.c.id).order_by(older.c.position.desc())
+    )
+    start = sa.func.coalesce(places.limit(1).offset(length - 1).scalar_subquery(), 0)
+    query = (
+        sa.select(series.c.id, points.c.value)
+        .join_from(series, points, (points.c.series == series.c.id) & (points.c.position >= start))
+        .where(series.c.id.in_(ids))
+    )
+    found = defaultdict(list)
+    for row in database.read(query.order_by(series.c.id, points.c.position)):
+        found[row["id"]].append(row["value"])
+    return found
+
+
+def _by_build(database: Database, *conditions: sa.ColumnElement[bool]) -> dict[BuildKey, list[Job]]:
+    query = jobs.select().where(*conditions).order_by(jobs.c.started_at.nulls_last(), jobs.c.id)
+    found = defaultdict(list)
+    for row in database.read(query):
+        found[row["project"], row["build"]].append(_as(Job, row))
+    return found
+
+
+def _among(
+    project: sa.ColumnElement[str], number: sa.ColumnElement[int], keys: Collection[BuildKey]
+) -> sa.ColumnElement[bool]:
+    """SQLite uses no index for a list of pairs."""
+    numbers = defaultdict(set)
+    for name, build in keys:
+        numbers[name].add(build)
+    return sa.or_(sa.false(), *((project == name) & number.in_(own) for name, own in numbers.items()))
+
+
+def _grouped(database: Database, kind: type[T], query: sa.Executable, by: str) -> dict[Any, list[T]]:
+    found = defaultdict(list)
+    for row in database.read(query):
+        found[row[by]].append(_as(kind, row))
+    return found
+
+
+def _as(kind: type[T], row: sa.RowMapping) -> T:
+    return _adapter(kind).validate_python(dict(row))

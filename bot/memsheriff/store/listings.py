@@ -1,0 +1,154 @@
+"""Which investigations a list shows."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from enum import StrEnum
+
+import sqlalchemy as sa
+
+from memsheriff.investigation import Investigation, PullState, Triage
+from memsheriff.store.database import Database
+from memsheriff.store.oversight_tables import DIRECTED, directions, follow_ups
+from memsheriff.store.series import FindingState
+from memsheriff.store.series_tables import findings, series
+from memsheriff.store.tables import investigations, jobs, members, runs
+from memsheriff_bisect import Verdict
+
+RECENT = timedelta(days=30)  # a step that has not run for so long is no longer called red
+_NOBODYS_FAULT = (Triage.FLAKE, Triage.INFRASTRUCTURE, Triage.ALREADY_FIXED)
+# Stopped by one of these, it goes on by itself, or is over.
+_NEEDS_NOBODY = ("runs_at_once", "gpu_minutes", "daily_cap", "recovered", "already_reverted", "dismissed")
+
+
+class State(StrEnum):
+    WAITING = "waiting"  # for a person
+    RED = "red"
+    DRIFTING = "drifting"
+    OPEN = "open"
+    CLOSED = "closed"
+
+
+@dataclass(frozen=True)
+class Wanted:
+    projects: Collection[str] | None = None
+    state: State | None = None
+    verdict: Verdict | None = None
+    triage: Triage | None = None
+    search: str = ""
+    before: int | None = None
+
+    def conditions(self) -> list[sa.ColumnElement[bool]]:
+        own = investigations.c
+        return [
+            *([] if self.projects is None else [own.project.in_(self.projects)]),
+            *([_in_state(self.state)] if self.state else []),
+            *([own.decision["verdict"].as_string() == self.verdict.value] if self.verdict else []),
+            *([own.triage == self.triage.value] if self.triage else []),
+            *map(_mentions, self.search.split()[:5]),
+            *([own.id < self.before] if self.before else []),
+        ]
+
+
+def find(database: Database, wanted: Wanted, limit: int) -> list[Investigation]:
+    """Newest first."""
+    query = sa.select(investigations, *DIRECTED).select_from(investigations.outerjoin(directions))
+    return database.load(
+        Investigation, query.where(*wanted.conditions()).order_by(investigations.c.id.desc()).limit(limit)
+    )
+
+
+def numbers(database: Database, wanted: Wanted) -> list[int]:
+    """Newest first."""
+    query = sa.select(investigations.c.id).select_from(investigations.outerjoin(directions))
+    rows = database.read(query.where(*wanted.conditions()).order_by(investigations.c.id.desc()))
+    return [row["id"] for row in rows]
+
+
+def numbered(database: Database, ids: Collection[int]) -> list[Investigation]:
+    query = sa.select(investigations, *DIRECTED).select_from(investigations.outerjoin(directions))
+    return database.load(Investigation, query.where(investigations.c.id.in_(ids)))
+
+
+def projects(database: Database) -> list[str]:
+    """Also those that are no longer configured."""
+    return [row["project"] for row in database.read(sa.select(investigations.c.project).distinct())]
+
+
+def _in_state(state: State) -> sa.ColumnElement[bool]:
+    own = investigations.c
+    match state:
+        case State.OPEN:
+            return own.is_open == sa.true()
+        case State.CLOSED:
+            return own.is_open == sa.false()
+        case State.RED:
+            return _is_red()
+        case State.DRIFTING:
+            return _is_drifting()
+        case State.WAITING:
+            drafts = sa.select(follow_ups.c.investigations[0].as_integer()).where(
+                follow_ups.c.pull_state == PullState.OPEN.value, follow_ups.c.ending.is_(None)
+            )
+            is_stopped = sa.or_(
+                own.refusal["rule"].as_string().not_in(_NEEDS_NOBODY),
+                ~own.is_open & own.refusal.is_(None) & own.proposal.is_(None),
+                own.is_open & own.refusal.is_(None) & _has_run_dry(),
+            )
+            is_failing = own.is_open & own.error.is_not(None)
+            return sa.or_(is_failing, own.id.in_(drafts), is_stopped & (_is_red() | _is_drifting()))
+
+
+def _has_run_dry() -> sa.ColumnElement[bool]:
+    """Open for a day, with no run asked for in that time: the search cannot get further alone."""
+    day = datetime.now(UTC) - timedelta(days=1)
+    lately = sa.exists().where(runs.c.investigation == investigations.c.id, runs.c.requested_at >= day)
+    return (investigations.c.opened_at < day) & ~lately
+
+
+def _is_red() -> sa.ColumnElement[bool]:
+    """One of its jobs has not passed since it failed, in a retry or in a later build of CI's own."""
+    own, failed, later = investigations.c, jobs.alias("failed"), jobs.alias("later")
+    ours = sa.exists().where(
+        runs.c.project == later.c.project, runs.c.build == later.c.build, runs.c.action == "build"
+    )
+    passed = sa.exists().where(
+        later.c.project == failed.c.project,
+        later.c.step == failed.c.step,
+        later.c.build >= failed.c.build,
+        later.c.shard.is_not_distinct_from(failed.c.shard),
+        later.c.setup == failed.c.setup,
+        later.c.state == "passed",
+        ~later.c.soft_failed,
+        ~ours.correlate(later),
+    )
+    still = sa.exists().where(
+        members.c.investigation == own.id,
+        members.c.job == failed.c.id,
+        sa.func.coalesce(failed.c.finished_at, own.opened_at) >= datetime.now(UTC) - RECENT,
+        ~passed.correlate(failed),
+    )
+    return sa.and_(own.triage.not_in(_NOBODYS_FAULT), directions.c.dismissal.is_(None), still)
+
+
+def _is_drifting() -> sa.ColumnElement[bool]:
+    standing = sa.select(findings.c.investigation).where(
+        findings.c.state == FindingState.STANDING.value, findings.c.is_worse
+    )
+    own = investigations.c
+    return sa.and_(own.triage == Triage.DRIFT.value, directions.c.dismissal.is_(None), own.id.in_(standing))
+
+
+def _mentions(word: str) -> sa.ColumnElement[bool]:
+    def has(column: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
+        return column.icontains(word, autoescape=True)
+
+    own = investigations.c
+    failing = sa.select(members.c.investigation).join(jobs)
+    moved = sa.select(findings.c.investigation).join(series).where(has(series.c.words))
+    return sa.or_(
+        own.id.in_(failing.where(has(jobs.c.name) | has(members.c.test) | has(members.c.signature))),
+        own.id.in_(moved),
+        has(sa.cast(own.decision["culprits"], sa.Text)),
+        has(own.proposal["title"].as_string()),
+    )

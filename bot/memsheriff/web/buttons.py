@@ -1,0 +1,85 @@
+"""What the buttons and the API's actions ask for. `commands` decides, within the mode, and records it."""
+
+from typing import Annotated, Literal, Self
+
+from fastapi import HTTPException
+from pydantic import Field, model_validator
+
+from memsheriff.commands import accept, actions
+from memsheriff.commands.actions import Asker
+from memsheriff.investigation import Ground
+from memsheriff.store.oversight import AuditEntry
+from memsheriff.watch import Watch
+from memsheriff.web.reader import Filters, Reader
+
+_Sha = Annotated[str, Field(pattern=r"^[0-9a-fA-F]{7,64}$")]
+
+
+class Press(Filters):
+    by: str = Field(default="", max_length=200, description="A name for the audit trail.")
+    key: str | None = Field(
+        default=None,
+        pattern=r"^[\w./-]{1,100}$",
+        description="A request with a known key does nothing again.",
+    )
+
+
+class OnInvestigation(Press):
+    action: Literal["bisect", "retry", "dismiss", "accept"]
+    good: _Sha | None = None
+    bad: _Sha | None = None
+    ground: Ground = Ground.OTHER
+    fix: int | None = Field(default=None, ge=1, lt=10**9, description="The pull request that fixed it.")
+
+    @model_validator(mode="after")
+    def _goes_together(self) -> Self:
+        if bool(self.good) != bool(self.bad):
+            raise ValueError("give both `good` and `bad`, or neither")
+        if (self.ground is Ground.FIXED) != (self.fix is not None):
+            raise ValueError("a pull request's number goes with the ground `fixed`, and with no other")
+        return self
+
+
+class OnSeries(Press):
+    action: Literal["accept"]
+
+
+class OnProject(Press):
+    action: Literal["pause", "resume"]
+
+
+class Buttons:
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+
+    def on_investigation(self, name: str, press: OnInvestigation, by: str, via: str) -> AuditEntry:
+        found = self._reader.investigation(name)
+        watch, asker = self._watch(found.project), _asker(press, by, via, f"investigation {found.id}")
+        match press.action:
+            case "bisect":
+                ends = (press.good, press.bad) if press.good and press.bad else None
+                return actions.bisect(watch, asker, found.id, ends)
+            case "retry":
+                return actions.retry(watch, asker, found.id)
+            case "dismiss":
+                return actions.dismiss(watch, asker, found.id, press.ground, press.fix)
+            case "accept":
+                return accept.accept(watch, asker, found.id)
+
+    def on_series(self, name: str, press: OnSeries, by: str, via: str) -> AuditEntry:
+        found = self._reader.stored_series(name)
+        asker = _asker(press, by, via, f"series {found.id}")
+        return accept.accept_series(self._watch(found.project), asker, found.id)
+
+    def on_project(self, pipeline: str, press: OnProject, by: str, via: str) -> AuditEntry:
+        act = actions.pause if press.action == "pause" else actions.resume
+        return act(self._watch(pipeline), _asker(press, by, via, "project"))
+
+    def _watch(self, pipeline: str) -> Watch:
+        if watch := self._reader.installation.watches.get(pipeline):
+            return watch
+        raise HTTPException(404, "That project is not in `memsheriff.toml`, so nothing can be done for it.")
+
+
+def _asker(press: OnInvestigation | OnSeries | OnProject, by: str, via: str, target: str) -> Asker:
+    return Asker(by, via, press.key and f"{via} {target} {press.action} {press.key}")

@@ -1,0 +1,168 @@
+"""The charts, drawn by pygal as SVG with no style or script of its own, so the page's policy can be strict.
+
+Text in a scaled SVG would be too small on a phone, so each chart is drawn at two widths.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import pygal  # type: ignore[import-untyped]
+from markupsafe import Markup
+
+from memsheriff.report.document import Link
+from memsheriff.report.figures import amount, signed
+from memsheriff.web.views.memory import PARTS, MemoryPicture
+from memsheriff.web.views.series import SeriesDetail
+
+_GIB, _MIB = 2**30, 2**20
+_NARROW = 340
+_LABEL_ROWS, _LABEL_HEIGHT, _LETTER = 3, 15, 6.6
+_SMALLEST_STEP = 0.04  # of the axis. A far failure line is left out, if it would flatten the steps below this
+_PLAIN = {"css": [], "js": [], "show_legend": False, "no_prefix": True, "margin": 6, "spacing": 6}
+
+
+def memory(picture: MemoryPicture) -> Markup:
+    bars = picture.bars[::-1]  # pygal draws the first at the bottom
+
+    def chart(width: int) -> Any:
+        drawn = pygal.HorizontalStackedBar(
+            **_PLAIN, width=width, height=30 + 44 * len(bars), max_scale=width // 70, truncate_label=-1
+        )
+        drawn.x_labels = [bar.title for bar in bars]
+        drawn.value_formatter = lambda value: f"{value:g}"
+        for name in PARTS:
+            drawn.add(
+                name, [max(0, bar.parts[name].bytes) / _GIB if name in bar.parts else 0 for bar in bars]
+            )
+        return drawn
+
+    def mark_the_need(drawn: Any, layer: Any) -> None:
+        rects = [rect for rect in drawn.nodes["plot"].iter() if "rect" in rect.get("class", "").split()]
+        per_byte = (drawn.view((0, 1))[0] - drawn.view((0, 0))[0]) / _GIB
+        for bar, rect in zip(
+            bars, rects[list(PARTS).index("kv_cache_available") * len(bars) :], strict=False
+        ):
+            if bar.kv_cache_needed:
+                x, y, height = (float(rect.get(name)) for name in ("x", "y", "height"))
+                width = min(bar.kv_cache_needed * per_byte, drawn.view.width - x)
+                drawn.svg.node(layer, "rect", x=x, y=y - 2, width=width, height=height + 4, class_="needed")
+
+    label = "Memory by use, in GiB. The table that follows has the figures."
+    return _at_both_widths(800, chart, mark_the_need, "memory", label)
+
+
+def shows_failure_line(series: SeriesDetail) -> bool:
+    values = [point.value for point in series.points]
+    if series.failure_line is None or not values:
+        return False
+    span = max(values) - min(values)
+    return not series.moves or span >= _SMALLEST_STEP * (max(values) - series.failure_line)
+
+
+def history(series: SeriesDetail) -> Markup:
+    points, line = series.points, series.failure_line if shows_failure_line(series) else None
+    values = [*(point.value for point in points), *([] if line is None else [line])]
+    unit, name = (1, "") if not series.is_size else (_GIB, " GiB") if max(values) >= _GIB else (_MIB, " MiB")
+    room = max((max(values) - min(values)) * 0.12, abs(max(values)) * 0.01) or 1
+    first, last = points[0].position, max(points[-1].position, points[0].position + 1)
+
+    def chart(width: int) -> Any:
+        drawn = pygal.XY(
+            **_PLAIN,
+            width=width,
+            height=250 if width == _NARROW else 340,
+            margin_top=_LABEL_ROWS * _LABEL_HEIGHT if series.moves else 10,
+            margin_right=14,
+            range=((min(values) - room) / unit, (max(values) + room) / unit),
+            xrange=(first, last),
+            max_scale=7,
+            show_dots=False,
+            truncate_label=-1,
+        )
+        drawn.value_formatter = lambda value: f"{round(value, 3):,.12g}{name}"
+        ticks = points[:: max(1, -(-len(points) // (width // 110)))]
+        is_brief = len({point.at.date() for point in points if point.at}) < len(ticks)
+        drawn.x_labels = [
+            {"value": p.position, "label": p.commit[:7] if is_brief or not p.at else f"{p.at.day} {p.at:%b}"}
+            for p in ticks
+        ]
+        drawn.add("value", [(point.position, point.value / unit) for point in points])
+        return drawn
+
+    def annotate(drawn: Any, layer: Any) -> None:
+        if line is not None:
+            _failure_line(drawn, layer, series, line / unit)
+        _moves(drawn, layer, series, first, last)
+        for point in points if drawn.width > _NARROW else points[-1:]:
+            x, y = drawn.view((point.position, point.value / unit))
+            fails = series.failure_line is not None and point.value < series.failure_line
+            link = _link(drawn, layer, point.url, tabindex="-1")
+            told = f"{amount(point.value, series.is_size)} at {point.commit[:10]}, build {point.build}"
+            drawn.svg.node(link, "title").text = told
+            drawn.svg.node(
+                link, "circle", cx=f"{x:.1f}", cy=f"{y:.1f}", r=2.2, class_="dot" + " fails" * fails
+            )
+
+    label = "The reading over commits, oldest first. The tables that follow have the figures."
+    return _at_both_widths(1100, chart, annotate, "history", label)
+
+
+def _failure_line(drawn: Any, layer: Any, series: SeriesDetail, level: float) -> None:
+    node, width, y = drawn.svg.node, drawn.view.width, drawn.view.y(level)
+    node(layer, "rect", x=0, y=y, width=width, height=drawn.view.height - y, class_="danger")
+    node(layer, "path", d=f"M0 {y} h{width}", class_="limit")
+    about = "about " if series.is_estimate else ""
+    told = f"fails below {about}{amount(series.failure_line or 0, series.is_size)}"
+    node(layer, "text", x=6, y=y - 6, class_="limit-label").text = told
+
+
+def _moves(drawn: Any, layer: Any, series: SeriesDetail, first: int, last: int) -> None:
+    node, view = drawn.svg.node, drawn.view
+    free_from = [-1000.0] * _LABEL_ROWS
+    for move in (move for move in series.moves if first < move.first_changed and move.last_good < last):
+        start, x = view.x(max(first, move.last_good)), view.x(min(last, move.first_changed))
+        text = f"{move.label}  {signed(move.after - move.before, series.is_size)}"
+        left = max(-40, min(x - len(text) * _LETTER / 2, view.width - len(text) * _LETTER))
+        row = next((row for row, free in enumerate(free_from) if free < left), None)
+        group, top = node(layer, class_="move " + ("worse" if move.is_worse else "better")), 0
+        if row is not None:  # the table below lists a step that has no room for its label
+            free_from[row], top = left + len(text) * _LETTER + 6, -row * _LABEL_HEIGHT
+            node(_link(drawn, group, move.url), "text", x=left, y=top - 4).text = text
+        node(group, "rect", x=start, y=0, width=x - start, height=view.height)
+        node(group, "path", d=f"M{x} {top} V{view.height}")
+
+
+def _link(drawn: Any, parent: Any, address: str | None, **attributes: str) -> Any:
+    if not (url := Link("", address).url):
+        return drawn.svg.node(parent)
+    link = drawn.svg.node(parent, "a", **attributes)
+    link.set("href", url)
+    return link
+
+
+def _is_for_pygals_script(node: Any, parent: Any) -> bool:
+    if node.tag == "title":
+        return bool(parent.tag != "a")
+    return not isinstance(node.tag, str) or node.tag in ("defs", "desc") or "style" in node.attrib
+
+
+def _at_both_widths(
+    wide: int, chart: Callable[[int], Any], annotate: Callable[[Any, Any], None], kind: str, label: str
+) -> Markup:
+    def render(width: int, size: str) -> str:
+        drawn = chart(width)
+
+        def finish(root: Any) -> Any:
+            annotate(drawn, drawn.nodes["overlay"])
+            for parent in list(root.iter()):
+                for child in list(parent):
+                    if _is_for_pygals_script(child, parent):
+                        parent.remove(child)
+            root.attrib.pop("id", None)
+            root.attrib.update({"class": f"chart {kind} {size}", "role": "group", "aria-label": label})
+            return root
+
+        drawn.add_xml_filter(finish)
+        return str(drawn.render(is_unicode=True, disable_xml_declaration=True))
+
+    return Markup(render(wide, "wide") + render(_NARROW, "narrow"))

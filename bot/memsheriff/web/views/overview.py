@@ -1,0 +1,161 @@
+"""The overview: what needs a person, what is red, what will be, and how well the bot is doing."""
+
+from collections import Counter
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from statistics import median
+
+from pydantic import BaseModel
+
+from memsheriff.config import Mode
+from memsheriff.investigation import PullState
+from memsheriff.report.case import Case
+from memsheriff.report.cases import Depth, load_cases
+from memsheriff.report.document import Code, Text, with_code
+from memsheriff.report.notes import by_rule, pull_link
+from memsheriff.report.verdict import explanation
+from memsheriff.store import activity, listings
+from memsheriff.store.follow_ups import Fate, Outcomes
+from memsheriff.store.listings import State, Wanted
+from memsheriff.store.oversight import Pause
+from memsheriff.store.series import Filter, Order, SeriesStore
+from memsheriff.watch import Installation
+from memsheriff.web.views.rich import Rich
+from memsheriff.web.views.rows import Row, row_of
+from memsheriff.web.views.series import SeriesRow, series_rows
+from memsheriff_bisect import Verdict
+
+_GROUPS = (State.WAITING, State.RED, State.DRIFTING)
+_SHOWN = 6
+_RECORD = timedelta(days=90)
+
+
+class Entry(Row):
+    is_red: bool
+    why: Rich
+    next_step: Rich | None  # what a person should do
+
+
+class Group(BaseModel):
+    total: int
+    entries: list[Entry]  # the newest, without those that an earlier group shows
+    elsewhere: int  # how many an earlier group shows
+
+
+class ProjectState(BaseModel):
+    pipeline: str
+    branch: str
+    mode: Mode
+    pause: Pause | None
+    gpu_minutes: float  # in the last 24 hours
+    gpu_minutes_per_day: float
+
+
+class Record(BaseModel):
+    """Of the commits blamed in the last `days`."""
+
+    days: int
+    blamed: int
+    stood: int
+    withdrawn: int
+    hit_rate: float | None
+    seconds_to_culprit: float | None  # the median, from the investigation's opening
+
+
+class Overview(BaseModel):
+    waiting: Group
+    red: Group
+    drifting: Group
+    searching: int
+    recent: list[Row]
+    closest: list[SeriesRow]
+    projects: list[ProjectState]
+    record: Record
+
+
+def overview(installation: Installation, project: str | None) -> Overview:
+    database, now = installation.database, datetime.now(UTC)
+    watches = [w for w in installation.watches.values() if project in (None, w.pipeline)]
+    only = [project] if project else None
+    states = {state: listings.numbers(database, Wanted(only, state)) for state in (*_GROUPS, State.OPEN)}
+    shown: dict[State, list[int]] = {}
+    for state in _GROUPS:
+        taken = {number for numbers in shown.values() for number in numbers}
+        shown[state] = [number for number in states[state] if number not in taken][:_SHOWN]
+    chosen = [number for numbers in shown.values() for number in numbers]
+    cases = {
+        case.investigation.id: case
+        for case in load_cases(database, listings.numbered(database, chosen), Depth.EXPLANATION)
+    }
+    recent = [i for i in listings.find(database, Wanted(only), len(chosen) + _SHOWN) if i.id not in cases]
+
+    def group(state: State) -> Group:
+        return Group(
+            total=len(states[state]),
+            entries=[_entry(cases[n], n in states[State.RED], state is State.WAITING) for n in shown[state]],
+            elsewhere=len(cases.keys() & states[state]) - len(shown[state]),
+        )
+
+    minutes = activity.minutes_by_project(database, now - timedelta(days=1))
+    pauses = activity.pauses_by_project(database)
+    closest = SeriesStore(database).page(Filter(project, has_headroom=True), Order.HEADROOM, _SHOWN)
+    return Overview(
+        waiting=group(State.WAITING),
+        red=group(State.RED),
+        drifting=group(State.DRIFTING),
+        searching=len(states[State.OPEN]),
+        recent=[row_of(case) for case in load_cases(database, recent[:_SHOWN], Depth.HEADLINE)],
+        closest=series_rows(database, closest),
+        projects=[
+            ProjectState(
+                pipeline=watch.pipeline,
+                branch=watch.project.branch,
+                mode=watch.project.mode,
+                pause=pauses.get(watch.pipeline),
+                gpu_minutes=round(minutes.get(watch.pipeline, 0), 1),
+                gpu_minutes_per_day=watch.project.gpu_minutes_per_day,
+            )
+            for watch in watches
+        ],
+        record=_record(activity.blames(database, [watch.pipeline for watch in watches], now - _RECORD)),
+    )
+
+
+def _entry(case: Case, is_red: bool, is_waiting: bool) -> Entry:
+    next_step = _next_step(case) if is_waiting else None
+    return Entry(**dict(row_of(case)), is_red=is_red, why=_why(case), next_step=next_step)
+
+
+def _why(case: Case) -> Text:
+    if case.investigation.decision.verdict is Verdict.CONFIRMED or not case.reds:
+        return explanation(case)
+    return Code(case.reds[0].subjects[0].failure.text[:240])
+
+
+def _next_step(case: Case) -> Text:
+    investigation, follow_up = case.investigation, case.follow_up
+    if investigation.error and investigation.is_open:
+        return ("Its last step failed, and will be tried again: ", Code(investigation.error))
+    if follow_up and follow_up.proposal and follow_up.pull_state is PullState.OPEN:
+        return (f"Review the draft {follow_up.proposal.remedy} ", pull_link(follow_up.proposal), ".")
+    if investigation.refusal:
+        return ("Stopped", by_rule(investigation.refusal))
+    if not case.reds:
+        return "Fix it, or accept the new level as the baseline."
+    if investigation.is_open:
+        return "No run has been possible for a day. Name a narrower range, or dismiss it."
+    return (with_code(investigation.reason), " Name a range to bisect, or dismiss it.")
+
+
+def _record(blames: Sequence[activity.Blame]) -> Record:
+    fates = Counter(blame.fate for blame in blames)
+    outcomes = Outcomes({fate: fates[fate] for fate in Fate}, fates[None], drafts=0)
+    seconds = [max(0, (blame.blamed_at - blame.opened_at).total_seconds()) for blame in blames]
+    return Record(
+        days=_RECORD.days,
+        blamed=len(blames),
+        stood=fates[Fate.MERGED] + fates[Fate.FIXED_OTHERWISE],
+        withdrawn=sum(fates[fate] for fate in Fate if fate.clears_the_commit),
+        hit_rate=outcomes.hit_rate,
+        seconds_to_culprit=median(seconds) if seconds else None,
+    )

@@ -1,0 +1,105 @@
+"""An investigation as one row of a list."""
+
+from pydantic import BaseModel
+
+from memsheriff.investigation import Investigation, PullState, Triage
+from memsheriff.report.case import Case
+from memsheriff.report.cases import Depth, load_cases
+from memsheriff.report.document import joined, with_code
+from memsheriff.report.figures import count
+from memsheriff.report.summary import Summary, summarise
+from memsheriff.report.verdict import TRIAGES, commit_name
+from memsheriff.store import listings
+from memsheriff.store.database import Database
+from memsheriff.store.follow_ups import Fate
+from memsheriff.web.views.rich import Rich, Tone
+from memsheriff_bisect import Verdict
+
+_FATES = {
+    Fate.MERGED: ("Merged", Tone.GOOD),
+    Fate.FIXED_OTHERWISE: ("Fixed", Tone.GOOD),
+    Fate.WRONG_CULPRIT: ("Blame withdrawn", Tone.PLAIN),
+    Fate.FLAKE: ("Blame withdrawn", Tone.PLAIN),
+    Fate.CLOSED: ("Set aside", Tone.PLAIN),
+}
+_VERDICTS = {
+    Verdict.CONFIRMED: ("Confirmed", Tone.BAD),
+    Verdict.SUSPECT: ("Suspect", Tone.WARN),
+    Verdict.NO_CULPRIT: ("No culprit", Tone.PLAIN),
+    Verdict.INCONCLUSIVE: ("Not proved", Tone.PLAIN),
+}
+_SHORT = {Triage.LEFTOVER_MEMORY: "Leftover memory", Triage.NEW_TEST: "New test"}
+
+
+class Badge(BaseModel):
+    text: str
+    tone: Tone
+
+
+class Row(Summary):
+    title: str
+    finding: Rich  # the blamed commits, or why there are none
+    kind: Badge
+    status: Badge
+
+
+class Listing(BaseModel):
+    investigations: list[Row]
+    next_before: int | None  # pass it as `before` for the next page
+
+
+def listing(database: Database, wanted: listings.Wanted, limit: int) -> Listing:
+    found = listings.find(database, wanted, limit + 1)
+    return Listing(
+        investigations=[row_of(case) for case in load_cases(database, found[:limit], Depth.HEADLINE)],
+        next_before=found[limit - 1].id if len(found) > limit else None,
+    )
+
+
+def row_of(case: Case) -> Row:
+    investigation, summary = case.investigation, summarise(case)
+    culprits = [investigation.commit(culprit.sha) for culprit in investigation.decision.culprits]
+    names = joined((commit_name(investigation, commit) for commit in culprits), " and ")
+    (kind, kind_tone), (status, status_tone) = _kind(investigation), _status(case)
+    return Row(
+        **dict(summary),
+        title=_title(case, summary),
+        finding=names or with_code(investigation.decision.reason),
+        kind=Badge(text=kind, tone=kind_tone),
+        status=Badge(text=status, tone=status_tone),
+    )
+
+
+def _title(case: Case, summary: Summary) -> str:
+    if not summary.jobs:
+        return TRIAGES[case.investigation.triage]
+    first, *others = summary.jobs
+    return f"{first} and {count(len(others), 'more job')}" if others else first
+
+
+def _kind(investigation: Investigation) -> tuple[str, Tone]:
+    triage = investigation.triage
+    if triage is Triage.REGRESSION:
+        return _VERDICTS[investigation.decision.verdict]
+    tone = {Triage.DRIFT: Tone.WARN, Triage.IMPROVEMENT: Tone.GOOD}.get(triage, Tone.PLAIN)
+    return _SHORT.get(triage, TRIAGES[triage]), tone
+
+
+def _status(case: Case) -> tuple[str, Tone]:
+    investigation, follow_up = case.investigation, case.follow_up
+    if investigation.error and investigation.is_open:
+        return "Keeps failing", Tone.BAD
+    if follow_up and follow_up.ending:
+        return _FATES[follow_up.ending.fate]
+    if investigation.dismissal:
+        return "Dismissed", Tone.PLAIN
+    if follow_up and follow_up.pull_state is PullState.OPEN:
+        return f"Draft #{follow_up.pull_request}", Tone.WARN
+    if refusal := investigation.refusal:
+        word, tone = ("Held", Tone.WARN) if investigation.is_open else ("Stopped", Tone.PLAIN)
+        return f"{word}: {refusal.rule.replace('_', ' ')}", tone
+    if not investigation.is_open:
+        return "Closed", Tone.PLAIN
+    if investigation.look_only:
+        return "Only looked at", Tone.PLAIN
+    return ("Validating" if investigation.awaiting else "Searching"), Tone.BUSY

@@ -1,0 +1,137 @@
+"""The list of series, and one series with its points and steps."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from pydantic import BaseModel
+
+from memsheriff.commits import Commit
+from memsheriff.investigation import Investigation
+from memsheriff.report.figures import count
+from memsheriff.store import bulk, listings
+from memsheriff.store.database import Database
+from memsheriff.store.series import (
+    FACETS,
+    Filter,
+    FindingState,
+    Order,
+    SeriesStore,
+    StoredFinding,
+    StoredPoint,
+    StoredSeries,
+)
+from memsheriff_bisect import Verdict
+from memsheriff_bisect.drift import Shape
+
+_TREND = 30
+
+
+class SeriesFacts(BaseModel):
+    id: int
+    project: str
+    name: str  # of the job
+    step: str
+    test: str | None
+    model: str | None
+    hardware: str | None
+    engine: int | None
+    rank: int
+    metric: str
+    source: str
+    is_size: bool
+    is_current: bool
+    accepted: int | None  # the position of the baseline that a person accepted
+    position: int
+    commit: str
+    at: datetime
+    value: float
+    failure_line: float | None
+    is_estimate: bool
+    headroom: float | None
+    headroom_share: float | None
+
+
+class SeriesRow(SeriesFacts):
+    trend: list[float]  # its newest values, oldest first
+
+
+class SeriesListing(BaseModel):
+    series: list[SeriesRow]
+    total: int
+    next_offset: int | None
+    choices: dict[str, list[str]]  # the values that each filter can take
+
+
+class Move(BaseModel):
+    shape: Shape
+    is_worse: bool
+    state: FindingState
+    last_good: int
+    first_changed: int
+    before: float
+    after: float
+    label: str  # its pull request, or else how many commits it may be in
+    url: str | None
+    commits: list[Commit]  # empty until they are known
+    investigation: int | None
+    accepted_by: str | None
+
+
+class SeriesDetail(SeriesFacts):
+    web_url: str | None
+    points: list[StoredPoint]  # oldest first
+    next_before: int | None
+    moves: list[Move]
+    related: list[SeriesFacts]  # the same test under other settings, or read by another version
+
+
+def series_rows(database: Database, found: Sequence[StoredSeries]) -> list[SeriesRow]:
+    trends = bulk.trends_of(database, [one.id for one in found], _TREND)
+    return [SeriesRow(**vars(one), trend=trends[one.id]) for one in found]
+
+
+def series_listing(
+    database: Database, wanted: Filter, order: Order, limit: int, offset: int
+) -> SeriesListing:
+    store = SeriesStore(database)
+    total = store.count(wanted)
+    return SeriesListing(
+        series=series_rows(database, store.page(wanted, order, limit, offset)),
+        total=total,
+        next_offset=offset + limit if offset + limit < total else None,
+        choices={facet: store.choices(facet, wanted.project) for facet in FACETS},
+    )
+
+
+def series_detail(
+    database: Database, found: StoredSeries, web_url: str | None, limit: int, before: int | None
+) -> SeriesDetail:
+    store = SeriesStore(database)
+    points = store.points(found.id, limit + 1, before)
+    has_older = len(points) > limit
+    if has_older:  # a page never ends between two runs of one commit
+        points = [point for point in points if point.position > points[0].position] or points
+    findings = [f for f in store.findings_of_series([found.id]) if f.state is not FindingState.WITHDRAWN]
+    searches = {i.id: i for i in listings.numbered(database, [f.investigation or 0 for f in findings])}
+    return SeriesDetail(
+        **vars(found),
+        web_url=web_url,
+        points=points,
+        next_before=points[0].position if has_older else None,
+        moves=[_move(finding, searches.get(finding.investigation or 0), web_url) for finding in findings],
+        related=[SeriesFacts(**vars(one)) for one in store.of_families([found.family]) if one.id != found.id],
+    )
+
+
+def _move(finding: StoredFinding, search: Investigation | None, web_url: str | None) -> Move:
+    width = finding.first_changed - finding.last_good
+    commits = [finding.changed] if width == 1 else []
+    if search and search.decision.verdict is Verdict.CONFIRMED:
+        commits = [search.commit(culprit.sha) for culprit in search.decision.culprits]
+    if commits:
+        label = ", ".join(f"#{c.pull_request}" if c.pull_request else c.sha[:7] for c in commits)
+        path = f"pull/{commits[0].pull_request}" if commits[0].pull_request else f"commit/{commits[0].sha}"
+    else:
+        label = f"{'creep over' if finding.shape is Shape.CREEP else 'one of'} {count(width, 'commit')}"
+        path = f"compare/{finding.good.sha}...{finding.changed.sha}"
+    return Move(**vars(finding), label=label, url=web_url and f"{web_url}/{path}", commits=commits)

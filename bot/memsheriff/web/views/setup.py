@@ -1,0 +1,47 @@
+"""The set-up page's checks. Those that use the network run beside the page, which never waits for them."""
+
+import logging
+import threading
+from datetime import UTC, datetime, timedelta
+
+from pydantic import BaseModel
+
+from memsheriff.doctor.check import Check, Health, quoted
+from memsheriff.doctor.local import local_checks
+from memsheriff.doctor.remote import remote_checks
+from memsheriff.watch import Installation
+
+log = logging.getLogger(__name__)
+
+_FRESH = timedelta(minutes=1)  # so that reloading the page cannot spend Buildkite's rate limit
+
+
+class Setup(BaseModel):
+    checks: list[Check]
+    checked_at: datetime | None  # when Buildkite and GitHub last answered
+    is_checking: bool
+
+
+class Checker:
+    def __init__(self, installation: Installation) -> None:
+        self._installation = installation
+        self._asking = threading.Lock()
+        self._answer: tuple[list[Check], datetime | None] = ([], None)
+
+    def setup(self) -> Setup:
+        checks, at = self._answer
+        is_stale = not at or datetime.now(UTC) - at > _FRESH
+        if is_stale and self._asking.acquire(blocking=False):
+            threading.Thread(target=self._ask, name="doctor", daemon=True).start()
+        return Setup(checks=[*checks, *local_checks(self._installation)], checked_at=at, is_checking=is_stale)
+
+    def _ask(self) -> None:
+        try:
+            checks = remote_checks(self._installation)
+        except Exception as error:
+            log.exception("The set-up could not be checked")
+            checks = [
+                Check("Tokens", Health.WARNING, f"The check failed with {quoted(type(error).__name__)}.")
+            ]
+        self._answer = (checks, datetime.now(UTC))
+        self._asking.release()

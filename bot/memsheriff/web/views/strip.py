@@ -1,0 +1,170 @@
+"""The commit range as a strip: each observation, and the belief after it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import lru_cache
+
+from pydantic import BaseModel
+
+from memsheriff.investigation import Investigation, Sighting
+from memsheriff.report.case import Case
+from memsheriff.report.figures import amount
+from memsheriff.triage.judge import MISHAP
+from memsheriff_bisect import Observation, Outcome, Question, decide
+from memsheriff_probes.probes.transcript import figures
+
+_MOST_ROUNDS = 12  # each costs one replay of the search
+
+
+class Mark(BaseModel):
+    commit: str
+    position: int  # 0 for the good commit and any before it, then from 1 along the range
+    outcome: Outcome | None
+    reading: str | None
+    source: str
+    url: str | None
+
+
+class Round(BaseModel):
+    title: str
+    marks: list[Mark]
+    chances: list[float]  # of being a culprit, for each commit of the range
+    left: int  # commits still possible
+
+
+class StripCommit(BaseModel):
+    sha: str
+    subject: str
+    pull_request: int | None
+    chance: float
+    is_cleared: bool
+
+
+class Strip(BaseModel):
+    good: str
+    commits: list[StripCommit]  # oldest first
+    rounds: list[Round]
+    running: list[Mark]
+
+
+@dataclass(frozen=True)
+class _Seen:
+    at: datetime
+    observation: Observation | None  # none if it tells the search nothing
+    mark: Mark
+    is_given: bool  # CI had it before the search began
+
+
+def strip_of(case: Case) -> Strip | None:
+    """Earlier rounds are replayed from the stored observations. The last is the search's own belief."""
+    investigation = case.investigation
+    if not (investigation.good and investigation.range):
+        return None
+    shas, decision = tuple(commit.sha for commit in investigation.range), investigation.decision
+    places = dict.fromkeys((commit.sha for commit in investigation.commits), 0)
+    places |= {sha: place for place, sha in enumerate(shas, 1)}
+    seen = sorted((*_from_jobs(case, places), *_from_probes(case, places)), key=lambda one: one.at)
+    given, later = ([one for one in seen if one.is_given is kind] for kind in (True, False))
+    size = -(-len(later) // (_MOST_ROUNDS - 1)) or 1
+    groups = [given, *(later[start : start + size] for start in range(0, len(later), size))]
+
+    rounds: list[Round] = []
+    known: tuple[Observation, ...] = ()
+    for group in groups:
+        known += tuple(one.observation for one in group if one.observation)
+        if group is groups[-1] and len(decision.chances) == len(shas):
+            chances, left = decision.chances, len(decision.range)
+        else:
+            earlier = tuple(commit.sha for commit in investigation.earlier)
+            chances, left = _replay(investigation.good.sha, shas, earlier, known, bool(case.reds))
+        title = "From CI" if group is given else group[0].mark.source if size == 1 else f"{len(group)} runs"
+        rounds.append(Round(title=title, marks=[one.mark for one in group], chances=list(chances), left=left))
+    return Strip(
+        good=investigation.good.sha,
+        commits=_commits(investigation, rounds[-1].chances),
+        rounds=rounds,
+        running=[
+            Mark(
+                commit=run.commit,
+                position=places[run.commit],
+                outcome=None,
+                reading=None,
+                source=f"{'Probe' if run.probe else 'Rerun'}, {run.state}",
+                url=run.url,
+            )
+            for run in {run.target: run for run in (*case.runs, *case.probe_runs)}.values()
+            if run.is_open and run.commit in places
+        ],
+    )
+
+
+def _commits(investigation: Investigation, chances: Sequence[float]) -> list[StripCommit]:
+    return [
+        StripCommit(
+            sha=commit.sha,
+            subject=commit.subject,
+            pull_request=commit.pull_request,
+            chance=chance,
+            is_cleared=commit.sha in investigation.cleared,
+        )
+        for commit, chance in zip(investigation.range, chances, strict=True)
+    ]
+
+
+@lru_cache(maxsize=512)  # a live page asks for the same rounds every few seconds
+def _replay(
+    good: str, shas: tuple[str, ...], earlier: tuple[str, ...], known: tuple[Observation, ...], is_red: bool
+) -> tuple[tuple[float, ...], int]:
+    if not known:
+        return (1 / len(shas),) * len(shas), len(shas)
+    decision = decide(Question(good, shas, known, {}, earlier, needs_failure=is_red))
+    return decision.chances, len(decision.range) or len(shas)
+
+
+def _follows_probe(investigation: Investigation) -> bool:
+    return bool((probing := investigation.probing) and probing.metric and not probing.given_up)
+
+
+def _from_jobs(case: Case, places: dict[str, int]) -> Iterator[_Seen]:
+    investigation, ours = case.investigation, {job.id for job in case.run_jobs}
+    series, by_probe = investigation.series, _follows_probe(investigation)
+
+    def observation(sighting: Sighting) -> Observation | None:
+        value = None if by_probe else sighting.value  # a probe's readings are on another scale
+        if sighting.note == MISHAP or (value is None and not sighting.outcome):
+            return None
+        return Observation(
+            sighting.job.commit, sighting.outcome, value, sighting.fresh, str(sighting.job.build)
+        )
+
+    for sighting in (s for s in case.sightings if s.job.commit in places):
+        job, value = sighting.job, sighting.value
+        mark = Mark(
+            commit=job.commit,
+            position=places[job.commit],
+            outcome=sighting.outcome,
+            reading=amount(value, series.is_size) if series and value is not None else None,
+            source=f"{'Rerun' if job.id in ours else 'CI'}, build {job.build}",
+            url=job.url,
+        )
+        at = job.finished_at or job.started_at or investigation.opened_at
+        yield _Seen(at, observation(sighting), mark, job.id not in ours and at <= investigation.opened_at)
+
+
+def _from_probes(case: Case, places: dict[str, int]) -> Iterator[_Seen]:
+    probing = case.investigation.probing
+    for run in (run for run in case.probe_runs if not run.is_open):
+        found = figures(run.result.measurement) if run.result else ()
+        figure = next((f for f in found if probing and f.metric == probing.metric), None)
+        mark = Mark(
+            commit=run.commit,
+            position=places[run.commit],
+            outcome=None if found else Outcome.CANNOT_TEST,
+            reading=figure and amount(figure.value, figure.is_size),
+            source="Probe",
+            url=run.url,
+        )
+        counts = figure and _follows_probe(case.investigation)
+        observation = Observation(run.commit, None, figure.value) if figure and counts else None
+        yield _Seen(run.requested_at, observation, mark, is_given=False)
