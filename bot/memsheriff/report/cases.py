@@ -34,6 +34,7 @@ class _Shelf:
         self._follow_ups = bulk.follow_ups_of(
             database, {i.proposal.culprit for i in investigations if i.proposal}
         )
+        self._moves = bulk.moves_of(database, [one.id for one in investigations if one.triage.is_move])
         self._sightings = bulk.sightings_of(database, ids if is_whole else [])
         asked = [(p, run) for p, runs in self._runs.items() for run in runs if run.investigation in ids]
         self._near_runs = bulk.jobs_near(database, asked if is_whole else [])
@@ -78,6 +79,7 @@ class _Shelf:
             load(investigation.last_good) if investigation.last_good else None,
             load(investigation.first_bad) if investigation.first_bad else None,
             follow_up=self._follow_ups.get((project, proposal.culprit)) if proposal else None,
+            moves=tuple(self._moves[investigation.id]),
             after=tuple(map(load, _after(investigation))),
             probe_runs=tuple(
                 run

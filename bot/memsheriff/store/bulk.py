@@ -13,10 +13,11 @@ from memsheriff.store.database import Database, _adapter
 from memsheriff.store.follow_ups import FollowUp
 from memsheriff.store.logs import _reading
 from memsheriff.store.oversight_tables import follow_ups
-from memsheriff.store.series_tables import points, series
+from memsheriff.store.series import Move, SeriesStore, StoredFinding
+from memsheriff.store.series_tables import findings, points, series
 from memsheriff.store.tables import builds, jobs, members, observations, runs
 from memsheriff_bisect import Outcome
-from memsheriff_probes.facts import EngineStart, Failure, LogFacts, TestResult
+from memsheriff_probes.facts import EngineStart, Failure, LogFacts, Session, TestResult
 
 T = TypeVar("T")
 BuildKey = tuple[str, int]  # a project and a build's number
@@ -101,11 +102,21 @@ def logs_of(database: Database, ids: Collection[str], tests: Collection[str] | N
                 tuple(_as(TestResult, one) for one in results[job]),
                 row["hardware"],
                 row["truncated"],
+                tuple(Session(**session) for session in row["sessions"]),
             ),
             row["error"],
         )
         for row in database.read(tables.logs.select().where(tables.logs.c.job.in_(ids)))
     }
+
+
+def moves_of(database: Database, ids: Collection[int]) -> dict[int | None, list[Move]]:
+    query = findings.select().where(findings.c.investigation.in_(ids))
+    found = database.load(StoredFinding, query.order_by(findings.c.first_changed, findings.c.id))
+    by_id, moves = SeriesStore(database).by_id({finding.series for finding in found}), defaultdict(list)
+    for finding in found:
+        moves[finding.investigation].append(Move(finding, by_id[finding.series]))
+    return moves
 
 
 def trends_of(database: Database, ids: Collection[int], length: int) -> dict[int, list[float]]:

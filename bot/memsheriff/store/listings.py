@@ -10,13 +10,12 @@ import sqlalchemy as sa
 from memsheriff.investigation import Investigation, PullState, Triage
 from memsheriff.store.database import Database
 from memsheriff.store.oversight_tables import DIRECTED, directions, follow_ups
-from memsheriff.store.series import FindingState
 from memsheriff.store.series_tables import findings, series
 from memsheriff.store.tables import investigations, jobs, members, runs
 from memsheriff_bisect import Verdict
 
 RECENT = timedelta(days=30)  # a step that has not run for so long is no longer called red
-_NOBODYS_FAULT = (Triage.FLAKE, Triage.INFRASTRUCTURE, Triage.ALREADY_FIXED)
+_NEVER_RED = (Triage.FLAKE, Triage.INFRASTRUCTURE, Triage.ALREADY_FIXED, Triage.DRIFT, Triage.IMPROVEMENT)
 # Stopped by one of these, it goes on by itself, or is over.
 _NEEDS_NOBODY = ("runs_at_once", "gpu_minutes", "daily_cap", "recovered", "already_reverted", "dismissed")
 
@@ -85,7 +84,7 @@ def _in_state(state: State) -> sa.ColumnElement[bool]:
         case State.RED:
             return _is_red()
         case State.DRIFTING:
-            return _is_drifting()
+            return own.is_open & (own.triage == Triage.DRIFT.value)
         case State.WAITING:
             drafts = sa.select(follow_ups.c.investigations[0].as_integer()).where(
                 follow_ups.c.pull_state == PullState.OPEN.value, follow_ups.c.ending.is_(None)
@@ -96,7 +95,7 @@ def _in_state(state: State) -> sa.ColumnElement[bool]:
                 own.is_open & own.refusal.is_(None) & _has_run_dry(),
             )
             is_failing = own.is_open & own.error.is_not(None)
-            return sa.or_(is_failing, own.id.in_(drafts), is_stopped & (_is_red() | _is_drifting()))
+            return sa.or_(is_failing, own.id.in_(drafts), is_stopped & _is_red())
 
 
 def _has_run_dry() -> sa.ColumnElement[bool]:
@@ -128,15 +127,7 @@ def _is_red() -> sa.ColumnElement[bool]:
         sa.func.coalesce(failed.c.finished_at, own.opened_at) >= datetime.now(UTC) - RECENT,
         ~passed.correlate(failed),
     )
-    return sa.and_(own.triage.not_in(_NOBODYS_FAULT), directions.c.dismissal.is_(None), still)
-
-
-def _is_drifting() -> sa.ColumnElement[bool]:
-    standing = sa.select(findings.c.investigation).where(
-        findings.c.state == FindingState.STANDING.value, findings.c.is_worse
-    )
-    own = investigations.c
-    return sa.and_(own.triage == Triage.DRIFT.value, directions.c.dismissal.is_(None), own.id.in_(standing))
+    return sa.and_(own.triage.not_in(_NEVER_RED), directions.c.dismissal.is_(None), still)
 
 
 def _mentions(word: str) -> sa.ColumnElement[bool]:

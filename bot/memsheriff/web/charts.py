@@ -59,7 +59,7 @@ def shows_failure_line(series: SeriesDetail) -> bool:
     return not series.moves or span >= _SMALLEST_STEP * (max(values) - series.failure_line)
 
 
-def history(series: SeriesDetail) -> Markup:
+def history(series: SeriesDetail, wide: int = 1160) -> Markup:
     points, line = series.points, series.failure_line if shows_failure_line(series) else None
     values = [*(point.value for point in points), *([] if line is None else [line])]
     unit, name = (1, "") if not series.is_size else (_GIB, " GiB") if max(values) >= _GIB else (_MIB, " MiB")
@@ -70,7 +70,7 @@ def history(series: SeriesDetail) -> Markup:
         drawn = pygal.XY(
             **_PLAIN,
             width=width,
-            height=250 if width == _NARROW else 340,
+            height=max(250, width * 0.29),
             margin_top=_LABEL_ROWS * _LABEL_HEIGHT if series.moves else 10,
             margin_right=14,
             range=((min(values) - room) / unit, (max(values) + room) / unit),
@@ -104,7 +104,7 @@ def history(series: SeriesDetail) -> Markup:
             )
 
     label = "The reading over commits, oldest first. The tables that follow have the figures."
-    return _at_both_widths(1100, chart, annotate, "history", label)
+    return _at_both_widths(wide, chart, annotate, "history", label)
 
 
 def _failure_line(drawn: Any, layer: Any, series: SeriesDetail, level: float) -> None:

@@ -6,7 +6,6 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
 from memsheriff.report.compose import report
-from memsheriff.store.series import FindingState, SeriesStore
 from memsheriff.web.reader import (
     ActivityFilters,
     InvestigationFilters,
@@ -39,7 +38,7 @@ def router(reader: Reader, site: Site) -> APIRouter:
     @routes.get("/investigations/{name}")
     def investigation(request: Request, name: str) -> Response:
         case = whole_case(database, reader.investigation(name))
-        view, findings = evidence_of(database, case), SeriesStore(database).findings_of(case.investigation.id)
+        view = evidence_of(database, case)
         return site.page(
             request,
             "investigation",
@@ -47,7 +46,6 @@ def router(reader: Reader, site: Site) -> APIRouter:
             layout=layout_of(report(case), view.excerpts),
             investigation=case.investigation,
             project=reader.installation.config.watching(view.project),
-            may_accept=any(finding.state is FindingState.STANDING for finding in findings),
         )
 
     @routes.get("/series")

@@ -15,6 +15,7 @@ from memsheriff.store.database import Database
 from memsheriff.web.views.excerpts import LogExcerpt, excerpt_of
 from memsheriff.web.views.memory import MemoryPicture, memory_of
 from memsheriff.web.views.rows import Row, row_of
+from memsheriff.web.views.series import SeriesDetail, series_detail
 from memsheriff.web.views.strip import Strip, strip_of
 from memsheriff.web.views.timeline import Moment, timeline_of
 from memsheriff_probes.probes.result import Site
@@ -22,6 +23,7 @@ from memsheriff_probes.probes.result import Site
 _MOST_EXCERPTS = 3
 _MOST_ACTIONS = 100
 _MOST_SITES = 50
+_POINTS = 50  # on either side of a move
 
 
 class Patch(BaseModel):
@@ -33,6 +35,7 @@ class Patch(BaseModel):
 
 
 class Evidence(Row):
+    series: SeriesDetail | None  # the one that is searched, if a reading moved
     strip: Strip | None
     memory: MemoryPicture | None
     sites: list[Site]  # what a probe found allocated, with the culprit
@@ -71,13 +74,21 @@ def evidence_of(database: Database, case: Case) -> Evidence:
     probed = case.probe_run(probing.after) if probing else None
     return Evidence(
         **dict(row_of(case)),
+        series=_around_the_move(database, case),
         strip=strip_of(case),
         memory=memory_of(case),
         sites=list(probed.result.measurement.sites[:_MOST_SITES]) if probed and probed.result else [],
-        excerpts=[excerpt_of(red) for red in case.reds[:_MOST_EXCERPTS]],
+        excerpts=[excerpt_of(red) for red in case.reds[:_MOST_EXCERPTS] if not investigation.triage.is_move],
         proposal=Patch(**vars(proposal)) if proposal else None,
         timeline=timeline_of(case, activity.trail(database, _MOST_ACTIONS, investigation=investigation.id)),
     )
+
+
+def _around_the_move(database: Database, case: Case) -> SeriesDetail | None:
+    if not (move := case.lead_move):
+        return None
+    end = move.finding.first_changed + _POINTS
+    return series_detail(database, move.series, case.investigation.web_url, 2 * _POINTS, end)
 
 
 def detail_of(database: Database, case: Case) -> Detail:

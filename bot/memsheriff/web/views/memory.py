@@ -1,5 +1,7 @@
 """Where the card's memory went, in the baseline, the red run and the run on the proposal."""
 
+from dataclasses import replace
+
 from pydantic import BaseModel
 
 from memsheriff.report.case import Case, JobLog
@@ -37,10 +39,18 @@ class MemoryPicture(BaseModel):
 
 
 def memory_of(case: Case) -> MemoryPicture | None:
-    if not (case.reds and (red := case.reds[0]).baseline):
-        return None
+    red, series = case.reds[0], case.investigation.series
     failure = red.subjects[0].failure
-    if not (pair := red.comparison.pair_of(failure)):
+    if case.investigation.triage.is_move:
+        before, after = case.last_good or red.baseline, case.first_bad or red.source
+        if not (
+            before
+            and series
+            and (pair := pair_of(replace(failure, engine=series.engine), before.facts, after.facts))
+        ):
+            return None
+        return _picture(pair, [("Before", before, pair.before), ("After", after, pair.after)])
+    if not (red.baseline and (pair := red.comparison.pair_of(failure))):
         return None
     runs = [("Baseline", red.baseline, pair.before), ("Red", red.source, pair.after)]
     for after in case.after:
@@ -48,10 +58,10 @@ def memory_of(case: Case) -> MemoryPicture | None:
         if fixed := pair_of(failure, after.facts, red.source.facts):
             runs.append(("Fixed", after, fixed.before))
             break
-    return picture(pair, runs)
+    return _picture(pair, runs)
 
 
-def picture(pair: Pair, runs: list[tuple[str, JobLog, Side]]) -> MemoryPicture | None:
+def _picture(pair: Pair, runs: list[tuple[str, JobLog, Side]]) -> MemoryPicture | None:
     tightest = pair.after.lowest("kv_cache_available")
     rank = (tightest.rank or 0) if tightest else 0
     total = next((r.value for *_, side in runs if (r := side.lowest("device_total"))), None)

@@ -122,12 +122,12 @@ def overview(installation: Installation, project: str | None) -> Overview:
 
 
 def _entry(case: Case, is_red: bool, is_waiting: bool) -> Entry:
-    next_step = _next_step(case) if is_waiting else None
+    next_step = _next_step(case) if is_waiting else _about_drift(case)
     return Entry(**dict(row_of(case)), is_red=is_red, why=_why(case), next_step=next_step)
 
 
 def _why(case: Case) -> Text:
-    if case.investigation.decision.verdict is Verdict.CONFIRMED or not case.reds:
+    if case.investigation.decision.verdict is Verdict.CONFIRMED or case.investigation.triage.is_move:
         return explanation(case)
     return Code(case.reds[0].subjects[0].failure.text[:240])
 
@@ -140,11 +140,16 @@ def _next_step(case: Case) -> Text:
         return (f"Review the draft {follow_up.proposal.remedy} ", pull_link(follow_up.proposal), ".")
     if investigation.refusal:
         return ("Stopped", by_rule(investigation.refusal))
-    if not case.reds:
-        return "Fix it, or accept the new level as the baseline."
     if investigation.is_open:
         return "No run has been possible for a day. Name a narrower range, or dismiss it."
     return (with_code(investigation.reason), " Name a range to bisect, or dismiss it.")
+
+
+def _about_drift(case: Case) -> Text | None:
+    investigation = case.investigation
+    if not investigation.triage.is_move or any(run.is_open for run in case.runs):
+        return None
+    return "Fix it, or accept the new level as the baseline."
 
 
 def _record(blames: Sequence[activity.Blame]) -> Record:

@@ -63,16 +63,14 @@ def row_of(case: Case) -> Row:
     (kind, kind_tone), (status, status_tone) = _kind(investigation), _status(case)
     return Row(
         **dict(summary),
-        title=_title(case, summary),
+        title=_title(summary),
         finding=names or with_code(investigation.decision.reason),
         kind=Badge(text=kind, tone=kind_tone),
         status=Badge(text=status, tone=status_tone),
     )
 
 
-def _title(case: Case, summary: Summary) -> str:
-    if not summary.jobs:
-        return TRIAGES[case.investigation.triage]
+def _title(summary: Summary) -> str:
     first, *others = summary.jobs
     return f"{first} and {count(len(others), 'more job')}" if others else first
 
@@ -96,10 +94,14 @@ def _status(case: Case) -> tuple[str, Tone]:
     if follow_up and follow_up.pull_state is PullState.OPEN:
         return f"Draft #{follow_up.pull_request}", Tone.WARN
     if refusal := investigation.refusal:
+        if refusal.rule in ("accepted", "recovered"):
+            return refusal.rule.title(), Tone.GOOD
         word, tone = ("Held", Tone.WARN) if investigation.is_open else ("Stopped", Tone.PLAIN)
         return f"{word}: {refusal.rule.replace('_', ' ')}", tone
     if not investigation.is_open:
         return "Closed", Tone.PLAIN
     if investigation.look_only:
         return "Only looked at", Tone.PLAIN
+    if investigation.triage.is_move and not any(run.is_open for run in (*case.runs, *case.probe_runs)):
+        return "Standing", Tone.WARN
     return ("Validating" if investigation.awaiting else "Searching"), Tone.BUSY

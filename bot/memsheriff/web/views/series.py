@@ -118,12 +118,15 @@ def series_detail(
         web_url=web_url,
         points=points,
         next_before=points[0].position if has_older else None,
-        moves=[_move(finding, searches.get(finding.investigation or 0), web_url) for finding in findings],
+        moves=[
+            _move(finding, searches.get(finding.investigation or 0), web_url, found.is_size)
+            for finding in findings
+        ],
         related=[SeriesFacts(**vars(one)) for one in store.of_families([found.family]) if one.id != found.id],
     )
 
 
-def _move(finding: StoredFinding, search: Investigation | None, web_url: str | None) -> Move:
+def _move(finding: StoredFinding, search: Investigation | None, web_url: str | None, is_size: bool) -> Move:
     width = finding.first_changed - finding.last_good
     commits = [finding.changed] if width == 1 else []
     if search and search.decision.verdict is Verdict.CONFIRMED:
@@ -134,4 +137,10 @@ def _move(finding: StoredFinding, search: Investigation | None, web_url: str | N
     else:
         label = f"{'creep over' if finding.shape is Shape.CREEP else 'one of'} {count(width, 'commit')}"
         path = f"compare/{finding.good.sha}...{finding.changed.sha}"
-    return Move(**vars(finding), label=label, url=web_url and f"{web_url}/{path}", commits=commits)
+    levels = {"before": _level(finding.before, is_size), "after": _level(finding.after, is_size)}
+    return Move(**vars(finding) | levels, label=label, url=web_url and f"{web_url}/{path}", commits=commits)
+
+
+def _level(mean: float, is_size: bool) -> float:
+    """A mean has more digits than the logs that it comes from."""
+    return round(round(mean / 2**30, 2) * 2**30) if is_size and abs(mean) >= 2**30 / 10 else round(mean)

@@ -77,7 +77,9 @@ def strip_of(case: Case) -> Strip | None:
             chances, left = decision.chances, len(decision.range)
         else:
             earlier = tuple(commit.sha for commit in investigation.earlier)
-            chances, left = _replay(investigation.good.sha, shas, earlier, known, bool(case.reds))
+            chances, left = _replay(
+                investigation.good.sha, shas, earlier, known, not investigation.triage.is_move
+            )
         title = "From CI" if group is given else group[0].mark.source if size == 1 else f"{len(group)} runs"
         rounds.append(Round(title=title, marks=[one.mark for one in group], chances=list(chances), left=left))
     return Strip(

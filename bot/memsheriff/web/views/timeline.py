@@ -37,7 +37,8 @@ def timeline_of(case: Case, trail: Sequence[Recorded]) -> list[Moment]:
 
 def _milestones(case: Case) -> Iterator[Moment]:
     investigation, follow_up = case.investigation, case.follow_up
-    for job in list({job.id: job for _, job in case.members}.values())[:_MOST_FAILURES]:
+    failed = {job.id: job for member, job in case.members if not member.triage.is_move}
+    for job in list(failed.values())[:_MOST_FAILURES]:
         text = (Link(job.name, job.url), f" failed in build {job.build}")
         yield Moment(at=job.finished_at or investigation.opened_at, text=text, tone=Tone.BAD)
     yield Moment(at=investigation.opened_at, text=("Opened. ", with_code(investigation.reason)))
