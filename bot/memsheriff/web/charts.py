@@ -12,40 +12,64 @@ from markupsafe import Markup
 from memsheriff.report.document import Link
 from memsheriff.report.figures import amount, signed
 from memsheriff.web.views.memory import PARTS, MemoryPicture
-from memsheriff.web.views.series import SeriesDetail
+from memsheriff.web.views.series import SeriesDetail, rounded
 
 _GIB, _MIB = 2**30, 2**20
 _NARROW = 340
+_MOSTLY = 0.7
 _LABEL_ROWS, _LABEL_HEIGHT, _LETTER = 3, 15, 6.6
 _SMALLEST_STEP = 0.04  # of the axis. A far failure line is left out, if it would flatten the steps below this
 _PLAIN = {"css": [], "js": [], "show_legend": False, "no_prefix": True, "margin": 6, "spacing": 6}
 
 
+def leaves_out_weights(picture: MemoryPicture) -> bool:
+    """Weights that fill the card and do not move would squeeze all that did move into a corner."""
+    sizes = {bar.parts["weights"].bytes if "weights" in bar.parts else 0 for bar in picture.bars}
+    whole = max(sum(part.bytes for part in bar.parts.values()) for bar in picture.bars)
+    return len(sizes) == 1 and min(sizes) > _MOSTLY * whole
+
+
 def memory(picture: MemoryPicture) -> Markup:
     bars = picture.bars[::-1]  # pygal draws the first at the bottom
+    hidden = {"weights"} if leaves_out_weights(picture) else set()
+    sizes = {
+        name: [
+            max(0, bar.parts[name].bytes) / _GIB if name in bar.parts.keys() - hidden else 0 for bar in bars
+        ]
+        for name in PARTS
+    }
+    before_cache = list(PARTS)[: list(PARTS).index("kv_cache_available")]
+    starts = [sum(sizes[name][place] for name in before_cache) for place in range(len(bars))]
+    needs = [(bar.kv_cache_needed or 0) / _GIB for bar in bars]
+    longest = max(*map(sum, zip(*sizes.values(), strict=True)), *map(sum, zip(starts, needs, strict=True)))
 
     def chart(width: int) -> Any:
         drawn = pygal.HorizontalStackedBar(
-            **_PLAIN, width=width, height=30 + 44 * len(bars), max_scale=width // 70, truncate_label=-1
+            **_PLAIN,
+            width=width,
+            height=30 + 42 * len(bars),
+            range=(0, longest),
+            max_scale=width // 70,
+            truncate_label=-1,
         )
         drawn.x_labels = [bar.title for bar in bars]
         drawn.value_formatter = lambda value: f"{value:g}"
-        for name in PARTS:
-            drawn.add(
-                name, [max(0, bar.parts[name].bytes) / _GIB if name in bar.parts else 0 for bar in bars]
-            )
+        for name, values in sizes.items():
+            drawn.add(name, values)
         return drawn
 
     def mark_the_need(drawn: Any, layer: Any) -> None:
-        rects = [rect for rect in drawn.nodes["plot"].iter() if "rect" in rect.get("class", "").split()]
-        per_byte = (drawn.view((0, 1))[0] - drawn.view((0, 0))[0]) / _GIB
-        for bar, rect in zip(
-            bars, rects[list(PARTS).index("kv_cache_available") * len(bars) :], strict=False
-        ):
-            if bar.kv_cache_needed:
-                x, y, height = (float(rect.get(name)) for name in ("x", "y", "height"))
-                width = min(bar.kv_cache_needed * per_byte, drawn.view.width - x)
-                drawn.svg.node(layer, "rect", x=x, y=y - 2, width=width, height=height + 4, class_="needed")
+        rects = [rect for rect in drawn.nodes["plot"].iter("rect") if "reactive" in rect.get("class", "")]
+        for rect, start, need in zip(rects, starts, needs, strict=False):
+            if need:  # a horizontal chart's values are its `y`
+                left, right, top = drawn.view.y(start), drawn.view.y(start + need), float(rect.get("y"))
+                box = {
+                    "x": left,
+                    "y": top - 1,
+                    "width": right - left,
+                    "height": float(rect.get("height")) + 2,
+                }
+                drawn.svg.node(layer, "rect", class_="needed", **box)
 
     label = "Memory by use, in GiB. The table that follows has the figures."
     return _at_both_widths(800, chart, mark_the_need, "memory", label)
@@ -71,7 +95,7 @@ def history(series: SeriesDetail, wide: int = 1160) -> Markup:
             **_PLAIN,
             width=width,
             height=max(250, width * 0.29),
-            margin_top=_LABEL_ROWS * _LABEL_HEIGHT if series.moves else 10,
+            margin_top=min(len(series.moves), _LABEL_ROWS) * _LABEL_HEIGHT + 6,
             margin_right=14,
             range=((min(values) - room) / unit, (max(values) + room) / unit),
             xrange=(first, last),
@@ -112,7 +136,7 @@ def _failure_line(drawn: Any, layer: Any, series: SeriesDetail, level: float) ->
     node(layer, "rect", x=0, y=y, width=width, height=drawn.view.height - y, class_="danger")
     node(layer, "path", d=f"M0 {y} h{width}", class_="limit")
     about = "about " if series.is_estimate else ""
-    told = f"fails below {about}{amount(series.failure_line or 0, series.is_size)}"
+    told = f"fails below {about}{amount(rounded(series.failure_line or 0, series.is_size), series.is_size)}"
     node(layer, "text", x=6, y=y - 6, class_="limit-label").text = told
 
 

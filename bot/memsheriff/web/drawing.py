@@ -28,7 +28,7 @@ def trend(values: Sequence[float]) -> str:
 def bands(chances: Sequence[float]) -> list[Band]:
     """An even belief is pale but visible, however long the range, and a sure one is solid."""
     most = max(chances, default=0) or 1
-    shades = [round(chance / most * (0.3 + 0.7 * min(1, most) ** 0.5), 2) for chance in chances]
+    shades = [round((chance / most) ** 0.6 * (0.25 + 0.75 * min(1, most) ** 0.5), 2) for chance in chances]
     if len(shades) <= _MOST_CELLS:
         return [Band(place, 1, shade) for place, shade in enumerate(shades, 1)]
     found, place = [], 1

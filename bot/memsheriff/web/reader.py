@@ -86,7 +86,7 @@ class Reader:
         if found := Investigations(self.database).get(_number(name)):
             return found
         raise HTTPException(
-            404, f"There is no investigation `{_shown(name)}`. Old ones may have been removed."
+            404, f"There is no investigation `{_shown(name)}`."
         )
 
     def all_series(self, filters: SeriesFilters) -> SeriesListing:
@@ -97,7 +97,7 @@ class Reader:
     def stored_series(self, name: str) -> StoredSeries:
         if found := SeriesStore(self.database).get(_number(name)):
             return found
-        raise HTTPException(404, f"There is no series `{_shown(name)}`. Old ones may have been removed.")
+        raise HTTPException(404, f"There is no series `{_shown(name)}`.")
 
     def series(self, name: str, filters: PointFilters) -> SeriesDetail:
         found = self.stored_series(name)

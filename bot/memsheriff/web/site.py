@@ -24,6 +24,7 @@ from memsheriff.watch import Installation
 from memsheriff.web import charts, drawing
 from memsheriff.web.access import Access
 from memsheriff.web.views.memory import PARTS
+from memsheriff.web.views.series import rounded
 
 STATIC = Path(__file__).parent / "static"
 _JUST_NOW = timedelta(seconds=20)
@@ -119,6 +120,7 @@ def _environment() -> Environment:
         coded=lambda sentence: text_to_html(with_code(sentence)),
         web=lambda address: Link("", address).url,
         amount=figures.amount,
+        level=lambda value, is_size: figures.amount(rounded(value, is_size), is_size),
         signed=figures.signed,
         short_test=figures.short_test,
         metric=lambda name: figures.METRICS.get(name, name),
@@ -131,6 +133,8 @@ def _environment() -> Environment:
 
 
 def _duration(seconds: float) -> str:
+    if seconds < 1:
+        return "under 1 s"
     for unit, size, most in (("s", 1, 90), ("min", 60, 90), ("h", 3600, 48)):
         if seconds < size * most:
             return f"{seconds / size:.0f} {unit}"

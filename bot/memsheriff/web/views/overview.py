@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from statistics import median
+from textwrap import shorten
 
 from pydantic import BaseModel
 
@@ -12,7 +13,9 @@ from memsheriff.investigation import PullState
 from memsheriff.report.case import Case
 from memsheriff.report.cases import Depth, load_cases
 from memsheriff.report.document import Code, Text, with_code
+from memsheriff.report.figures import CAUSES, short_test
 from memsheriff.report.notes import by_rule, pull_link
+from memsheriff.report.root_cause import Column, arithmetic, side_of
 from memsheriff.report.verdict import explanation
 from memsheriff.store import activity, listings
 from memsheriff.store.follow_ups import Fate, Outcomes
@@ -27,6 +30,7 @@ from memsheriff_bisect import Verdict
 
 _GROUPS = (State.WAITING, State.RED, State.DRIFTING)
 _SHOWN = 6
+_LONGEST_ERROR = 160
 _RECORD = timedelta(days=90)
 
 
@@ -129,7 +133,13 @@ def _entry(case: Case, is_red: bool, is_waiting: bool) -> Entry:
 def _why(case: Case) -> Text:
     if case.investigation.decision.verdict is Verdict.CONFIRMED or case.investigation.triage.is_move:
         return explanation(case)
-    return Code(case.reds[0].subjects[0].failure.text[:240])
+    failure = case.reds[0].subjects[0].failure
+    victim: Text = Code(short_test(failure.test)) if failure.test else "The job"
+    if not failure.cause.ran_out_of_memory:
+        return (victim, ": ", Code(shorten(failure.text, _LONGEST_ERROR, placeholder="…")))
+    red = Column("", case.reds[0].source.job.url)
+    sums = arithmetic(side_of(case.reds[0].source.facts, failure), None, red, red)
+    return (victim, f" {CAUSES[failure.cause]}. ", sums.text if sums else "")
 
 
 def _next_step(case: Case) -> Text:

@@ -5,10 +5,10 @@ from pydantic import BaseModel
 from memsheriff.investigation import Investigation, PullState, Triage
 from memsheriff.report.case import Case
 from memsheriff.report.cases import Depth, load_cases
-from memsheriff.report.document import joined, with_code
+from memsheriff.report.document import joined
 from memsheriff.report.figures import count
 from memsheriff.report.summary import Summary, summarise
-from memsheriff.report.verdict import TRIAGES, commit_name
+from memsheriff.report.verdict import TRIAGES, commit_name, explanation
 from memsheriff.store import listings
 from memsheriff.store.database import Database
 from memsheriff.store.follow_ups import Fate
@@ -64,7 +64,7 @@ def row_of(case: Case) -> Row:
     return Row(
         **dict(summary),
         title=_title(summary),
-        finding=names or with_code(investigation.decision.reason),
+        finding=names or explanation(case),
         kind=Badge(text=kind, tone=kind_tone),
         status=Badge(text=status, tone=status_tone),
     )

@@ -1,6 +1,7 @@
 """The list of series, and one series with its points and steps."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 
 from pydantic import BaseModel
@@ -131,16 +132,28 @@ def _move(finding: StoredFinding, search: Investigation | None, web_url: str | N
     commits = [finding.changed] if width == 1 else []
     if search and search.decision.verdict is Verdict.CONFIRMED:
         commits = [search.commit(culprit.sha) for culprit in search.decision.culprits]
+        finding = _narrowed(finding, search)
     if commits:
         label = ", ".join(f"#{c.pull_request}" if c.pull_request else c.sha[:7] for c in commits)
         path = f"pull/{commits[0].pull_request}" if commits[0].pull_request else f"commit/{commits[0].sha}"
     else:
         label = f"{'creep over' if finding.shape is Shape.CREEP else 'one of'} {count(width, 'commit')}"
         path = f"compare/{finding.good.sha}...{finding.changed.sha}"
-    levels = {"before": _level(finding.before, is_size), "after": _level(finding.after, is_size)}
+    levels = {"before": rounded(finding.before, is_size), "after": rounded(finding.after, is_size)}
     return Move(**vars(finding) | levels, label=label, url=web_url and f"{web_url}/{path}", commits=commits)
 
 
-def _level(mean: float, is_size: bool) -> float:
-    """A mean has more digits than the logs that it comes from."""
+def _narrowed(finding: StoredFinding, search: Investigation) -> StoredFinding:
+    """To the culprits' own positions, if the search's commits include an end of the finding."""
+    places = {commit.sha: place for place, commit in enumerate(search.commits)}
+    found = [places[culprit.sha] for culprit in search.decision.culprits if culprit.sha in places]
+    for end, position in ((finding.good, finding.last_good), (finding.changed, finding.first_changed)):
+        if found and end.sha in places:
+            offset = position - places[end.sha]
+            return replace(finding, last_good=offset + min(found) - 1, first_changed=offset + max(found))
+    return finding
+
+
+def rounded(mean: float, is_size: bool) -> float:
+    """A mean or an estimate has more digits than the logs that it comes from."""
     return round(round(mean / 2**30, 2) * 2**30) if is_size and abs(mean) >= 2**30 / 10 else round(mean)

@@ -7,11 +7,12 @@ from functools import lru_cache
 
 from pydantic import BaseModel
 
-from memsheriff.investigation import Investigation, Sighting
+from memsheriff.investigation import Investigation, Run, Sighting
 from memsheriff.report.case import Case
 from memsheriff.report.figures import amount
 from memsheriff.triage.judge import MISHAP
 from memsheriff_bisect import Observation, Outcome, Question, decide
+from memsheriff_probes.probes.result import Figure
 from memsheriff_probes.probes.transcript import figures
 
 _MOST_ROUNDS = 12  # each costs one replay of the search
@@ -21,6 +22,7 @@ class Mark(BaseModel):
     commit: str
     position: int  # 0 for the good commit and any before it, then from 1 along the range
     outcome: Outcome | None
+    result: str | None = None  # the outcome in words
     reading: str | None
     source: str
     url: str | None
@@ -46,6 +48,8 @@ class Strip(BaseModel):
     commits: list[StripCommit]  # oldest first
     rounds: list[Round]
     running: list[Mark]
+    metric: str | None  # of the jobs' readings
+    probe_metric: str | None
 
 
 @dataclass(frozen=True)
@@ -86,6 +90,8 @@ def strip_of(case: Case) -> Strip | None:
         good=investigation.good.sha,
         commits=_commits(investigation, rounds[-1].chances),
         rounds=rounds,
+        metric=investigation.series.metric if investigation.series else None,
+        probe_metric=investigation.probing.metric if investigation.probing else None,
         running=[
             Mark(
                 commit=run.commit,
@@ -99,6 +105,11 @@ def strip_of(case: Case) -> Strip | None:
             if run.is_open and run.commit in places
         ],
     )
+
+
+def result_in_words(investigation: Investigation, outcome: Outcome) -> str:
+    good, bad = ("old level", "new level") if investigation.triage.is_move else ("passes", "fails")
+    return {Outcome.GOOD: good, Outcome.BAD: bad}.get(outcome, "cannot test")
 
 
 def _commits(investigation: Investigation, chances: Sequence[float]) -> list[StripCommit]:
@@ -146,6 +157,7 @@ def _from_jobs(case: Case, places: dict[str, int]) -> Iterator[_Seen]:
             commit=job.commit,
             position=places[job.commit],
             outcome=sighting.outcome,
+            result=sighting.outcome and result_in_words(investigation, sighting.outcome),
             reading=amount(value, series.is_size) if series and value is not None else None,
             source=f"{'Rerun' if job.id in ours else 'CI'}, build {job.build}",
             url=job.url,
@@ -154,15 +166,19 @@ def _from_jobs(case: Case, places: dict[str, int]) -> Iterator[_Seen]:
         yield _Seen(at, observation(sighting), mark, job.id not in ours and at <= investigation.opened_at)
 
 
+def probed_figure(investigation: Investigation, run: Run) -> Figure | None:
+    found, probing = figures(run.result.measurement) if run.result else (), investigation.probing
+    return next((figure for figure in found if probing and figure.metric == probing.metric), None)
+
+
 def _from_probes(case: Case, places: dict[str, int]) -> Iterator[_Seen]:
-    probing = case.investigation.probing
     for run in (run for run in case.probe_runs if not run.is_open):
-        found = figures(run.result.measurement) if run.result else ()
-        figure = next((f for f in found if probing and f.metric == probing.metric), None)
+        found, figure = run.result and figures(run.result.measurement), probed_figure(case.investigation, run)
         mark = Mark(
             commit=run.commit,
             position=places[run.commit],
             outcome=None if found else Outcome.CANNOT_TEST,
+            result=None if found else "cannot test",
             reading=figure and amount(figure.value, figure.is_size),
             source="Probe",
             url=run.url,

@@ -5,20 +5,23 @@ from datetime import datetime
 
 from pydantic import BaseModel
 
-from memsheriff.investigation import Refusal, Run, RunState
+from memsheriff.investigation import Refusal, Run, RunState, Trial
 from memsheriff.report.case import Case
 from memsheriff.report.document import Code, Link, Text, with_code
+from memsheriff.report.figures import amount
 from memsheriff.report.notes import ending_line, pull_link
 from memsheriff.report.verdict import commit_link
 from memsheriff.store.activity import Recorded
 from memsheriff.web.views.rich import Rich, Tone
+from memsheriff.web.views.strip import probed_figure, result_in_words
 from memsheriff_bisect import Outcome
 
 _MOST_FAILURES = 10
-_RESULTS = {
-    Outcome.GOOD: ("passes", Tone.GOOD),
-    Outcome.BAD: ("fails", Tone.BAD),
-    Outcome.CANNOT_TEST: ("cannot test", Tone.PLAIN),
+_TONES = {Outcome.GOOD: Tone.GOOD, Outcome.BAD: Tone.BAD, Outcome.CANNOT_TEST: Tone.PLAIN}
+_TRIALS = {
+    Trial.PASSED: ("passes", Tone.GOOD),
+    Trial.FAILED: ("fails", Tone.BAD),
+    Trial.NOT_RUN: ("no answer", Tone.PLAIN),
 }
 
 
@@ -54,7 +57,12 @@ def _run(case: Case, run: Run) -> Moment:
     jobs = [job for job in case.run_jobs if run.owns(job)]
     outcome = next((s.outcome for s in case.sightings if s.outcome and run.owns(s.job)), None)
     state = (run.state.replace("_", " "), Tone.BUSY if run.is_open else Tone.PLAIN)
-    result, tone = _RESULTS[outcome] if outcome else state
+    result, tone = (result_in_words(case.investigation, outcome), _TONES[outcome]) if outcome else state
+    validation = proposal.validation if (proposal := case.investigation.proposal) else None
+    if figure := probed_figure(case.investigation, run):
+        result = amount(figure.value, figure.is_size)
+    elif validation and run.branch and not run.probe and run.build == validation.build:
+        result, tone = _TRIALS[validation.trial]
     kind = "Probe" if run.probe else "Validation" if run.branch else "Rerun"
     url = next((job.url for job in jobs), run.url)
     text = (Link(kind, url), " on ", commit_link(case.investigation, run.commit), f": {result}")
