@@ -109,7 +109,7 @@ def test_markup_in_a_log_or_a_subject_shows_as_text(story, monkeypatch):
         lambda: (text := service.get("/investigations/1").text).count("&lt;script&gt;") > 1 and text
     )
 
-    assert "<script" not in page
+    assert hostile not in page
 
 
 def test_the_migrations_give_the_schema_that_the_code_uses(tmp_path):

@@ -47,7 +47,9 @@ class _Shelf:
         reds = [(project, self._jobs[first.job]) for project, first in firsts]
         beside = bulk.jobs_in(database, {(project, job.build) for project, job in reds if is_whole})
         self._mirrors = {job.id: mirrors_of(job, beside[project, job.build]) for project, job in reds}
-        self._builds = bulk.builds_named(database, {(p, self._jobs[job].build) for job, p in shown.items()})
+        self._builds = bulk.builds_named(
+            database, {(p, self._jobs[job].build) for job, p in shown.items() if job in self._jobs}
+        )
 
         if is_whole:
             mirrors = (job.id for found in self._mirrors.values() for job in found)
@@ -80,7 +82,7 @@ class _Shelf:
             load(investigation.first_bad) if investigation.first_bad else None,
             follow_up=self._follow_ups.get((project, proposal.culprit)) if proposal else None,
             moves=tuple(self._moves[investigation.id]),
-            after=tuple(map(load, _after(investigation))),
+            after=tuple(load(job) for job in _after(investigation) if job in self._jobs),  # unless pruned
             probe_runs=tuple(
                 run
                 for run in self._runs[project]

@@ -36,12 +36,13 @@ class Wanted:
     triage: Triage | None = None
     search: str = ""
     before: int | None = None
+    red: Collection[int] | None = None  # if the caller has already found them, which is the costly part
 
     def conditions(self) -> list[sa.ColumnElement[bool]]:
         own = investigations.c
         return [
             *([] if self.projects is None else [own.project.in_(self.projects)]),
-            *([_in_state(self.state)] if self.state else []),
+            *([_in_state(self.state, self.red)] if self.state else []),
             *([own.decision["verdict"].as_string() == self.verdict.value] if self.verdict else []),
             *([own.triage == self.triage.value] if self.triage else []),
             *map(_mentions, self.search.split()[:5]),
@@ -74,7 +75,7 @@ def projects(database: Database) -> list[str]:
     return [row["project"] for row in database.read(sa.select(investigations.c.project).distinct())]
 
 
-def _in_state(state: State) -> sa.ColumnElement[bool]:
+def _in_state(state: State, red: Collection[int] | None) -> sa.ColumnElement[bool]:
     own = investigations.c
     match state:
         case State.OPEN:
@@ -94,8 +95,9 @@ def _in_state(state: State) -> sa.ColumnElement[bool]:
                 ~own.is_open & own.refusal.is_(None) & own.proposal.is_(None),
                 own.is_open & own.refusal.is_(None) & _has_run_dry(),
             )
+            is_red = _is_red() if red is None else own.id.in_(red)
             is_failing = own.is_open & own.error.is_not(None)
-            return sa.or_(is_failing, own.id.in_(drafts), is_stopped & _is_red())
+            return sa.or_(is_failing, own.id.in_(drafts), is_stopped & is_red)
 
 
 def _has_run_dry() -> sa.ColumnElement[bool]:

@@ -25,9 +25,13 @@ class Filters(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _without_blanks(cls, given: dict[str, object]) -> dict[str, object]:
+    def _without_blanks(cls, given: object) -> object:
         """A form sends its empty fields too."""
-        return {name: value for name, value in given.items() if value != ""}
+        return (
+            {name: value for name, value in given.items() if value != ""}
+            if isinstance(given, dict)
+            else given
+        )
 
 
 class ProjectFilter(Filters):
@@ -85,9 +89,7 @@ class Reader:
     def investigation(self, name: str) -> Investigation:
         if found := Investigations(self.database).get(_number(name)):
             return found
-        raise HTTPException(
-            404, f"There is no investigation `{_shown(name)}`."
-        )
+        raise HTTPException(404, f"There is no investigation `{_shown(name)}`.")
 
     def all_series(self, filters: SeriesFilters) -> SeriesListing:
         facets = filters.model_dump(include={"step", "hardware", "model", "metric"})

@@ -81,7 +81,9 @@ def overview(installation: Installation, project: str | None) -> Overview:
     database, now = installation.database, datetime.now(UTC)
     watches = [w for w in installation.watches.values() if project in (None, w.pipeline)]
     only = [project] if project else None
-    states = {state: listings.numbers(database, Wanted(only, state)) for state in (*_GROUPS, State.OPEN)}
+    states = {State.RED: listings.numbers(database, Wanted(only, State.RED))}
+    for state in (State.WAITING, State.DRIFTING, State.OPEN):
+        states[state] = listings.numbers(database, Wanted(only, state, red=states[State.RED]))
     shown: dict[State, list[int]] = {}
     for state in _GROUPS:
         taken = {number for numbers in shown.values() for number in numbers}

@@ -1,0 +1,142 @@
+from contextlib import ExitStack
+
+import pytest
+
+from driver import ACCESS_TOKEN
+from logs import GREEN, RED
+from pages import BEARER, PAGES, dashboard, words
+
+PAUSE = "/projects/sandbox/ci/actions"
+
+
+@pytest.fixture
+def serve(bot, monkeypatch):
+    with ExitStack() as stack:
+
+        def start(**settings):
+            for name, value in {"access_token": ACCESS_TOKEN, **settings}.items():
+                monkeypatch.setenv(f"MEMSHERIFF_{name.upper()}", value)
+            return stack.enter_context(dashboard())
+
+        yield start
+
+
+def test_every_page_and_every_route_of_the_api_needs_the_token(serve):
+    site = serve()
+    described = site.api("/openapi.json")["paths"]
+    calls = [
+        (method, path.format(id=1, organisation="a", slug="b"))
+        for path in described
+        for method in described[path]
+    ]
+    calls += [("get", path) for path in (*PAGES, "/series/1", "/series?order=x", "/api/v1/openapi.json")]
+
+    assert {site.visitor.request(*call).status_code for call in calls} == {401}
+
+
+def test_signing_in_leads_back_to_the_view_and_signing_out_closes_it(serve):
+    site, view = serve(), "/series?q=a+b&order=name"
+    assert 'name="next" value="/series?q=a+b&amp;order=name"' in site.visitor.get(view).text
+
+    answer = site.visitor.post("/sign-in", data={"token": ACCESS_TOKEN, "next": view})
+
+    assert answer.headers["Location"] == view
+    assert "HttpOnly" in answer.headers["Set-Cookie"]
+    assert "SameSite=lax" in answer.headers["Set-Cookie"]
+    site.visitor.post("/sign-out", data={"csrf": site.sign_in()})
+    assert site.visitor.get(view).status_code == 401
+
+
+def test_public_reading_opens_neither_the_actions_nor_the_set_up(bot, serve):
+    site = serve(public_read="true")
+
+    assert [site.visitor.get(path).status_code for path in PAGES] == [200, 200, 200, 200, 401]
+    assert site.visitor.get("/api/v1/overview").status_code == 200
+    assert site.visitor.get("/api/v1/setup").status_code == 401
+    assert site.visitor.post(PAUSE, data={"action": "pause"}).status_code == 401
+    assert site.visitor.post(f"/api/v1{PAUSE}", json={"action": "pause"}).status_code == 401
+    assert "Sign in to use the buttons" in words(site.visitor.get("/"))
+    assert not bot.watch.oversight.pause()
+
+
+def test_a_button_needs_the_forms_own_token_and_acts_once(bot, serve):
+    site = serve()
+    earlier, csrf = site.sign_in(), site.sign_in("day shift")
+
+    def press(headers=None, **fields):
+        return site.visitor.post(
+            PAUSE, data={"action": "pause", "key": "0", **fields}, headers=headers
+        ).status_code
+
+    assert [press(), press(csrf=earlier), press({"Sec-Fetch-Site": "cross-site"}, csrf=csrf)] == [403] * 3
+    assert site.visitor.post(f"/api/v1{PAUSE}", json={"action": "pause"}).status_code == 401  # a cookie alone
+    assert not bot.watch.oversight.pause()
+
+    assert [press(csrf=csrf), press(csrf=csrf)] == [303, 303]
+
+    assert bot.watch.oversight.pause().by == "day shift"
+    assert [(e["action"], e["via"]) for e in site.api("/activity")["entries"]] == [("pause", "dashboard")]
+
+
+def test_no_action_goes_beyond_the_mode(bot, serve):
+    bot.restart(mode="report")
+    bot.story.regression(GREEN, RED)
+    bot.sweep()
+    site = serve()
+
+    by_api = site.act("/investigations/1", "bisect")
+    by_form = site.visitor.post("/investigations/1/actions", data={"action": "retry", "csrf": site.sign_in()})
+    bot.sweep()
+
+    assert (by_api.status_code, by_api.json()["rule"]) == (409, "mode")
+    assert by_form.status_code == 409
+    assert "Mode report allows no reruns" in words(by_form)
+    assert [entry["rule"] for entry in site.api("/activity")["entries"]] == ["mode", "mode"]
+    assert bot.story.writes == []
+
+
+def test_an_action_that_makes_no_sense_changes_nothing(bot, serve):
+    bot.drafted()
+    site = serve()
+    odd = [
+        {"action": "merge"},
+        {"action": "bisect", "good": "abcdef1"},
+        {"action": "bisect", "good": "--all", "bad": "HEAD"},
+        {"action": "dismiss", "ground": "fixed"},
+        [],
+    ]
+
+    for body in odd:
+        assert (
+            site.visitor.post("/api/v1/investigations/1/actions", json=body, headers=BEARER).status_code
+            == 422
+        )
+    assert site.act("/investigations/9", "retry").status_code == 404
+    assert site.act("/projects/other/ci", "pause").status_code == 404
+    assert site.api("/activity")["entries"] == []
+
+
+def test_only_known_host_names_are_answered_but_webhooks_take_any(bot, serve):
+    site = serve(allowed_hosts="Sheriff.example, *.ci.example")
+    known = ["localhost:8000", "127.0.0.1", "[::1]:8000", "sheriff.example:443", "a.ci.example"]
+    unknown = ["other.example", "sheriff.example.other.example", "notci.example", "localhost/healthz", ""]
+
+    def status(host, path="/"):
+        return site.visitor.get(path, headers={**BEARER, "Host": host}).status_code
+
+    assert [status(host) for host in known] == [200] * 5
+    assert [status(host) for host in unknown] == [400] * 5
+    assert status("other.example", "/healthz") == 200
+    headers = {"Host": "other.example", "X-Buildkite-Token": bot.story.world.webhook_secret}
+    assert (
+        site.visitor.post("/webhooks/buildkite", json={"event": "ping"}, headers=headers).status_code == 202
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("PUBLIC_READ", "maybe"), ("ALLOWED_HOSTS", "https://a.example")]
+)
+def test_a_bad_web_setting_is_named(story, monkeypatch, name, value):
+    monkeypatch.setenv(f"MEMSHERIFF_{name}", value)
+
+    assert f"MEMSHERIFF_{name}" in story.cli.refusal("serve", "--port", "0")

@@ -1,0 +1,136 @@
+"""The pages in real Chromium."""
+
+import shutil
+
+import pytest
+from axe_playwright_python.sync_playwright import Axe
+from playwright.sync_api import expect, sync_playwright
+
+from conftest import skip_outside_ci
+from driver import ACCESS_TOKEN
+from logs import GREEN, OOM, RED
+from memsheriff.advance import advance
+from memsheriff.ingest.builds import poll
+from memsheriff.triage.intake import triage_waiting
+from pages import MARKUP, PAGES, dashboard, drift, out_of_memory
+
+DESKTOP, PHONE = {"width": 1280, "height": 800}, {"width": 360, "height": 740}
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture
+def site(bot, monkeypatch):
+    monkeypatch.setenv("MEMSHERIFF_ACCESS_TOKEN", ACCESS_TOKEN)
+    with dashboard() as served:
+        yield served
+
+
+@pytest.fixture
+def page(site, monkeypatch):
+    """It fails the test if the policy blocks anything, a script fails, or another host is asked."""
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        skip_outside_ci("there is no chromium on PATH")
+    monkeypatch.delenv("TMPDIR")  # a test's own is too long a path for Chromium's socket
+    with sync_playwright() as playwright:
+        browser, faults = playwright.chromium.launch(executable_path=chromium), []
+        page = browser.new_page(base_url=site.url, viewport=DESKTOP)
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+        page.on("request", lambda request: request.url.startswith(site.url) or faults.append(request.url))
+        yield page
+        browser.close()
+    assert faults == []
+
+
+def sign_in(page, path):
+    page.goto(path)
+    expect(page.get_by_label("Access token")).to_be_focused()
+    page.keyboard.type(ACCESS_TOKEN)
+    page.keyboard.press("Tab")
+    page.keyboard.type("day shift\n")
+    page.wait_for_selector("text=Sign out")
+
+
+def tab_to(page, name):
+    for _ in range(150):
+        page.keyboard.press("Tab")
+        if page.evaluate("document.activeElement.textContent").strip().startswith(name):
+            return
+    pytest.fail(f"the keyboard never reaches {name}")
+
+
+def test_every_page_is_accessible_fits_a_phone_and_shows_markup_as_text(bot, site, page):
+    drift(bot, name=f"Kernels {MARKUP}", test=f"tests/test_moe.py::test_fused[{'x' * 90}]", title=MARKUP)
+    bot.drafted(MARKUP, {"notes.html": MARKUP})
+    bot.restart(max_runs=1)
+    out_of_memory(bot, message=f"{OOM} {MARKUP}")
+    site.act("/investigations/2", "accept")
+    site.act("/projects/sandbox/ci", "pause")
+    quoting = [f"/series/{site.api('/series', step='moe')['series'][0]['id']}", *PAGES[:3]]
+    quoting += [f"/investigations/{number}" for number in (1, 2, 3)]
+    sign_in(page, "/")
+
+    for path in dict.fromkeys([*PAGES, *quoting, "/series/999", "/sign-in"]):
+        page.goto(path)
+        page.evaluate("document.querySelectorAll('details').forEach(fold => fold.open = true)")
+        assert page.locator("main img").count() == 0
+        assert (MARKUP in page.inner_text("main")) == (path in quoting), path
+        for size, scheme in ((DESKTOP, "light"), (PHONE, "dark")):
+            page.set_viewport_size(size)
+            page.emulate_media(color_scheme=scheme)
+            found = Axe().run(page).response["violations"]
+            serious = [
+                (v["id"], v["nodes"][0]["html"]) for v in found if v["impact"] in ("serious", "critical")
+            ]
+            assert serious == [], (path, scheme)
+            assert page.evaluate("document.documentElement.scrollWidth") <= size["width"], path
+
+
+def test_an_investigation_updates_live_and_keeps_what_the_reader_opened(bot, site, page):
+    culprit, _ = bot.story.regression(GREEN, RED)
+    poll(bot.watch)
+    triage_waiting(bot.watch)
+    advance(bot.watch, 1)
+    sign_in(page, "/investigations/1")
+    expect(page.locator("#strip")).to_contain_text("8 left")
+    expect(page.locator("#strip .running")).to_have_count(1)
+    page.get_by_text("Traceback and command").click()
+    page.get_by_text("Bisect…").click()
+    page.get_by_label("Good commit").fill("abc")
+
+    bot.sweep()
+
+    expect(page.locator("#verdict")).to_contain_text(f"Confirmed: {culprit[:10]}")
+    expect(page.locator("#strip")).to_contain_text("1 left")
+    expect(page.locator("#announcer")).to_contain_text("Confirmed")
+    expect(page.get_by_text("pytest reported only")).to_be_visible()
+    expect(page.get_by_label("Good commit")).to_have_value("abc")
+
+
+def test_a_maintainer_works_by_keyboard_alone(bot, site, page):
+    drift(bot)
+    bot.drafted()
+    sign_in(page, "/series")
+
+    page.get_by_label("Search").focus()
+    page.keyboard.type("fused available\n")
+    page.wait_for_url("**/series?q=fused+available&order=headroom")
+    tab_to(page, "test_fused")
+    page.keyboard.press("Enter")
+    expect(page.locator(".chart.wide")).to_be_visible()
+    tab_to(page, "Accept as baseline")
+    page.keyboard.press("Enter")
+    expect(page.locator("#moves")).to_contain_text("Accepted by day shift")
+
+    page.goto("/investigations/2")
+    tab_to(page, "Dismiss…")
+    page.keyboard.press("Enter")
+    for key in ("Tab", "ArrowDown", "Tab", "Enter"):
+        page.keyboard.press(key)
+    expect(page.get_by_role("status")).to_contain_text("The search is stopped")
+
+    page.goto("/")
+    tab_to(page, "Pause")
+    page.keyboard.press("Enter")
+    expect(page.locator("#projects")).to_contain_text("Paused by day shift")
+    assert [entry["action"] for entry in site.api("/activity")["entries"]] == ["pause", "flake", "accept"]
