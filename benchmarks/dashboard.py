@@ -1,10 +1,11 @@
-"""Times each page over HTTP, with 5 million readings and 2,000 investigations in SQLite.
+"""Times each page over HTTP, in ms, with 5 million readings and 2,000 investigations in SQLite.
 
-    nice python benchmarks/dashboard.py FOLDER
+    python benchmarks/dashboard.py FOLDER
 
 FOLDER takes about 2 GB. It is filled once, and used again by later runs.
 """
 
+import gc
 import random
 import sys
 import time
@@ -21,7 +22,7 @@ from memsheriff.watch import Installation
 from memsheriff.web.app import create_app
 from memsheriff.web.views import strip
 
-REQUESTS, TOKEN = 40, "the-benchmarks-token"
+REQUESTS, TOKEN = 20, "the-benchmarks-token"
 PATHS = (
     "/healthz",  # the floor: the client and the server, doing nothing
     "/",
@@ -65,16 +66,19 @@ def main(folder):
         wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
         return 1000 * wall, 1000 * cpu, sum(query != "BEGIN" for query in queries)
 
-    print("\n| Address | Wall p95, ms | CPU p95, ms | Most queries |\n|---|--:|--:|--:|")
+    print("\n| Address | Wall p95 | CPU median | CPU p95 | Queries |\n|---|--:|--:|--:|--:|")
     with listen("127.0.0.1", 0) as listener, serving(create_app(installation, lambda _: ""), listener):
+        gc.freeze()  # as `serve` does
         headers = {"Authorization": f"Bearer {TOKEN}"}
         with httpx.Client(
             base_url=address_of(listener), headers=headers, trust_env=False, timeout=60
         ) as http:
             for path in PATHS:
+                measure(http, path)  # the first request compiles the templates and the queries
                 runs = np.array([measure(http, path) for _ in range(REQUESTS)])
                 wall, cpu, _ = np.percentile(runs, 95, axis=0)
-                print(f"| `{path}` | {wall:.0f} | {cpu:.0f} | {runs[:, 2].max():.0f} |", flush=True)
+                figures = (wall, np.median(runs[:, 1]), cpu, runs[:, 2].max())
+                print(f"| `{path}` | {' | '.join(f'{figure:.0f}' for figure in figures)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -32,6 +32,8 @@ def test_every_page_and_every_route_of_the_api_needs_the_token(serve):
     calls += [("get", path) for path in (*PAGES, "/series/1", "/series?order=x", "/api/v1/openapi.json")]
 
     assert {site.visitor.request(*call).status_code for call in calls} == {401}
+    not_json = {"content": "{", "headers": {"Content-Type": "application/json"}}
+    assert site.visitor.post(f"/api/v1{PAUSE}", **not_json).status_code == 401
 
 
 def test_signing_in_leads_back_to_the_view_and_signing_out_closes_it(serve):

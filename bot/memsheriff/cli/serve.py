@@ -1,6 +1,7 @@
 """`memsheriff serve`."""
 
 import contextlib
+import gc
 import logging
 import threading
 from typing import Annotated
@@ -40,6 +41,7 @@ def serve(
             if project.mode.may_propose and not settings.github_token:
                 log.warning("MEMSHERIFF_GITHUB_TOKEN is not set, so no pull request can be opened")
             log.info("Watching %s of %s in mode %s", project.branch, project.pipeline, project.mode)
+        gc.freeze()  # or each full collection walks every imported module, and stalls a page for 150 ms
         log.info("Serving on %s", address_of(listener))
         wait_until_stopped()
 

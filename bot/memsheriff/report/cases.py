@@ -30,7 +30,7 @@ class _Shelf:
     def __init__(self, database: Database, investigations: Sequence[Investigation], depth: Depth) -> None:
         ids, is_whole = [one.id for one in investigations], depth is Depth.WHOLE
         self._members = bulk.members_of(database, ids)
-        self._runs = bulk.runs_of(database, ids, {one.probing.step for one in investigations if one.probing})
+        self._runs = bulk.runs_of(database, investigations, with_results=is_whole)
         self._follow_ups = bulk.follow_ups_of(
             database, {i.proposal.culprit for i in investigations if i.proposal}
         )

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 
 from memsheriff.ci import Build, Job
-from memsheriff.investigation import Action, Log, Member, Run, Sighting
+from memsheriff.investigation import Action, Investigation, Log, Member, Run, Sighting
 from memsheriff.store import tables
 from memsheriff.store.database import Database, _adapter
 from memsheriff.store.follow_ups import FollowUp
@@ -21,6 +21,7 @@ from memsheriff_probes.facts import EngineStart, Failure, LogFacts, Session, Tes
 
 T = TypeVar("T")
 BuildKey = tuple[str, int]  # a project and a build's number
+_MOST_VALUES = 30_000  # in one statement
 
 
 def members_of(database: Database, ids: Collection[int]) -> dict[int, list[Member]]:
@@ -28,9 +29,15 @@ def members_of(database: Database, ids: Collection[int]) -> dict[int, list[Membe
     return _grouped(database, Member, query, "investigation")
 
 
-def runs_of(database: Database, ids: Collection[int], probe_steps: Collection[str]) -> dict[str, list[Run]]:
+def runs_of(
+    database: Database, found: Collection[Investigation], *, with_results: bool
+) -> dict[str, list[Run]]:
     """By project. A probe's runs are shared by every investigation of the same commits."""
-    query = runs.select().where(runs.c.investigation.in_(ids) | runs.c.step.in_(probe_steps))
+    probed: sa.ColumnElement[bool] = runs.c.step.in_({one.probing.step for one in found if one.probing})
+    if len(commits := {c.sha for one in found if one.probing for c in one.commits}) < _MOST_VALUES:
+        probed &= runs.c.commit.in_(commits)
+    columns = (column for column in runs.c if with_results or column is not runs.c.result)
+    query = sa.select(*columns).where(runs.c.investigation.in_([one.id for one in found]) | probed)
     return _grouped(database, Run, query.order_by(runs.c.id), "project")
 
 

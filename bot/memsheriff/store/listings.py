@@ -109,27 +109,39 @@ def _has_run_dry() -> sa.ColumnElement[bool]:
 
 def _is_red() -> sa.ColumnElement[bool]:
     """One of its jobs has not passed since it failed, in a retry or in a later build of CI's own."""
-    own, failed, later = investigations.c, jobs.alias("failed"), jobs.alias("later")
+    place = ("project", "step", "shard", "setup")
+    failed = (
+        sa.select(members.c.investigation, jobs.c.build, *(jobs.c[name] for name in place))
+        .join_from(members, jobs)
+        .where(jobs.c.finished_at >= datetime.now(UTC) - RECENT)
+        .cte("failed")
+    )
+    # Each step's newest pass is looked up once, however many investigations it has.
+    steps = sa.select(*(failed.c[name] for name in place)).distinct().subquery("steps")
     ours = sa.exists().where(
-        runs.c.project == later.c.project, runs.c.build == later.c.build, runs.c.action == "build"
+        runs.c.project == jobs.c.project, runs.c.build == jobs.c.build, runs.c.action == "build"
     )
-    passed = sa.exists().where(
-        later.c.project == failed.c.project,
-        later.c.step == failed.c.step,
-        later.c.build >= failed.c.build,
-        later.c.shard.is_not_distinct_from(failed.c.shard),
-        later.c.setup == failed.c.setup,
-        later.c.state == "passed",
-        ~later.c.soft_failed,
-        ~ours.correlate(later),
+    newest = sa.select(sa.func.max(jobs.c.build)).where(
+        jobs.c.project == steps.c.project,
+        jobs.c.step == steps.c.step,
+        jobs.c.shard.is_not_distinct_from(steps.c.shard),
+        jobs.c.setup == steps.c.setup,
+        jobs.c.state == "passed",
+        ~jobs.c.soft_failed,
+        ~ours,
     )
-    still = sa.exists().where(
-        members.c.investigation == own.id,
-        members.c.job == failed.c.id,
-        sa.func.coalesce(failed.c.finished_at, own.opened_at) >= datetime.now(UTC) - RECENT,
-        ~passed.correlate(failed),
+    passes = (
+        sa.select(steps, newest.correlate(steps).scalar_subquery().label("build"))
+        .cte("passes")
+        .prefix_with("MATERIALIZED")
     )
-    return sa.and_(own.triage.not_in(_NEVER_RED), directions.c.dismissal.is_(None), still)
+    still = (
+        sa.select(failed.c.investigation)
+        .join(passes, sa.and_(*(failed.c[name].is_not_distinct_from(passes.c[name]) for name in place)))
+        .where(sa.func.coalesce(passes.c.build, 0) < failed.c.build)
+    )
+    own = investigations.c
+    return sa.and_(own.id.in_(still), own.triage.not_in(_NEVER_RED), directions.c.dismissal.is_(None))
 
 
 def _mentions(word: str) -> sa.ColumnElement[bool]:

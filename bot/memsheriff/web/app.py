@@ -58,7 +58,12 @@ def create_app(
     async def protect(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
         path = request.scope["path"]  # `request.url` is built from the very header that is in doubt
         is_welcome = path.startswith(_FOR_ANY_HOST) or settings.admits(request.headers.get("Host", ""))
-        response = await call_next(request) if is_welcome else PlainTextResponse(_UNKNOWN_HOST, 400)
+        try:
+            if is_welcome and request.method == "POST" and path.startswith("/api/"):
+                access.require_bearer(request)  # FastAPI reads a whole body before a route's own checks
+            response = await call_next(request) if is_welcome else PlainTextResponse(_UNKNOWN_HOST, 400)
+        except HTTPException as error:
+            response = site.error(request, error)
         response.headers.update(_HEADERS)
         if path.startswith("/static/") and response.status_code == 200:
             response.headers["Cache-Control"] = "max-age=31536000, immutable"

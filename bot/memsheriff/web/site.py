@@ -73,7 +73,8 @@ class Site:
 def _understood(request: Request, error: Exception) -> tuple[int, str, dict[str, str]]:
     if isinstance(error, RequestValidationError):
         problem = error.errors()[0]
-        names = [str(part)[:40].replace("`", "") for part in problem["loc"] if part not in ("query", "body")]
+        places = (part for part in problem["loc"] if isinstance(part, str) and part not in ("query", "body"))
+        names = [part[:40].replace("`", "") for part in places]
         plainer = {
             "extra_forbidden": "there is no such filter or field",
             "string_pattern_mismatch": "must be a commit's SHA"
