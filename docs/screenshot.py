@@ -23,7 +23,7 @@ def main():
                 sys.exit("the demo ended before it served its report")
             with sync_playwright() as playwright:
                 browser = playwright.chromium.launch(executable_path=chromium)
-                page = browser.new_page(viewport={"width": 1280, "height": 1000}, device_scale_factor=1.5)
+                page = browser.new_page(viewport={"width": 1280, "height": 1230}, device_scale_factor=1.5)
                 page.goto(url[0])
                 page.screenshot(path=Path(__file__).with_name("dashboard.png"))
         finally:

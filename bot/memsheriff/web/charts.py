@@ -104,7 +104,10 @@ def history(series: SeriesDetail, wide: int = 1160) -> Markup:
             truncate_label=-1,
         )
         drawn.value_formatter = lambda value: f"{round(value, 3):,.12g}{name}"
-        ticks = points[:: max(1, -(-len(points) // (width // 110)))]
+        dated = [
+            point for point in points if not point.is_rerun
+        ] or points  # a rerun is later than its commit
+        ticks = dated[:: -(-len(dated) // (width // 110))]
         is_brief = len({point.at.date() for point in points if point.at}) < len(ticks)
         drawn.x_labels = [
             {"value": p.position, "label": p.commit[:7] if is_brief or not p.at else f"{p.at.day} {p.at:%b}"}
