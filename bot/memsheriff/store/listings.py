@@ -1,0 +1,159 @@
+"""Which investigations a list shows."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from enum import StrEnum
+
+import sqlalchemy as sa
+
+from memsheriff.investigation import Investigation, PullState, Triage
+from memsheriff.store.database import Database
+from memsheriff.store.oversight_tables import DIRECTED, directions, follow_ups
+from memsheriff.store.series_tables import findings, series
+from memsheriff.store.tables import investigations, jobs, members, runs
+from memsheriff_bisect import Verdict
+
+RECENT = timedelta(days=30)  # a step that has not run for so long is no longer called red
+_NEVER_RED = (Triage.FLAKE, Triage.INFRASTRUCTURE, Triage.ALREADY_FIXED, Triage.DRIFT, Triage.IMPROVEMENT)
+# Stopped by one of these, it goes on by itself, or is over.
+_NEEDS_NOBODY = ("runs_at_once", "gpu_minutes", "daily_cap", "recovered", "already_reverted", "dismissed")
+
+
+class State(StrEnum):
+    WAITING = "waiting"  # for a person
+    RED = "red"
+    DRIFTING = "drifting"
+    OPEN = "open"
+    CLOSED = "closed"
+
+
+@dataclass(frozen=True)
+class Wanted:
+    projects: Collection[str] | None = None
+    state: State | None = None
+    verdict: Verdict | None = None
+    triage: Triage | None = None
+    search: str = ""
+    before: int | None = None
+    red: Collection[int] | None = None  # if the caller has already found them, which is the costly part
+
+    def conditions(self) -> list[sa.ColumnElement[bool]]:
+        own = investigations.c
+        return [
+            *([] if self.projects is None else [own.project.in_(self.projects)]),
+            *([_in_state(self.state, self.red)] if self.state else []),
+            *([own.decision["verdict"].as_string() == self.verdict.value] if self.verdict else []),
+            *([own.triage == self.triage.value] if self.triage else []),
+            *map(_mentions, self.search.split()[:5]),
+            *([own.id < self.before] if self.before else []),
+        ]
+
+
+def find(database: Database, wanted: Wanted, limit: int) -> list[Investigation]:
+    """Newest first."""
+    query = sa.select(investigations, *DIRECTED).select_from(investigations.outerjoin(directions))
+    return database.load(
+        Investigation, query.where(*wanted.conditions()).order_by(investigations.c.id.desc()).limit(limit)
+    )
+
+
+def numbers(database: Database, wanted: Wanted) -> list[int]:
+    """Newest first."""
+    query = sa.select(investigations.c.id).select_from(investigations.outerjoin(directions))
+    rows = database.read(query.where(*wanted.conditions()).order_by(investigations.c.id.desc()))
+    return [row["id"] for row in rows]
+
+
+def numbered(database: Database, ids: Collection[int]) -> list[Investigation]:
+    query = sa.select(investigations, *DIRECTED).select_from(investigations.outerjoin(directions))
+    return database.load(Investigation, query.where(investigations.c.id.in_(ids)))
+
+
+def projects(database: Database) -> list[str]:
+    """Also those that are no longer configured."""
+    return [row["project"] for row in database.read(sa.select(investigations.c.project).distinct())]
+
+
+def _in_state(state: State, red: Collection[int] | None) -> sa.ColumnElement[bool]:
+    own = investigations.c
+    match state:
+        case State.OPEN:
+            return own.is_open == sa.true()
+        case State.CLOSED:
+            return own.is_open == sa.false()
+        case State.RED:
+            return _is_red()
+        case State.DRIFTING:
+            return own.is_open & (own.triage == Triage.DRIFT.value)
+        case State.WAITING:
+            drafts = sa.select(follow_ups.c.investigations[0].as_integer()).where(
+                follow_ups.c.pull_state == PullState.OPEN.value, follow_ups.c.ending.is_(None)
+            )
+            is_stopped = sa.or_(
+                own.refusal["rule"].as_string().not_in(_NEEDS_NOBODY),
+                ~own.is_open & own.refusal.is_(None) & own.proposal.is_(None),
+                own.is_open & own.refusal.is_(None) & _has_run_dry(),
+            )
+            is_red = _is_red() if red is None else own.id.in_(red)
+            is_failing = own.is_open & own.error.is_not(None)
+            return sa.or_(is_failing, own.id.in_(drafts), is_stopped & is_red)
+
+
+def _has_run_dry() -> sa.ColumnElement[bool]:
+    """Open for a day, with no run asked for in that time: the search cannot get further alone."""
+    day = datetime.now(UTC) - timedelta(days=1)
+    lately = sa.exists().where(runs.c.investigation == investigations.c.id, runs.c.requested_at >= day)
+    return (investigations.c.opened_at < day) & ~lately
+
+
+def _is_red() -> sa.ColumnElement[bool]:
+    """One of its jobs has not passed since it failed, in a retry or in a later build of CI's own."""
+    place = ("project", "step", "shard", "setup")
+    failed = (
+        sa.select(members.c.investigation, jobs.c.build, *(jobs.c[name] for name in place))
+        .join_from(members, jobs)
+        .where(jobs.c.finished_at >= datetime.now(UTC) - RECENT)
+        .cte("failed")
+    )
+    # Each step's newest pass is looked up once, however many investigations it has.
+    steps = sa.select(*(failed.c[name] for name in place)).distinct().subquery("steps")
+    ours = sa.exists().where(
+        runs.c.project == jobs.c.project, runs.c.build == jobs.c.build, runs.c.action == "build"
+    )
+    newest = sa.select(sa.func.max(jobs.c.build)).where(
+        jobs.c.project == steps.c.project,
+        jobs.c.step == steps.c.step,
+        jobs.c.shard.is_not_distinct_from(steps.c.shard),
+        jobs.c.setup == steps.c.setup,
+        jobs.c.state == "passed",
+        ~jobs.c.soft_failed,
+        ~ours,
+    )
+    passes = (
+        sa.select(steps, newest.correlate(steps).scalar_subquery().label("build"))
+        .cte("passes")
+        .prefix_with("MATERIALIZED")
+    )
+    still = (
+        sa.select(failed.c.investigation)
+        .join(passes, sa.and_(*(failed.c[name].is_not_distinct_from(passes.c[name]) for name in place)))
+        .where(sa.func.coalesce(passes.c.build, 0) < failed.c.build)
+    )
+    own = investigations.c
+    return sa.and_(own.id.in_(still), own.triage.not_in(_NEVER_RED), directions.c.dismissal.is_(None))
+
+
+def _mentions(word: str) -> sa.ColumnElement[bool]:
+    def has(column: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
+        return column.icontains(word, autoescape=True)
+
+    own = investigations.c
+    failing = sa.select(members.c.investigation).join(jobs)
+    moved = sa.select(findings.c.investigation).join(series).where(has(series.c.words))
+    return sa.or_(
+        own.id.in_(failing.where(has(jobs.c.name) | has(members.c.test) | has(members.c.signature))),
+        own.id.in_(moved),
+        has(sa.cast(own.decision["culprits"], sa.Text)),
+        has(own.proposal["title"].as_string()),
+    )
