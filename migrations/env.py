@@ -2,7 +2,7 @@
 
 from alembic import context
 
-from memsheriff.store import oversight_tables, series_tables  # noqa: F401 (they add to the metadata)
+from memsheriff.store import fleet_tables, oversight_tables, series_tables  # noqa: F401 (for the metadata)
 from memsheriff.store.tables import metadata
 
 

@@ -61,7 +61,7 @@ def _step(watch: Watch, investigation: Investigation) -> bool:
         return False
     lead, *others = store.members(investigation.id)
     runs.follow(watch, store.runs_of_steps(watch.pipeline, lead.steps))
-    history = _history(watch)
+    history = _history(watch, investigation)
     if refusal := _is_over(investigation, history):
         store.save(replace(investigation, is_open=False, refusal=refusal))
         return False
@@ -155,10 +155,12 @@ def _with_suspects(
     return replace(investigation, suspects=tuple(suspects))
 
 
-def _history(watch: Watch) -> History:
+def _history(watch: Watch, investigation: Investigation) -> History:
+    """A mirror that is merely behind, as after a restore, must not pass for a force-push."""
     history, builds = watch.mirror.history(), watch.builds.builds_by_commit()
     newest = max(builds, key=lambda commit: builds[commit][-1])
-    return history if newest in history.position else watch.mirror.fetch()
+    needed = (newest, *(commit.sha for commit in investigation.range[-1:]))
+    return history if all(sha in history.position for sha in needed) else watch.mirror.fetch()
 
 
 def _is_over(investigation: Investigation, history: History) -> Refusal | None:

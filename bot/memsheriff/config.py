@@ -211,6 +211,8 @@ class Config(_Table):
     project: tuple[Project, ...] = ()
     pattern: tuple[Pattern, ...] = ()
     poll_seconds: float = Field(default=60, ge=0.1, allow_inf_nan=False)
+    # A worker that is silent for this long is taken for dead.
+    lease_seconds: float = Field(default=30, ge=1, le=3600)
 
     @model_validator(mode="after")
     def _each_pipeline_once(self) -> Self:

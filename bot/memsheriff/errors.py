@@ -2,6 +2,7 @@
 
 MemsheriffError
 ├── BadInputError       the user's argument, file or configuration; exit status 2
+├── StoreError          the database is away or full, or a lock in it was lost; exit status 3
 └── OutsideError        Buildkite, GitHub or git did not do it; exit status 3
     └── RejectedError   and said so, which a retry will not change
 """
@@ -12,6 +13,10 @@ class MemsheriffError(Exception):
 
 
 class BadInputError(MemsheriffError):
+    pass
+
+
+class StoreError(MemsheriffError):
     pass
 
 

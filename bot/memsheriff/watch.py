@@ -2,12 +2,10 @@
 
 import hashlib
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock
 from pydantic import SecretStr
 
 from memsheriff.config import Config, Project, Settings
@@ -20,9 +18,11 @@ from memsheriff.errors import BadInputError
 from memsheriff.store.builds import Builds
 from memsheriff.store.database import Database
 from memsheriff.store.events import Events
+from memsheriff.store.fleet import shared
 from memsheriff.store.follow_ups import FollowUps
 from memsheriff.store.inbox import Inbox
 from memsheriff.store.investigations import Investigations
+from memsheriff.store.locks import Locks, locks_of
 from memsheriff.store.logs import Logs
 from memsheriff.store.oversight import Oversight
 from memsheriff_probes.facts import READER_VERSION
@@ -45,7 +45,7 @@ class Watch:
     buildkite: Buildkite
     github: GitHub
     mirror: Mirror
-    locks: Path
+    locks: Locks
     look_only: bool = False
 
     @property
@@ -58,11 +58,9 @@ class Watch:
         own = hashlib.sha256(repr([(m.template, m.cause, m.role.name) for m in self.patterns]).encode())
         return f"{READER_VERSION}+{own.hexdigest()[:8]}" if self.patterns else str(READER_VERSION)
 
-    @contextmanager
-    def exclusive(self, name: str) -> Iterator[None]:
-        """The queue keeps workers apart. This also keeps `memsheriff investigate` out of their way."""
-        with FileLock(self.locks / f"{self.pipeline.replace('/', '+')}-{name}.lock"):
-            yield
+    def exclusive(self, name: str) -> AbstractContextManager[object]:
+        """Holds against every thread, process and host that uses the database."""
+        return self.locks.hold(f"{self.pipeline} {name}")
 
 
 class Installation:
@@ -71,15 +69,20 @@ class Installation:
     def __init__(self, settings: Settings, config: Config) -> None:
         self.settings, self.config = settings, config
         self.stopping = threading.Event()
-        self._github_api = Api(settings.github_api_url)
-        self._credentials = credentials_of(settings, self._github_api)
         self._state = _made(settings.state_dir)
         self.database = Database(
-            reveal(settings.database_url) or f"sqlite:///{self._state / 'memsheriff.db'}"
+            reveal(settings.database_url) or f"sqlite:///{self._state / 'memsheriff.db'}",
+            config.lease_seconds,
         )
+        self._github_api = Api(settings.github_api_url, shared(self.database, "github"))
+        self._credentials = credentials_of(settings, self._github_api)
         self.database.migrate()
+        self.locks = locks_of(self.database, self.stopping)
         self.buildkite = Buildkite(
-            settings.buildkite_api_url, reveal(settings.buildkite_token), self.stopping
+            settings.buildkite_api_url,
+            reveal(settings.buildkite_token),
+            self.stopping,
+            shared(self.database, "buildkite"),
         )
         self.watches = {project.pipeline: self.watch(project) for project in config.project}
 
@@ -106,8 +109,9 @@ class Installation:
                 project.branch,
                 token,
                 project.fork,
+                shared(self.database, f"branch {project.repository} {project.branch}"),
             ),
-            locks=self._state / "locks",
+            locks=self.locks,
         )
 
     def watches_of(self, repository: str) -> list[Watch]:
@@ -117,7 +121,7 @@ class Installation:
     def close(self) -> None:
         self.stopping.set()
         self.buildkite.close()
-        self.database.engine.dispose()
+        self.database.close()
 
 
 def reveal(secret: SecretStr | None) -> str | None:
@@ -129,7 +133,7 @@ def _made(folder: Path) -> Path:
         if not folder.exists():
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             (folder / ".gitignore").write_text("*\n")  # it may lie inside the user's checkout
-        (folder / "locks").mkdir(exist_ok=True)
+        (folder / "mirrors").mkdir(exist_ok=True)
     except OSError as error:
         raise BadInputError(
             f"{folder}: {error.strerror}; set MEMSHERIFF_DATA_DIR to a writable folder"

@@ -115,6 +115,14 @@ def upgrade() -> None:
     op.create_index("ix_investigations_project", "investigations", ["project"])
 
     op.create_table(
+        "leases",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("token", sa.Text(), nullable=False),
+        sa.Column("expires", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("name", name=op.f("pk_leases")),
+        sa.UniqueConstraint("token", name=op.f("uq_leases_token")),
+    )
+    op.create_table(
         "pauses",
         sa.Column("project", sa.Text(), nullable=False),
         sa.Column("by", sa.Text(), nullable=False),
@@ -177,6 +185,30 @@ def upgrade() -> None:
     op.create_index("ix_series_project_is_examined", "series", ["project", "is_examined"])
     op.create_index("ix_series_project_step", "series", ["project", "step"])
 
+    op.create_table(
+        "setbacks",
+        sa.Column("project", sa.Text(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("number", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("failures", sa.Integer(), nullable=False),
+        sa.Column("error", sa.Text(), nullable=False),
+        sa.Column("is_denied", sa.Boolean(), nullable=False),
+        sa.Column("since", sa.DateTime(), nullable=False),
+        sa.Column("retry_at", sa.DateTime(), nullable=False),
+        sa.PrimaryKeyConstraint("project", "kind", "number", name=op.f("pk_setbacks")),
+    )
+    op.create_table(
+        "shared_values",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("value", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("name", name=op.f("pk_shared_values")),
+    )
+    op.create_table(
+        "workers",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("expires", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_workers")),
+    )
     op.create_table(
         "audit",
         sa.Column("id", sa.Integer(), nullable=False),
@@ -253,8 +285,8 @@ def upgrade() -> None:
         sa.Column("queue", sa.Text()),
         sa.Column("signal_reason", sa.Text()),
         sa.Column("elsewhere", sa.Text()),
-        sa.Column("shard", sa.Integer()),
-        sa.Column("exit_status", sa.Integer()),
+        sa.Column("shard", sa.BigInteger()),
+        sa.Column("exit_status", sa.BigInteger()),
         sa.Column("soft_failed", sa.Boolean(), nullable=False),
         sa.Column("retried", sa.Boolean(), nullable=False),
         sa.Column("unblockable", sa.Boolean(), nullable=False),

@@ -20,6 +20,7 @@ from memsheriff.cli import (
     revert,
     serve,
     suspects,
+    worker,
 )
 from memsheriff.errors import BadInputError, MemsheriffError
 
@@ -33,6 +34,7 @@ app = typer.Typer(
 for _command in (
     demo.demo,
     serve.serve,
+    worker.worker,
     doctor.doctor,
     investigate.investigate,
     backfill.backfill,

@@ -23,9 +23,9 @@ def print_json(value: object) -> None:
     print(json.dumps(value))
 
 
-def show_progress(line: str = "%(message)s") -> None:
+def show_progress() -> None:
     """Progress goes to standard error, which leaves standard output to the result."""
-    logging.basicConfig(level=logging.WARNING, format=line, stream=sys.stderr)
+    logging.basicConfig(level=logging.WARNING, format="%(message)s", stream=sys.stderr)
     logging.getLogger("memsheriff").setLevel(logging.INFO)
 
 

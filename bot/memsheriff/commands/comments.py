@@ -61,7 +61,10 @@ def poll_comments(watches: Sequence[Watch]) -> None:
     wanted = [
         comment.id for comment in comments if comment.created_at >= began_at and commands_in(comment.body)
     ]
-    watch.inbox.add_polled(wanted, max([polled_to, *(comment.updated_at for comment in comments)]))
+    watch.inbox.add_polled(wanted, polled_to)
+    if any(one.project.mode.may_propose and not one.oversight.pause() for one in watches):
+        watch.github.remove_repeats(comments)  # before the cursor moves, so that a failure here is made good
+    watch.inbox.add_polled([], max([polled_to, *(comment.updated_at for comment in comments)]))
 
 
 def answer_comments(watches: Sequence[Watch]) -> None:

@@ -1,26 +1,33 @@
 """A record of each request that a stand-in gets, and faults to answer chosen ones with."""
 
+import asyncio
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from typing import cast
 
 from fastapi import FastAPI, Request, Response
-from fastapi.responses import JSONResponse
+from fastapi.responses import JSONResponse, StreamingResponse
 from starlette.exceptions import HTTPException
 
 
 @dataclass
 class Fault:
     request: str  # a regular expression, searched in "METHOD /path"
-    status: int = 502
+    status: int | None = 502  # none leaves the true answer
     times: int = 1
     after_acting: bool = False  # the request takes effect, and only its answer is lost
+    message: str = "A planted fault"
+    seconds_late: float = 0  # it takes effect even if its sender has gone by then
+    is_cut_off: bool = False  # the connection ends halfway through the true answer
+    then: Callable[[], None] | None = None  # just before the answer
 
 
 @dataclass
 class Traffic:
     seen: list[tuple[str, int]] = field(default_factory=list)  # each request, and its answer's status
     faults: list[Fault] = field(default_factory=list)
+    by_chance: Callable[[str], Fault | None] = lambda _line: None  # for a request that no fault names
 
     @property
     def writes(self) -> list[str]:
@@ -41,11 +48,10 @@ class Traffic:
         @app.middleware("http")
         async def watch(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
             line = f"{request.method} {request.url.path}"
-            if fault := next((f for f in self.faults if f.times and re.search(f.request, line)), None):
+            fault = next((f for f in self.faults if f.times and re.search(f.request, line)), None)
+            if fault := fault or self.by_chance(line):
                 fault.times -= 1
-                if fault.after_acting:
-                    await call_next(request)
-                response: Response = JSONResponse({"message": "A planted fault"}, fault.status)
+                response = await _with_fault(fault, request, call_next)
             else:
                 response = await call_next(request)
             response.headers.update(getattr(request.state, "headers", {}))
@@ -53,3 +59,25 @@ class Traffic:
             return response
 
         return app
+
+
+async def _with_fault(
+    fault: Fault, request: Request, call_next: Callable[[Request], Awaitable[Response]]
+) -> Response:
+    if fault.seconds_late:
+        await request.body()
+        await asyncio.sleep(fault.seconds_late)
+    # The wait for a 429 is named in the ways of both services.
+    response: Response = JSONResponse(
+        {"message": fault.message, "reset": 0}, fault.status or 200, {"Retry-After": "1"}
+    )
+    if fault.after_acting or not fault.status:
+        true = cast("StreamingResponse", await call_next(request))
+        body = b"".join([cast("bytes", chunk) async for chunk in true.body_iterator])
+        if not fault.status:
+            response = Response(
+                body[: len(body) // 2] if fault.is_cut_off else body, true.status_code, true.headers
+            )
+    if fault.then:
+        fault.then()
+    return response

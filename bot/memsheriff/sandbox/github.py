@@ -48,6 +48,7 @@ class GitHubStandIn(Forge):
         own.get("/issues/comments")(self._list_all_comments)
         own.get("/issues/comments/{comment}")(self._read_comment)
         own.patch("/issues/comments/{comment}")(self._edit_comment)
+        own.delete("/issues/comments/{comment}", status_code=204)(self._delete_comment)
         own.post("/issues/comments/{comment}/reactions")(self._react)
         own.get("/issues/{number}/comments")(self._list_comments)
         own.post("/issues/{number}/comments", status_code=201)(self._add_comment)
@@ -170,6 +171,9 @@ class GitHubStandIn(Forge):
         self.received.append(payload)
         self.edit(found := self._comment(comment), _body_of(payload, "IssueComment"))
         return self.shapes.comment(found)
+
+    def _delete_comment(self, comment: int) -> None:
+        self.comments.remove(self._comment(comment))
 
     def _react(self, request: Request, comment: int, payload: _Payload) -> Response:
         self.received.append(payload)

@@ -60,6 +60,7 @@ class Pipeline:
         # With this set, a job prints up to the line that holds it, and runs on until `finish_jobs`.
         self.lingers: bytes | None = None
         self.annotations: dict[tuple[int, str], Json] = {}
+        self.execute = execute  # what cannot afford a process for each job plants the output instead
         self.lock = threading.RLock()
         self._lingering: list[Callable[[], None]] = []
         self._declared: dict[str, Sequence[Step]] = {
@@ -246,7 +247,7 @@ class Pipeline:
             **step.environment,
             **self.environment,
         }
-        status, output = execute(
+        status, output = self.execute(
             self.origin, build["commit"], step.arguments, variables, build.get("meta_data", {})
         )
         log = as_the_agent_logs_it(output, status)

@@ -55,7 +55,7 @@ def minutes_today(watch: Watch) -> float:
     return watch.investigations.minutes_since(watch.pipeline, datetime.now(UTC) - timedelta(days=1))
 
 
-def _exclusive(watch: Watch, run: Run) -> AbstractContextManager[None]:
+def _exclusive(watch: Watch, run: Run) -> AbstractContextManager[object]:
     """A budget is checked and spent in one go, and no run is looked up while it is being sent."""
     is_slow_to_send = run.action is Action.PROBE_HERE
     return watch.exclusive("host" if is_slow_to_send else "runs")

@@ -4,8 +4,10 @@ Tasks are short and have no DBOS steps, so that one in flight finishes on newer 
 ids only, and run at least once: the reconciler makes repeats harmless.
 """
 
+import threading
 import time
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -18,6 +20,7 @@ _APPLICATION = "memsheriff"
 # A constant. DBOS's default changes with the code, and would strand the tasks of an older release.
 _VERSION = "tasks-v1"
 _KEEP_HISTORY_SECONDS = 3600
+_DRAIN_SECONDS = 20  # inside the 30 that Kubernetes allows by default
 
 
 class Kind(StrEnum):
@@ -57,67 +60,123 @@ class Task:
         return f"{self.kind} {self.project} {self.number}"
 
 
+@dataclass(frozen=True)
+class Entry:
+    """A task that is queued or running."""
+
+    id: str
+    key: str
+    queue: str | None
+    worker: str | None  # that has taken it
+    queued_at: float
+
+
 class Queue:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._url = database.url.render_as_string(hide_password=False)
-        self._client: DBOSClient | None = None
+        self._started: DBOSClient | None = None
+        self._running: Counter[str] = Counter()
+        self._guard = threading.Lock()
 
-    def start(self, handlers: Mapping[Kind, Callable[[str, int], None]]) -> None:
+    def migrate(self) -> None:
+        DBOS.migrate(self._url)
+        self._started = DBOSClient(
+            system_database_url=self._url,
+            serializer=DBOSPortableJSONSerializer(),
+            application_name=_APPLICATION,
+            system_database_pool_size=2,
+            retry_connection_errors=False,
+            sys_db_idle_transaction_timeout_sec=self._database.lease_seconds,
+        )
+
+    def start(self, worker: str, kinds: Iterable[Kind], run: Callable[[Task], None]) -> None:
         DBOS(
             config={
                 "name": _APPLICATION,
                 "system_database_url": self._url,
                 "application_version": _VERSION,
-                "executor_id": "serve",  # fixed, so that a restart takes up what the last process left
+                "executor_id": worker,
                 "serializer": DBOSPortableJSONSerializer(),
                 "enable_otlp": False,
                 "log_level": "WARNING",
+                "sys_db_pool_size": 5,
+                "sys_db_idle_transaction_timeout_sec": self._database.lease_seconds,
             }
         )
-        for kind, handler in handlers.items():
-            DBOS.workflow(name=kind.value)(handler)
-        DBOS.migrate(self._url)
-        self._client = DBOSClient(
-            system_database_url=self._url,
-            serializer=DBOSPortableJSONSerializer(),
-            application_name=_APPLICATION,
-        )
+        for kind in kinds:
+            DBOS.workflow(name=kind.value)(self._workflow(kind, run))
         DBOS.launch()
+        seconds = 0.1 if self._database.is_sqlite else 0.5  # every worker asks the one server
         for name, concurrency in _CONCURRENCY.items():
             DBOS.register_queue(
-                name, partition_concurrency=1, worker_concurrency=concurrency, polling_interval_sec=0.1
+                name, partition_concurrency=1, worker_concurrency=concurrency, polling_interval_sec=seconds
             )
 
     def stop(self) -> None:
-        DBOS.destroy(destroy_registry=True, workflow_completion_timeout_sec=10)
-        if self._client:
-            self._client.destroy()
+        """Takes no more tasks, and waits a while for those that are running."""
+        DBOS.destroy(destroy_registry=True, workflow_completion_timeout_sec=_DRAIN_SECONDS)
+        if self._started:
+            self._started.destroy()
 
-    def put(self, task: Task, connection: sa.Connection | None = None) -> None:
+    def put(self, task: Task, connection: sa.Connection | None = None, *, in_seconds: float = 0) -> None:
         """With a connection, the task commits or rolls back together with the caller's rows."""
         if connection is None:
-            with self._database.write() as own:
-                return self.put(task, own)
-        assert self._client, "start() comes first"
+            with self._database.write(alone=False) as own:
+                return self.put(task, own, in_seconds=in_seconds)
         options = EnqueueOptions(
             workflow_name=task.kind.value, queue_name=_QUEUES[task.kind], queue_partition_key=task.key
         )
+        if in_seconds:
+            options["delay_seconds"] = in_seconds
         self._client.enqueue_in_transaction(connection, options, task.project, task.number)
         return None
 
-    def busy_keys(self) -> set[str | None]:
-        assert self._client, "start() comes first"
-        waiting = self._client.list_workflows(
-            status=["ENQUEUED", "PENDING"], load_input=False, load_output=False
+    def unfinished(self) -> list[Entry]:
+        found = self._client.list_workflows(
+            status=["DELAYED", "ENQUEUED", "PENDING"], load_input=False, load_output=False
         )
-        return {workflow.queue_partition_key for workflow in waiting}
+        return [
+            Entry(
+                one.workflow_id,
+                one.queue_partition_key or "",
+                one.queue_name,
+                one.executor_id if one.status == "PENDING" else None,
+                (one.created_at or 0) / 1000,
+            )
+            for one in found
+        ]
+
+    def is_running(self, entry: Entry) -> bool:
+        """In this process."""
+        return self._running[entry.key] > 0
+
+    def put_back(self, entry: Entry) -> None:
+        # Without its queue's name it would no longer be kept apart from others of its key.
+        self._client.resume_workflows([entry.id], queue_name=entry.queue)
 
     def prune(self) -> None:
-        assert self._client, "start() comes first"
         horizon = time.strftime("%Y-%m-%dT%H:%M:%S+00:00", time.gmtime(time.time() - _KEEP_HISTORY_SECONDS))
         done = self._client.list_workflows(
             status=["SUCCESS", "ERROR"], end_time=horizon, limit=1000, load_input=False, load_output=False
         )
         if done:
             self._client.delete_workflows([workflow.workflow_id for workflow in done])
+
+    @property
+    def _client(self) -> DBOSClient:
+        assert self._started, "migrate() comes first"
+        return self._started
+
+    def _workflow(self, kind: Kind, run: Callable[[Task], None]) -> Callable[[str, int], None]:
+        def workflow(project: str, number: int) -> None:
+            task = Task(kind, project, number)
+            with self._guard:
+                self._running += Counter([task.key])
+            try:
+                run(task)
+            finally:
+                with self._guard:
+                    self._running -= Counter([task.key])
+
+        return workflow

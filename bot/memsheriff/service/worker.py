@@ -2,38 +2,35 @@
 
 import logging
 import threading
-import time
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from datetime import UTC, datetime
 
 from memsheriff.advance import advance
 from memsheriff.commands.comments import answer_comments, poll_comments
-from memsheriff.commands.webhook import GitHubHint
 from memsheriff.drift.tend import tend
-from memsheriff.errors import MemsheriffError, RejectedError
+from memsheriff.errors import RejectedError
 from memsheriff.ingest.builds import notice, poll, sync_build
-from memsheriff.ingest.webhook import Hint
 from memsheriff.remedy.follow import follow_through
 from memsheriff.search import runs
+from memsheriff.service.attempts import attempt, is_a_bug
+from memsheriff.service.inlet import Inlet
+from memsheriff.service.keeper import Keeper
 from memsheriff.service.queue import Kind, Queue, Task
+from memsheriff.store.fleet import shared
+from memsheriff.store.setbacks import Setbacks
 from memsheriff.triage.intake import triage_waiting
 from memsheriff.watch import Installation, Watch
 
 log = logging.getLogger(__name__)
-
-_LONGEST_PAUSE_SECONDS = 900
-
-
-class _Setback(NamedTuple):
-    pause: float
-    until: float
 
 
 class Worker:
     def __init__(self, installation: Installation) -> None:
         self._installation = installation
         self._queue = Queue(installation.database)
-        self._setbacks: dict[str, _Setback] = {}
+        self._inlet, self._keeper = Inlet(installation, self._queue), Keeper(installation, self._queue)
+        self.accept = self._inlet.accept
+        self._setbacks, self._turn = Setbacks(installation.database), shared(installation.database, "sweep")
         self._sweeper = threading.Thread(target=self._sweep_forever, name="sweep", daemon=True)
 
     def start(self) -> None:
@@ -46,70 +43,32 @@ class Worker:
             Kind.FOLLOW: self._follow,
             Kind.COMMENTS: self._comments,
         }
-        self._queue.start({kind: self._handler(kind, step) for kind, step in steps.items()})
+        with self._installation.locks.hold("queue migration"):
+            self._queue.migrate()
+        self._setbacks.make_all_due()  # a new token or setting arrives with a new process
+        self._keeper.join_fleet()
+        self._queue.start(self._keeper.worker, steps, lambda task: self._run(task, steps[task.kind]))
+        self._keeper.watch_fleet()
         self._sweeper.start()
+        log.info("Working as %s", self._keeper.worker)
 
     def stop(self) -> None:
+        log.info("Stopping once the tasks that are running have ended")
         self._installation.stopping.set()
         if self._sweeper.is_alive():
             self._sweeper.join()
+        self._inlet.close()
         self._queue.stop()
+        self._keeper.leave()
 
-    def accept(self, hint: Hint | GitHubHint) -> str:
-        """Stores a webhook's event and its task in one transaction, and says what became of it."""
-        if isinstance(hint, GitHubHint):
-            return self._accept_from_github(hint)
-        event = hint.event
-        watch = self._installation.watches[event.project]
-        ours = () if hint.is_news else watch.investigations.runs_in_build(event.project, event.build)
-        if not (hint.is_news or any(run.is_open for run in ours)):
-            return "ignored"
-        with watch.database.write() as connection:
-            if not watch.events.add(connection, event):
-                return "repeated"
-            self._queue.put(Task(Kind.SYNC, event.project, event.build), connection)
-        return "accepted"
-
-    def _accept_from_github(self, hint: GitHubHint) -> str:
-        watches = self._installation.watches_of(hint.repository)
-        if watches and hint.comment:
-            with watches[0].database.write() as connection:
-                if not watches[0].inbox.add(connection, hint.comment):
-                    return "repeated"
-                self._queue.put(Task(Kind.COMMENTS, watches[0].pipeline), connection)
-            return "accepted"
-        ours = [
-            w for w in watches if any(f.pull_request == hint.pull_request for f in w.follow_ups.unfinished())
-        ]
-        for watch in ours:
-            self._queue.put(Task(Kind.FOLLOW, watch.pipeline))
-        return "accepted" if ours else "ignored"
-
-    def _handler(self, kind: Kind, step: Callable[[Watch, int], None]) -> Callable[[str, int], None]:
-        def handle(project: str, number: int) -> None:
-            # A task can outlive its project's place in the configuration.
-            if watch := self._installation.watches.get(project):
-                key = Task(kind, project, number).key
-                try:
-                    step(watch, number)
-                    self._setbacks.pop(key, None)
-                except Exception as error:
-                    self._back_off(key)
-                    is_bug = not isinstance(error, MemsheriffError)
-                    log.warning("%s of %s will be tried again: %s", kind, project, error, exc_info=is_bug)
-
-        return handle
-
-    def _back_off(self, key: str) -> None:
-        """The sweep waits twice as long after each failure in a row. A restart tries everything at once."""
-        pause = (
-            self._setbacks[key].pause if key in self._setbacks else self._installation.config.poll_seconds / 4
-        )
-        pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
-        self._setbacks[key] = _Setback(pause, time.monotonic() + pause)
+    def _run(self, task: Task, step: Callable[[Watch, int], None]) -> None:
+        # A task can outlive its project's place in the configuration.
+        if watch := self._installation.watches.get(task.project):
+            attempt(self._installation, task, lambda: step(watch, task.number))
 
     def _put_unless_set_back(self, task: Task) -> None:
-        if not ((setback := self._setbacks.get(task.key)) and setback.until > time.monotonic()):
+        setback = self._setbacks.get(task.project, task.kind, task.number)
+        if not (setback and setback.retry_at > datetime.now(UTC)):
             self._queue.put(task)
 
     def _poll(self, watch: Watch, _number: int) -> None:
@@ -161,18 +120,33 @@ class Worker:
             answer_comments(watches)
 
     def _sweep_forever(self) -> None:
+        is_first = True
         while True:
+            pause = self._installation.config.poll_seconds
             try:
-                busy = self._queue.busy_keys()
-                for watch in self._installation.watches.values():
-                    for task in _undone(self._installation, watch):
-                        if task.key not in busy:
-                            self._put_unless_set_back(task)
-                self._queue.prune()
-            except Exception:
-                log.exception("The sweep failed, and will run again")
-            if self._installation.stopping.wait(self._installation.config.poll_seconds):
+                # One sweep for each period, however many workers there are.
+                with self._turn.edit() as (turn, now):
+                    if is_mine := is_first or turn.get("due", now) <= now:
+                        turn["due"] = now + pause
+                    pause = min(pause, turn["due"] - now)
+                if is_mine:
+                    self._sweep()
+                is_first = False
+            except Exception as error:
+                log.warning("The sweep failed, and will run again: %s", error, exc_info=is_a_bug(error))
+            if self._installation.stopping.wait(pause):
                 return
+
+    def _sweep(self) -> None:
+        busy = {entry.key for entry in self._queue.unfinished()}
+        for project, watch in self._installation.watches.items():
+            # A failed task is run again even if nothing is left for it to do, which takes it off the list.
+            failed = (s for s in self._setbacks.failing(project) if s.kind in set(Kind))
+            again = (Task(Kind(setback.kind), project, setback.number) for setback in failed)
+            for task in dict.fromkeys((*_undone(self._installation, watch), *again)):
+                if task.key not in busy:
+                    self._put_unless_set_back(task)
+        self._queue.prune()
 
 
 def _undone(installation: Installation, watch: Watch) -> Iterator[Task]:

@@ -1,60 +1,121 @@
 """Opens and migrates the database."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
+from urllib.parse import quote
 
 import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config as AlembicConfig
-from alembic.util import CommandError
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from filelock import FileLock
 from pydantic import TypeAdapter
 from sqlalchemy.dialects import postgresql, sqlite
 
 import memsheriff
-from memsheriff.errors import BadInputError
+from memsheriff.errors import BadInputError, StoreError
 
 T = TypeVar("T")
 
+_NO_TRANSACTION: dict[str, Any] = {"isolation_level": "AUTOCOMMIT"}
+_WRITERS_LOCK = 0x6D656D73  # any number that nothing else in the database takes as an advisory lock
+
 
 class Database:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, lease_seconds: float = 30) -> None:
         try:
             self.url = _with_driver(sa.make_url(url))
         except (sa.exc.ArgumentError, ValueError) as error:
             raise BadInputError(
                 "MEMSHERIFF_DATABASE_URL: expected sqlite:///FILE or postgresql://..."
             ) from error
-        self.engine = sa.create_engine(self.url, hide_parameters=True, pool_pre_ping=True, max_overflow=60)
+        self.lease_seconds = lease_seconds
+        self.closed = threading.Event()
+        # Opens every transaction that writes, and raises if its thread has lost a lock.
+        self.fence: Callable[[sa.Connection], None] = lambda _connection: None
         if self.is_sqlite:
+            self.engine = sa.create_engine(self.url, hide_parameters=True, pool_size=15, max_overflow=50)
             _tune_sqlite(self.engine)
+        else:
+            self.engine = _postgresql_engine(self.url, lease_seconds)
+
+    def close(self) -> None:
+        self.closed.set()
+        self.engine.dispose()
+
+    @property
+    def clock(self) -> sa.ColumnElement[float]:
+        """Seconds since 1970 by the database, so that hosts need not agree on the time."""
+        if self.is_sqlite:
+            return sa.literal_column("((julianday('now') - 2440587.5) * 86400)", sa.Double)
+        return sa.literal_column("date_part('epoch', clock_timestamp())", sa.Double)
 
     @property
     def is_sqlite(self) -> bool:
         return self.url.get_backend_name() == "sqlite"
 
     def migrate(self) -> None:
+        """Of several processes that start together, one migrates and the others wait for it."""
+        name = self.url.set(query={})  # a query may hold a password too
         try:
-            with self.write() as connection:
-                command.upgrade(alembic_config(connection), "head")
-        except sa.exc.DBAPIError as error:
-            raise BadInputError(
-                f"cannot open the database {self.url}: {str(error.orig).splitlines()[0]}"
-            ) from error
-        except CommandError as error:
-            raise BadInputError(f"the database {self.url} is from a newer memsheriff: {error}") from error
+            # SQLite's switch to WAL, on the first connection, does not wait for its turn.
+            with self.file_lock("migrate") if self.is_sqlite else nullcontext(), self.write() as connection:
+                config = alembic_config(connection)
+                known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
+                if unknown := set(MigrationContext.configure(connection).get_current_heads()) - known:
+                    raise BadInputError(
+                        f"the database {name} is from a newer memsheriff (revision {min(unknown)}); "
+                        "upgrade memsheriff, or restore a backup from before the upgrade"
+                    )
+                command.upgrade(config, "head")
+        except (StoreError, sa.exc.DBAPIError, OSError) as error:
+            raise BadInputError(f"cannot open the database {name}: {_cause(error)}") from error
 
     @contextmanager
-    def write(self) -> Iterator[sa.Connection]:
-        """One transaction. Never hold it over a network call: on SQLite it locks out every other writer."""
-        with self.engine.connect().execution_options(writes=True) as connection, connection.begin():
+    def write(self, *, alone: bool = True) -> Iterator[sa.Connection]:
+        """One transaction. Never hold it over a network call, since it keeps out every other writer.
+
+        SQLite leaves no choice in that, and PostgreSQL is made to match, so that code which reads and then
+        writes is right on both. Statements that are safe beside any others pass `alone=False`.
+        """
+        with self._connect() as connection, connection.execution_options(writes=True).begin():
+            if alone and not self.is_sqlite:
+                connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_WRITERS_LOCK})")
+            self.fence(connection)
             yield connection
 
+    def at_once(self, statement: sa.Executable) -> Sequence[sa.RowMapping]:
+        """One statement, with no fence. On PostgreSQL a process that is paused in it holds up nobody."""
+        with self._connect() as connection:
+            connection.execution_options(**{"writes": True} if self.is_sqlite else _NO_TRANSACTION)
+            with connection.begin():
+                result = connection.execute(statement)
+                return result.mappings().all() if result.returns_rows else []
+
     def read(self, query: sa.Executable) -> Sequence[sa.RowMapping]:
-        with self.engine.connect() as connection:
+        with self._connect() as connection:
             return connection.execute(query).mappings().all()
+
+    def file_lock(self, name: str, *, wait: bool = True) -> AbstractContextManager[object]:
+        """Beside a SQLite file, so that every process that uses the file meets the same lock."""
+        folder = Path(f"{self.url.database}-locks")
+        folder.mkdir(exist_ok=True)
+        return FileLock(folder / quote(name, safe=""), timeout=-1 if wait else 0)
+
+    @contextmanager
+    def _connect(self) -> Iterator[sa.Connection]:
+        try:
+            with self.engine.connect() as connection:
+                yield connection
+        except (sa.exc.DBAPIError, sa.exc.TimeoutError) as error:
+            if is_outage(error):
+                raise StoreError(f"the database failed: {_cause(error)}") from error
+            raise
 
     def load(self, kind: type[T], query: sa.Executable) -> list[T]:
         return [_adapter(kind).validate_python(dict(row)) for row in self.read(query)]
@@ -86,12 +147,54 @@ def _adapter(kind: type[T]) -> TypeAdapter[T]:
 _cached_adapter = cache(TypeAdapter)
 
 
+def is_outage(error: BaseException) -> bool:
+    """As opposed to a fault in our SQL."""
+    is_cut_off = isinstance(error, sa.exc.DBAPIError) and error.connection_invalidated
+    return is_cut_off or isinstance(error, sa.exc.OperationalError | sa.exc.TimeoutError)
+
+
+def _cause(error: BaseException) -> str:
+    if isinstance(error, StoreError) and error.__cause__:
+        return _cause(error.__cause__)
+    return str(getattr(error, "orig", error)).partition("\n")[0]
+
+
 def _with_driver(url: sa.URL) -> sa.URL:
     if url.get_backend_name() in ("postgres", "postgresql"):
         return url.set(drivername="postgresql+psycopg")
     if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
         raise ValueError("neither a SQLite file nor PostgreSQL")
     return url
+
+
+def _postgresql_engine(url: sa.URL, lease_seconds: float) -> sa.Engine:
+    from psycopg.types.string import StrDumperUnknown
+
+    class TextDumper(StrDumperUnknown):
+        """A log or a job's name can hold NUL, which PostgreSQL's text cannot."""
+
+        def dump(self, obj: str) -> Any:
+            return super().dump(obj.replace("\0", "\N{REPLACEMENT CHARACTER}"))
+
+    # Without these, a server that has vanished would hold a thread for a quarter of an hour.
+    patience = {"connect_timeout": 10, "keepalives_idle": 30, "tcp_user_timeout": 60_000}
+    engine = sa.create_engine(
+        url,
+        hide_parameters=True,
+        pool_pre_ping=True,
+        pool_size=10,
+        max_overflow=10,
+        connect_args={name: value for name, value in patience.items() if name not in url.query},
+    )
+
+    @sa.event.listens_for(engine, "connect")
+    def configure(connection: Any, _record: object) -> None:
+        connection.adapters.register_dumper(str, TextDumper)
+        # The server ends the transaction of a process that is paused, which frees its rows.
+        connection.execute(f"SET idle_in_transaction_session_timeout = {round(lease_seconds * 1000)}")
+        connection.commit()
+
+    return engine
 
 
 def _tune_sqlite(engine: sa.Engine) -> None:

@@ -1,11 +1,12 @@
 """Webhook deliveries, until the build that they point to has been read."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import sqlalchemy as sa
 
-from memsheriff.store.database import Database, row_of
+from memsheriff.store.database import Database
 from memsheriff.store.tables import events
 
 
@@ -21,10 +22,14 @@ class Events:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def add(self, connection: sa.Connection, event: Event) -> bool:
-        """False for a delivery that is already stored."""
-        insert = self._database.upsert(events).values(row_of(event, events, received_at=datetime.now(UTC)))
-        return connection.execute(insert.on_conflict_do_nothing().returning(events.c.id)).first() is not None
+    def add(self, connection: sa.Connection, arrived: Collection[Event]) -> set[Event]:
+        """Returns those that were not stored before."""
+        now = datetime.now(UTC)
+        # In one order, or two processes that are given the same deliveries could wait for each other.
+        rows = [vars(event) | {"received_at": now} for event in sorted(arrived, key=lambda e: e.digest)]
+        insert = self._database.upsert(events).on_conflict_do_nothing().returning(events.c.digest)
+        new = set(connection.execute(insert, rows).scalars())
+        return {event for event in arrived if event.digest in new}
 
     def unhandled(self, project: str) -> dict[int, int]:
         """For each build, the id of its newest event that is still waiting."""

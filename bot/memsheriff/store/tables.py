@@ -91,7 +91,7 @@ jobs = sa.Table(
     _required("build", sa.Integer),
     *(_required(name, sa.Text) for name in ("commit", "kind", "step", "name", "state")),
     *(sa.Column(name, sa.Text) for name in ("key", "url", "queue", "signal_reason", "elsewhere")),
-    *(sa.Column(name, sa.Integer) for name in ("shard", "exit_status")),
+    *(sa.Column(name, sa.BigInteger) for name in ("shard", "exit_status")),  # Windows' exceed 2**31
     *(_required(name, sa.Boolean) for name in ("soft_failed", "retried", "unblockable")),
     *(_required(name, sa.Text) for name in ("setup", "environment")),
     _required("triage", sa.Text, index=True),  # unasked, waiting or done

@@ -3,6 +3,7 @@
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
+from pydantic import BaseModel
 
 from memsheriff.store.oversight import AuditEntry
 from memsheriff.web.access import Access, asker_name
@@ -26,8 +27,14 @@ Id = Annotated[str, Path(alias="id")]
 _VIA = "api"
 
 
+class Problem(BaseModel):
+    detail: str
+
+
 def router(reader: Reader, access: Access) -> APIRouter:
-    routes = APIRouter(prefix="/api/v1")
+    routes = APIRouter(
+        prefix="/api/v1", responses={"4XX": {"model": Problem, "description": "It was refused."}}
+    )
     routes.include_router(_reading(reader, access))
     routes.include_router(_acting(reader, access))
     return routes

@@ -1,18 +1,20 @@
 """Joins the routes into one application."""
 
-from collections.abc import Awaitable, Callable
 from importlib.metadata import version
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import PlainTextResponse
 from fastapi.staticfiles import StaticFiles
+from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from memsheriff.errors import MemsheriffError
 from memsheriff.watch import Installation, reveal
 from memsheriff.web import api, forms, pages, webhooks
 from memsheriff.web.access import Access
+from memsheriff.web.operations import OPERATIONS_PATHS, add_operations
 from memsheriff.web.reader import Reader
 from memsheriff.web.settings import WebSettings
 from memsheriff.web.site import STATIC, Site
@@ -25,7 +27,7 @@ _HEADERS = {
     "Cache-Control": "no-store",
 }
 # These show nothing of a project, and a proxy or a health check may call them by any name.
-_FOR_ANY_HOST = ("/webhooks/", "/healthz")
+_FOR_ANY_HOST = ("/webhooks/", *OPERATIONS_PATHS)
 _UNKNOWN_HOST = "memsheriff does not answer to this host name. Add it to MEMSHERIFF_ALLOWED_HOSTS.\n"
 
 
@@ -50,23 +52,39 @@ def create_app(
     for kind in (HTTPException, RequestValidationError, MemsheriffError):
         app.add_exception_handler(kind, site.error)
 
-    @app.get("/healthz")
-    def health() -> dict[str, str]:
-        return {"status": "ok"}
-
-    @app.middleware("http")
-    async def protect(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
-        path = request.scope["path"]  # `request.url` is built from the very header that is in doubt
-        is_welcome = path.startswith(_FOR_ANY_HOST) or settings.admits(request.headers.get("Host", ""))
-        try:
-            if is_welcome and request.method == "POST" and path.startswith("/api/"):
-                access.require_bearer(request)  # FastAPI reads a whole body before a route's own checks
-            response = await call_next(request) if is_welcome else PlainTextResponse(_UNKNOWN_HOST, 400)
-        except HTTPException as error:
-            response = site.error(request, error)
-        response.headers.update(_HEADERS)
-        if path.startswith("/static/") and response.status_code == 200:
-            response.headers["Cache-Control"] = "max-age=31536000, immutable"
-        return response
-
+    add_operations(app, installation)
+    app.add_middleware(_Protection, settings=settings, access=access, site=site)
     return app
+
+
+class _Protection:
+    """Plain ASGI, since Starlette's convenient form adds a task and a stream to each webhook."""
+
+    def __init__(self, app: ASGIApp, settings: WebSettings, access: Access, site: Site) -> None:
+        self._app, self._settings, self._access, self._site = app, settings, access, site
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        path = scope["path"]  # a request's URL is built from the very header that is in doubt
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                headers.update(_HEADERS)
+                if path.startswith("/static/") and message["status"] == 200:
+                    headers["Cache-Control"] = "max-age=31536000, immutable"
+            await send(message)
+
+        await (self._refusal(Request(scope), path) or self._app)(scope, receive, send_with_headers)
+        return None
+
+    def _refusal(self, request: Request, path: str) -> Response | None:
+        if not (path.startswith(_FOR_ANY_HOST) or self._settings.admits(request.headers.get("Host", ""))):
+            return PlainTextResponse(_UNKNOWN_HOST, 400)
+        try:
+            if request.method == "POST" and path.startswith("/api/"):
+                self._access.require_bearer(request)  # FastAPI reads a whole body before a route's own checks
+        except HTTPException as error:
+            return self._site.error(request, error)
+        return None

@@ -13,7 +13,9 @@ from memsheriff.ci import TAG, Build, Job
 from memsheriff.edges.buildkite.payloads import BuildPayload
 from memsheriff.edges.buildkite.rate_limit import RateLimit
 from memsheriff.errors import OutsideError, RejectedError
+from memsheriff.shared import Shared
 from memsheriff_probes.logs.errors import excerpt
+from memsheriff_probes.redact import MASK
 
 T = TypeVar("T")
 _Query = dict[str, str | list[str]]
@@ -32,14 +34,16 @@ class _PassingFaultError(OutsideError):
 
 
 class Buildkite:
-    def __init__(self, api_url: str, token: str | None, stopping: threading.Event) -> None:
+    def __init__(
+        self, api_url: str, token: str | None, stopping: threading.Event, shared: Shared | None = None
+    ) -> None:
         root = api_url.rstrip("/")
         self._http = httpx.Client(
             base_url=root if httpx.URL(root).path.strip("/") else f"{root}/v2",
             headers={"User-Agent": "memsheriff", **({"Authorization": f"Bearer {token}"} if token else {})},
             timeout=_TIMEOUT,
         )
-        self._limit = RateLimit(stopping)
+        self._limit = RateLimit(stopping, shared)
 
     def close(self) -> None:
         self._http.close()
@@ -225,7 +229,9 @@ def _field(response: httpx.Response, name: str) -> object:
 
 def _failure(response: httpx.Response, what: str) -> OutsideError:
     status = response.status_code
-    detail = excerpt(str(_field(response, "message") or response.reason_phrase))
+    said = str(_field(response, "message") or response.reason_phrase)
+    token = response.request.headers.get("Authorization", "").removeprefix("Bearer ")
+    detail = excerpt(said.replace(token, MASK) if token else said)
     message = f"Buildkite answered {status} to {what}: {detail}{_ADVICE.get(status, '')}"
     return _PassingFaultError(message) if status >= 500 or status == 408 else RejectedError(message, status)
 

@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from filelock import FileLock
 
 from memsheriff.commits import History
 from memsheriff.edges.git.repository import GitError, Repository
+from memsheriff.shared import InMemory, Shared
 from memsheriff_probes.logs.errors import excerpt
 
 # The first fetch of a large project takes minutes. This only ends a transfer that has stalled.
@@ -19,6 +20,10 @@ _STALL = {"GIT_HTTP_LOW_SPEED_LIMIT": "1000", "GIT_HTTP_LOW_SPEED_TIME": "120"}
 
 class PushRefusedError(GitError):
     """The remote answered, and will answer the same again."""
+
+
+class TokenRefusedError(GitError):
+    pass
 
 
 class BranchMovedError(GitError):
@@ -34,6 +39,7 @@ class Mirror:
         branch: str,
         token_for: Callable[[str], str] | None,
         fork: str | None = None,
+        shared: Shared | None = None,
     ) -> None:
         """`token_for` is asked before each transfer, since an App's tokens expire."""
         is_local = "://" not in base_url and ":" not in base_url.partition("/")[0]
@@ -42,25 +48,40 @@ class Mirror:
         self._name, self._home = name, fork or name  # our own branches are at home
         self._ref, self._token_for = f"refs/heads/{branch}", token_for
         self._history = History(())
+        # How often any worker has seen the branch move, and how many of those moves this mirror holds.
+        self._shared, self._moves = shared or InMemory(), 0
         digest = hashlib.sha256(self._url(name).encode()).hexdigest()[:8]
-        self.repository = Repository(folder / f"{name.replace('/', '+')}-{digest}.git")
+        path = (folder / f"{name.replace('/', '+')}-{digest}.git").absolute()
+        # Named outright, or git would take a half-made mirror for a folder of the checkout around it.
+        self.repository = Repository(path, {"GIT_DIR": str(path)})
 
     def history(self) -> History:
-        """As of the last fetch."""
-        tip = self.repository.find(self._ref) if self._exists else None
-        if tip != self._history.tip:
-            self._history = History(self.repository.first_parents(tip) if tip else ())
-        return self._history
+        """As of the last fetch by any worker, since the store may name each commit that one has seen."""
+        is_current = self._shared.read().values.get("moves", 0) == self._moves
+        return self._as_fetched() if is_current and self._exists else self.fetch()
 
     def fetch(self) -> History:
+        before = self._shared.read().values.get("moves", 0)
         self._fetch(self._name, f"+{self._ref}:{self._ref}")
-        return self.history()
+        history = self._as_fetched()
+        with self._shared.edit() as (known, _):
+            was_overtaken = (moves := known.get("moves", 0)) != before
+            if known.get("tip") != history.tip:
+                known.update(tip=history.tip, moves=moves + 1)
+            self._moves = before if was_overtaken else known.get("moves", 0)
+        return history
+
+    def _as_fetched(self) -> History:
+        tip, history = self.repository.find(self._ref) if self._exists else None, self._history
+        if tip != history.tip:
+            history = self._history = History(self.repository.first_parents(tip) if tip else ())
+        return history
 
     def remote_branch(self, branch: str) -> str | None:
         """Fetches one of our branches, if the remote has it, and gives its commit."""
         ref, copy = f"refs/heads/{branch}", f"refs/remotes/home/{branch}"
         listing = ("ls-remote", "--", self._url(self._home), ref)
-        if not self.repository.run(*listing, environment=self._network(self._home))[1]:
+        if not self._transfer(self._home, *listing)[1]:
             return None
         self._fetch(self._home, f"+{ref}:{copy}")
         return self.repository.find(copy)
@@ -78,10 +99,9 @@ class Mirror:
         """The lease makes git refuse unless the branch is as we saw it, so nobody's work is replaced."""
         ref = f"refs/heads/{branch}"
         options = ("--porcelain", f"--force-with-lease={ref}:{replacing or ''}")
-        status, output = self.repository.run(
-            *("push", *options, "--", self._url(self._home), f"{sha}:{ref}"),
-            environment=self._network(self._home),
-            tolerate=[1],
+        self._shared.read()  # fails if the lock under which this push was decided is lost
+        status, output = self._transfer(
+            self._home, "push", *options, "--", self._url(self._home), f"{sha}:{ref}", tolerate=[1]
         )
         if not status:
             return
@@ -92,7 +112,7 @@ class Mirror:
 
     @property
     def _exists(self) -> bool:
-        return (self.repository.path / "HEAD").exists()
+        return all((self.repository.path / part).exists() for part in ("HEAD", "objects"))
 
     def _url(self, name: str) -> str:
         return f"{self._base}{name}.git"
@@ -103,11 +123,19 @@ class Mirror:
         return _STALL | _authorisation(self._url(name), self._token_for(name))
 
     def _fetch(self, name: str, refspec: str) -> None:
-        network = self._network(name)
         with self._exclusive():
-            self.repository.run(
-                "fetch", "--quiet", "--no-tags", "--", self._url(name), refspec, environment=network
-            )
+            self._transfer(name, "fetch", "--quiet", "--no-tags", "--", self._url(name), refspec)
+
+    def _transfer(self, name: str, *arguments: str, tolerate: Sequence[int] = ()) -> tuple[int, bytes]:
+        try:
+            return self.repository.run(*arguments, environment=self._network(name), tolerate=tolerate)
+        except GitError as error:
+            if re.search("could not read Username|Authentication failed", str(error)):
+                raise TokenRefusedError(
+                    f"git {arguments[0]} failed: {name} turned our token down; "
+                    "check MEMSHERIFF_GITHUB_TOKEN, or the App's key"
+                ) from error
+            raise
 
     @contextmanager
     def _exclusive(self) -> Iterator[None]:

@@ -15,6 +15,9 @@ from memsheriff_probes.logs.errors import excerpt
 _OVERRIDES = (
     "core.hooksPath=/dev/null",
     "core.fsmonitor=false",
+    "submodule.recurse=false",
+    "fetch.recurseSubmodules=false",
+    "push.recurseSubmodules=no",
     "log.showSignature=false",
     "gc.autoDetach=false",
 )

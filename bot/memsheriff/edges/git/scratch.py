@@ -23,6 +23,8 @@ def scratch_worktree(
         scratch.run("init", "--quiet", "--template=", f"--object-format={object_format}")
         own = scratch.path / ".git"
         (own / "info").mkdir(exist_ok=True)
+        # A commit's .gitattributes can name any filter that this host has set up, and so have it run.
+        (own / "info/attributes").write_text("* !filter\n")
         (own / "objects/info/alternates").write_bytes(bytes(common / "objects") + b"\n")
         if (common / "shallow").exists():
             shutil.copy(common / "shallow", own / "shallow")

@@ -11,6 +11,7 @@ from github import Auth, Github, GithubException
 from pydantic import TypeAdapter
 
 from memsheriff.errors import OutsideError, RejectedError
+from memsheriff.shared import InMemory, Shared
 from memsheriff_probes.logs.errors import excerpt
 from memsheriff_probes.redact import MASK
 
@@ -33,11 +34,11 @@ class DeniedError(OutsideError):
 
 
 class Api:
-    """Shared by every project, since a limit holds for the whole account."""
+    """Shared by every project and worker, since a limit holds for the whole account."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, shared: Shared | None = None) -> None:
         self._url = url.rstrip("/")
-        self._quiet_until = 0.0
+        self._shared = shared or InMemory()
         self._strikes = 0
 
     def call(
@@ -50,7 +51,8 @@ class Api:
         fields: Mapping[str, object] | None = None,
     ) -> T:
         """It never sleeps and never repeats: the reconciler looks first, and then tries again."""
-        if (wait := self._quiet_until - time.time()) > 0:
+        known, now = self._shared.read()
+        if (wait := known.get("quiet_until", now) - now) > 0:
             raise OutsideError(f"cannot {purpose}: GitHub's rate limit holds for another {wait:.0f} s")
         query, body = (dict(fields or {}), None) if method == "GET" else (None, fields)
         # A client for each call, since PyGithub's is not thread-safe. Its default retry repeats a POST.
@@ -78,11 +80,14 @@ class Api:
         message = f"GitHub answered {error.status} when asked to {purpose}: {detail}"
         if (wait := self._wait(error.status, error.headers or {}, detail.lower())) is not None:
             wait = min(max(wait, 0), _LONGEST_WAIT_SECONDS)
-            self._quiet_until = time.time() + wait
+            with self._shared.edit() as (known, now):
+                known["quiet_until"] = now + wait
             return OutsideError(f"{message}; it gets no request for {wait:.0f} s")
         is_shut = error.status == 403 and any(word in detail.lower() for word in ("locked", "archived"))
         if is_shut or error.status in (404, 410, 422):
             return RejectedError(message, error.status)
+        if error.status == 401:
+            message += "; check MEMSHERIFF_GITHUB_TOKEN, or the App's key"
         return DeniedError(message, error.status) if error.status in (401, 403) else OutsideError(message)
 
     def _wait(self, status: int, headers: Mapping[str, str], detail: str) -> float | None:

@@ -1,6 +1,7 @@
 """The GitHub calls that memsheriff makes, for one project."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import count, islice
@@ -18,6 +19,7 @@ from memsheriff.errors import OutsideError, RejectedError
 T = TypeVar("T")
 
 MARKER = "<!-- memsheriff:"
+_LAST_MARKER = re.compile(rf"{MARKER}(\S+) -->\s*\Z")
 _PAGE = 100
 # vLLM has thousands open. A fix for a fresh regression is among those that were touched last.
 _MOST_OPEN_PULLS = 300
@@ -26,6 +28,7 @@ _MOST_OPEN_PULLS = 300
 class GitHub:
     def __init__(self, api: Api, credentials: Credentials | None, project: Project) -> None:
         self._api, self._credentials, self._project = api, credentials, project
+        self._known_single: set[int] = set()
 
     @property
     def has_credentials(self) -> bool:
@@ -88,6 +91,20 @@ class GitHub:
             self._call(Comment, purpose, "POST", path, body=body)
         elif ours and edit and ours.body != body:
             self._call(Comment, purpose, "PATCH", f"issues/comments/{ours.id}", body=body)
+
+    def remove_repeats(self, recent: Sequence[DatedComment]) -> None:
+        """A request that was given up for lost can still arrive, after the one that replaced it."""
+        ours = [comment for comment in recent if self.is_ours(comment)]
+        for number in {comment.issue for comment in ours if comment.id not in self._known_single}:
+            purpose, markers = f"remove a repeated comment from #{number}", set()
+            with suppress(RejectedError):
+                listed = list(self._list(list[Comment], purpose, f"issues/{number}/comments"))
+                for comment in filter(self.is_ours, listed):
+                    if (found := _LAST_MARKER.search(comment.body)) and found[1] in markers:
+                        self._call(type(None), purpose, "DELETE", f"issues/comments/{comment.id}")
+                    markers.add(found and found[1])
+            self._known_single |= {comment.id for comment in ours if comment.issue == number}
+        self._known_single &= {comment.id for comment in ours}
 
     def is_ours(self, comment: Comment) -> bool:
         """A token's user may be a person, who also writes comments of their own."""

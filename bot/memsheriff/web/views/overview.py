@@ -22,6 +22,7 @@ from memsheriff.store.follow_ups import Fate, Outcomes
 from memsheriff.store.listings import State, Wanted
 from memsheriff.store.oversight import Pause
 from memsheriff.store.series import Filter, Order, SeriesStore
+from memsheriff.store.setbacks import Setback, Setbacks
 from memsheriff.watch import Installation
 from memsheriff.web.views.rich import Rich
 from memsheriff.web.views.rows import Row, row_of
@@ -70,6 +71,7 @@ class Overview(BaseModel):
     waiting: Group
     red: Group
     drifting: Group
+    failing: list[Setback]  # tasks that keep failing, or whose token was turned down
     searching: int
     recent: list[Row]
     closest: list[SeriesRow]
@@ -109,6 +111,7 @@ def overview(installation: Installation, project: str | None) -> Overview:
         waiting=group(State.WAITING),
         red=group(State.RED),
         drifting=group(State.DRIFTING),
+        failing=Setbacks(database).lasting([watch.pipeline for watch in watches], _SHOWN),
         searching=len(states[State.OPEN]),
         recent=[row_of(case) for case in load_cases(database, recent[:_SHOWN], Depth.HEADLINE)],
         closest=series_rows(database, closest),

@@ -1,0 +1,73 @@
+"""Runs one task. One that fails waits twice as long after each failure in a row, whoever runs it."""
+
+import logging
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+
+from memsheriff import metrics
+from memsheriff.edges.git.mirror import TokenRefusedError
+from memsheriff.edges.github.api import DeniedError
+from memsheriff.errors import MemsheriffError, RejectedError, StoreError
+from memsheriff.service.logs import about, without_secrets
+from memsheriff.service.queue import Kind, Task
+from memsheriff.store.database import is_outage
+from memsheriff.store.setbacks import Setback, Setbacks
+from memsheriff.watch import Installation
+from memsheriff_probes.logs.errors import excerpt
+
+log = logging.getLogger(__name__)
+
+_LONGEST_PAUSE_SWEEPS = 15
+_NUMBERS = {Kind.SYNC: "build", Kind.ADVANCE: "investigation"}
+
+
+def attempt(installation: Installation, task: Task, work: Callable[[], None]) -> None:
+    fields: dict[str, object] = {"task": task.kind.value, "project": task.project}
+    fields |= {_NUMBERS[task.kind]: task.number} if task.kind in _NUMBERS else {}
+    with about(fields), metrics.TASK_SECONDS.labels(task.kind).time():
+        problem = None
+        try:
+            work()
+        except Exception as error:
+            is_bug, problem = is_a_bug(error), error
+            level = logging.ERROR if is_bug or _is_denied(error) else logging.WARNING
+            log.log(level, "It will be tried again: %s", error, exc_info=is_bug)
+        metrics.TASKS.labels(task.kind, "failed" if problem else "done").inc()
+        try:
+            _record(installation, task, problem)
+        except StoreError as error:
+            log.warning("Its outcome is not recorded: %s", error)
+
+
+def is_a_bug(error: Exception) -> bool:
+    """Only then is a traceback worth logging."""
+    return not (isinstance(error, MemsheriffError | OSError) or is_outage(error))
+
+
+def _record(installation: Installation, task: Task, problem: Exception | None) -> None:
+    setbacks, now = Setbacks(installation.database), datetime.now(UTC)
+    last = setbacks.get(task.project, task.kind, task.number)
+    if not problem and last:
+        setbacks.clear(last)
+    if not problem or isinstance(problem, StoreError) or installation.stopping.is_set():
+        return  # the last two are no fault of the task's
+    failures = last.failures + 1 if last else 1
+    pause = installation.config.poll_seconds * min(2 ** min(failures, 10) / 4, _LONGEST_PAUSE_SWEEPS)
+    text = str(problem) if isinstance(problem, MemsheriffError) else f"{type(problem).__name__}: {problem}"
+    setbacks.save(
+        Setback(
+            task.project,
+            task.kind,
+            task.number,
+            failures,
+            excerpt(without_secrets(text, installation.settings)),
+            _is_denied(problem),
+            last.since if last else now,
+            now + timedelta(seconds=pause),
+        )
+    )
+
+
+def _is_denied(error: Exception) -> bool:
+    by_buildkite = isinstance(error, RejectedError) and error.status in (401, 403)
+    return by_buildkite or isinstance(error, DeniedError | TokenRefusedError)

@@ -1,0 +1,114 @@
+"""Shows that this worker is alive, and queues again what a dead one left. DBOS does neither."""
+
+import logging
+import os
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from itertools import count
+
+from memsheriff import metrics
+from memsheriff.errors import StoreError
+from memsheriff.search import runs
+from memsheriff.service.attempts import is_a_bug
+from memsheriff.service.queue import Entry, Queue
+from memsheriff.store.database import Database
+from memsheriff.store.fleet import Fleet
+from memsheriff.store.locks import RENEWALS_PER_LEASE
+from memsheriff.store.setbacks import Setbacks
+from memsheriff.watch import Installation
+
+log = logging.getLogger(__name__)
+
+
+class Keeper:
+    def __init__(self, installation: Installation, queue: Queue) -> None:
+        self._installation, self._queue = installation, queue
+        self._fleet = Fleet(installation.database)
+        self._stack, self._left = ExitStack(), threading.Event()
+        self._unaccounted: dict[str, float] = {}  # since when each task has been ours, yet not running
+        self._threads: list[threading.Thread] = []
+        self.worker = _name(installation.database, self._stack)
+
+    def join_fleet(self) -> None:
+        """Before the queue starts, or others would take this worker's first tasks for a dead one's."""
+        self._fleet.beat(self.worker)
+        self._repeat("heartbeat", lambda: self._fleet.beat(self.worker))
+
+    def watch_fleet(self) -> None:
+        self._repeat("takeover", self._look_around)
+
+    def leave(self) -> None:
+        self._left.set()
+        for thread in self._threads:
+            thread.join()
+        with suppress(StoreError):  # its lease then runs out
+            self._fleet.leave(self.worker)
+        self._stack.close()
+
+    def _repeat(self, name: str, action: Callable[[], None]) -> None:
+        def repeat() -> None:
+            while True:
+                try:
+                    action()
+                except Exception as error:
+                    log.warning("The %s failed: %s", name, error, exc_info=is_a_bug(error))
+                if self._left.wait(self._installation.config.lease_seconds / RENEWALS_PER_LEASE):
+                    return
+
+        self._threads.append(threading.Thread(target=repeat, name=name, daemon=True))
+        self._threads[-1].start()
+
+    def _look_around(self) -> None:
+        if self._installation.stopping.is_set():
+            return
+        unfinished = self._queue.unfinished()
+        abandoned = self._of_the_dead(unfinished) + self._dropped(unfinished)
+        self._measure(unfinished)
+        if not abandoned:
+            return
+        # Looked up again under a lock, or each worker would queue them, and take them from the last.
+        with self._installation.locks.hold("takeover"):
+            for entry in set(abandoned) & set(self._queue.unfinished()):
+                log.warning("Taking over the task %s from %s", entry.key, entry.worker)
+                self._queue.put_back(entry)
+                metrics.TAKEN_OVER.inc()
+
+    def _of_the_dead(self, unfinished: list[Entry]) -> list[Entry]:
+        alive = {
+            *self._fleet.alive(),
+            self.worker,
+        }  # read second, since a worker is alive before it has a task
+        return [entry for entry in unfinished if entry.worker and entry.worker not in alive]
+
+    def _dropped(self, unfinished: list[Entry]) -> list[Entry]:
+        """If the database goes away just as it hands us a task, nothing runs it, and its key stays taken."""
+        now, lease = time.monotonic(), self._installation.config.lease_seconds
+        idle = [e for e in unfinished if e.worker == self.worker and not self._queue.is_running(e)]
+        self._unaccounted = {entry.id: self._unaccounted.get(entry.id, now) for entry in idle}
+        return [entry for entry in idle if now - self._unaccounted[entry.id] > lease]
+
+    def _measure(self, unfinished: list[Entry]) -> None:
+        watches = self._installation.watches
+        failing = [s for s in Setbacks(self._installation.database).failing() if s.project in watches]
+        metrics.WORKERS.set(len(self._fleet.alive()))
+        metrics.UNFINISHED.set(len(unfinished))
+        metrics.OLDEST.set(max((time.time() - entry.queued_at for entry in unfinished), default=0))
+        metrics.FAILING.set(len(failing))
+        metrics.DENIED.set(sum(setback.is_denied for setback in failing))
+        metrics.OPEN.set(sum(len(w.investigations.open_ids(name)) for name, w in watches.items()))
+        metrics.GPU_MINUTES.set(sum(map(runs.minutes_today, watches.values())))
+
+
+def _name(database: Database, stack: ExitStack) -> str:
+    """No two live workers share one. On SQLite a restart gets the old name, and so its tasks at once."""
+    if not database.is_sqlite:
+        return f"{socket.gethostname()}-{os.getpid()}-{uuid.uuid4().hex[:6]}"
+    for name in (f"local-{number}" for number in count(1)):
+        with suppress(TimeoutError):
+            stack.enter_context(database.file_lock(name, wait=False))
+            break
+    return name
