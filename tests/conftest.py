@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 from driver import Cli, Story
+from fleet import Launcher, new_postgresql_database
 from maintainer import Bot
 from memsheriff.sandbox.origin import Origin
 from memsheriff.sandbox.world import new_world
@@ -65,6 +66,36 @@ def story(tmp_path, cli, monkeypatch):
         story = Story(world, cli)
         yield story
         story.stop_services()
+
+
+@pytest.fixture
+def postgresql(monkeypatch):
+    if not os.environ.get("TEST_POSTGRES_URL"):
+        skip_outside_ci("there is no PostgreSQL server; run the tests under .ci/with-postgres")
+    monkeypatch.setenv("MEMSHERIFF_DATABASE_URL", url := new_postgresql_database())
+    return url
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database_url(request, tmp_path, monkeypatch):
+    """Runs a test on each database. It must come before `bot` among the test's arguments."""
+    if request.param == "postgresql":
+        return request.getfixturevalue("postgresql")
+    monkeypatch.setenv("MEMSHERIFF_DATABASE_URL", url := f"sqlite:///{tmp_path}/test.db")
+    return url
+
+
+@pytest.fixture(scope="session")
+def launcher():
+    with closing(Launcher()) as launcher:
+        yield launcher
+
+
+@pytest.fixture
+def launch(launcher, story):
+    """Starts `memsheriff serve` or `worker`, with a data folder of its own."""
+    yield launcher.start
+    launcher.kill_all()
 
 
 @pytest.fixture

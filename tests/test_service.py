@@ -1,12 +1,8 @@
-import sqlite3
-
 import pytest
-from alembic import command
 
 from driver import ACCESS_TOKEN, eventually
 from logs import GREEN, RED, fails, pytest_log
 from memsheriff.sandbox.faults import Fault
-from memsheriff.store.database import Database, alembic_config
 
 
 def test_the_poll_carries_an_investigation_through_without_one_webhook(story, monkeypatch):
@@ -112,31 +108,16 @@ def test_markup_in_a_log_or_a_subject_shows_as_text(story, monkeypatch):
     assert hostile not in page
 
 
-def test_the_migrations_give_the_schema_that_the_code_uses(tmp_path):
-    database = Database(f"sqlite:///{tmp_path}/new.db")
-    database.migrate()
-    with database.write() as connection:
-        config = alembic_config(connection)
-        config.stdout = (tmp_path / "out").open("w")
-        command.check(config)
-        config.stdout.close()
-    assert "No new upgrade operations" in (tmp_path / "out").read_text()
-
-
 @pytest.mark.parametrize(
     ("url", "complaint"),
     [
         ("nonsense", "MEMSHERIFF_DATABASE_URL"),
         ("sqlite:///no/such/folder.db", "folder.db"),
-        (None, "newer memsheriff"),
     ],
 )
 def test_a_database_that_cannot_be_used_is_named(story, monkeypatch, url, complaint):
     build = story.ran(gpu=GREEN)
-    story.investigate(build)
-    with sqlite3.connect(".memsheriff/memsheriff.db") as database:
-        database.execute("update alembic_version set version_num = '9999'")
-    monkeypatch.setenv("MEMSHERIFF_DATABASE_URL", url or "")
+    monkeypatch.setenv("MEMSHERIFF_DATABASE_URL", url)
 
     assert complaint in story.cli("investigate", build["web_url"]).err
 

@@ -1,6 +1,7 @@
 import json
 import socket
 import sqlite3
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -10,9 +11,9 @@ from logs import GREEN, RED
 from memsheriff.ingest.webhook import MAX_BODY_BYTES, signature_matches
 
 
-def stored_events():
+def stored_events(condition="true"):
     with sqlite3.connect(".memsheriff/memsheriff.db") as database:
-        return database.execute("select count(*) from events").fetchone()[0]
+        return database.execute(f"select count(*) from events where {condition}").fetchone()[0]
 
 
 def test_the_signature_is_buildkites():
@@ -99,6 +100,20 @@ def test_a_repeated_delivery_changes_nothing(story, monkeypatch):
 
     assert sorted(answers) == ["accepted"] + ["repeated"] * 15
     assert len(eventually(service.investigations)) == stored_events() == 1
+
+
+def test_a_storm_of_events_about_one_build_is_answered_by_few_looks_at_it(story, monkeypatch):
+    story.configure(poll_seconds=600)
+    build = story.ran(gpu=GREEN)
+    service, began = story.serve(monkeypatch), time.monotonic()
+
+    for serial in range(40):
+        assert service.deliver(story.event(build) | {"serial": serial}).json() == {"status": "accepted"}
+        time.sleep(0.03)
+
+    eventually(lambda: not stored_events("handled_at is null"))
+    looks = [line for line, _ in story.buildkite.traffic.seen if line.endswith(f"/{build['number']}")]
+    assert len(looks) <= 2 + (time.monotonic() - began) / 3
 
 
 def test_a_payload_cannot_pass_a_pull_requests_build_off_as_the_branchs(story, monkeypatch):

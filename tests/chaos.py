@@ -1,0 +1,328 @@
+"""Runs many small investigations at once through real processes while things break, and audits the result.
+
+The seed fixes the regressions and the sequence of faults. Which request meets which fault depends on timing.
+"""
+
+import hashlib
+import json
+import logging
+import os
+import random
+import re
+import signal
+import subprocess
+import threading
+import time
+from collections import Counter
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import httpx
+
+from driver import step
+from fleet import new_postgresql_database
+from logs import engine, fails, kv_short, passes, pytest_log
+from memsheriff.errors import StoreError
+from memsheriff.sandbox.faults import Fault
+from memsheriff.sandbox.world import PIPELINE, REPOSITORY, new_world
+from memsheriff.store.database import Database
+from memsheriff.store.investigations import Investigations
+from memsheriff.store.setbacks import Setbacks
+from memsheriff.store.tables import events
+
+LEASE, MAX_RUNS, RUNS_AT_ONCE = 3, 5, 6
+WRITES = {
+    "unblock": r"PUT .*/unblock",
+    "retry": r"PUT .*/retry",
+    "build": r"POST .*/builds$",
+    "annotation": r"POST .*/annotations",
+    "push": r"POST .*/git-receive-pack",
+    "pull request": r"POST .*/pulls$",
+    "comment": r"POST .*/comments$",
+}
+
+
+@dataclass
+class Outcome:
+    counts: Counter = field(default_factory=Counter)
+    faults: Counter = field(default_factory=Counter)
+    violations: list = field(default_factory=list)
+
+
+def plant_outputs(world, known):
+    """A job of step K fails where the file `sizes/K` holds 2048. `known` spares git the question."""
+
+    def execute(origin, commit, arguments, _variables, _meta_data):
+        key = arguments[-1]
+        if (is_bad := known.get((commit, key))) is None:
+            is_bad = b"2048" in origin.git.run("show", f"{commit}:sizes/{key}", tolerate=[128])[1]
+        test = f"tests/test_{key}.py::test_serves"
+        return int(is_bad), pytest_log(fails(kv_short(), test) if is_bad else passes(engine(), test)).encode()
+
+    world.pipeline.execute = execute
+
+
+def plant_regressions(world, rng, count):
+    """Each has a step and a range of its own. Gives each step's culprit, and the commit still to be built."""
+    known, culprits, tips, steps = (
+        {},
+        {},
+        [],
+        [step(f"gpu{index}", permit_on_passed=True) for index in range(count)],
+    )
+    plant_outputs(world, known)
+    for own in steps:
+        size = rng.choice((2, 2, 2, 3, 3, 3, 4, 12))  # the longest tend to run out of budget
+        culprit = rng.randrange(1, size + 1)
+        for place in range(size + 1):
+            content = {0: "512\n", culprit: "2048\n"}.get(place)
+            sha = world.github.merge(
+                f"Change {own.key}, part {place}", content and {f"sizes/{own.key}": content}
+            )
+            known[sha, own.key] = place >= culprit
+            if place == culprit:
+                culprits[own.key] = sha
+            # Long ago, so that the poll does not list them again and again.
+            build = world.pipeline.add_build(sha, [own], [] if place else [own])
+            world.pipeline.wait()
+            build["finished_at"] = "2020-01-01T00:00:00.000Z"
+        tips.append((sha, own))
+    world.pipeline.add_build(world.github.merge("Declare every step"), steps)
+    return culprits, tips
+
+
+class Round:
+    def __init__(self, launcher, world, seed, count, on_postgresql, kills):
+        self._launcher, self._world, self._count = launcher, world, count
+        self._rng, self._dice, self._post = (random.Random(f"{seed} {use}") for use in range(3))
+        self._url = new_postgresql_database() if on_postgresql else f"sqlite:///{Path.cwd()}/chaos.db"
+        self._commands = ["serve", "worker", "worker"] if on_postgresql else ["serve"]
+        self._processes, self._ended = {}, []
+        self._undelivered, self._acknowledged = [], set()
+        self._validates = seed % 4 == 0  # which doubles the cost of each draft
+        self._drafts, self._most_at_once = max(1, count * 3 // 4), 0
+        writes = [kind for kind in WRITES if kind != "build" or self._validates]
+        self._unpunished, self._is_calm = set(self._rng.sample(writes, kills or len(writes))), False
+        self._on_postgresql, self._ends = on_postgresql, {}
+        self.outcome = Outcome()
+
+    def run(self, patience):
+        world = self._world
+        self._culprits, tips = plant_regressions(world, self._rng, self._count)
+        self._planted = {
+            job["id"] for build in world.pipeline.builds for job in build["jobs"] if job.get("started_at")
+        }
+        self._configure()
+        self._revive()
+        for process in self._processes.values():
+            process.ready()
+        world.pipeline.deliver = self._queue_webhook
+        world.buildkite.traffic.by_chance = world.github.traffic.by_chance = self._fault_for
+        with world.pipeline.lock:
+            self._planted |= {
+                world.pipeline.add_build(sha, [own], [own])["jobs"][0]["id"] for sha, own in tips
+            }
+        with closing(Database(self._url)) as database, httpx.Client(trust_env=False, timeout=2) as self._http:
+            self._database = database
+            has_settled = self._storm(time.monotonic() + patience)
+            self._audit(has_settled)
+        for process in (*self._processes.values(), *self._ended):
+            process.kill()
+            self.outcome.counts["CPU seconds"] += process.cpu_seconds
+        return self.outcome
+
+    def _configure(self):
+        for limit in self._world.buildkite.limits.values():
+            limit.requests = 100_000
+        one_step = "one_step = 'vllm'" if self._validates else ""
+        Path("memsheriff.toml").write_text(
+            f"poll_seconds = {max(1, self._count / 3)}\nlease_seconds = {LEASE}\n[[project]]\npipeline = '{PIPELINE}'\n"
+            f"repository = '{REPOSITORY}'\nmode = 'propose'\n{one_step}\nmax_runs = {MAX_RUNS}\n"
+            f"runs_at_once = {RUNS_AT_ONCE}\nmax_drafts_per_day = {self._drafts}\n"
+        )
+
+    def _revive(self):
+        """As a supervisor would. Half of the new processes are on a new host, with no mirror."""
+        for place, command in enumerate(self._commands):
+            if (old := self._processes.get(place)) and old.status is None:
+                continue
+            self._ended += [old] if old else []
+            folder = f"host-{place}-{len(self._ended) // 2}"
+            settings = self._world.settings | {"database_url": self._url, "data_dir": folder}
+            self._processes[place] = self._launcher.start(command, **settings)
+
+    def _storm(self, deadline):
+        """Faults last until all has ended. After them, all must be tidy too."""
+        mishaps = [self._kill, self._pause, self._fill_disk, self._terminate]
+        mishaps += [self._restart_postgresql] if self._on_postgresql else []
+        self._rng.shuffle(mishaps)
+        due, turn = time.monotonic() + 1, 0
+        while time.monotonic() < deadline:
+            self._revive()
+            self._deliver()
+            if time.monotonic() > due and not self._is_calm:
+                mishap = mishaps[turn % len(mishaps)]
+                self.outcome.faults[mishap.__name__[1:].replace("_", " ")] += 1
+                mishap(self._processes[self._rng.randrange(len(self._commands))])
+                due, turn = (
+                    time.monotonic() + self._rng.uniform(1, 2) * (1 if turn < len(mishaps) - 1 else 12),
+                    turn + 1,
+                )
+            with suppress(StoreError):
+                self._is_calm = self._is_calm or (self._have_all_ended() and turn >= len(mishaps))
+                if self._is_calm and self._have_all_ended() and not self._untidy():
+                    return True
+            time.sleep(0.5)
+        return False
+
+    def _kill(self, process):
+        process.kill()
+
+    def _terminate(self, process):
+        process.signal(signal.SIGTERM)
+
+    def _pause(self, process):
+        process.signal(signal.SIGSTOP)
+        threading.Timer(2 * LEASE, process.signal, [signal.SIGCONT]).start()
+
+    def _fill_disk(self, process):
+        process.set_disk_full(True)
+        threading.Timer(2, process.set_disk_full, [False]).start()
+
+    def _restart_postgresql(self, _process):
+        subprocess.run([os.environ["TEST_POSTGRES_RESTART"]], check=True)
+
+    def _fault_for(self, line):
+        with self._world.pipeline.lock:
+            jobs = [job for build in self._world.pipeline.builds for job in build["jobs"]]
+            ours = sum(j["state"] in ("scheduled", "running") and j["id"] not in self._planted for j in jobs)
+        kind = next((name for name, pattern in WRITES.items() if re.match(pattern, line)), None)
+        self._most_at_once = max(self._most_at_once, ours)
+        roll = self._dice.random()
+        if self._is_calm:
+            return None
+        if kind in self._unpunished:
+            self._unpunished.remove(kind)
+            self.outcome.faults[f"kill after {kind}"] += 1
+            return Fault(line, after_acting=True, then=self._kill_everyone)
+        if roll > (0.15 if kind else 0.01):
+            return None
+        name, fault = self._dice.choice(
+            [
+                ("5xx", Fault(line, self._dice.choice((500, 502, 503)))),
+                ("429", Fault(line, 429)),
+                ("late", Fault(line, None, seconds_late=self._dice.uniform(0.5, LEASE + 1))),
+                ("cut off", Fault(line, None, is_cut_off=True)),
+                ("answer lost", Fault(line, after_acting=True)),
+            ]
+        )
+        self.outcome.faults[name] += 1
+        return fault
+
+    def _kill_everyone(self):
+        """The stand-in cannot tell who wrote."""
+        for process in list(self._processes.values()):
+            process.signal(signal.SIGKILL)
+
+    def _queue_webhook(self, event, build, job=None):
+        payload = {"event": event, "build": {**build, "jobs": None}, "job": job}
+        body = json.dumps(payload | {"pipeline": self._world.pipeline.describe()}).encode()
+        copies = self._post.choice((0, 1, 1, 1, 2))
+        self.outcome.faults[("webhook dropped", "webhook reordered", "webhook repeated")[copies]] += 1
+        self._undelivered += [(time.monotonic() + self._post.uniform(0, 2), body) for _ in range(copies)]
+
+    def _deliver(self):
+        """Once each, as Buildkite does, whether or not anyone listens."""
+        headers, address = {"X-Buildkite-Token": self._world.webhook_secret}, self._processes[0].address
+        for entry in sorted(entry for entry in list(self._undelivered) if entry[0] < time.monotonic()):
+            self._undelivered.remove(entry)
+            try:
+                answer = self._http.post(f"{address}/webhooks/buildkite", content=entry[1], headers=headers)
+            except httpx.HTTPError:
+                return
+            if answer.status_code == 202 and answer.json()["status"] != "ignored":
+                self._acknowledged.add(hashlib.sha256(entry[1]).hexdigest())
+
+    def _investigations(self):
+        return Investigations(self._database).newest(10 * self._count)
+
+    def _have_all_ended(self):
+        """One that a budget or cap holds back stays open, and shows its refusal only between two steps."""
+        for one in self._investigations():
+            if not one.is_open or (one.refusal and one.refusal.rule in ("budget", "daily_cap")):
+                self._ends[one.id] = one.refusal.rule if one.refusal else "draft"
+        return len(self._ends) >= self._count
+
+    def _untidy(self):
+        """What a sweep may still put right."""
+        handled = {row["digest"] for row in self._database.read(events.select()) if row["handled_at"]}
+        problems = [f"the acknowledged event {digest} is lost" for digest in self._acknowledged - handled]
+        comments = Counter((c.issue, c.body.rpartition("<!--")[2]) for c in list(self._world.github.comments))
+        problems += [f"{n} comments {key}" for key, n in comments.items() if n > 1]
+        blamed = [one for one in self._investigations() if one.decision.verdict == "confirmed"]
+        if len(comments) != len(blamed):
+            problems.append(f"{len(comments)} comments for {len(blamed)} culprits")
+        if len(self._world.github.opened) != min(self._drafts, len(blamed)):
+            problems.append(
+                f"{len(self._world.github.opened)} drafts for {len(blamed)}, capped at {self._drafts}"
+            )
+        return problems
+
+    def _audit(self, has_settled):
+        world, store, found = self._world, Investigations(self._database), self._investigations()
+        problems, counts = self._untidy(), self.outcome.counts
+        if not has_settled:
+            stuck = [(one.id, one.refusal, one.awaiting, one.error) for one in found if one.is_open]
+            problems.append(f"it did not settle: {stuck} {Setbacks(self._database).failing()}")
+        keys = [store.lead(one.id).steps[0] for one in found]
+        if sorted(keys) != sorted(self._culprits):
+            problems.append(f"not one investigation for each regression: {sorted(keys)}")
+        for one, key in zip(found, keys, strict=True):
+            blamed, is_confirmed = [c.sha for c in one.decision.culprits], one.decision.verdict == "confirmed"
+            counts.update({"confirmed": is_confirmed, f"ended by {self._ends.get(one.id)}": 1})
+            if (
+                blamed != [self._culprits[key]]
+                if is_confirmed
+                else self._culprits[key] not in one.decision.range
+            ):
+                problems.append(f"investigation {one.id} is wrong: {one.decision}")
+        drafts = Counter(pull.head for pull in world.github.opened)
+        problems += [f"{n} pull requests from {head}" for head, n in drafts.items() if n > 1]
+        guilty = {sha[:7] for sha in self._culprits.values()}
+        problems += [
+            f"{head} is no culprit's" for head in drafts if head.rpartition("-")[2][:7] not in guilty
+        ]
+        reruns = Counter(
+            job["step_key"]
+            for build in world.pipeline.builds
+            for job in build["jobs"]
+            if job.get("started_at") and job["id"] not in self._planted and build["branch"] == "main"
+        )
+        problems += [f"{n} reruns of {key}" for key, n in reruns.items() if n > MAX_RUNS]
+        own = Counter(b["meta_data"]["memsheriff"] for b in world.pipeline.builds if "meta_data" in b)
+        if self._most_at_once > RUNS_AT_ONCE:
+            problems.append(f"{self._most_at_once} runs at once")
+        counts.update(
+            {
+                "investigations": len(found),
+                "drafts": len(drafts),
+                "comments": len(world.github.comments),
+                "reruns": reruns.total(),
+                "validation builds": len(own),
+                "validation builds made twice": own.total() - len(own),
+                "acknowledged events": len(self._acknowledged),
+            }
+        )
+        self.outcome.violations += problems
+
+
+def run_round(launcher, seed, count, *, on_postgresql, patience, kills=None):
+    """In the current folder, which keeps the processes' logs. `kills` is how many kinds of write get one."""
+    logging.getLogger("uvicorn.error").disabled = True  # it would report each answer that is cut off
+    try:
+        with new_world(Path("world").absolute()) as world:
+            return Round(launcher, world, seed, count, on_postgresql, kills).run(patience)
+    finally:
+        launcher.kill_all()
+        logging.getLogger("uvicorn.error").disabled = False
