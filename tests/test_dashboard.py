@@ -3,8 +3,6 @@ import pytest
 from driver import ACCESS_TOKEN, step
 from logs import BROKEN, GREEN, RED, TEST, fails, gib, kv_short, pytest_log
 from memsheriff.errors import OutsideError
-from memsheriff.report.case import load_case
-from memsheriff.report.cases import Depth, load_cases
 from memsheriff.sandbox.faults import Fault
 from pages import PAGES, dashboard, drift, out_of_memory, words
 from warning import found, sweep
@@ -205,8 +203,6 @@ def test_no_query_count_grows_with_the_rows_shown(bot, site):
     assert len(everyone) >= 5
     assert len(bot.watch.investigations.members(largest.id)) > 2
     assert [site.queries(path) for path in (*lists, f"/investigations/{largest.id}", "/series/1")] == few
-    # The pages' loader must give what a pull request's report is written from.
-    assert load_cases(site.database, everyone, Depth.WHOLE) == [load_case(site.database, i) for i in everyone]
 
 
 @pytest.mark.parametrize("prefix", ["", "/api/v1"])

@@ -1,27 +1,16 @@
 import pytest
-from fastapi import Depends
 
 from driver import ACCESS_TOKEN, eventually
 from logs import GREEN
 from maintainer import install_app
-from memsheriff.sandbox.buildkite import BuildkiteStandIn
 from memsheriff.sandbox.faults import Fault
 
 ALL = ["read_builds", "read_build_logs", "write_builds"]
 
 
-@pytest.fixture(autouse=True)
-def scopes(monkeypatch):
-    """What `GET /v2/access-token` lists, as Buildkite's documentation has it."""
-    granted, without = list(ALL), BuildkiteStandIn.app
-
-    def app(stand_in):
-        made = without(stand_in)
-        made.get("/v2/access-token", dependencies=[Depends(stand_in._admit)])(lambda: {"scopes": granted})
-        return made
-
-    monkeypatch.setattr(BuildkiteStandIn, "app", app)
-    return granted
+@pytest.fixture
+def scopes(story):
+    return story.buildkite.scopes
 
 
 def troubles(story, health="problem"):

@@ -14,7 +14,7 @@ from memsheriff.commands.accept import accept_series
 from memsheriff.commands.actions import Asker
 from memsheriff.drift.tend import tend
 from memsheriff.ingest.builds import poll
-from memsheriff.report.case import load_case
+from memsheriff.report.cases import load_case
 from memsheriff.report.compose import report
 from memsheriff.report.markdown import to_markdown
 from memsheriff.sandbox.faults import Fault

@@ -14,7 +14,8 @@ from memsheriff.errors import BadInputError, OutsideError, RejectedError
 from memsheriff.ingest.builds import poll, sync_build, why_not_watched
 from memsheriff.investigation import Investigation
 from memsheriff.remedy.follow import follow_through
-from memsheriff.report.case import Case, load_case
+from memsheriff.report.case import Case
+from memsheriff.report.cases import load_case
 from memsheriff.triage.intake import triage_build
 from memsheriff.watch import Installation, Watch
 

@@ -16,7 +16,7 @@ def backfill(
     """Load the readings of past builds, and show what moved. Run it again to resume."""
     from memsheriff.config import load_config, load_settings
     from memsheriff.drift import backfill as loading
-    from memsheriff.report.case import load_case
+    from memsheriff.report.cases import load_case
     from memsheriff.report.drift import backfill_blocks
     from memsheriff.report.summary import summarise
     from memsheriff.report.terminal import print_document

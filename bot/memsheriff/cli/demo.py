@@ -46,4 +46,5 @@ def demo(
         sys.stdout.flush()
         if not once:
             print(f"\nThe report is at {result.url} until you press Ctrl-C.", file=sys.stderr)
+            print(f"To try its buttons, sign in with the token {result.token}", file=sys.stderr)
             wait_until_stopped()

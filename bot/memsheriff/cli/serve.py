@@ -38,8 +38,10 @@ def serve(
             if not getattr(settings, name):
                 log.warning("MEMSHERIFF_%s is not set, so %s", name.upper(), consequence)
         for project in config.project:
-            if project.mode.may_propose and not settings.github_token:
-                log.warning("MEMSHERIFF_GITHUB_TOKEN is not set, so no pull request can be opened")
+            if project.mode.may_propose and not (settings.github_token or settings.github_app_id):
+                log.warning(
+                    "Neither MEMSHERIFF_GITHUB_TOKEN nor an App is set, so no pull request can be opened"
+                )
             log.info("Watching %s of %s in mode %s", project.branch, project.pipeline, project.mode)
         gc.freeze()  # or each full collection walks every imported module, and stalls a page for 150 ms
         log.info("Serving on %s", address_of(listener))

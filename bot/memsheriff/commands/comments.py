@@ -20,7 +20,8 @@ from memsheriff.errors import MemsheriffError, OutsideError, RejectedError
 from memsheriff.investigation import Ground, Refusal, Remedy
 from memsheriff.remedy.follow import follow_through
 from memsheriff.report import replies
-from memsheriff.report.case import Case, load_case
+from memsheriff.report.case import Case
+from memsheriff.report.cases import load_case
 from memsheriff.report.document import Block
 from memsheriff.report.markdown import to_markdown
 from memsheriff.report.notes import SIGNATURE

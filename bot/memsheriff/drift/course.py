@@ -7,7 +7,7 @@ from memsheriff.commits import History
 from memsheriff.drift.opening import CREEPS, RECOVERED, with_range
 from memsheriff.errors import RejectedError
 from memsheriff.investigation import Investigation, Refusal, Triage
-from memsheriff.report.case import load_case
+from memsheriff.report.cases import load_case
 from memsheriff.report.compose import drift_comment
 from memsheriff.report.markdown import to_markdown
 from memsheriff.report.verdict import is_shipped

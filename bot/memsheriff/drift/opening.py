@@ -163,7 +163,11 @@ def _open(watch: Watch, history: History, moves: Sequence[Move], is_worse: bool)
         now,
         Decision(
             Verdict.INCONCLUSIVE,
-            CREEPS if finding.shape is drift.Shape.CREEP else "The search has not begun.",
+            CREEPS
+            if finding.shape is drift.Shape.CREEP
+            else refusal.detail
+            if refusal
+            else "The search has not begun.",
         ),
         watch.web_url,
         is_open=not refusal,

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from memsheriff.errors import OutsideError
 from memsheriff.investigation import Investigation
-from memsheriff.report.case import load_case
+from memsheriff.report.cases import load_case
 from memsheriff.report.compose import annotation
 from memsheriff.report.markdown import to_markdown
 from memsheriff.watch import Watch

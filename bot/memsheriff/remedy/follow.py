@@ -12,7 +12,7 @@ from memsheriff.investigation import Proposal, PullState, Refusal
 from memsheriff.remedy.annotate import annotate
 from memsheriff.remedy.branch import TAKEN_OVER, refresh
 from memsheriff.remedy.ending import ending_of
-from memsheriff.report.case import load_case
+from memsheriff.report.cases import load_case
 from memsheriff.report.compose import culprit_comment
 from memsheriff.report.document import Document
 from memsheriff.report.markdown import to_markdown

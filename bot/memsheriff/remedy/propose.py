@@ -20,7 +20,7 @@ from memsheriff.remedy.policy import Situation, rule_on, will_pass
 from memsheriff.remedy.situation import situation_of, with_github
 from memsheriff.remedy.trial_runs import Pending
 from memsheriff.remedy.validate import validate
-from memsheriff.report.case import load_case
+from memsheriff.report.cases import load_case
 from memsheriff.report.compose import report
 from memsheriff.report.markdown import to_markdown
 from memsheriff.report.proposal import is_validated

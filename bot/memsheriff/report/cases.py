@@ -5,12 +5,12 @@ from enum import Enum, auto
 
 from memsheriff.ci import Job
 from memsheriff.investigation import Investigation, Log, Member
-from memsheriff.report.case import Case, JobLog, Red, _by_job, _passes_elsewhere
+from memsheriff.report.case import Case, JobLog, Red
 from memsheriff.store import bulk
 from memsheriff.store.database import Database
-from memsheriff.triage.judge import subject_of
+from memsheriff.triage.judge import Subject, same_hardware, subject_of
 from memsheriff.triage.mirrors import mirrors_of
-from memsheriff_probes.facts import LogFacts
+from memsheriff_probes.facts import LogFacts, Result
 
 
 class Depth(Enum):
@@ -18,7 +18,11 @@ class Depth(Enum):
 
     HEADLINE = auto()  # enough for `headline` and `summarise`
     EXPLANATION = auto()  # also the failing tests' readings, on the culprit and its parent
-    WHOLE = auto()  # the same as `load_case` gives
+    WHOLE = auto()
+
+
+def load_case(database: Database, investigation: Investigation) -> Case:
+    return load_cases(database, [investigation], Depth.WHOLE)[0]
 
 
 def load_cases(database: Database, investigations: Sequence[Investigation], depth: Depth) -> list[Case]:
@@ -113,3 +117,24 @@ def _ends(investigation: Investigation) -> list[str]:
 def _after(investigation: Investigation) -> tuple[str, ...]:
     validation = investigation.proposal.validation if investigation.proposal else None
     return validation.jobs if validation else ()
+
+
+def _by_job(members: list[Member]) -> list[tuple[list[Member], list[Member]]]:
+    """For each job, the failures first seen in it, and their repeats in other jobs."""
+    first_seen: dict[tuple[str, str | None], str] = {}
+    groups: dict[str, tuple[list[Member], list[Member]]] = {}
+    for member in members:
+        job = first_seen.setdefault((member.steps[-1], member.test), member.job)
+        groups.setdefault(job, ([], []))[job != member.job].append(member)
+    return list(groups.values())
+
+
+def _passes_elsewhere(source: JobLog, subjects: tuple[Subject, ...], mirror: JobLog) -> bool:
+    if (
+        mirror.hardware
+        and source.hardware
+        and same_hardware(source.job, source.facts, mirror.job, mirror.facts)
+    ):
+        return False
+    tests = (subject.failure.test for subject in subjects)
+    return all(test is None or mirror.facts.result_of(test) is Result.PASSED for test in tests)

@@ -44,6 +44,7 @@ class BuildkiteStandIn:
     def __init__(self) -> None:
         self.pipelines: dict[str, Pipeline] = {}
         self.traffic = Traffic()
+        self.scopes = ["read_builds", "read_build_logs", "write_builds"]
         self.limits = {"rest": Limit(200), "rest_user": Limit(50)}
 
     def app(self) -> FastAPI:
@@ -59,6 +60,7 @@ class BuildkiteStandIn:
         api.put("/{number}/jobs/{job}/retry")(self._retry)
         app = self.traffic.new_app()
         app.include_router(api)
+        app.get("/v2/access-token", dependencies=[Depends(self._admit)])(lambda: {"scopes": self.scopes})
         app.get("/{organisation}/{slug}/builds/{number}")(self._page)
         return app
 

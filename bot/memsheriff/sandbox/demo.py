@@ -3,6 +3,7 @@
 import logging
 import os
 import random
+import secrets
 import socket
 import tempfile
 import time
@@ -17,7 +18,8 @@ from memsheriff.drift.backfill import backfill
 from memsheriff.errors import BadInputError, OutsideError
 from memsheriff.http_server import address_of
 from memsheriff.investigation import Investigation
-from memsheriff.report.case import Case, load_case
+from memsheriff.report.case import Case
+from memsheriff.report.cases import load_case
 from memsheriff.sandbox.github_shapes import Pull
 from memsheriff.sandbox.past import DAYS, plant_past
 from memsheriff.sandbox.pipeline import Webhook
@@ -39,6 +41,7 @@ class DemoResult:
     planted: str
     case: Case
     url: str
+    token: str  # for the pages' buttons
 
 
 @contextmanager
@@ -66,9 +69,12 @@ def run_demo(
             world, scenario, 18 if seed is None else random.Random(seed).randrange(COMMITS)
         )
 
+        token = secrets.token_urlsafe(9)
         # Every setting is given, so that the user's own tokens and database have no part in the demo.
         unset = dict.fromkeys(Settings.model_fields)
-        settings = Settings.model_validate(unset | {"data_dir": folder / "state", **world.settings})
+        settings = Settings.model_validate(
+            unset | {"data_dir": folder / "state", "access_token": token, **world.settings}
+        )
         config = Config.model_validate({"project": [project_settings(scenario)], "poll_seconds": 0.5})
         installation = stack.enter_context(running_service(settings, config, listener, demo_notice=NOTICE))
         world.pipeline.webhook = Webhook(f"{address_of(listener)}/webhooks/buildkite", world.webhook_secret)
@@ -82,7 +88,11 @@ def run_demo(
         investigation = _wait_for_the_end(Investigations(installation.database), planted)
         case = load_case(installation.database, investigation)
         yield DemoResult(
-            world.github.opened, planted, case, f"{address_of(listener)}/investigations/{investigation.id}"
+            world.github.opened,
+            planted,
+            case,
+            f"{address_of(listener)}/investigations/{investigation.id}",
+            token,
         )
 
 

@@ -9,9 +9,9 @@ import sqlalchemy as sa
 from memsheriff.ci import Build, Job
 from memsheriff.investigation import Action, Investigation, Log, Member, Run, Sighting
 from memsheriff.store import tables
-from memsheriff.store.database import Database, _adapter
+from memsheriff.store.database import Database, adapter_of
 from memsheriff.store.follow_ups import FollowUp
-from memsheriff.store.logs import _reading
+from memsheriff.store.logs import reading_of
 from memsheriff.store.oversight_tables import follow_ups
 from memsheriff.store.series import Move, SeriesStore, StoredFinding
 from memsheriff.store.series_tables import findings, points, series
@@ -104,7 +104,7 @@ def logs_of(database: Database, ids: Collection[str], tests: Collection[str] | N
         (job := row["job"]): Log(
             LogFacts(
                 tuple(_as(Failure, one) for one in failures[job]),
-                tuple(map(_reading, readings[job])),
+                tuple(map(reading_of, readings[job])),
                 tuple(_as(EngineStart, one) for one in engines[job]),
                 tuple(_as(TestResult, one) for one in results[job]),
                 row["hardware"],
@@ -170,4 +170,4 @@ def _grouped(database: Database, kind: type[T], query: sa.Executable, by: str) -
 
 
 def _as(kind: type[T], row: sa.RowMapping) -> T:
-    return _adapter(kind).validate_python(dict(row))
+    return adapter_of(kind).validate_python(dict(row))

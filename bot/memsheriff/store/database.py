@@ -57,7 +57,7 @@ class Database:
             return connection.execute(query).mappings().all()
 
     def load(self, kind: type[T], query: sa.Executable) -> list[T]:
-        return [_adapter(kind).validate_python(dict(row)) for row in self.read(query)]
+        return [adapter_of(kind).validate_python(dict(row)) for row in self.read(query)]
 
     def upsert(self, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
         return sqlite.insert(table) if self.is_sqlite else postgresql.insert(table)
@@ -65,7 +65,7 @@ class Database:
 
 def row_of(value: object, table: sa.Table, **extras: object) -> dict[str, Any]:
     """The fields of a dataclass that `table` has columns for."""
-    adapter = _adapter(type(value))
+    adapter = adapter_of(type(value))
     plain = adapter.dump_python(value, mode="json", include=set(table.c.keys()))
     times = {name: getattr(value, name) for name in plain if isinstance(table.c[name].type, sa.TypeDecorator)}
     return {**plain, **times, **extras}
@@ -79,7 +79,7 @@ def alembic_config(connection: sa.Connection) -> AlembicConfig:
     return config
 
 
-def _adapter(kind: type[T]) -> TypeAdapter[T]:
+def adapter_of(kind: type[T]) -> TypeAdapter[T]:
     return cast("TypeAdapter[T]", _cached_adapter(cast("Any", kind)))
 
 

@@ -56,12 +56,12 @@ class Logs:
 
         return LogFacts(
             failures=tuple(self._database.load(Failure, of(tables.failures))),
-            readings=tuple(map(_reading, self._database.read(of(tables.readings)))),
+            readings=tuple(map(reading_of, self._database.read(of(tables.readings)))),
             engines=tuple(self._database.load(EngineStart, of(tables.engine_starts))),
             tests=tuple(self._database.load(TestResult, of(tables.test_results))),
         )
 
 
-def _reading(row: sa.RowMapping) -> Reading:
+def reading_of(row: sa.RowMapping) -> Reading:
     reading = Reading(*(row[name] for name in Reading._fields))
     return reading._replace(value=int(reading.value)) if row["value"].is_integer() else reading
