@@ -16,6 +16,7 @@ import time
 from collections import Counter
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import httpx
@@ -83,10 +84,10 @@ def plant_regressions(world, rng, count):
             known[sha, own.key] = place >= culprit
             if place == culprit:
                 culprits[own.key] = sha
-            # Long ago, so that the poll does not list them again and again.
+            # A while ago, so that the poll does not list them again and again.
             build = world.pipeline.add_build(sha, [own], [] if place else [own])
             world.pipeline.wait()
-            build["finished_at"] = "2020-01-01T00:00:00.000Z"
+            build["finished_at"] = (datetime.now(UTC) - timedelta(hours=1)).isoformat()
         tips.append((sha, own))
     world.pipeline.add_build(world.github.merge("Declare every step"), steps)
     return culprits, tips

@@ -18,14 +18,14 @@ def prune(watch: Watch) -> None:
     if not days or (last and now - last < _EVERY) or not (newest := store.newest_build_time()):
         return
     horizon = min(now, newest) - timedelta(days=days)  # a pipeline that pauses keeps its last history
-    numbers = {*watch.investigations.open_ids(watch.pipeline), *store.open_since(horizon)}
-    searches = filter(None, map(watch.investigations.get, numbers))
-    searched = {commit.sha for investigation in searches for commit in investigation.commits}
+    searched = _searched(watch, store, horizon)
     old = [build for build in store.builds_before(horizon) if build.commit not in searched]
     if old:
         _forget_listing(watch, old[-1], horizon)
     for build in old:
         with watch.exclusive("triage"):  # it may be about to take one of these jobs as a baseline
+            if build.commit in _searched(watch, store, horizon):  # by a search that has opened meanwhile
+                continue
             jobs, (failing, cited) = watch.builds.jobs_of_build(build.number), store.cited(build.number)
             runs = watch.investigations.runs_in_build(watch.pipeline, build.number)
             kept = cited | {job.id for job in jobs if any(run.owns(job) for run in runs)}
@@ -33,6 +33,12 @@ def prune(watch: Watch) -> None:
             store.drop(build.number, kept)
     store.drop_the_rest(horizon)
     watch.builds.move_cursor(_CURSOR, polled_to=now)
+
+
+def _searched(watch: Watch, store: Pruning, horizon: datetime) -> set[str]:
+    numbers = {*watch.investigations.open_ids(watch.pipeline), *store.open_since(horizon)}
+    searches = filter(None, map(watch.investigations.get, numbers))
+    return {commit.sha for investigation in searches for commit in investigation.commits}
 
 
 def _forget_listing(watch: Watch, newest: Build, horizon: datetime) -> None:
