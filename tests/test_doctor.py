@@ -5,8 +5,6 @@ from logs import GREEN
 from maintainer import install_app
 from memsheriff.sandbox.faults import Fault
 
-ALL = ["read_builds", "read_build_logs", "write_builds"]
-
 
 @pytest.fixture
 def scopes(story):
