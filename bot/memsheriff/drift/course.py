@@ -77,8 +77,10 @@ def after_search(watch: Watch, investigation: Investigation) -> Investigation:
 
 def tell(watch: Watch, investigation: Investigation) -> Investigation:
     """One comment on each culprit's pull request, which is edited when the blame or the finding ends."""
-    if not _may_comment(watch) or watch.oversight.pause():
+    if not _may_comment(watch):
         return investigation
+    if watch.oversight.pause():  # a closed one is never looked at again, and its comment would stay wrong
+        return replace(investigation, is_open=investigation.is_open or bool(investigation.told))
     is_proved = investigation.decision.verdict is Verdict.CONFIRMED
     blamed = [culprit.sha for culprit in investigation.decision.culprits if is_proved]
     told = dict(investigation.told)

@@ -26,6 +26,7 @@ _OLD = Refusal(
     "old", f"It was over {_NEWS.days} days old when it was found. `/memsheriff bisect` searches it."
 )
 _CONTROL_COMMITS = 10
+_MUCH_LARGER = 1.5
 _RECENT_INVESTIGATIONS = 200
 _FOLLOWED = timedelta(days=30)
 
@@ -109,8 +110,16 @@ def _may_join(
     if not _explains(history, investigation, move.finding):
         return False
     if investigation.triage.is_move:
-        shapes = {finding.shape for finding in SeriesStore(watch.database).findings_of(investigation.id)}
-        return is_worse == (investigation.triage is Triage.DRIFT) and move.finding.shape in shapes
+        known, own = SeriesStore(watch.database).findings_of(investigation.id), move.finding
+        # A much larger move, over more commits, may well hide a second cause.
+        is_wider = own.first_changed - own.last_good > len(
+            investigation.decision.range or investigation.range
+        )
+        is_another = is_wider and all(own.share > _MUCH_LARGER * finding.share for finding in known)
+        is_alike = is_worse == (investigation.triage is Triage.DRIFT) and own.shape in {
+            f.shape for f in known
+        }
+        return is_alike and not is_another
     is_of_memory = investigation.series or watch.investigations.lead(investigation.id).cause.ran_out_of_memory
     return bool(is_worse and is_of_memory and move.finding.shape is drift.Shape.STEP)
 
@@ -155,20 +164,14 @@ def _open(watch: Watch, history: History, moves: Sequence[Move], is_worse: bool)
     is_old = now - (watch.builds.job(after.job).finished_at or now) > _NEWS
     refusal = RECOVERED if finding.state is not FindingState.STANDING else _OLD if is_old else None
     reason = f"{plain(movement(lead)).replace('`', '')}."
+    unsearched = "It was not searched." if refusal else "The search has not begun."
     draft = Investigation(
         0,
         watch.pipeline,
         triage,
         reason,
         now,
-        Decision(
-            Verdict.INCONCLUSIVE,
-            CREEPS
-            if finding.shape is drift.Shape.CREEP
-            else refusal.detail
-            if refusal
-            else "The search has not begun.",
-        ),
+        Decision(Verdict.INCONCLUSIVE, CREEPS if finding.shape is drift.Shape.CREEP else unsearched),
         watch.web_url,
         is_open=not refusal,
         series=lead.series.in_log,

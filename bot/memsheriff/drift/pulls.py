@@ -89,6 +89,8 @@ def _check(watch: Watch, checks: PullChecks, check: PullCheck, steps: list[str])
     pull = watch.github.pull_request(check.pull)
     if not pull or pull.state is not PullState.OPEN:
         return give_up("This is no open pull request.")
+    if pull.base.ref != watch.project.branch:
+        return give_up(f"It is not a pull request against `{watch.project.branch}`.")
     head = pull.head.sha
     page = next(watch.buildkite.builds(watch.pipeline, None, commit=head), [])
     builds = [build for build in page if (build.pull, build.commit, build.tag) == (check.pull, head, None)]
@@ -104,9 +106,11 @@ def _check(watch: Watch, checks: PullChecks, check: PullCheck, steps: list[str])
         if not may_read(watch):
             return None
         found = dict(_compare(watch, history, history.position[base], job))
-        # A move stands until a later job has the same reading, since a push may run other steps.
+        # A move stands until its step runs again, since a push may run other steps.
+        rerun = {one.id for one in _series(watch, check).values() if one.step == job.step}
+        outdated = {shift.series for shift in check.shifts if shift.build != job.build} & rerun
         shifts = (
-            *(shift for shift in check.shifts if shift.series not in found),
+            *(shift for shift in check.shifts if shift.series not in outdated | found.keys()),
             *filter(None, found.values()),
         )
         check = checks.save(

@@ -40,7 +40,10 @@ def check_comment(
         return no_comparison(f"Build {build.number} {why}", check, series)
     title = "No memory reading moved beyond its noise."
     if shifts:
-        title = f"With this pull request, CI needs {'more' if shifts[0].is_worse else 'less'} memory."
+        more = "more" if shifts[0].is_worse else "less"
+        title = f"With this pull request, CI needs {more} memory."
+        if not any(shift.is_exact for shift in shifts):
+            title = f"CI needs {more} memory than in the branch's last run, perhaps for an earlier commit."
     scope = (
         f" Compared: {count(check.compared, 'reading')} of ",
         own,

@@ -85,7 +85,9 @@ def run_demo(
         log.info("Starting the next nightly. Its signed webhooks go to memsheriff")
         start_nightly(world, scenario)
 
-        investigation = _wait_for_the_end(Investigations(installation.database), planted)
+        investigation = _wait_for_the_end(
+            Investigations(installation.database), planted, scenario.stays_green
+        )
         case = load_case(installation.database, investigation)
         yield DemoResult(
             world.github.opened,
@@ -105,11 +107,12 @@ def _quiet() -> Iterator[None]:
         logging.disable(logging.NOTSET)
 
 
-def _wait_for_the_end(store: Investigations, planted: str) -> Investigation:
+def _wait_for_the_end(store: Investigations, planted: str, stays_green: bool) -> Investigation:
     """Of the first investigation whose range holds the planted commit. The service is never told of it."""
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while time.monotonic() < deadline:
-        found = [one for one in store.newest(50) if any(commit.sha == planted for commit in one.range)]
+        of_its_kind = (one for one in store.newest(50) if one.triage.is_move == stays_green)
+        found = [one for one in of_its_kind if any(commit.sha == planted for commit in one.range)]
         if found and not any(one.is_open and not one.refusal for one in found):
             return found[-1]
         time.sleep(0.1)

@@ -85,7 +85,9 @@ def _in_state(state: State, red: Collection[int] | None) -> sa.ColumnElement[boo
         case State.RED:
             return _is_red()
         case State.DRIFTING:
-            return own.is_open & (own.triage == Triage.DRIFT.value)
+            stands = sa.exists().where(findings.c.investigation == own.id, findings.c.state == "standing")
+            is_unanswered = own.is_open | (own.refusal["rule"].as_string().in_(("old", "expired")) & stands)
+            return sa.and_(is_unanswered, own.triage == Triage.DRIFT.value)
         case State.WAITING:
             drafts = sa.select(follow_ups.c.investigations[0].as_integer()).where(
                 follow_ups.c.pull_state == PullState.OPEN.value, follow_ups.c.ending.is_(None)

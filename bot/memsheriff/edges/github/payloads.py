@@ -48,6 +48,7 @@ class PullRequest(Payload):
     merged_at: datetime | None = None
     labels: tuple[Label, ...] = ()
     head: Branch = Branch()
+    base: Branch = Branch()
 
     @property
     def state(self) -> PullState:
