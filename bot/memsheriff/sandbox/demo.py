@@ -13,11 +13,13 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
+from memsheriff.commands.accept import accept
+from memsheriff.commands.actions import Asker
 from memsheriff.config import Config, Settings
 from memsheriff.drift.backfill import backfill
 from memsheriff.errors import BadInputError, OutsideError
 from memsheriff.http_server import address_of
-from memsheriff.investigation import Investigation
+from memsheriff.investigation import Investigation, Triage
 from memsheriff.report.case import Case
 from memsheriff.report.cases import load_case
 from memsheriff.sandbox.github_shapes import Pull
@@ -28,6 +30,7 @@ from memsheriff.sandbox.threads import SCENARIOS
 from memsheriff.sandbox.world import PIPELINE, new_world
 from memsheriff.service.run import running_service
 from memsheriff.store.investigations import Investigations
+from memsheriff.watch import Watch
 
 log = logging.getLogger(__name__)
 
@@ -81,7 +84,7 @@ def run_demo(
         if with_past or scenario.stays_green:
             log.info("Loading the readings of earlier builds")
             with _quiet():
-                backfill(installation.watches[PIPELINE], DAYS)
+                _load_the_past(installation.watches[PIPELINE])
         log.info("Starting the next nightly. Its signed webhooks go to memsheriff")
         start_nightly(world, scenario)
 
@@ -96,6 +99,13 @@ def run_demo(
             f"{address_of(listener)}/investigations/{investigation.id}",
             token,
         )
+
+
+def _load_the_past(watch: Watch) -> None:
+    backfill(watch, DAYS)
+    for found in watch.investigations.newest(50):
+        if found.triage is Triage.IMPROVEMENT and not found.is_open:
+            accept(watch, Asker("the demo", "dashboard"), found.id)
 
 
 @contextmanager
