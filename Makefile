@@ -12,7 +12,7 @@ demo: $(UV)  ## The whole loop on the sandbox. Options go in ARGS, as in: make d
 	$(RUN) --no-dev memsheriff demo $(ARGS)
 
 test: torch
-	$(RUN) pytest -n 2 $(ARGS)
+	$(RUN) pytest -n 3 --dist worksteal $(ARGS)
 
 lint: $(UV)
 	$(RUN) ruff check
