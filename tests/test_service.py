@@ -64,7 +64,9 @@ def test_a_service_killed_after_every_write_still_does_each_once(story, monkeypa
     (investigation,) = story.serve(monkeypatch).finished()
 
     assert investigation["verdict"] == "confirmed"
-    assert len(story.writes) == len(set(story.writes))
+    once = [write for write in story.writes if not write.endswith("/annotations")]  # those replace each other
+    assert len(once) == len(set(once))
+    assert len(story.pipeline.annotations) == 1
     assert len(story.github.opened) == len(story.github.comments) == 1
 
 
