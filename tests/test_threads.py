@@ -88,5 +88,5 @@ def test_14467_removed_padding_is_named_and_credited(story, bot, torch_installed
     (comment,) = story.github.comments
     assert (bot.investigation.triage, bot.investigation.decision.range) == ("improvement", (better,))
     assert "saves memory" in comment.body
-    assert "`inputs` pads `max_num_tokens` to 16,384" in comment.body
+    assert re.search(r"`inputs` \(`miniserve/ragged.py:\d+`\) pads `max_num_tokens` to 16,384", comment.body)
     assert story.github.opened == []

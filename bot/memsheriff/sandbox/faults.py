@@ -68,9 +68,8 @@ async def _with_fault(
         await request.body()
         await asyncio.sleep(fault.seconds_late)
     # The wait for a 429 is named in the ways of both services.
-    response: Response = JSONResponse(
-        {"message": fault.message, "reset": 0}, fault.status or 200, {"Retry-After": "1"}
-    )
+    headers = {"Retry-After": "1"} if fault.status == 429 else {}
+    response: Response = JSONResponse({"message": fault.message, "reset": 0}, fault.status or 200, headers)
     if fault.after_acting or not fault.status:
         true = cast("StreamingResponse", await call_next(request))
         body = b"".join([cast("bytes", chunk) async for chunk in true.body_iterator])
