@@ -344,3 +344,48 @@ def test_a_commit_that_changes_only_tests_is_not_told(bot):
     sweep(bot)
 
     assert (bot.rule, bot.investigation.is_open, bot.github.comments) == ("test_settings", False, [])
+
+
+def test_a_pull_request_against_another_branch_is_not_compared_with_this_one(bot):
+    bot.restart(extra=SHORT)
+    branch = Branch(bot.story)
+    branch.land(6, gpu=green())
+    pull = bot.github.open("Backport a fix")
+    pull.base = "release"
+    branch.push(pull, branch.land(), gpu=WIDER)
+
+    sweep(bot)
+
+    assert bot.comment(pull.number) is None
+
+
+def test_a_recovery_during_a_pause_reaches_the_comment_afterwards(bot):
+    bot.restart(extra=SHORT)
+    branch = Branch(bot.story, (replace(GPU, permit_on_passed=True),))
+    branch.land(7, gpu=green())
+    pull = branch.pull_of(branch.land(2, gpu=WIDER))
+    sweep(bot)
+    blame = bot.comment(pull.number, "drift")
+    bot.say(pull.number, "/memsheriff pause")
+    branch.land(3, gpu=green())
+    sweep(bot)
+    assert bot.comment(pull.number, "drift") == blame
+
+    bot.say(pull.number, "/memsheriff resume")
+    sweep(bot)
+
+    assert "back at its old level" in bot.comment(pull.number, "drift")
+
+
+def test_a_nightly_steps_far_larger_drop_gets_a_search_of_its_own(bot):
+    bot.restart(extra=SHORT)
+    branch = Branch(bot.story, (replace(GPU, permit_on_passed=True), step("nightly")))
+    branch.land(7, gpu=green(), nightly=green(9))
+    small = branch.land(2, ran=["gpu"], gpu=green(5.8))
+    sweep(bot)
+    large = branch.land(2, ran=["gpu"], nightly=green(3))
+    branch.land()
+
+    sweep(bot)
+
+    assert [one.decision.range for one in found(bot)] == [(small,), (large,)]
