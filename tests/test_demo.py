@@ -48,7 +48,7 @@ def test_it_keeps_serving_open_pages_and_leaves_the_users_own_settings_alone(tmp
     finally:
         process.terminate()
 
-    assert process.wait() == 0
+    assert process.wait(120) == 0
     assert "Confirmed:" in page
     assert "the engine is simulated" in page
     assert "Available KV cache memory" in job_page

@@ -3,7 +3,7 @@
 import contextlib
 import gc
 import logging
-import threading
+import time
 from typing import Annotated
 
 import typer
@@ -51,4 +51,5 @@ def serve(
 
 def wait_until_stopped() -> None:
     with contextlib.suppress(KeyboardInterrupt):
-        threading.Event().wait()
+        while True:  # a signal that another thread takes does not wake an endless wait
+            time.sleep(0.2)
