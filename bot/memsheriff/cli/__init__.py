@@ -25,7 +25,7 @@ from memsheriff.cli import (
 from memsheriff.errors import BadInputError, MemsheriffError
 
 app = typer.Typer(
-    help="Finds the commit that made a GPU project's CI run out of memory, proves it, and drafts the revert.",
+    help="Finds the commit that made a GPU project's CI run out of memory, proves it, and drafts the fix.",
     epilog="Start with: memsheriff demo",
     add_completion=False,
     pretty_exceptions_enable=False,
