@@ -55,9 +55,7 @@ def advance(watch: Watch, investigation_id: int) -> bool:
 def _step(watch: Watch, investigation: Investigation) -> bool:
     store = watch.investigations
     if investigation.dismissal:  # triage opens a flake again if it keeps failing, but a person's word stands
-        store.save(
-            course.tell(watch, dismissed(investigation)) if investigation.told else dismissed(investigation)
-        )
+        store.save(course.tell(watch, dismissed(investigation)))
         return False
     lead, *others = store.members(investigation.id)
     runs.follow(watch, store.runs_of_steps(watch.pipeline, lead.steps))

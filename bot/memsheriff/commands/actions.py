@@ -12,6 +12,7 @@ from memsheriff.commits import History
 from memsheriff.errors import BadInputError
 from memsheriff.ingest.builds import list_back_to
 from memsheriff.investigation import (
+    CONTROL_COMMITS,
     Dismissal,
     Ground,
     Investigation,
@@ -27,7 +28,6 @@ from memsheriff.store.oversight import AuditEntry
 from memsheriff.watch import Watch
 from memsheriff_bisect import Decision, Verdict
 
-_CONTROL_COMMITS = 10
 _SHORTEST_SHA = 7
 
 
@@ -216,7 +216,7 @@ def _with_range(watch: Watch, found: Investigation, good: str, bad: str) -> Inve
         raise _RefusedError(
             "bad_range", f"It holds {end - start} commits, and `lookback_commits` is {longest}."
         )
-    first = max(0, start - _CONTROL_COMMITS)
+    first = max(0, start - CONTROL_COMMITS)
     list_back_to(watch, history, first)
     commits = tuple(watch.mirror.repository.commits(history.shas[first : end + 1]))
     place = start - first

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 
 from memsheriff.commits import History
 from memsheriff.drift.examine import values_of
-from memsheriff.investigation import Investigation, Member, Refusal, Triage
+from memsheriff.investigation import CONTROL_COMMITS, Investigation, Member, Refusal, Triage
 from memsheriff.report.document import plain
 from memsheriff.report.drift_words import movement
 from memsheriff.store.series import FindingState, Move, SeriesStore, StoredFinding, lead_signature
@@ -25,7 +25,6 @@ _NEWS = timedelta(days=3)  # a noisy nightly step needs two nights to show a cha
 _OLD = Refusal(
     "old", f"It was over {_NEWS.days} days old when it was found. `/memsheriff bisect` searches it."
 )
-_CONTROL_COMMITS = 10
 _MUCH_LARGER = 1.5
 _RECENT_INVESTIGATIONS = 200
 _FOLLOWED = timedelta(days=30)
@@ -64,7 +63,7 @@ def place_findings(watch: Watch) -> None:
 def with_range(
     watch: Watch, history: History, investigation: Investigation, good: int, bad: int
 ) -> Investigation:
-    first = max(0, good - _CONTROL_COMMITS)
+    first = max(0, good - CONTROL_COMMITS)
     commits, place = tuple(watch.mirror.repository.commits(history.shas[first : bad + 1])), good - first
     decision = Decision(Verdict.INCONCLUSIVE, investigation.decision.reason, history.shas[good + 1 : bad + 1])
     return replace(

@@ -10,7 +10,7 @@ from memsheriff.commits import History
 from memsheriff.errors import OutsideError
 from memsheriff.ingest.builds import expand_trigger, list_back_to, notice, poll
 from memsheriff.ingest.logs import log_of
-from memsheriff.investigation import Investigation, Member, Triage
+from memsheriff.investigation import CONTROL_COMMITS, Investigation, Member, Triage
 from memsheriff.triage.judge import Subject, failures_of, says_nothing, subject_of
 from memsheriff.triage.mechanism import Mechanism
 from memsheriff.triage.rules import Finding, classify, classify_alone
@@ -23,7 +23,6 @@ from memsheriff_probes.series import Series
 log = logging.getLogger(__name__)
 
 _RECENT_INVESTIGATIONS = 200
-_CONTROL_COMMITS = 10
 # Failures of one kind, further apart than this, are taken for separate incidents.
 _ONE_INCIDENT = timedelta(hours=6)
 _BLAMELESS = (Triage.FLAKE, Triage.INFRASTRUCTURE, Triage.LEFTOVER_MEMORY)
@@ -244,7 +243,7 @@ def _draft(watch: Watch, history: History, finding: Finding, track: Track | None
         return draft
     red, green = track.subject.job, track.baseline.job
     good = history.position[green.commit]
-    first = max(0, good - _CONTROL_COMMITS)
+    first = max(0, good - CONTROL_COMMITS)
     list_back_to(watch, history, first)
     commits = watch.mirror.repository.commits(history.shas[first : history.position[red.commit] + 1])
     step = step_of(track.subject, log_of(watch, green).facts)

@@ -11,13 +11,13 @@ from memsheriff.remedy.hunks import Hunks, reversal
 from memsheriff.remedy.scene import Situation
 from memsheriff.remedy.subsets import MOST_MEASUREMENTS, Answer, Measure, Subset, next_step
 from memsheriff.report.figures import amount, count
+from memsheriff.search.local import CANNOT_TEST
 from memsheriff.wording import revert_title
 from memsheriff_bisect import Outcome
 from memsheriff_probes.comparison import Change, compare
 from memsheriff_probes.facts import LogFacts
 from memsheriff_probes.series import Series, clearest
 
-_CANNOT_TEST = 125
 _ROOM = re.compile("available|free|headroom|kv_cache_tokens|_blocks")  # of all else, less is better
 _ENOUGH = 0.9  # of what undoing every hunk gives back
 
@@ -31,7 +31,7 @@ class Run:
 
     @property
     def cannot_test(self) -> bool:
-        return self.status == _CANNOT_TEST
+        return self.status == CANNOT_TEST
 
     @property
     def failures(self) -> frozenset[str]:
