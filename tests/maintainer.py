@@ -2,6 +2,7 @@
 
 import os
 import re
+from difflib import unified_diff
 from functools import cache
 from pathlib import Path
 
@@ -123,4 +124,5 @@ def reads_as(name, *texts):
     steady = re.sub(r"\b[0-9a-f]{10}\b", "SHA", re.sub(r"\]\(http[^)]*\)", "]()", text))
     if os.environ.get("UPDATE_SNAPSHOTS"):
         (SNAPSHOTS / f"{name}.md").write_text(steady)
-    assert steady == (SNAPSHOTS / f"{name}.md").read_text()
+    expected = (SNAPSHOTS / f"{name}.md").read_text()
+    assert steady == expected, "".join(unified_diff(expected.splitlines(True), steady.splitlines(True)))

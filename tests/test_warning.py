@@ -1,6 +1,7 @@
 """The early warning: every build stays green, and the readings move."""
 
 import random
+import re
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -68,6 +69,23 @@ def test_with_every_build_green_the_service_finds_the_commit_and_tells_its_autho
     assert "accepted the new level" in comment.body
     assert (len(story.github.comments), story.github.opened) == (3, [])
     reads_as("drift", told, reply.body)
+
+
+def test_a_drop_is_proved_by_the_readings_of_jobs_that_are_still_running(bot):
+    bot.restart(extra=SHORT)
+    branch = Branch(bot.story)
+    branch.land(7, gpu=green())
+    parent = branch.land(ran=False)
+    culprit = branch.land(2, ran=False, gpu=WIDER)
+    branch.land(4)
+    bot.story.pipeline.lingers = b"Available KV cache"
+
+    sweep(bot)
+
+    (comment,) = bot.github.comments
+    assert re.search(rf"{parent}\) its parent, and the control .* old level", comment.body)
+    assert re.search(rf"{culprit}\) culprit .*new level", comment.body)
+    assert re.search(rf"Before, \[`{parent[:10]}.* After, \[`{culprit[:10]}", comment.body)
 
 
 def test_a_pause_holds_the_comment_and_a_recovery_closes_the_investigation(bot):

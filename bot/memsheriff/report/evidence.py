@@ -1,6 +1,7 @@
 """The end of a report: what the search saw, and what a revert would touch."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 from memsheriff.commits import Commit
 from memsheriff.investigation import Investigation, Proposal, Sighting, Triage
@@ -136,11 +137,15 @@ def _roles(case: Case) -> dict[str, str]:
         return {}
     if len(investigation.decision.culprits) > 1:
         return {}
-    is_single = len(investigation.decision.range) == 1
+    left, shas = investigation.decision.range, [commit.sha for commit in investigation.commits]
+    # The nearest finished runs can lie further out, while those that narrowed the range are still running.
+    commit_of = {sighting.job.id: sighting.job.commit for sighting in case.sightings}
+    is_single = len(left) == 1 and commit_of.get(investigation.first_bad) == left[0]
+    is_parent = is_single and (commit_of.get(investigation.last_good, ""), left[0]) in pairwise(shas)
     proved = "cause" if investigation.triage is Triage.IMPROVEMENT else "culprit"
     blamed = proved if investigation.decision.verdict is Verdict.CONFIRMED else "suspect"
     roles = {
-        investigation.last_good: "its parent" if is_single else "last good",
+        investigation.last_good: "its parent" if is_parent else "last good",
         investigation.first_bad: blamed if is_single else "first bad",
     }
     controls = [s.job.id for s in case.sightings if s.outcome is Outcome.GOOD and s.fresh]

@@ -58,13 +58,17 @@ class ReadingTracker(Tracker):
             3 * finding.noise, abs(finding.delta) / 10
         )
 
+    def outcome_of(self, reading: Reading) -> Outcome:
+        finding = self.move.finding
+        has_moved = abs(reading.value - finding.after) < abs(reading.value - finding.before)
+        return Outcome.BAD if has_moved else Outcome.GOOD
+
     def _judge(self, job: Job, siblings: Sequence[Job]) -> Sighting:
-        log, finding = self.log(job), self.move.finding
+        log = self.log(job)
         if not same_hardware(self.subject.job, self.subject.log.facts, job, log.facts):
             return Sighting(job, Outcome.CANNOT_TEST, OTHER_HARDWARE)
         if reading := self.reading_in(job, log.facts):
-            has_moved = abs(reading.value - finding.after) < abs(reading.value - finding.before)
-            return Sighting(job, Outcome.BAD if has_moved else Outcome.GOOD)
+            return Sighting(job, self.outcome_of(reading))
         if any(failure.cause is Cause.INFRASTRUCTURE for failure in failures_of(job, log)):
             return Sighting(job, Outcome.CANNOT_TEST, MISHAP)
         return Sighting(

@@ -57,7 +57,9 @@ def gather(
                 facts = log_so_far(watch, job, series)
                 reading = by_reading.reading_in(job, facts) if by_reading else series.reading_in(facts)
                 if reading and same_hardware(subject.job, subject.log.facts, job, facts):
-                    yield Sighting(job, None, "", reading.value, reading.line, is_fresh(job))
+                    # A move has no more to wait for. Of a failure, only the job's end tells.
+                    outcome = by_reading.outcome_of(reading) if by_reading else None
+                    yield Sighting(job, outcome, "", reading.value, reading.line, is_fresh(job))
 
     good, inside = investigation.good.sha, []
     for sha in (commit.sha for commit in investigation.earlier):

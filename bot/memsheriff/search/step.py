@@ -86,7 +86,7 @@ def _job_step(
             found, inside=[s for s in found.inside if s.note != ABSENT or s.job.commit not in offers]
         )
     # A job that has printed its reading has answered, and the search can go on while it runs to its end.
-    answered = {s.job.commit for s in found.inside if s.outcome is None and s.job.is_under_way}
+    answered = {s.job.commit for s in found.inside if s.job.is_under_way}
 
     def decision_with(running: set[str]) -> Decision:
         question = _question(watch, investigation, found, offers, running)
