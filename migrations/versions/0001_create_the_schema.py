@@ -301,8 +301,9 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("pk_jobs")),
     )
     op.create_index("ix_jobs_project_build", "jobs", ["project", "build"])
+    op.create_index("ix_jobs_project_finished_at", "jobs", ["project", "finished_at"])
     op.create_index("ix_jobs_project_step", "jobs", ["project", "step"])
-    op.create_index("ix_jobs_triage", "jobs", ["triage"])
+    op.create_index("ix_jobs_project_triage", "jobs", ["project", "triage"])
 
     op.create_table(
         "runs",
@@ -388,6 +389,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("pk_observations")),
     )
     op.create_index("ix_observations_investigation", "observations", ["investigation"])
+    op.create_index("ix_observations_job", "observations", ["job"])
 
     op.create_table(
         "points",

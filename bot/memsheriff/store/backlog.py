@@ -9,9 +9,11 @@ import sqlalchemy as sa
 from memsheriff.ci import Job
 from memsheriff.store.database import Database
 from memsheriff.store.series_tables import collected, series
-from memsheriff.store.tables import builds, jobs, logs
+from memsheriff.store.tables import jobs, logs
 
 _SAMPLE_EVERY = timedelta(days=1)
+# Keeps SQLite off the index of steps. Nearly all of a step's jobs are old, or never left their gate.
+_STEP = jobs.c.step.concat(sa.literal_column("''")).label("step")
 
 
 @dataclass(frozen=True)
@@ -24,12 +26,12 @@ class Backlog:
     def next_jobs(self, limit: int) -> list[Job]:
         """Those whose log is stored, then steps that print readings, then a sample of the other steps."""
         stored = self._jobs(limit, logs.c.reader == self.reader)
-        return stored or self._jobs(limit, jobs.c.step.in_(self._printing)) or self._samples(limit)
+        return stored or self._jobs(limit, _STEP.in_(self._printing)) or self._samples(limit)
 
     def steps(self) -> dict[str, int]:
         """How many jobs are left of each step that prints readings."""
-        query = self._select(jobs.c.step, sa.func.count().label("left")).group_by(jobs.c.step)
-        rows = self.database.read(query.where(*self._waiting, jobs.c.step.in_(self._printing)))
+        query = self._select(_STEP, sa.func.count().label("left")).group_by(_STEP)
+        rows = self.database.read(query.where(*self._waiting, _STEP.in_(self._printing)))
         return {row["step"]: row["left"] for row in rows}
 
     def was_read_otherwise(self, job: Job) -> bool:
@@ -41,10 +43,10 @@ class Backlog:
         newest = sa.func.max(jobs.c.finished_at)
         read = newest.filter(collected.c.reader == self.reader)
         silent = (jobs.c.state == "passed", jobs.c.step.not_in(self._printing))
-        query = self._select(jobs.c.step, jobs.c.shard, newest.label("newest"), read.label("read"))
+        query = self._select(_STEP, jobs.c.shard, newest.label("newest"), read.label("read"))
         due = [
             row
-            for row in self.database.read(query.where(*silent).group_by(jobs.c.step, jobs.c.shard))
+            for row in self.database.read(query.where(*silent).group_by(_STEP, jobs.c.shard))
             if row["newest"] and (not row["read"] or row["newest"] - row["read"] > _SAMPLE_EVERY)
         ]
         return [
@@ -65,16 +67,12 @@ class Backlog:
 
     def _jobs(self, limit: int, *conditions: sa.ColumnElement[bool]) -> list[Job]:
         query = self._select(*jobs.c).where(*self._waiting, *conditions)
-        return self.database.load(Job, query.order_by(jobs.c.step, jobs.c.finished_at.desc()).limit(limit))
+        return self.database.load(Job, query.order_by(_STEP, jobs.c.finished_at.desc()).limit(limit))
 
     def _select(self, *columns: sa.ColumnElement[Any]) -> sa.Select[*tuple[Any, ...]]:
-        recent = sa.select(builds.c.number).where(
-            builds.c.project == self.project,
-            builds.c.finished_at.is_(None) | (builds.c.finished_at >= self.since),
-        )
         return (
             sa.select(*columns)
             .select_from(jobs.outerjoin(collected).outerjoin(logs))
-            .where(jobs.c.project == self.project, jobs.c.build.in_(recent), jobs.c.finished_at >= self.since)
+            .where(jobs.c.project == self.project, jobs.c.finished_at >= self.since)
             .where(jobs.c.kind == "script", jobs.c.state.in_(["passed", "failed", "timed_out"]))
         )

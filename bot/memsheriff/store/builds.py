@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 
 import sqlalchemy as sa
 
@@ -11,6 +11,7 @@ from memsheriff.investigation import Run
 from memsheriff.store.database import Database, row_of
 from memsheriff.store.tables import builds, cursors, jobs
 
+_NEVER = datetime.max.replace(tzinfo=UTC)
 _FAILED_HARD = (jobs.c.state.in_(["failed", "timed_out"]), ~jobs.c.soft_failed)
 
 
@@ -111,7 +112,6 @@ class Builds:
             connection.execute(insert.on_conflict_do_update(index_elements=cursors.primary_key, set_=changes))
 
     def _jobs(self, *conditions: sa.ColumnElement[bool]) -> list[Job]:
-        query = jobs.select().where(jobs.c.project == self._project, *conditions)
-        return self._database.load(
-            Job, query.order_by(jobs.c.build, jobs.c.started_at.nulls_last(), jobs.c.id)
-        )
+        found = self._database.load(Job, jobs.select().where(jobs.c.project == self._project, *conditions))
+        # Asked for this order, SQLite would take the index of builds, and read every job of the project.
+        return sorted(found, key=lambda job: (job.build, job.started_at or _NEVER, job.id))

@@ -94,12 +94,14 @@ jobs = sa.Table(
     *(sa.Column(name, sa.BigInteger) for name in ("shard", "exit_status")),  # Windows' exceed 2**31
     *(_required(name, sa.Boolean) for name in ("soft_failed", "retried", "unblockable")),
     *(_required(name, sa.Text) for name in ("setup", "environment")),
-    _required("triage", sa.Text, index=True),  # unasked, waiting or done
+    _required("triage", sa.Text),  # unasked, waiting or done
     sa.Column("started_at", Time),
     sa.Column("finished_at", Time),
     sa.ForeignKeyConstraint(["project", "build"], ["builds.project", "builds.number"]),
     sa.Index(None, "project", "build"),
     sa.Index(None, "project", "step"),
+    sa.Index(None, "project", "triage"),
+    sa.Index(None, "project", "finished_at"),
 )
 
 logs = sa.Table(
@@ -195,7 +197,7 @@ observations = sa.Table(
     metadata,
     _id(),
     _of_investigation(),
-    _required("job", sa.Text, sa.ForeignKey("jobs.id")),
+    _required("job", sa.Text, sa.ForeignKey("jobs.id"), index=True),
     sa.Column("outcome", sa.Text),
     _required("note", sa.Text),
     _required("fresh", sa.Boolean),
