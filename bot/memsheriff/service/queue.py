@@ -7,7 +7,7 @@ ids only, and run at least once: the reconciler makes repeats harmless.
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -20,6 +20,7 @@ _APPLICATION = "memsheriff"
 # A constant. DBOS's default changes with the code, and would strand the tasks of an older release.
 _VERSION = "tasks-v1"
 _KEEP_HISTORY_SECONDS = 3600
+_HURRIED_SECONDS = 10  # whoever sweeps more often than this is watching, as in the demo
 _DRAIN_SECONDS = 20  # inside the 30 that Kubernetes allows by default
 
 
@@ -90,7 +91,7 @@ class Queue:
             sys_db_idle_transaction_timeout_sec=self._database.lease_seconds,
         )
 
-    def start(self, worker: str, kinds: Iterable[Kind], run: Callable[[Task], None]) -> None:
+    def start(self, worker: str, run: Callable[[Task], None], poll_seconds: float) -> None:
         DBOS(
             config={
                 "name": _APPLICATION,
@@ -104,10 +105,11 @@ class Queue:
                 "sys_db_idle_transaction_timeout_sec": self._database.lease_seconds,
             }
         )
-        for kind in kinds:
+        for kind in Kind:
             DBOS.workflow(name=kind.value)(self._workflow(kind, run))
         DBOS.launch()
-        seconds = 0.1 if self._database.is_sqlite else 0.5  # every worker asks the one server
+        # Looking for tasks is most of what an idle worker does, and on PostgreSQL all ask the one server.
+        seconds = 0.1 if self._database.is_sqlite and poll_seconds < _HURRIED_SECONDS else 0.5
         for name, concurrency in _CONCURRENCY.items():
             DBOS.register_queue(
                 name, partition_concurrency=1, worker_concurrency=concurrency, polling_interval_sec=seconds

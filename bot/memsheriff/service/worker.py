@@ -47,7 +47,11 @@ class Worker:
             self._queue.migrate()
         self._setbacks.make_all_due()  # a new token or setting arrives with a new process
         self._keeper.join_fleet()
-        self._queue.start(self._keeper.worker, steps, lambda task: self._run(task, steps[task.kind]))
+        self._queue.start(
+            self._keeper.worker,
+            lambda task: self._run(task, steps[task.kind]),
+            self._installation.config.poll_seconds,
+        )
         self._keeper.watch_fleet()
         self._sweeper.start()
         log.info("Working as %s", self._keeper.worker)
