@@ -8,7 +8,7 @@ from driver import step
 from logs import BROKEN, GREEN
 from maintainer import reads_as
 from memsheriff.commits import Commit
-from memsheriff.fixes import Fixes, Proposal, Strategy
+from memsheriff.fixes import Fix, Fixes, Strategy
 from memsheriff.remedy import candidates, signs
 from memsheriff.remedy.propose import propose
 from memsheriff_bisect import Culprit
@@ -20,7 +20,7 @@ def offer_fixes(monkeypatch):
 
     def offer(**patches):
         words = "Cap the capture size", "`512` fits."
-        found = tuple(Proposal(Strategy(name), *words, patch=patch) for name, patch in patches.items())
+        found = tuple(Fix(Strategy(name), *words, patch=patch) for name, patch in patches.items())
         monkeypatch.setattr(candidates, "propose_fixes", lambda *_: Fixes(found))
 
     return offer

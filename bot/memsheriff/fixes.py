@@ -19,7 +19,7 @@ class KnobChange:
 
 
 @dataclass(frozen=True)
-class Proposal:
+class Fix:
     """Its sentences set what they quote in backticks."""
 
     strategy: Strategy
@@ -34,11 +34,5 @@ class Proposal:
 
 @dataclass(frozen=True)
 class Fixes:
-    proposals: tuple[Proposal, ...]  # best first
+    proposals: tuple[Fix, ...]  # best first
     notes: tuple[str, ...] = ()  # why a strategy has nothing to propose
-
-
-def quoted(text: str) -> str:
-    """Text from a log or a repository, for a sentence. It cannot end its own quotation."""
-    words = " ".join(text.replace("`", "'").encode(errors="replace").decode().split())
-    return f"`{words if len(words) <= 200 else words[:199] + '…'}`"

@@ -14,8 +14,6 @@ from memsheriff_probes.facts import Cause, LogFacts
 from memsheriff_probes.probes.result import ProbeResult
 from memsheriff_probes.series import Series
 
-CONTROL_COMMITS = 10  # ancestors of the baseline that an investigation keeps, for a control run
-
 
 class Triage(StrEnum):
     REGRESSION = "regression"

@@ -1,4 +1,4 @@
-"""Titles and commit messages, where GitHub acts on text that a code span would have kept inert."""
+"""Keeps outside text inert in our sentences, and in titles and commit messages, where GitHub acts on it."""
 
 import re
 
@@ -11,6 +11,12 @@ _CLOSES = re.compile(
     re.IGNORECASE,
 )
 _MENTION = re.compile(r"(?<!\w)@(?=\w)")
+
+
+def quoted(text: str) -> str:
+    """Text from a log or a repository, for a sentence. It cannot end its own quotation."""
+    words = " ".join(text.replace("`", "'").encode(errors="replace").decode().split())
+    return f"`{words if len(words) <= 200 else words[:199] + '…'}`"
 
 
 def inert(subject: str) -> str:

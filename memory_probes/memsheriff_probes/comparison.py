@@ -10,7 +10,7 @@ from memsheriff_probes.facts import SETTING_METRICS, EngineStart, Failure, LogFa
 # Logs round sizes to 0.01 GiB, so one value can print as two neighbours.
 RESOLUTION = round(0.011 * 2**30)
 # Healthy runs of one commit differ by less than this share.
-_CLEAR_SHARE = 0.01
+CLEAR_SHARE = 0.01
 _MOST_CANDIDATES = 50  # bounds the search for the most similar engine start
 _LONGEST_OBJECT = 120
 _SPELLINGS = {"max_seq_len": "max_model_len", "max_capture_size": "max_cudagraph_capture_size"}
@@ -41,7 +41,7 @@ class Change:
         if self.metric in SETTING_METRICS:
             return self.delta != 0
         is_rounded = self.after.is_size and self.after.source == "log" and self.after.metric in _ROUNDED
-        return self.share > _CLEAR_SHARE and not (is_rounded and abs(self.delta) <= RESOLUTION)
+        return self.share > CLEAR_SHARE and not (is_rounded and abs(self.delta) <= RESOLUTION)
 
 
 _ROUNDED = frozenset({"kv_cache_available", "cudagraph_memory", "cudagraph_memory_estimate", "non_torch"})

@@ -8,7 +8,8 @@ import typer
 
 from memsheriff.cli.common import AsJson, Full, Repo, own_patterns, print_json, read_log_file, show_progress
 from memsheriff.errors import BadInputError
-from memsheriff.fixes import Fixes, quoted
+from memsheriff.fixes import Fixes
+from memsheriff.wording import quoted
 from memsheriff_probes.facts import Failure, LogFacts
 
 

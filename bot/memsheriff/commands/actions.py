@@ -12,7 +12,6 @@ from memsheriff.commits import History
 from memsheriff.errors import BadInputError
 from memsheriff.ingest.builds import list_back_to
 from memsheriff.investigation import (
-    CONTROL_COMMITS,
     Dismissal,
     Ground,
     Investigation,
@@ -25,7 +24,9 @@ from memsheriff.investigation import (
 from memsheriff.remedy.ending import dismissed
 from memsheriff.remedy.follow import DRAFTS
 from memsheriff.store.oversight import AuditEntry
+from memsheriff.triage.ranges import first_control, with_range
 from memsheriff.watch import Watch
+from memsheriff.wording import quoted
 from memsheriff_bisect import Decision, Verdict
 
 _SHORTEST_SHA = 7
@@ -216,19 +217,17 @@ def _with_range(watch: Watch, found: Investigation, good: str, bad: str) -> Inve
         raise _RefusedError(
             "bad_range", f"It holds {end - start} commits, and `lookback_commits` is {longest}."
         )
-    first = max(0, start - CONTROL_COMMITS)
-    list_back_to(watch, history, first)
-    commits = tuple(watch.mirror.repository.commits(history.shas[first : end + 1]))
-    place = start - first
-    found = replace(found, earlier=commits[:place], good=commits[place], range=commits[place + 1 :])
-    return _undecided(found, "The search of the new range has not begun.")
+    list_back_to(watch, history, first_control(start))
+    return _undecided(
+        with_range(watch, history, found, start, end), "The search of the new range has not begun."
+    )
 
 
 def _position(watch: Watch, history: History, name: str) -> int:
     """Only the branch's own commits are ever run: git also knows those of pull requests, from anyone."""
     if len(matches := _starting_with(list(history.shas), name)) != 1:
         raise _RefusedError(
-            "not_on_branch", f"`{_quoted(name)}` is not one commit of `{watch.project.branch}`."
+            "not_on_branch", f"{quoted(name[:10])} is not one commit of `{watch.project.branch}`."
         )
     return history.position[matches[0]]
 
@@ -240,17 +239,13 @@ def _chosen(shas: list[str], name: str | None, role: str) -> str:
         raise _RefusedError("which_commit", f"Add one of these to the command: {listed}.")
     if not matches:
         raise _RefusedError(
-            "not_blamed", f"`{_quoted(name)}` is not {role}." if name else "No commit is blamed."
+            "not_blamed", f"{quoted(name[:10])} is not {role}." if name else "No commit is blamed."
         )
     return matches[0]
 
 
 def _starting_with(shas: list[str], name: str) -> list[str]:
     return [sha for sha in shas if len(name) >= _SHORTEST_SHA and sha.startswith(name.lower())]
-
-
-def _quoted(name: str) -> str:
-    return name.replace("`", "")[:10]
 
 
 def _check_fix(watch: Watch, found: Investigation, number: int) -> str:

@@ -4,7 +4,7 @@ import logging
 from dataclasses import replace
 
 from memsheriff.commits import History
-from memsheriff.drift.opening import CREEPS, RECOVERED, with_range
+from memsheriff.drift.opening import CREEPS, RECOVERED
 from memsheriff.errors import RejectedError
 from memsheriff.investigation import Investigation, Refusal, Triage
 from memsheriff.report.cases import load_case
@@ -15,6 +15,7 @@ from memsheriff.search.by_reading import NOT_WORTH_RUNS, is_thrifty
 from memsheriff.store.pull_checks import PullChecks
 from memsheriff.store.series import FindingState, Move, SeriesStore, lead_among
 from memsheriff.store.series_writer import SeriesWriter
+from memsheriff.triage.ranges import with_range
 from memsheriff.watch import Watch
 from memsheriff_bisect import Decision, Verdict
 from memsheriff_bisect.drift import Shape

@@ -3,16 +3,16 @@
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from memsheriff.commits import History
 from memsheriff.drift.examine import values_of
-from memsheriff.investigation import CONTROL_COMMITS, Investigation, Member, Refusal, Triage
+from memsheriff.investigation import Investigation, Member, Refusal, Triage
 from memsheriff.report.document import plain
 from memsheriff.report.drift_words import movement
 from memsheriff.store.series import FindingState, Move, SeriesStore, StoredFinding, lead_signature
 from memsheriff.store.series_writer import SeriesWriter
+from memsheriff.triage.ranges import with_range
 from memsheriff.watch import Watch
 from memsheriff_bisect import Decision, Verdict, drift
 from memsheriff_probes.facts import Cause
@@ -58,21 +58,6 @@ def place_findings(watch: Watch) -> None:
             members.append(drift.Member(move, change, is_worse))
     for group in drift.group_findings(members):
         _open(watch, history, [member.series for member in group.members], group.is_worse)
-
-
-def with_range(
-    watch: Watch, history: History, investigation: Investigation, good: int, bad: int
-) -> Investigation:
-    first = max(0, good - CONTROL_COMMITS)
-    commits, place = tuple(watch.mirror.repository.commits(history.shas[first : bad + 1])), good - first
-    decision = Decision(Verdict.INCONCLUSIVE, investigation.decision.reason, history.shas[good + 1 : bad + 1])
-    return replace(
-        investigation,
-        earlier=commits[:place],
-        good=commits[place],
-        range=commits[place + 1 :],
-        decision=decision,
-    )
 
 
 def _without_a_home(watch: Watch, history: History, moves: Sequence[Move]) -> list[Move]:

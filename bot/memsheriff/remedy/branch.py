@@ -6,10 +6,11 @@ from datetime import UTC, datetime, timedelta
 from memsheriff.edges.git.mirror import PushRefusedError
 from memsheriff.edges.github.payloads import PullRequest
 from memsheriff.investigation import Proposal, Refusal, Remedy
+from memsheriff.remedy.committing import commit_staged, merge, worktree_on
 from memsheriff.remedy.dependents import later_commits
-from memsheriff.remedy.workbench import commit_staged, merge, workbench
 from memsheriff.store.follow_ups import FollowUp
 from memsheriff.watch import Watch
+from memsheriff.wording import quoted
 
 TAKEN_OVER = "taken_over"
 _MOST_NAMED = 10
@@ -45,7 +46,7 @@ def refresh(watch: Watch, follow_up: FollowUp, pull: PullRequest, onto: str) -> 
 
 def _move(watch: Watch, proposal: Proposal, head: str, onto: str) -> Refusal | None:
     repository = watch.mirror.repository
-    with workbench(repository, onto, watch.project.author) as scratch:
+    with worktree_on(repository, onto, watch.project.author) as scratch:
         if conflicts := merge(scratch, "cherry-pick", "--no-commit", head):
             return Refusal("conflict", f"It conflicts with `{onto[:10]}` in {_named(list(conflicts))}.")
         if not commit_staged(scratch, repository.text("log", "-1", "--format=%B", head) + "\n"):
@@ -68,7 +69,7 @@ def _push(watch: Watch, proposal: Proposal, head: str, replacing: str | None) ->
         if "refusing to allow" in str(error) and "workflow" in str(error):
             detail = "The push changes `.github/workflows`, and memsheriff lacks the Workflows permission."
             return Refusal("workflows_permission", detail)
-        return Refusal("push_refused", f"`{str(error).replace('`', '')}`")
+        return Refusal("push_refused", quoted(str(error)))
     return None
 
 
@@ -86,5 +87,5 @@ def _is_the_same_change(watch: Watch, pushed: str, head: str) -> bool:
 
 def _named(names: list[str]) -> str:
     rest = len(names) - _MOST_NAMED
-    listed = ", ".join(f"`{name.replace('`', '')}`" for name in names[:_MOST_NAMED])
+    listed = ", ".join(map(quoted, names[:_MOST_NAMED]))
     return listed + (f" and {rest} more" if rest > 0 else "")

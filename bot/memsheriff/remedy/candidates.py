@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from memsheriff import fixes
 from memsheriff.edges.git.repository import GitError
+from memsheriff.fixes import Fix, Strategy
 from memsheriff.ingest.logs import log_of
 from memsheriff.investigation import Investigation, Proposal, Remedy
+from memsheriff.remedy.committing import commit_staged, worktree_on
 from memsheriff.remedy.fix import propose_fixes
 from memsheriff.remedy.measure_by_probe import measure_by_probe
 from memsheriff.remedy.revert import make_revert
 from memsheriff.remedy.trial_runs import Pending
-from memsheriff.remedy.workbench import commit_staged, workbench
 from memsheriff.triage.judge import subject_of
 from memsheriff.watch import Watch
 from memsheriff.wording import branch_of, fix_message, inert, revert_title
@@ -56,9 +56,7 @@ def candidates(
         yield replace(_the_revert(watch, culprit, onto), suggestions=suggestions)
 
 
-def _forward_fixes(
-    watch: Watch, investigation: Investigation, culprit: str, onto: str
-) -> list[fixes.Proposal]:
+def _forward_fixes(watch: Watch, investigation: Investigation, culprit: str, onto: str) -> list[Fix]:
     lead = watch.investigations.lead(investigation.id)
     job = watch.builds.job(lead.job)
     subject = subject_of(lead, job, log_of(watch, job))
@@ -67,21 +65,21 @@ def _forward_fixes(
     assert not isinstance(measured, Pending), "no run was allowed"
     failure = subject.failure if subject.failure.cause is not Cause.NONE else None
     found = propose_fixes(watch.mirror.repository, onto, subject.log.facts, failure, green, culprit, measured)
-    return [fix for fix in found.proposals if fix.strategy is not fixes.Strategy.REVERT]
+    return [fix for fix in found.proposals if fix.strategy is not Strategy.REVERT]
 
 
 def _shown(patch: str) -> str:
     return redact(patch[:_LONGEST_PATCH].encode(errors="replace").decode())
 
 
-def _from_fix(watch: Watch, culprit: str, onto: str, fix: fixes.Proposal) -> Proposal:
+def _from_fix(watch: Watch, culprit: str, onto: str, fix: Fix) -> Proposal:
     branch, author, patch = branch_of(Remedy.FIX, culprit), watch.project.author, fix.patch or ""
     proposal = Proposal(
         fix.strategy.value, culprit, onto, branch, False, (), (), (), (), title=inert(fix.title)
     )
     proposal = replace(proposal, reason=fix.reason, arithmetic=fix.arithmetic, patch=_shown(patch))
     text = patch.encode(errors="surrogateescape")
-    with workbench(watch.mirror.repository, onto, author) as scratch:
+    with worktree_on(watch.mirror.repository, onto, author) as scratch:
         counts = scratch.text("apply", "--numstat", "-z", stdin=text).split("\0")
         files = tuple(line.split("\t", 2)[-1] for line in counts if line)
         try:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from memsheriff.remedy.scene import Situation
+from memsheriff.remedy.scene import Scene
 from memsheriff.remedy.source.needs import Needs
 from memsheriff.remedy.source.places import ALLOCATOR, LENGTH, SEQUENCES, UTILIZATION
 from memsheriff.report.figures import amount
@@ -29,21 +29,21 @@ class Target:
 
 
 Current = float | str | None
-Fit = Callable[[Situation, Current, Needs], Target | None]
+Fit = Callable[[Scene, Current, Needs], Target | None]
 
 
-def knobs_for(situation: Situation) -> list[tuple[str, Fit]]:
+def knobs_for(scene: Scene) -> list[tuple[str, Fit]]:
     """Best first."""
-    assert situation.failure
-    if situation.failure.cause is Cause.KV_CACHE_SHORT:
-        if situation.reading("mamba_blocks"):
+    assert scene.failure
+    if scene.failure.cause is Cause.KV_CACHE_SHORT:
+        if scene.reading("mamba_blocks"):
             return [(SEQUENCES, _sequences_for_blocks), (UTILIZATION, _utilization)]
-        if _length_that_fits(situation):
+        if _length_that_fits(scene):
             return [(LENGTH, _length_for_cache), (UTILIZATION, _utilization)]
         return [(UTILIZATION, _utilization), (LENGTH, _modest_length), (SEQUENCES, _fewer_sequences)]
-    if situation.failure.cause is Cause.CAPTURE_OOM:
+    if scene.failure.cause is Cause.CAPTURE_OOM:
         return [(ALLOCATOR, _expandable), (SEQUENCES, _fewer_sequences)]
-    if situation.failure.cause is Cause.DEVICE_OOM:
+    if scene.failure.cause is Cause.DEVICE_OOM:
         return [(ALLOCATOR, _expandable), (SEQUENCES, _fewer_sequences), (LENGTH, _modest_length)]
     return []
 
@@ -56,8 +56,8 @@ def _power_of_two(at_most: float) -> int:
     return 1 << (max(int(at_most), 1).bit_length() - 1)
 
 
-def _length_that_fits(situation: Situation) -> tuple[int, str] | None:
-    length, needed, available = map(situation.reading, (LENGTH, "kv_cache_needed", "kv_cache_available"))
+def _length_that_fits(scene: Scene) -> tuple[int, str] | None:
+    length, needed, available = map(scene.reading, (LENGTH, "kv_cache_needed", "kv_cache_available"))
     if length and needed and available and 0 < available.value <= needed.value:
         fits = int(length.value * available.value / needed.value)
         return fits, (
@@ -65,7 +65,7 @@ def _length_that_fits(situation: Situation) -> tuple[int, str] | None:
             f"{length.value:,} × {amount(available.value, True)} ÷ {amount(needed.value, True)} = "
             f"{fits:,} tokens fit."
         )
-    if length and (tokens := situation.reading("kv_cache_tokens")) and 0 < tokens.value < length.value:
+    if length and (tokens := scene.reading("kv_cache_tokens")) and 0 < tokens.value < length.value:
         return int(
             tokens.value
         ), f"The KV cache holds {_size(tokens)} tokens, and one request needs {length.value:,}."
@@ -82,8 +82,8 @@ def _needs_step(needs: Needs) -> str:
     )
 
 
-def _length_for_cache(situation: Situation, _: Current, needs: Needs) -> Target | None:
-    if not (found := _length_that_fits(situation)):
+def _length_for_cache(scene: Scene, _: Current, needs: Needs) -> Target | None:
+    if not (found := _length_that_fits(scene)):
         return None
     fits, step = found
     roomy = int(fits * (1 - _MARGIN))
@@ -114,7 +114,7 @@ def _length_for_cache(situation: Situation, _: Current, needs: Needs) -> Target 
     )
 
 
-def _modest_length(_: Situation, current: Current, needs: Needs) -> Target | None:
+def _modest_length(_: Scene, current: Current, needs: Needs) -> Target | None:
     length = max(_MODEST_LENGTH, 2 * _power_of_two(needs.tokens / (1 - _MARGIN)))
     if isinstance(current, int | float) and length >= current:
         return None
@@ -125,8 +125,8 @@ def _modest_length(_: Situation, current: Current, needs: Needs) -> Target | Non
     return Target(length, (_needs_step(needs), room, _UNMEASURED))
 
 
-def _sequences_for_blocks(situation: Situation, _: Current, __: Needs) -> Target | None:
-    blocks = situation.reading("mamba_blocks")
+def _sequences_for_blocks(scene: Scene, _: Current, __: Needs) -> Target | None:
+    blocks = scene.reading("mamba_blocks")
     if not blocks or blocks.value < 1:
         return None
     roomy = max(int(blocks.value * (1 - _MARGIN)), 1)
@@ -141,7 +141,7 @@ def _sequences_for_blocks(situation: Situation, _: Current, __: Needs) -> Target
     )
 
 
-def _fewer_sequences(_: Situation, current: Current, __: Needs) -> Target | None:
+def _fewer_sequences(_: Scene, current: Current, __: Needs) -> Target | None:
     grows = "Activations, sampler buffers and captured graphs grow with the number of sequences."
     if not isinstance(current, int | float):
         return Target(_MODEST_SEQUENCES, (f"{grows} Engines default to hundreds.", _UNMEASURED))
@@ -154,7 +154,7 @@ def _fewer_sequences(_: Situation, current: Current, __: Needs) -> Target | None
     )
 
 
-def _utilization(situation: Situation, current: Current, _: Needs) -> Target | None:
+def _utilization(scene: Scene, current: Current, _: Needs) -> Target | None:
     now = current if isinstance(current, int | float) else _USUAL_UTILIZATION
     if now >= _HIGHEST_UTILIZATION:
         return None
@@ -163,7 +163,7 @@ def _utilization(situation: Situation, current: Current, _: Needs) -> Target | N
         if now == current
         else [f"Neither the test nor the log gives the present value, so it is taken as {now:g}."]
     )
-    missing, card = _missing(situation), _card(situation, now)
+    missing, card = _missing(scene), _card(scene, now)
     if missing and card:
         more = missing[0] / card[0]
         value = math.ceil(round((now + more) * 100, 6)) / 100
@@ -174,7 +174,7 @@ def _utilization(situation: Situation, current: Current, _: Needs) -> Target | N
         ]
         if value > _HIGHEST_UTILIZATION:
             return None
-        if situation.reading("kv_cache_needed"):
+        if scene.reading("kv_cache_needed"):
             return Target(value, tuple(steps))
         now = max(now, value - 0.01)
     value = next(
@@ -186,8 +186,8 @@ def _utilization(situation: Situation, current: Current, _: Needs) -> Target | N
     return Target(value, (*steps, f"The next step is {value:g}.", _UNMEASURED))
 
 
-def _missing(situation: Situation) -> tuple[float, str] | None:
-    needed, available = situation.reading("kv_cache_needed"), situation.reading("kv_cache_available")
+def _missing(scene: Scene) -> tuple[float, str] | None:
+    needed, available = scene.reading("kv_cache_needed"), scene.reading("kv_cache_available")
     if needed and available:
         missing = needed.value / (1 - _MARGIN) - available.value
         return missing, (
@@ -199,10 +199,10 @@ def _missing(situation: Situation) -> tuple[float, str] | None:
     return None
 
 
-def _card(situation: Situation, utilization: float) -> tuple[float, str] | None:
-    if total := situation.reading("device_total"):
+def _card(scene: Scene, utilization: float) -> tuple[float, str] | None:
+    if total := scene.reading("device_total"):
         return total.value, f"The card has {_size(total)}."
-    weights, available = situation.reading("weights"), situation.reading("kv_cache_available")
+    weights, available = scene.reading("weights"), scene.reading("kv_cache_available")
     if not weights or not available or utilization <= 0 or weights.value + available.value <= 0:
         return None
     least = (weights.value + available.value) / utilization  # too small a card errs towards a larger step
@@ -213,12 +213,12 @@ def _card(situation: Situation, utilization: float) -> tuple[float, str] | None:
     )
 
 
-def _expandable(situation: Situation, current: Current, _: Needs) -> Target | None:
-    unused, wanted = situation.reading("reserved_unallocated"), situation.reading("oom_requested")
+def _expandable(scene: Scene, current: Current, _: Needs) -> Target | None:
+    unused, wanted = scene.reading("reserved_unallocated"), scene.reading("oom_requested")
     if not unused or not wanted or unused.value < max(_LEAST_FRAGMENTED, wanted.value / (1 - _MARGIN)):
         return None
     if "expandable_segments" in str(current) or (
-        situation.engine and situation.engine.requested.get("enable_sleep_mode") == "True"
+        scene.engine and scene.engine.requested.get("enable_sleep_mode") == "True"
     ):
         return None  # somebody chose, or the engine's own memory pool rules it out
     steps = (

@@ -5,13 +5,14 @@ from dataclasses import replace
 from memsheriff.edges.git.repository import Repository
 from memsheriff.edges.git.workbench import workbench
 from memsheriff.errors import BadInputError
-from memsheriff.fixes import Fixes, Proposal, Strategy, quoted
-from memsheriff.remedy.scene import Situation
+from memsheriff.fixes import Fix, Fixes, Strategy
+from memsheriff.remedy.scene import Scene
 from memsheriff.remedy.strategies.cap_default import cap_default
 from memsheriff.remedy.strategies.fit_test import fit_test
 from memsheriff.remedy.strategies.full_revert import full_revert
 from memsheriff.remedy.strategies.partial_revert import Measured, partial_revert
 from memsheriff.report.figures import CAUSES
+from memsheriff.wording import quoted
 from memsheriff_probes.facts import Cause, Failure, LogFacts
 
 _NO_SETTING_HELPS = {
@@ -35,13 +36,13 @@ def propose_fixes(
     check_culprit(repository, commit, culprit)
     with workbench(repository, commit) as bench:
         blamed = repository.commits([culprit])[0] if culprit else None
-        situation = Situation(bench, red, failure, test or _test_of(failure, red), baseline, blamed)
-        if not measured and (refusal := _refusal(situation)):
+        scene = Scene(bench, red, failure, test or _test_of(failure, red), baseline, blamed)
+        if not measured and (refusal := _refusal(scene)):
             return Fixes((), (refusal,))
-        capped, partial = cap_default(situation), partial_revert(situation, measured)
-        fitted, reverted = fit_test(situation), full_revert(repository, situation)
+        capped, partial = cap_default(scene), partial_revert(scene, measured)
+        fitted, reverted = fit_test(scene), full_revert(repository, scene)
     # A cap that the logs bear out keeps most of the culprit. One from the diff alone yields to a measurement.
-    is_borne_out = bool(situation.changed_defaults) and any(proposal.patch for proposal in capped.proposals)
+    is_borne_out = bool(scene.changed_defaults) and any(proposal.patch for proposal in capped.proposals)
     product = (
         (*capped.proposals, *partial.proposals) if is_borne_out else (*partial.proposals, *capped.proposals)
     )
@@ -49,8 +50,8 @@ def propose_fixes(
     notes = [note for part in (capped, partial, fitted, reverted) for note in part.notes]
     if failure and failure.cause in _NO_SETTING_HELPS:
         notes.append(_NO_SETTING_HELPS[failure.cause])
-    if situation.grown and not culprit:
-        name = quoted(situation.grown[0].name)
+    if scene.grown and not culprit:
+        name = quoted(scene.grown[0].name)
         notes.append(
             f"The default of {name} grew since the baseline, so users lose memory too. Find the commit, and "
             "give it as `--culprit`."
@@ -75,16 +76,16 @@ def _test_of(failure: Failure | None, red: LogFacts) -> str | None:
     return failed.pop() if len(failed) == 1 else None
 
 
-def _refusal(situation: Situation) -> str | None:
-    if failure := situation.failure:
+def _refusal(scene: Scene) -> str | None:
+    if failure := scene.failure:
         subject = quoted(failure.test) if failure.test else "the job"
         return (
             None
             if is_about_memory(failure)
             else f"The log has no memory failure: {subject} {CAUSES[failure.cause]}."
         )
-    has_moved = any(change.is_clear for pair in situation.pairs for change in pair.changes)
-    if situation.culprit and (has_moved or situation.grown):
+    has_moved = any(change.is_clear for pair in scene.pairs for change in pair.changes)
+    if scene.culprit and (has_moved or scene.grown):
         return None
     return (
         "The log has no memory failure. To fix drift, give a `--culprit` and a `--baseline` whose "
@@ -92,12 +93,12 @@ def _refusal(situation: Situation) -> str | None:
     )
 
 
-def _stop_gap(proposal: Proposal) -> Proposal:
+def _stop_gap(proposal: Fix) -> Fix:
     reason = f"Stop-gap: this turns the job green, and users still lose the memory. {proposal.reason}"
     return replace(proposal, title=f"[Stop-gap] {proposal.title}", reason=reason, is_stop_gap=True)
 
 
-def _distinct(proposals: tuple[Proposal, ...]) -> tuple[Proposal, ...]:
+def _distinct(proposals: tuple[Fix, ...]) -> tuple[Fix, ...]:
     """Two strategies can arrive at one patch. The revert stays, as the fallback that callers count on."""
     return tuple(
         proposal

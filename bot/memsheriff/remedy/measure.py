@@ -7,8 +7,8 @@ from memsheriff.edges.git.repository import Repository
 from memsheriff.edges.git.workbench import workbench
 from memsheriff.errors import BadInputError
 from memsheriff.remedy.hunks import hunks_of, reversal
-from memsheriff.remedy.strategies.partial_revert import Measured, Run, Yardstick, next_subset
-from memsheriff.remedy.subsets import Measure, Subset
+from memsheriff.remedy.strategies.partial_revert import Measured, Run, measure
+from memsheriff.remedy.subsets import Subset
 from memsheriff.search.local import local_runner
 from memsheriff_probes.facts import Failure
 from memsheriff_probes.logs import Message
@@ -47,9 +47,4 @@ def measure_locally(
                 )
             return Run(done.status, done.facts)
 
-        everything = frozenset(hunk.key for hunk in hunks.reversible)
-        as_is, runs = run(frozenset()), {everything: run(everything)}
-        yardstick = Yardstick.of(as_is, runs[everything], metric)
-        while isinstance(step := next_subset(hunks, Measured(yardstick, runs, most)), Measure):
-            runs[step.subset] = run(step.subset)
-        return Measured(yardstick, runs, most)
+        return measure(hunks, run, most, metric)

@@ -4,8 +4,8 @@ from memsheriff.edges.git.mirror import PushRefusedError
 from memsheriff.edges.git.workbench import Workbench, workbench
 from memsheriff.investigation import Investigation, ProbeCall
 from memsheriff.remedy.hunks import Hunks, hunks_of, reversal
-from memsheriff.remedy.strategies.partial_revert import Measured, Run, Yardstick, next_subset
-from memsheriff.remedy.subsets import MOST_MEASUREMENTS, Measure, Subset
+from memsheriff.remedy.strategies.partial_revert import Measured, Run, measure
+from memsheriff.remedy.subsets import MOST_MEASUREMENTS, Subset
 from memsheriff.remedy.trial_runs import Pending, probe_on, probed
 from memsheriff.search.local import CANNOT_TEST
 from memsheriff.watch import Watch
@@ -32,10 +32,18 @@ def measure_by_probe(
         if len(hunks.reversible) < 2:
             return None
         branch = f"memsheriff/measure-{culprit[:12]}"
-        found = _search(_Rig(watch, investigation, probing.call, bench, hunks, branch, may_run))
-        if may_run and not isinstance(found, Pending):
+        rig = _Rig(watch, investigation, probing.call, bench, hunks, branch, may_run)
+        try:
+            measured = measure(hunks, rig.run, _MOST_ON_A_GPU if probing.call.on_gpu else MOST_MEASUREMENTS)
+        except _NotYetError as waiting:
+            return Pending(str(waiting))
+        if may_run:
             _point(watch, branch, "")
-        return found
+        return measured
+
+
+class _NotYetError(Exception):
+    """The search needs a probe that is still running."""
 
 
 class _Rig:
@@ -49,15 +57,15 @@ class _Rig:
         branch: str,
         may_run: bool,
     ) -> None:
-        self.hunks, self.most = hunks, _MOST_ON_A_GPU if call.on_gpu else MOST_MEASUREMENTS
+        self._hunks = hunks
         self._watch, self._investigation, self._call = watch, investigation, call
         self._bench, self._branch, self._may_run = bench, branch, may_run
         self._known = probed(watch, call)
 
-    def run(self, subset: Subset) -> Run | Pending:
+    def run(self, subset: Subset) -> Run:
         bench, watch = self._bench, self._watch
         commit = (
-            bench.scratch_commit(reversal(bench, self.hunks, subset), _MESSAGE) if subset else bench.commit
+            bench.scratch_commit(reversal(bench, self._hunks, subset), _MESSAGE) if subset else bench.commit
         )
         if commit in self._known or not self._may_run:
             return _as_run(self._known.get(commit))
@@ -66,25 +74,10 @@ class _Rig:
             return _as_run(None)
         result = probe_on(watch, self._investigation, self._call, commit, self._branch)
         if isinstance(result, Pending):
-            return Pending(
-                f"Probing with {len(subset)} of the commit's {len(self.hunks.reversible)} hunks undone."
+            raise _NotYetError(
+                f"Probing with {len(subset)} of the commit's {len(self._hunks.reversible)} hunks undone."
             )
         return _as_run(result)
-
-
-def _search(rig: _Rig) -> Measured | Pending:
-    everything = frozenset(hunk.key for hunk in rig.hunks.reversible)
-    if isinstance(as_is := rig.run(frozenset()), Pending):
-        return as_is
-    if isinstance(undone := rig.run(everything), Pending):
-        return undone
-    runs = {everything: undone}
-    measured = Measured(Yardstick.of(as_is, undone), runs, rig.most)
-    while isinstance(step := next_subset(rig.hunks, measured), Measure):
-        if isinstance(run := rig.run(step.subset), Pending):
-            return run
-        runs[step.subset] = run
-    return measured
 
 
 def _as_run(result: ProbeResult | None) -> Run:

@@ -10,7 +10,7 @@ from itertools import accumulate
 import libcst as cst
 
 from memsheriff.remedy.hunks import MEMORY_WORDS, CulpritHunk
-from memsheriff.remedy.scene import Growth, Situation
+from memsheriff.remedy.scene import Growth, Scene
 from memsheriff.remedy.source import python as py
 from memsheriff.remedy.source.definitions import Definition, Definitions
 from memsheriff.remedy.source.edits import Splice, line_at, lines_of
@@ -52,15 +52,13 @@ class Raised:
     evidence: Evidence
 
 
-def raised_by(situation: Situation) -> list[Raised]:
-    assert situation.culprit
-    bench, found = situation.bench, []
-    changed = {
-        path: ends for path, ends in bench.changed_by(situation.culprit.sha).items() if is_product(path)
-    }
-    names = [growth.name for growth in situation.grown]
+def raised_by(scene: Scene) -> list[Raised]:
+    assert scene.culprit
+    bench, found = scene.bench, []
+    changed = {path: ends for path, ends in bench.changed_by(scene.culprit.sha).items() if is_product(path)}
+    names = [growth.name for growth in scene.grown]
     weight: dict[str, float] = defaultdict(float)
-    for hunk in situation.hunks.reversible:
+    for hunk in scene.hunks.reversible:
         weight[hunk.path] = max(
             weight[hunk.path], hunk.weight + 100 * any(n in "".join(hunk.added) for n in names)
         )
@@ -70,10 +68,10 @@ def raised_by(situation: Situation) -> list[Raised]:
             new if bench.files.get(path) == changed[path][1] else py.PythonFile.parse(path, bench.read(path))
         )
         if old and new and now:
-            found += _Versions(situation, *map(Definitions, (old, new, now))).raised()
-    for hunk in (hunk for hunk in situation.hunks.reversible if hunk.path in changed and is_code(hunk.path)):
+            found += _Versions(scene, *map(Definitions, (old, new, now))).raised()
+    for hunk in (hunk for hunk in scene.hunks.reversible if hunk.path in changed and is_code(hunk.path)):
         taken = [(s.start, s.end) for raised in found if raised.path == hunk.path for s in raised.splices]
-        for raised in _changed_numbers(situation, hunk):
+        for raised in _changed_numbers(scene, hunk):
             if not any(start <= s.end and s.start <= end for start, end in taken for s in raised.splices):
                 found.append(raised)
     best = max((raised.evidence for raised in found), default=Evidence.NONE)
@@ -93,20 +91,20 @@ def _is_alike(name: str, setting: str) -> bool:
 
 
 def _evidence(
-    situation: Situation, name: str, path: str, moved: tuple[float | None, float | None]
+    scene: Scene, name: str, path: str, moved: tuple[float | None, float | None]
 ) -> tuple[Evidence, Growth | None]:
-    for growth in situation.grown:
+    for growth in scene.grown:
         if _is_alike(name, growth.name):
             return Evidence.LOGS, growth
     if _NOT_MEMORY.search(name):
         return Evidence.NONE, None
-    for growth in situation.grown:  # the code's name for it need not be the log's
+    for growth in scene.grown:  # the code's name for it need not be the log's
         if moved == (growth.before, growth.after) or (
             moved == (growth.before, None) and MEMORY_WORDS.search(name)
         ):
             return Evidence.LOGS, growth
-    frames = situation.failure.frames if situation.failure else ()
-    is_logged = any(_is_alike(name, reading.metric) for reading in situation.readings)
+    frames = scene.failure.frames if scene.failure else ()
+    is_logged = any(_is_alike(name, reading.metric) for reading in scene.readings)
     is_named = bool(MEMORY_WORDS.search(name))
     is_traced = any(path.rpartition("/")[2] in frame for frame in frames)
     return Evidence.RED_LOG if is_logged else Evidence(is_named + is_traced), None
@@ -115,8 +113,8 @@ def _evidence(
 class _Versions:
     """One Python file before the culprit, after it, and in the commit to patch."""
 
-    def __init__(self, situation: Situation, old: Definitions, new: Definitions, now: Definitions) -> None:
-        self._situation, self._old, self._new, self._now = situation, old, new, now
+    def __init__(self, scene: Scene, old: Definitions, new: Definitions, now: Definitions) -> None:
+        self._situation, self._old, self._new, self._now = scene, old, new, now
 
     def raised(self) -> list[Raised]:
         had = {(d.key, d.code) for d in self._old.all}
@@ -261,12 +259,12 @@ def _bound(definitions: Definitions, definition: Definition) -> tuple[float, cst
     return min(numbers, key=lambda bound: bound[0], default=None)
 
 
-def _changed_numbers(situation: Situation, hunk: CulpritHunk) -> Iterator[Raised]:
+def _changed_numbers(scene: Scene, hunk: CulpritHunk) -> Iterator[Raised]:
     """In any language: a line that differs from the one it replaced in its numbers alone."""
     earlier = defaultdict(list)
     for line in hunk.removed:
         earlier[_shape(line)].append(line)
-    lines = lines_of(situation.bench.read(hunk.path) or "") if hunk.added else []
+    lines = lines_of(scene.bench.read(hunk.path) or "") if hunk.added else []
     starts = [0, *accumulate(map(len, lines))]
     for index, line in enumerate(hunk.added, hunk.start or 0):
         if not earlier[_shape(line)]:
@@ -281,7 +279,7 @@ def _changed_numbers(situation: Situation, hunk: CulpritHunk) -> Iterator[Raised
             number_in(moved[0][0]),
             number_in(moved[0][1][0]),
         )
-        evidence, growth = _evidence(situation, name, hunk.path, (before, after))
+        evidence, growth = _evidence(scene, name, hunk.path, (before, after))
         if evidence and (after or 0) > (before or 0):
             splices = tuple(
                 Splice(starts[index] + m.start(), starts[index] + m.end(), text) for text, m in moved

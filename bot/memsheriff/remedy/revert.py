@@ -6,8 +6,8 @@ from dataclasses import replace
 from memsheriff.commits import Revert
 from memsheriff.edges.git.repository import Repository
 from memsheriff.errors import BadInputError
+from memsheriff.remedy.committing import commit_staged, merge, worktree_on
 from memsheriff.remedy.dependents import later_commits
-from memsheriff.remedy.workbench import commit_staged, merge, workbench
 from memsheriff.wording import revert_message
 
 
@@ -26,7 +26,7 @@ def make_revert(
         tuple(repository.commits(shas)) for shas in later_commits(repository, sha, onto)
     )
     revert = Revert(commit, onto, tuple(repository.changed_files(sha)), dependents, same_files)
-    with workbench(repository, onto, author) as scratch:
+    with worktree_on(repository, onto, author) as scratch:
         mainline = ["--mainline=1"] if len(repository.parents(sha)) > 1 else []
         if conflicts := merge(scratch, "revert", "--no-commit", *mainline, sha):
             return replace(revert, conflicts=conflicts)

@@ -24,7 +24,7 @@ class Growth:
 
 
 @dataclass(frozen=True)
-class Situation:
+class Scene:
     bench: Workbench
     red: LogFacts
     failure: Failure | None  # none for drift, where nothing is red yet

@@ -5,7 +5,6 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from memsheriff.ci import Job
-from memsheriff.fixes import quoted
 from memsheriff.ingest.logs import log_of
 from memsheriff.investigation import Action, Investigation, Member, Proposal, Run, Trial, Validation
 from memsheriff.remedy.trial_runs import Pending, probe_on, started
@@ -14,6 +13,7 @@ from memsheriff.search.runners.base import forbidden
 from memsheriff.search.runners.own_build import tag_of
 from memsheriff.triage.judge import MISHAP, Subject, judge, subject_of
 from memsheriff.watch import Watch
+from memsheriff.wording import quoted
 from memsheriff_bisect import Outcome
 from memsheriff_probes.probes import wording
 from memsheriff_probes.probes.neighbours import newly_failing

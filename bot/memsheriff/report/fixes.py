@@ -1,6 +1,6 @@
 """What `fix` shows."""
 
-from memsheriff.fixes import Fixes, Proposal
+from memsheriff.fixes import Fix, Fixes
 from memsheriff.report.document import Block, Bullets, Document, Fold, Heading, Paragraph, Table, with_code
 from memsheriff.report.figures import count
 
@@ -16,7 +16,7 @@ def fixes_report(fixes: Fixes) -> Document:
     return (*blocks, *(Paragraph(with_code(note)) for note in fixes.notes))
 
 
-def reasoning(proposal: Proposal) -> Document:
+def reasoning(proposal: Fix) -> Document:
     """A proposal's reason and arithmetic, as a pull request's body can have them."""
     steps = (Bullets(tuple(map(with_code, proposal.arithmetic))),) if proposal.arithmetic else ()
     return (Paragraph(with_code(proposal.reason)), *steps)

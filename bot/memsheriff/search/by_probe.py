@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 from memsheriff.investigation import Investigation, ProbeCall, Probing, Run, Sighting
 from memsheriff.search.probe_calls import results_of, run_of, step_of
 from memsheriff.watch import Watch
+from memsheriff.wording import quoted
 from memsheriff_bisect import Culprit, Decision, Observation, Outcome, Question, Verdict, decide
+from memsheriff_probes.comparison import CLEAR_SHARE
 from memsheriff_probes.harm import worse_when
 from memsheriff_probes.probes.result import Figure, ProbeResult
 from memsheriff_probes.probes.transcript import figures
 
 _MOST_PROBES = 40  # three culprits among 1,000 commits take about 30
-_CLEAR_SHARE = 0.01
 _SITES_BLAMED = 50
 
 
@@ -129,7 +130,7 @@ def _why_it_cannot_test(tried: Sequence[Run], ends: set[str]) -> str:
         for run in reversed(tried)
         if run.commit in ends and not results_of([run]).get(run.commit)
     )
-    return f"It cannot test an end of the range: `{str(next(reasons)).replace('`', '')}`."
+    return f"It cannot test an end of the range: {quoted(str(next(reasons)))}."
 
 
 def _reproduced(
@@ -147,11 +148,11 @@ def _reproduced(
     if series and values:
         move = 1 if values[-1] > values[0] else -1
         if own := next((figure for figure in shares if figure.metric == series.metric), None):
-            return own if shares[own] * move > _CLEAR_SHARE else None
+            return own if shares[own] * move > CLEAR_SHARE else None
         harm = move * worse_when(series.metric, series.is_size) or 1
     alike = {f: share * worse_when(f.metric, f.is_size) * harm for f, share in shares.items()}
     return max(
-        (figure for figure in alike if alike[figure] > _CLEAR_SHARE), key=alike.__getitem__, default=None
+        (figure for figure in alike if alike[figure] > CLEAR_SHARE), key=alike.__getitem__, default=None
     )
 
 

@@ -10,9 +10,10 @@ from memsheriff.commits import History
 from memsheriff.errors import OutsideError
 from memsheriff.ingest.builds import expand_trigger, list_back_to, notice, poll
 from memsheriff.ingest.logs import log_of
-from memsheriff.investigation import CONTROL_COMMITS, Investigation, Member, Triage
+from memsheriff.investigation import Investigation, Member, Triage
 from memsheriff.triage.judge import Subject, failures_of, says_nothing, subject_of
 from memsheriff.triage.mechanism import Mechanism
+from memsheriff.triage.ranges import first_control, with_range
 from memsheriff.triage.rules import Finding, classify, classify_alone
 from memsheriff.triage.steps import step_of
 from memsheriff.triage.track import Track, Tracker
@@ -242,21 +243,15 @@ def _draft(watch: Watch, history: History, finding: Finding, track: Track | None
     if finding.triage is not Triage.REGRESSION or not (track and track.baseline):
         return draft
     red, green = track.subject.job, track.baseline.job
-    good = history.position[green.commit]
-    first = max(0, good - CONTROL_COMMITS)
-    list_back_to(watch, history, first)
-    commits = watch.mirror.repository.commits(history.shas[first : history.position[red.commit] + 1])
+    good, bad = history.position[green.commit], history.position[red.commit]
+    list_back_to(watch, history, first_control(good))
     step = step_of(track.subject, log_of(watch, green).facts)
-    return replace(
+    draft = replace(
         draft,
         is_open=True,
-        decision=Decision(
-            Verdict.INCONCLUSIVE, "The search has not begun.", history.between(green.commit, red.commit)
-        ),
-        earlier=tuple(commits[: good - first]),
-        good=commits[good - first],
-        range=tuple(commits[good - first + 1 :]),
+        decision=Decision(Verdict.INCONCLUSIVE, "The search has not begun."),
         series=Series.of_change(step) if step else None,
         last_good=green.id,
         first_bad=red.id,
     )
+    return with_range(watch, history, draft, good, bad)

@@ -8,11 +8,11 @@ from pathlib import PurePosixPath
 import libcst as cst
 
 from memsheriff.edges.git.workbench import Workbench
-from memsheriff.fixes import quoted
 from memsheriff.remedy.source import python as py
 from memsheriff.remedy.source.cases import Mark, chosen, mark_of, parametrize
 from memsheriff.remedy.source.paths import ending_alike
 from memsheriff.remedy.source.values import Ref, Scope, Tracer, results_of
+from memsheriff.wording import quoted
 
 _LONGEST_ID = 300
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 
-from memsheriff.fixes import quoted
 from memsheriff.remedy.source.edits import Span, Splice, line_at
 from memsheriff.remedy.source.values import number_in
+from memsheriff.wording import quoted
 
 LENGTH, SEQUENCES, UTILIZATION = "max_model_len", "max_num_seqs", "gpu_memory_utilization"
 ALLOCATOR = "PYTORCH_CUDA_ALLOC_CONF"

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import yaml
 
 from memsheriff.edges.git.workbench import Entry, Workbench
-from memsheriff.fixes import quoted
 from memsheriff.remedy.source.edits import Splice, spliced
 from memsheriff.remedy.source.python import PythonFile
 from memsheriff.remedy.source.yaml_settings import SUFFIXES
+from memsheriff.wording import quoted
 
 
 class BrokenEditError(Exception):

@@ -4,38 +4,38 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from memsheriff.fixes import Fixes, KnobChange, Proposal, Strategy, quoted
+from memsheriff.fixes import Fix, Fixes, KnobChange, Strategy
 from memsheriff.remedy.raised import Evidence, Raised, raised_by
-from memsheriff.remedy.scene import Growth, Situation
+from memsheriff.remedy.scene import Growth, Scene
 from memsheriff.remedy.source.edits import lines_of
 from memsheriff.remedy.source.paths import is_product
 from memsheriff.remedy.source.sound import BrokenEditError, edited
 from memsheriff.report.figures import amount
-from memsheriff.wording import inert
+from memsheriff.wording import inert, quoted
 from memsheriff_probes.shortfall import lost_budget
 
 _MOST = 3
 
 
-def cap_default(situation: Situation) -> Fixes:
-    if not (culprit := situation.culprit):
+def cap_default(scene: Scene) -> Fixes:
+    if not (culprit := scene.culprit):
         return Fixes(())
     groups: dict[str, list[Raised]] = defaultdict(list)
-    for raised in sorted(raised_by(situation), key=lambda raised: -raised.evidence):
+    for raised in sorted(raised_by(scene), key=lambda raised: -raised.evidence):
         groups[raised.growth.name if raised.growth else raised.name].append(raised)
-    proposals = [p for group in list(groups.values())[:_MOST] if (p := _propose(situation, group))]
+    proposals = [p for group in list(groups.values())[:_MOST] if (p := _propose(scene, group))]
     if proposals:
         return Fixes(tuple(proposals))
-    if situation.grown and any(map(is_product, situation.bench.changed_by(culprit.sha))):
-        return Fixes((_in_words(situation, situation.grown[0]),))
+    if scene.grown and any(map(is_product, scene.bench.changed_by(culprit.sha))):
+        return Fixes((_in_words(scene, scene.grown[0]),))
     return Fixes(
         (), ("No cap: the culprit raised no default or constant that is still there and looks like memory.",)
     )
 
 
-def _propose(situation: Situation, group: Sequence[Raised]) -> Proposal | None:
-    assert situation.culprit
-    first, bench = group[0], situation.bench
+def _propose(scene: Scene, group: Sequence[Raised]) -> Fix | None:
+    assert scene.culprit
+    first, bench = group[0], scene.bench
     group = [raised for raised in group if raised.evidence == first.evidence]
     paths = list(dict.fromkeys(raised.path for raised in group))
     try:
@@ -49,7 +49,7 @@ def _propose(situation: Situation, group: Sequence[Raised]) -> Proposal | None:
     verb, to = ("Cap", "at") if first.is_cap else ("Restore", "to")
     places = ", ".join(quoted(f"{raised.path}:{raised.line}") for raised in group[:4])
     reason = (
-        f"{quoted(situation.culprit.sha[:10])} {'raised' if first.is_cap else 'changed'} "
+        f"{quoted(scene.culprit.sha[:10])} {'raised' if first.is_cap else 'changed'} "
         f"{quoted(name)}, which "
         f"costs memory for every user who relies on it. {verb} it {to} its earlier "
         f"{quoted(first.earlier)} at "
@@ -60,26 +60,24 @@ def _propose(situation: Situation, group: Sequence[Raised]) -> Proposal | None:
     steps = (
         *(_growth_steps(first.growth) if first.growth else ()),
         *(f"{quoted(raised.code)} becomes {quoted(raised.new_code)}." for raised in group[:4]),
-        *_cost_steps(situation),
-        *_dependent_assertions(situation, first),
+        *_cost_steps(scene),
+        *_dependent_assertions(scene, first),
     )
     before = first.growth.after if first.growth else first.value
     knob = KnobChange(name, before, first.earlier if first.ceiling is None else first.ceiling)
     title = inert(f"{verb} {name} {to} {knob.after}")
-    return Proposal(
-        Strategy.CAP_DEFAULT, title, reason, steps, bench.patch(changes), tuple(paths), knobs=(knob,)
-    )
+    return Fix(Strategy.CAP_DEFAULT, title, reason, steps, bench.patch(changes), tuple(paths), knobs=(knob,))
 
 
-def _in_words(situation: Situation, growth: Growth) -> Proposal:
-    return Proposal(
+def _in_words(scene: Scene, growth: Growth) -> Fix:
+    return Fix(
         Strategy.CAP_DEFAULT,
         inert(f"Cap {growth.name} at {growth.ceiling}"),
         f"The default of {quoted(growth.name)} grew, which costs memory for every user who relies "
         "on it. Cap it at "
         f"{growth.ceiling}. There is no patch, since the line that sets it was not found among the "
         "culprit's changes.",
-        (*_growth_steps(growth), *_cost_steps(situation)),
+        (*_growth_steps(growth), *_cost_steps(scene)),
         knobs=(KnobChange(growth.name, growth.after, growth.ceiling),),
     )
 
@@ -92,12 +90,12 @@ def _growth_steps(growth: Growth) -> Iterator[str]:
     )
 
 
-def _cost_steps(situation: Situation) -> Iterator[str]:
-    if not (lost := next(filter(None, map(lost_budget, situation.pairs)), None)):
+def _cost_steps(scene: Scene) -> Iterator[str]:
+    if not (lost := next(filter(None, map(lost_budget, scene.pairs)), None)):
         return
     before, after = (amount(r.value, True) for r in (lost.available.before, lost.available.after))
     yield f"Available KV cache fell from {before} to {after}."
-    if (needed := situation.reading("kv_cache_needed")) and (
+    if (needed := scene.reading("kv_cache_needed")) and (
         spare := lost.available.before.value - needed.value
     ) > 0:
         yield (
@@ -106,10 +104,10 @@ def _cost_steps(situation: Situation) -> Iterator[str]:
         )
 
 
-def _dependent_assertions(situation: Situation, raised: Raised) -> Iterator[str]:
+def _dependent_assertions(scene: Scene, raised: Raised) -> Iterator[str]:
     """A smaller value can trip a check that the larger one met."""
     check = re.compile(rf"(?:assert|CHECK).*\b{re.escape(raised.name)}\b")
-    lines = lines_of(situation.bench.read(raised.path) or "")
+    lines = lines_of(scene.bench.read(raised.path) or "")
     if numbers := [number for number, line in enumerate(lines, 1) if check.search(line)]:
         places = ", ".join(quoted(f"{raised.path}:{number}") for number in numbers[:4])
         yield f"An assertion depends on it, at {places}. Check that it holds for other configurations too."

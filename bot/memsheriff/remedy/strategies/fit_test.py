@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 import libcst as cst
 
-from memsheriff.fixes import Fixes, KnobChange, Proposal, Strategy, quoted
+from memsheriff.fixes import Fix, Fixes, KnobChange, Strategy
 from memsheriff.remedy.fitting import Fit, Target, knobs_for
-from memsheriff.remedy.scene import Situation
+from memsheriff.remedy.scene import Scene
 from memsheriff.remedy.source import places
 from memsheriff.remedy.source import python as py
 from memsheriff.remedy.source.edits import Splice, line_at
@@ -19,7 +19,7 @@ from memsheriff.remedy.source.sound import BrokenEditError, edited
 from memsheriff.remedy.source.values import Ref, Scope
 from memsheriff.remedy.source.yaml_settings import yaml_cases
 from memsheriff.report.figures import CAUSES, short_test
-from memsheriff.wording import inert
+from memsheriff.wording import inert, quoted
 from memsheriff_probes.facts import Cause
 
 _NO_ENGINE = (
@@ -46,16 +46,16 @@ class _Code:
     shared: _Demands = field(default_factory=_Demands)  # of every test in its file
 
 
-def fit_test(situation: Situation) -> Fixes:
-    failure = situation.failure
-    if not failure or not (knobs := knobs_for(situation)):
+def fit_test(scene: Scene) -> Fixes:
+    failure = scene.failure
+    if not failure or not (knobs := knobs_for(scene)):
         return Fixes(())
-    name = situation.test or script_in(failure.command or "")
+    name = scene.test or script_in(failure.command or "")
     try:
-        code = _read(situation, find_test(situation.bench, name, situation.model)) if name else _Code()
+        code = _read(scene, find_test(scene.bench, name, scene.model)) if name else _Code()
     except NotFoundError as error:
         return Fixes((), (str(error),))
-    if any(frame.endswith("load_model") for frame in failure.frames) and not situation.reading("weights"):
+    if any(frame.endswith("load_model") for frame in failure.frames) and not scene.reading("weights"):
         return Fixes(
             (),
             (
@@ -63,25 +63,23 @@ def fit_test(situation: Situation) -> Fixes:
                 "needs a smaller model or a larger card.",
             ),
         )
-    if not (code.launches or situation.model or failure.cause is Cause.KV_CACHE_SHORT):
-        allocator = (_propose(situation, name, code, knob, fit) for knob, fit in knobs if knob == ALLOCATOR)
+    if not (code.launches or scene.model or failure.cause is Cause.KV_CACHE_SHORT):
+        allocator = (_propose(scene, name, code, knob, fit) for knob, fit in knobs if knob == ALLOCATOR)
         return Fixes(tuple(filter(None, allocator)), (_NO_ENGINE,))
-    proposals = [p for knob, fit in knobs if (p := _propose(situation, name, code, knob, fit))]
+    proposals = [p for knob, fit in knobs if (p := _propose(scene, name, code, knob, fit))]
     notes = () if proposals else ("The test's settings are already as tight as they can usefully be.",)
     return Fixes(tuple(sorted(proposals, key=lambda proposal: proposal.patch is None)), notes)
 
 
-def _read(situation: Situation, test: FailingTest) -> _Code:
-    found = survey(test, situation.requested)
-    cases = yaml_cases(situation.bench, test.path, test.case_id, strings_of(test.tracer, found.scopes))
+def _read(scene: Scene, test: FailingTest) -> _Code:
+    found = survey(test, scene.requested)
+    cases = yaml_cases(scene.bench, test.path, test.case_id, strings_of(test.tracer, found.scopes))
     numbers = [number for case in cases for number in case.numbers]
     logged = {
-        k: value
-        for k in (places.LENGTH, places.SEQUENCES, places.UTILIZATION)
-        if (value := situation.logged(k))
+        k: value for k in (places.LENGTH, places.SEQUENCES, places.UTILIZATION) if (value := scene.logged(k))
     }
-    launches = places.failing(found.launches, situation.model, logged)
-    if from_yaml := places.failing([case.launch for case in cases], situation.model, logged):
+    launches = places.failing(found.launches, scene.model, logged)
+    if from_yaml := places.failing([case.launch for case in cases], scene.model, logged):
         for launch in from_yaml:  # the code can set a knob on top of the file's
             launch.slots += [slot for other in launches for slot in other.slots if slot.value is not None]
         launches = from_yaml
@@ -112,8 +110,8 @@ def _is_assertion(node: cst.CSTNode) -> bool:
     )
 
 
-def _propose(situation: Situation, name: str | None, code: _Code, knob: str, fit: Fit) -> Proposal | None:
-    logged, slot, doubt = situation.logged(knob), None, None if name else _NO_TEST
+def _propose(scene: Scene, name: str | None, code: _Code, knob: str, fit: Fit) -> Fix | None:
+    logged, slot, doubt = scene.logged(knob), None, None if name else _NO_TEST
     try:
         slot = places.slot_for(code.launches, knob, logged)
     except AmbiguousError as error:
@@ -126,7 +124,7 @@ def _propose(situation: Situation, name: str | None, code: _Code, knob: str, fit
     )
     is_shared = any(reach >= Reach.FILE for reach in reaches)
     demands = code.shared if is_shared else code.own
-    if not (target := fit(situation, current, demands.needs)):
+    if not (target := fit(scene, current, demands.needs)):
         return None
     doubt = target.obstacle or doubt or _doubt(knob, slot, logged, demands)
     change, subject = (
@@ -136,21 +134,21 @@ def _propose(situation: Situation, name: str | None, code: _Code, knob: str, fit
     try:
         if doubt:
             raise AmbiguousError(doubt)
-        path, splices = _edit(situation, code, slot, knob, target)
-        changes = {path: edited(situation.bench, path, splices)}
+        path, splices = _edit(scene, code, slot, knob, target)
+        changes = {path: edited(scene.bench, path, splices)}
     except (AmbiguousError, BrokenEditError) as error:
-        reason = f"{_diagnosis(situation, name)} {_instruction(change)} There is no patch, since {error}."
-        return Proposal(Strategy.FIT_TEST, _title(change, subject), reason, target.steps, knobs=(change,))
-    line = line_at(situation.bench.read(path) or "", splices[0].start)
-    reason = f"{_diagnosis(situation, name)} {_instruction(change, f'{path}:{line}')}"
+        reason = f"{_diagnosis(scene, name)} {_instruction(change)} There is no patch, since {error}."
+        return Fix(Strategy.FIT_TEST, _title(change, subject), reason, target.steps, knobs=(change,))
+    line = line_at(scene.bench.read(path) or "", splices[0].start)
+    reason = f"{_diagnosis(scene, name)} {_instruction(change, f'{path}:{line}')}"
     if is_shared:
         reason += " Any other test that uses that place gets the new value too."
-    return Proposal(
+    return Fix(
         Strategy.FIT_TEST,
         _title(change, subject),
         reason,
         target.steps,
-        situation.bench.patch(changes),
+        scene.bench.patch(changes),
         (path,),
         knobs=(change,),
     )
@@ -170,17 +168,17 @@ def _doubt(knob: str, slot: Slot | None, logged: float | None, demands: _Demands
 
 
 def _edit(
-    situation: Situation, code: _Code, slot: Slot | None, knob: str, target: Target
+    scene: Scene, code: _Code, slot: Slot | None, knob: str, target: Target
 ) -> tuple[str, list[Splice]]:
     if slot and slot.write:
         return slot.path, slot.write(str(target.value))
-    holder = places.holder_for(code.launches, knob, situation.requested)
+    holder = places.holder_for(code.launches, knob, scene.requested)
     return holder.path, holder.add(knob, str(target.value))
 
 
-def _diagnosis(situation: Situation, name: str | None) -> str:
-    assert situation.failure
-    return f"{quoted(short_test(name)) if name else 'The engine'} {CAUSES[situation.failure.cause]}."
+def _diagnosis(scene: Scene, name: str | None) -> str:
+    assert scene.failure
+    return f"{quoted(short_test(name)) if name else 'The engine'} {CAUSES[scene.failure.cause]}."
 
 
 def _verb(change: KnobChange) -> str:

@@ -2,17 +2,17 @@
 
 from memsheriff.config import DEFAULT_AUTHOR
 from memsheriff.edges.git.repository import Repository
-from memsheriff.fixes import Fixes, Proposal, Strategy, quoted
+from memsheriff.fixes import Fix, Fixes, Strategy
 from memsheriff.remedy.revert import make_revert
-from memsheriff.remedy.scene import Situation
+from memsheriff.remedy.scene import Scene
 from memsheriff.report.figures import count
-from memsheriff.wording import revert_title
+from memsheriff.wording import quoted, revert_title
 
 
-def full_revert(repository: Repository, situation: Situation) -> Fixes:
-    if not situation.culprit:
+def full_revert(repository: Repository, scene: Scene) -> Fixes:
+    if not scene.culprit:
         return Fixes(())
-    revert = make_revert(repository, situation.culprit.sha, situation.bench.commit, DEFAULT_AUTHOR)
+    revert = make_revert(repository, scene.culprit.sha, scene.bench.commit, DEFAULT_AUTHOR)
     name = quoted(revert.commit.sha[:10])
     if not revert.applies and not revert.conflicts:
         return Fixes((), (f"No revert: {name} is already undone.",))
@@ -28,6 +28,4 @@ def full_revert(repository: Repository, situation: Situation) -> Fixes:
     if revert.dependents:
         later = ", ".join(quoted(commit.sha[:10]) for commit in revert.dependents[:5])
         reason += f" {count(len(revert.dependents), 'later commit')} changed the same lines: {later}."
-    return Fixes(
-        (Proposal(Strategy.REVERT, revert_title(revert.commit), reason, (), revert.patch, revert.files),)
-    )
+    return Fixes((Fix(Strategy.REVERT, revert_title(revert.commit), reason, (), revert.patch, revert.files),))

@@ -1,18 +1,18 @@
 """Undoes only those of the culprit's hunks that take the memory."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Self
 
 from memsheriff.errors import BadInputError
-from memsheriff.fixes import Fixes, Proposal, Strategy, quoted
+from memsheriff.fixes import Fix, Fixes, Strategy
 from memsheriff.remedy.hunks import Hunks, reversal
-from memsheriff.remedy.scene import Situation
+from memsheriff.remedy.scene import Scene
 from memsheriff.remedy.subsets import MOST_MEASUREMENTS, Answer, Measure, Subset, next_step
 from memsheriff.report.figures import amount, count
 from memsheriff.search.local import CANNOT_TEST
-from memsheriff.wording import revert_title
+from memsheriff.wording import quoted, revert_title
 from memsheriff_bisect import Outcome
 from memsheriff_probes.comparison import Change, compare
 from memsheriff_probes.facts import LogFacts
@@ -100,8 +100,18 @@ def next_subset(hunks: Hunks, measured: Measured) -> Measure | Answer:
     return next_step({hunk.key: hunk.weight for hunk in hunks.reversible}, results, measured.most)
 
 
-def partial_revert(situation: Situation, measured: Measured | None) -> Fixes:
-    hunks, culprit = situation.hunks, situation.culprit
+def measure(hunks: Hunks, run: Callable[[Subset], Run], most: int, metric: str | None = None) -> Measured:
+    """Runs the two ends, and then each subset that the search asks for."""
+    everything = frozenset(hunk.key for hunk in hunks.reversible)
+    as_is, runs = run(frozenset()), {everything: run(everything)}
+    measured = Measured(Yardstick.of(as_is, runs[everything], metric), runs, most)
+    while isinstance(step := next_subset(hunks, measured), Measure):
+        runs[step.subset] = run(step.subset)
+    return measured
+
+
+def partial_revert(scene: Scene, measured: Measured | None) -> Fixes:
+    hunks, culprit = scene.hunks, scene.culprit
     total = len(hunks.reversible) + len(hunks.overtaken)
     if not culprit or (total < 2 and not measured):
         return Fixes(())
@@ -120,15 +130,15 @@ def partial_revert(situation: Situation, measured: Measured | None) -> Fixes:
             if answer.is_minimal
             else "no smaller set of hunks was seen to work"
         )
-    changes = reversal(situation.bench, hunks, answer.subset)
+    changes = reversal(scene.bench, hunks, answer.subset)
     places = ", ".join(quoted(hunk.key) for hunk in hunks.reversible if hunk.key in answer.subset)
-    proposal = Proposal(
+    proposal = Fix(
         Strategy.PARTIAL_REVERT,
         f"Partly r{revert_title(culprit)[1:]}",
         f"Undoing {len(answer.subset)} of the {total} hunks of {quoted(culprit.sha[:10])} gives the memory "
         f"back, and keeps the rest of it. In that commit: {places}.",
         _arithmetic(measured, answer, answer.subset),
-        situation.bench.patch(changes),
+        scene.bench.patch(changes),
         tuple(changes),
     )
     return Fixes((proposal,))

@@ -9,7 +9,7 @@ from memsheriff.edges.git.scratch import scratch_worktree
 
 
 @contextmanager
-def workbench(repository: Repository, onto: str, author: str) -> Iterator[Repository]:
+def worktree_on(repository: Repository, onto: str, author: str) -> Iterator[Repository]:
     with scratch_worktree(repository, _environment(author)) as scratch:
         # git merges in memory, so writing out a large project's files would only cost time.
         scratch.run("config", "core.sparseCheckout", "true")
