@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from driver import eventually, job_of
+from driver import eventually, job_of, step
 from logs import GREEN, RED, fails, kv_short, pytest_log
 from memsheriff.advance import advance
 from memsheriff.config import load_config, load_settings
@@ -102,6 +102,30 @@ def test_hosts_take_turns_at_one_investigation_each_with_its_own_mirror(postgres
     assert [found.sha for found in investigation.decision.culprits] == [culprit]
     assert investigation.proposal.validation.trial == "passed"
     assert len(story.github.opened) == len(story.github.comments) == 1
+
+
+def test_a_slow_draft_holds_up_no_other_and_the_two_share_the_daily_cap(database_url, story, host):
+    story.configure(mode="bisect")
+    for key in ("first", "second"):
+        story.ran((step(key),), **{key: GREEN})
+        story.gated(1, (step(key),))
+        story.investigate(story.ran((step(key),), **{key: RED}), "--act")
+    story.configure(mode="propose", max_drafts_per_day=1)
+    slow, quick = host("slow"), host("quick")
+    is_pushing, may_go_on = threading.Event(), threading.Event()
+    stall = Fault("POST .*/git-receive-pack", None, then=lambda: (is_pushing.set(), may_go_on.wait(60)))
+    story.github.traffic.faults.append(stall)
+
+    with ThreadPoolExecutor(1) as pool:
+        overtaken = pool.submit(advance, slow, 1)
+        assert is_pushing.wait(60)
+        advance(quick, 2)
+        may_go_on.set()
+        overtaken.result()
+
+    first, second = map(quick.investigations.get, (1, 2))
+    assert [pull.number for pull in story.github.opened] == [second.proposal.pull_request]
+    assert (first.refusal.rule, first.is_open) == ("daily_cap", True)
 
 
 def test_the_store_takes_whatever_a_job_can_hold(database_url, story):

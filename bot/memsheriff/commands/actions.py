@@ -22,7 +22,7 @@ from memsheriff.investigation import (
     Wish,
 )
 from memsheriff.remedy.ending import dismissed
-from memsheriff.remedy.follow import DRAFTS
+from memsheriff.remedy.follow import holding
 from memsheriff.store.oversight import AuditEntry
 from memsheriff.triage.ranges import first_control, with_range
 from memsheriff.watch import Watch
@@ -169,9 +169,9 @@ def _act(watch: Watch, asker: Asker, action: str, number: int, change: _Change) 
                 entry := replace(entry, detail=error.refusal.detail, rule=error.refusal.rule)
             )
             return entry
-        with watch.exclusive(DRAFTS):
+        with holding(watch, followed := _followed(watch, found)):
             entry = replace(entry, detail=detail)
-            watch.oversight.direct(entry, replace(changed, look_only=False), _followed(watch, found))
+            watch.oversight.direct(entry, replace(changed, look_only=False), followed)
         return entry
 
 

@@ -9,9 +9,8 @@ from memsheriff.ingest.logs import log_of
 from memsheriff.investigation import Investigation, Proposal, Remedy
 from memsheriff.remedy.committing import commit_staged, worktree_on
 from memsheriff.remedy.fix import propose_fixes
-from memsheriff.remedy.measure_by_probe import measure_by_probe
 from memsheriff.remedy.revert import make_revert
-from memsheriff.remedy.trial_runs import Pending
+from memsheriff.remedy.strategies.partial_revert import Measured
 from memsheriff.triage.judge import subject_of
 from memsheriff.watch import Watch
 from memsheriff.wording import branch_of, fix_message, inert, revert_title
@@ -44,11 +43,11 @@ def _the_revert(watch: Watch, culprit: str, onto: str) -> Proposal:
 
 
 def candidates(
-    watch: Watch, investigation: Investigation, culprit: str, only: Remedy | None
+    watch: Watch, investigation: Investigation, culprit: str, only: Remedy | None, measured: Measured | None
 ) -> Iterator[Proposal]:
     """Each is made only when it is asked for. The revert is the fallback, and comes last."""
     onto = watch.mirror.fetch().shas[-1]
-    found = _forward_fixes(watch, investigation, culprit, onto) if only is not Remedy.REVERT else []
+    found = _forward_fixes(watch, investigation, culprit, onto, measured) if only is not Remedy.REVERT else []
     suggestions = tuple(fix.reason for fix in found if not fix.patch)
     for fix in (fix for fix in found if fix.patch):
         yield replace(_from_fix(watch, culprit, onto, fix), suggestions=suggestions)
@@ -56,13 +55,13 @@ def candidates(
         yield replace(_the_revert(watch, culprit, onto), suggestions=suggestions)
 
 
-def _forward_fixes(watch: Watch, investigation: Investigation, culprit: str, onto: str) -> list[Fix]:
+def _forward_fixes(
+    watch: Watch, investigation: Investigation, culprit: str, onto: str, measured: Measured | None
+) -> list[Fix]:
     lead = watch.investigations.lead(investigation.id)
     job = watch.builds.job(lead.job)
     subject = subject_of(lead, job, log_of(watch, job))
     green = log_of(watch, watch.builds.job(lead.baseline)).facts if lead.baseline else None
-    measured = measure_by_probe(watch, investigation, culprit, may_run=False)
-    assert not isinstance(measured, Pending), "no run was allowed"
     failure = subject.failure if subject.failure.cause is not Cause.NONE else None
     found = propose_fixes(watch.mirror.repository, onto, subject.log.facts, failure, green, culprit, measured)
     return [fix for fix in found.proposals if fix.strategy is not Strategy.REVERT]

@@ -2,6 +2,8 @@
 
 import hashlib
 import logging
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
@@ -23,9 +25,17 @@ from memsheriff.watch import Watch
 
 log = logging.getLogger(__name__)
 
-DRAFTS = "drafts"  # the lock under which follow-ups change. An investigation's own lock comes first
 _LONGEST_WATCH = timedelta(days=30)  # for a green job, once no draft is open
 _CLOSED = Ending(Fate.CLOSED, "The draft was closed.")
+
+
+@contextmanager
+def holding(watch: Watch, culprits: Iterable[str]) -> Iterator[None]:
+    """The locks under which these culprits' follow-ups change. An investigation's own lock comes first."""
+    with ExitStack() as stack:
+        for sha in sorted(set(culprits)):
+            stack.enter_context(watch.exclusive(f"culprit {sha}"))
+        yield
 
 
 def follow_through(watch: Watch) -> None:
@@ -35,7 +45,7 @@ def follow_through(watch: Watch) -> None:
     history, problem = watch.mirror.fetch(), None
     for culprit in (follow_up.culprit for follow_up in unfinished):
         try:
-            with watch.exclusive(DRAFTS):
+            with holding(watch, [culprit]):
                 _follow(watch, history, watch.follow_ups.of(culprit))
             for investigation in map(watch.investigations.get, watch.follow_ups.of(culprit).investigations):
                 if investigation:

@@ -19,10 +19,20 @@ _MOST_ON_A_GPU = 8
 _MESSAGE = "Measure a partial revert [skip ci]"  # or each push would start the whole pipeline
 
 
-def measure_by_probe(
-    watch: Watch, investigation: Investigation, culprit: str, *, may_run: bool
-) -> Measured | Pending | None:
+def measure_by_probe(watch: Watch, investigation: Investigation, culprit: str) -> Measured | Pending | None:
     """None where no probe can tell. The search is replayed from the runs so far, and goes one run further."""
+    try:
+        return _replay(watch, investigation, culprit, may_run=True)
+    except _NotYetError as waiting:
+        return Pending(str(waiting))
+
+
+def measured_so_far(watch: Watch, investigation: Investigation, culprit: str) -> Measured | None:
+    """Writes nothing outside. A subset that has no run yet counts as one that cannot be tested."""
+    return _replay(watch, investigation, culprit, may_run=False)
+
+
+def _replay(watch: Watch, investigation: Investigation, culprit: str, *, may_run: bool) -> Measured | None:
     probing = investigation.probing
     if not (probing and probing.call.pipeline and probing.after and probing.culprits):
         return None
@@ -33,10 +43,7 @@ def measure_by_probe(
             return None
         branch = f"memsheriff/measure-{culprit[:12]}"
         rig = _Rig(watch, investigation, probing.call, bench, hunks, branch, may_run)
-        try:
-            measured = measure(hunks, rig.run, _MOST_ON_A_GPU if probing.call.on_gpu else MOST_MEASUREMENTS)
-        except _NotYetError as waiting:
-            return Pending(str(waiting))
+        measured = measure(hunks, rig.run, _MOST_ON_A_GPU if probing.call.on_gpu else MOST_MEASUREMENTS)
         if may_run:
             _point(watch, branch, "")
         return measured

@@ -38,6 +38,11 @@ class Situation:
     paused_by: str | None = None
     drafts_today: int = 0  # for other culprits
 
+    @property
+    def only(self) -> Remedy | None:
+        """The one kind of proposal that a person has asked for."""
+        return self.wish.remedy if self.wish else None
+
 
 @dataclass(frozen=True)
 class Rule:
@@ -152,7 +157,7 @@ class Ruling:
 
 
 def rule_on(situation: Situation, proposal: Proposal) -> Ruling:
-    is_wished = situation.wish is not None and situation.wish.remedy is proposal.remedy
+    is_wished = situation.only is proposal.remedy
     overruled = []
     for rule in RULES:
         holds = proposal.remedy is Remedy.REVERT or not rule.reverts_only

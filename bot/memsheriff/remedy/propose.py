@@ -4,33 +4,27 @@ Every write is stored as an intent first and looked up before it is sent, so tha
 repeated, or killed between any two lines.
 """
 
-import logging
 from dataclasses import replace
 from datetime import UTC, datetime
 
 from memsheriff.edges.github.payloads import PullRequest
-from memsheriff.errors import RejectedError
 from memsheriff.investigation import Investigation, PassedOver, Proposal, PullState, Refusal, Remedy, Trial
 from memsheriff.remedy import signs
 from memsheriff.remedy.branch import publish
 from memsheriff.remedy.candidates import candidates
-from memsheriff.remedy.follow import DRAFTS, close_replaced, link_draft, tell_of_validation, tell_the_author
-from memsheriff.remedy.measure_by_probe import measure_by_probe
+from memsheriff.remedy.draft import GITHUB_REFUSED, adopt, open_draft, our_pull_request
+from memsheriff.remedy.follow import close_replaced, holding, tell_of_validation, tell_the_author
+from memsheriff.remedy.measure_by_probe import measure_by_probe, measured_so_far
 from memsheriff.remedy.policy import Situation, rule_on, will_pass
 from memsheriff.remedy.situation import situation_of, with_github
+from memsheriff.remedy.strategies.partial_revert import Measured
 from memsheriff.remedy.trial_runs import Pending
 from memsheriff.remedy.validate import validate
-from memsheriff.report.cases import load_case
-from memsheriff.report.compose import report
-from memsheriff.report.markdown import to_markdown
 from memsheriff.report.proposal import is_validated
 from memsheriff.search import runs
 from memsheriff.store.follow_ups import FollowUp
 from memsheriff.watch import Watch
-from memsheriff.wording import branch_of
 from memsheriff_bisect import Verdict
-
-log = logging.getLogger(__name__)
 
 _WAITS_FOR_ANOTHER = "Another investigation of the same commit is trying its fix first."
 _FAILED = "validation_failed"
@@ -48,9 +42,9 @@ def culprit_to_remedy(investigation: Investigation) -> str | None:
 
 def propose(watch: Watch, investigation: Investigation, sha: str) -> Investigation:
     """The investigation stays open for its validation, and while what holds it back can pass."""
-    with watch.exclusive(DRAFTS):  # two investigations can reach one culprit, and all share the cap
-        is_confirmed = investigation.decision.verdict is Verdict.CONFIRMED
-        blamed = [culprit.sha for culprit in investigation.decision.culprits] if is_confirmed else [sha]
+    is_confirmed = investigation.decision.verdict is Verdict.CONFIRMED
+    blamed = [culprit.sha for culprit in investigation.decision.culprits] if is_confirmed else [sha]
+    with holding(watch, blamed):  # two investigations can reach one culprit
         for culprit in [] if watch.look_only else blamed:
             _record_blame(watch, investigation, culprit)
         situation = situation_of(watch, investigation, sha)
@@ -72,29 +66,42 @@ def propose(watch: Watch, investigation: Investigation, sha: str) -> Investigati
 def _decide(
     watch: Watch, investigation: Investigation, situation: Situation, may_write: bool
 ) -> Investigation:
-    sha, wish, stored = situation.culprit.sha, situation.wish, investigation.proposal
-    only = wish.remedy if wish else None
-    if stored and stored.culprit != sha:
-        investigation, stored = replace(investigation, proposal=None), None
+    sha = situation.culprit.sha
+    if investigation.proposal and investigation.proposal.culprit != sha:
+        investigation = replace(investigation, proposal=None)
     if investigation.awaiting and may_write and _has_runs_under_way(watch, investigation):
         return investigation
-    follow_up, investigation = watch.follow_ups.get(sha), replace(investigation, awaiting=None)
-    if stored and only in (None, stored.remedy) and not (may_write and follow_up and follow_up.drafted_at):
-        # While it has to wait anyway, each sweep is spared the work of git and GitHub.
-        refusal = rule_on(situation, stored).refusal
-        if not may_write or will_pass(refusal):
-            return replace(investigation, refusal=refusal)
+    investigation = replace(investigation, awaiting=None)
+    if held := _still_held(watch, investigation, situation, may_write):
+        return held
     if may_write and not situation.is_cleared:
-        if ours := _our_pull_request(watch, sha, only):
-            return _tried_too(watch, _adopt(watch, investigation, sha, *ours), ours[1])
-        if _is_anothers_turn(watch, investigation, sha):
-            return replace(investigation, awaiting=_WAITS_FOR_ANOTHER)
-        situation = with_github(watch, investigation, situation)
-        if only is not Remedy.REVERT and isinstance(
-            measured := measure_by_probe(watch, investigation, sha, may_run=True), Pending
-        ):
-            return replace(investigation, awaiting=measured.what)
-    return _first_that_holds(watch, investigation, situation, only)
+        return _act(watch, investigation, situation)
+    return _first_that_holds(watch, investigation, situation, measured_so_far(watch, investigation, sha))
+
+
+def _still_held(
+    watch: Watch, investigation: Investigation, situation: Situation, may_write: bool
+) -> Investigation | None:
+    """While the stored proposal has to wait anyway, each sweep is spared the work of git and GitHub."""
+    stored, follow_up = investigation.proposal, watch.follow_ups.get(situation.culprit.sha)
+    if not stored or situation.only not in (None, stored.remedy):
+        return None
+    refusal = rule_on(situation, stored).refusal
+    is_held = not may_write or (will_pass(refusal) and not (follow_up and follow_up.drafted_at))
+    return replace(investigation, refusal=refusal) if is_held else None
+
+
+def _act(watch: Watch, investigation: Investigation, situation: Situation) -> Investigation:
+    sha, only = situation.culprit.sha, situation.only
+    if ours := our_pull_request(watch, sha, only):
+        return _tried_too(watch, adopt(watch, investigation, sha, *ours), ours[1])
+    if _is_anothers_turn(watch, investigation, sha):
+        return replace(investigation, awaiting=_WAITS_FOR_ANOTHER)
+    situation = with_github(watch, investigation, situation)
+    measured = None if only is Remedy.REVERT else measure_by_probe(watch, investigation, sha)
+    if isinstance(measured, Pending):
+        return replace(investigation, awaiting=measured.what)
+    return _first_that_holds(watch, investigation, situation, measured)
 
 
 def _is_anothers_turn(watch: Watch, investigation: Investigation, sha: str) -> bool:
@@ -129,13 +136,13 @@ def _has_runs_under_way(watch: Watch, investigation: Investigation) -> bool:
 
 
 def _first_that_holds(
-    watch: Watch, investigation: Investigation, situation: Situation, only: Remedy | None
+    watch: Watch, investigation: Investigation, situation: Situation, measured: Measured | None
 ) -> Investigation:
     stored, result = investigation.proposal, replace(investigation, refusal=_NO_FIX)
     # Candidates share a branch, so one that has failed must not be pushed over the next.
     failed = {one.title: one for one in (stored.passed_over if stored else ()) if one.refusal.rule == _FAILED}
     passed_over: list[PassedOver] = []
-    for candidate in candidates(watch, investigation, situation.culprit.sha, only):
+    for candidate in candidates(watch, investigation, situation.culprit.sha, situation.only, measured):
         ruling = rule_on(situation, candidate)
         proposal = replace(
             _with_warning(candidate, situation), overruled=ruling.overruled, passed_over=tuple(passed_over)
@@ -143,14 +150,16 @@ def _first_that_holds(
         refusal = failed[proposal.title].refusal if proposal.title in failed else ruling.refusal
         result = replace(investigation, proposal=proposal, refusal=refusal)
         if not refusal:
-            result = _carry_out(watch, result, proposal)
-        if not result.refusal or will_pass(result.refusal) or result.refusal.rule == "github_refused":
+            result = _carry_out(watch, result, situation, proposal)
+        if not result.refusal or will_pass(result.refusal) or result.refusal.rule == GITHUB_REFUSED:
             break
         passed_over.append(PassedOver(proposal.strategy, result.refusal, proposal.title))
     return result
 
 
-def _carry_out(watch: Watch, investigation: Investigation, proposal: Proposal) -> Investigation:
+def _carry_out(
+    watch: Watch, investigation: Investigation, situation: Situation, proposal: Proposal
+) -> Investigation:
     """A refusal from here gives way to the next candidate, unless it is GitHub's."""
     watch.investigations.save(investigation)
     pushed = publish(watch, proposal)
@@ -163,53 +172,7 @@ def _carry_out(watch: Watch, investigation: Investigation, proposal: Proposal) -
     investigation = replace(investigation, proposal=pushed)
     if validation.trial is Trial.FAILED:
         return replace(investigation, refusal=Refusal(_FAILED, validation.detail))
-    return _open(watch, investigation, pushed)
-
-
-def _open(watch: Watch, investigation: Investigation, proposal: Proposal) -> Investigation:
-    before = watch.follow_ups.of(proposal.culprit).drafted_at
-    watch.follow_ups.update(proposal.culprit, drafted_at=datetime.now(UTC), opening=proposal)
-    body = to_markdown(report(load_case(watch.database, investigation), as_pull_request=True))
-    try:
-        pull = watch.github.open_draft(branch=proposal.branch, title=proposal.title, body=body)
-        log.info("Opened the draft %s", pull.url)
-    except RejectedError as error:
-        if not (found := watch.github.find_pull_request(proposal.branch)):
-            watch.follow_ups.update(proposal.culprit, drafted_at=before, opening=None)
-            return replace(investigation, refusal=Refusal("github_refused", f"`{error}`"))
-        pull = found
-    return _link(watch, investigation, proposal, pull)
-
-
-def _our_pull_request(watch: Watch, sha: str, only: Remedy | None) -> tuple[Remedy, PullRequest] | None:
-    """Asked of GitHub, which remembers what a lost answer or a lost database does not."""
-    remedies = [only] if only else list(Remedy)
-    found = [(r, pull) for r in remedies if (pull := watch.github.find_pull_request(branch_of(r, sha)))]
-    return max(found, key=lambda one: (one[1].state is not PullState.CLOSED, one[1].number), default=None)
-
-
-def _adopt(
-    watch: Watch, investigation: Investigation, sha: str, remedy: Remedy, pull: PullRequest
-) -> Investigation:
-    branch = branch_of(remedy, sha)
-    follow_up = watch.follow_ups.of(sha)
-    known = (follow_up.proposal, follow_up.opening, investigation.proposal)
-    proposal = (
-        next((one for one in known if one and one.branch == branch), None)
-        or next(candidates(watch, investigation, sha, remedy), None)
-        or Proposal(remedy.value, sha, pull.head.sha, branch, True, (), (), (), (), title=pull.title)
-    )
-    return _link(watch, investigation, proposal, pull)
-
-
-def _link(watch: Watch, investigation: Investigation, proposal: Proposal, pull: PullRequest) -> Investigation:
-    follow_up, refusal = watch.follow_ups.of(proposal.culprit), None
-    if pull.state is PullState.CLOSED:
-        detail = f"The draft #{pull.number} was closed, and only a person may open it again."
-        refusal = Refusal("closed_before", detail)
-        if follow_up.pull_state is PullState.OPEN and follow_up.pull_request != pull.number:
-            return replace(investigation, refusal=refusal)  # the open one of the other kind stands
-    return replace(investigation, proposal=link_draft(watch, proposal, pull).proposal, refusal=refusal)
+    return open_draft(watch, investigation, situation, pushed)
 
 
 def _with_warning(proposal: Proposal, situation: Situation) -> Proposal:

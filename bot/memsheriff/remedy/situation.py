@@ -17,7 +17,6 @@ def situation_of(watch: Watch, investigation: Investigation, sha: str) -> Situat
     landed, _, message = repository.text("log", "-1", "--format=%ct %B", sha, "--").partition(" ")
     follow_up, pause, wish = watch.follow_ups.get(sha), watch.oversight.pause(), investigation.wish
     sharing = map(watch.investigations.get, follow_up.investigations if follow_up else ())
-    today = watch.follow_ups.drafted_since(now - timedelta(days=1))
     return Situation(
         watch.project,
         investigation.decision,
@@ -29,8 +28,13 @@ def situation_of(watch: Watch, investigation: Investigation, sha: str) -> Situat
         wish=wish if wish and wish.culprit == sha else None,
         is_cleared=any(one and sha in one.cleared for one in (investigation, *sharing)),
         paused_by=pause.by if pause else None,
-        drafts_today=sum(one.culprit != sha for one in today),
+        drafts_today=other_drafts_today(watch, sha),
     )
+
+
+def other_drafts_today(watch: Watch, sha: str) -> int:
+    today = watch.follow_ups.drafted_since(datetime.now(UTC) - timedelta(days=1))
+    return sum(one.culprit != sha for one in today)
 
 
 def with_github(watch: Watch, investigation: Investigation, situation: Situation) -> Situation:

@@ -78,5 +78,5 @@ async def _with_fault(
                 body[: len(body) // 2] if fault.is_cut_off else body, true.status_code, true.headers
             )
     if fault.then:
-        fault.then()
+        await asyncio.to_thread(fault.then)
     return response

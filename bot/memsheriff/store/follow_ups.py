@@ -85,7 +85,7 @@ class FollowUps:
         return follow_up
 
     def update(self, culprit: str, **changes: Any) -> FollowUp:
-        """The caller holds the project's lock on drafts."""
+        """The caller holds the culprit's lock."""
         return self.save(replace(self.of(culprit), **changes))
 
     def of(self, culprit: str) -> FollowUp:
