@@ -70,6 +70,17 @@ def test_a_service_killed_after_every_write_still_does_each_once(story, monkeypa
     assert len(story.github.opened) == len(story.github.comments) == 1
 
 
+def test_a_refusal_stays_in_sight_from_one_step_to_the_next(story, monkeypatch):
+    story.configure(poll_seconds=0.1)
+    story.regression(GREEN, RED)
+    service = story.serve(monkeypatch)
+    eventually(lambda: [found for found in service.investigations() if found["refusal"]])
+
+    seen = [service.investigations()[0]["refusal"] for _ in range(150)]
+
+    assert {refusal and refusal["rule"] for refusal in seen} == {"mode"}
+
+
 def test_pages_and_api_need_the_token_even_on_loopback(story, monkeypatch):
     story.regression(GREEN, RED)
     service = story.serve(monkeypatch)

@@ -3,6 +3,7 @@
 import logging
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
 from memsheriff.commits import History
 from memsheriff.drift import course
@@ -32,6 +33,11 @@ log = logging.getLogger(__name__)
 _LONGEST_LIFE = timedelta(days=30)
 
 
+class _Turn(NamedTuple):
+    investigation: Investigation
+    is_waiting: bool = False
+
+
 def advance(watch: Watch, investigation_id: int) -> bool:
     """True while the investigation waits for a run. Safe to repeat, and to kill anywhere."""
     store = watch.investigations
@@ -39,12 +45,12 @@ def advance(watch: Watch, investigation_id: int) -> bool:
         try:
             while (investigation := store.get(investigation_id)) and investigation.is_open:
                 before = store.runs(investigation_id)
-                is_waiting = _step(watch, replace(investigation, error=None))
+                turn = _step(watch, replace(investigation, error=None))
+                store.save(turn.investigation)
                 # A run that was refused, or was over at once, leaves nothing to wait for.
                 if all(run.is_open for run in store.runs(investigation_id)[len(before) :]):
-                    if now := store.get(investigation_id):
-                        annotate(watch, now)
-                    return is_waiting
+                    annotate(watch, turn.investigation)
+                    return turn.is_waiting
         except MemsheriffError as error:
             if investigation := store.get(investigation_id):
                 store.save(replace(investigation, error=str(error)))
@@ -52,22 +58,20 @@ def advance(watch: Watch, investigation_id: int) -> bool:
     return False
 
 
-def _step(watch: Watch, investigation: Investigation) -> bool:
-    store = watch.investigations
+def _step(watch: Watch, investigation: Investigation) -> _Turn:
     if investigation.dismissal:  # triage opens a flake again if it keeps failing, but a person's word stands
-        store.save(course.tell(watch, dismissed(investigation)))
-        return False
-    lead, *others = store.members(investigation.id)
-    runs.follow(watch, store.runs_of_steps(watch.pipeline, lead.steps))
+        return _Turn(course.tell(watch, dismissed(investigation)))
+    lead = watch.investigations.lead(investigation.id)
+    runs.follow(watch, watch.investigations.runs_of_steps(watch.pipeline, lead.steps))
     history = _history(watch, investigation)
     if refusal := _is_over(investigation, history):
-        store.save(replace(investigation, is_open=False, refusal=refusal))
-        return False
+        return _Turn(replace(investigation, is_open=False, refusal=refusal))
+    step = _step_of_a_move if investigation.triage.is_move else _step_of_a_failure
+    return step(watch, history, investigation, lead)
 
-    if investigation.triage.is_move:
-        return _step_of_a_move(watch, history, investigation, lead)
 
-    job = watch.builds.job(lead.job)
+def _step_of_a_failure(watch: Watch, history: History, investigation: Investigation, lead: Member) -> _Turn:
+    others, job = watch.investigations.members(investigation.id)[1:], watch.builds.job(lead.job)
     tracker = Tracker(watch, history, subject_of(lead, job, log_of(watch, job)))
     for member in (lead, *others):
         read_mirrors(watch, watch.builds.job(member.job))
@@ -77,62 +81,58 @@ def _step(watch: Watch, investigation: Investigation) -> bool:
     baseline = tuple(s for s in step.sightings if s.job.id == lead.baseline)
     if finding := reconsider(replace(tracker.glance(), earlier=baseline), tracker.log):
         _release_strangers(watch, history, investigation, others, everyone=True)
-        _close_early(watch, investigation, lead, finding)
-        return False
-    for run in step.needless:
-        runs.cancel(watch, run)
+        return _Turn(_closed_early(watch, investigation, lead, finding))
+    turn = _run(watch, investigation, step)
     # A person may ask for a suspect's proposal once the search has stopped, as for want of budget.
-    if step.runs and ((is_waiting := _start(watch, investigation, step)) or not investigation.wish):
-        return is_waiting
-    if not step.is_waiting:
-        verdict = investigation.decision.verdict
-        _release_strangers(watch, history, investigation, others, everyone=False)
-        if culprit := culprit_to_remedy(investigation):
-            store.save(proposed := propose(watch, investigation, culprit))
-            return bool(proposed.awaiting)
-        if verdict is Verdict.NO_CULPRIT:
-            store.save(replace(investigation, is_open=False))
-    return step.is_waiting
+    if turn.is_waiting or (step.runs and not investigation.wish):
+        return turn
+    _release_strangers(watch, history, investigation, others, everyone=False)
+    if culprit := culprit_to_remedy(investigation):
+        proposed = propose(watch, investigation, culprit)
+        return _Turn(proposed, bool(proposed.awaiting))
+    return _Turn(
+        replace(turn.investigation, is_open=investigation.decision.verdict is not Verdict.NO_CULPRIT)
+    )
 
 
-def _step_of_a_move(watch: Watch, history: History, investigation: Investigation, lead: Member) -> bool:
+def _step_of_a_move(watch: Watch, history: History, investigation: Investigation, lead: Member) -> _Turn:
     """No job failed, so there is nothing to triage again and no remedy to propose."""
     investigation, move = course.before_search(watch, history, investigation)
-    if move:
-        step = _search(watch, history, investigation, lead, ReadingTracker(watch, history, lead, move))
-        for run in step.needless:
-            runs.cancel(watch, run)
-        if step.runs or step.is_waiting:
-            investigation = course.tell(watch, step.investigation)
-            watch.investigations.save(investigation)
-            return _start(watch, investigation, step)
-        investigation = course.after_search(watch, step.investigation)
-    watch.investigations.save(course.tell(watch, investigation))
-    return False
+    if not move:
+        return _Turn(course.tell(watch, investigation))
+    step = _search(watch, history, investigation, lead, ReadingTracker(watch, history, lead, move))
+    is_searching = step.runs or step.is_waiting
+    investigation = step.investigation if is_searching else course.after_search(watch, step.investigation)
+    return _run(watch, course.tell(watch, investigation), step)
 
 
 def _search(
     watch: Watch, history: History, investigation: Investigation, lead: Member, tracker: Tracker
 ) -> Step:
     step = search_step(watch, history, _with_suspects(watch, investigation, tracker.subject, lead), tracker)
-    if step.investigation.decision != investigation.decision:
-        log.info("Investigation %d: %s", investigation.id, step.investigation.decision.reason)
     culprits = (culprit.sha for culprit in step.investigation.decision.culprits)
     files = tuple(path for sha in culprits for path in watch.mirror.repository.changed_files(sha))
-    step = replace(step, investigation=replace(step.investigation, culprit_files=files))
-    watch.investigations.save(step.investigation, step.sightings)
-    return step
+    searched = replace(step.investigation, culprit_files=files)
+    if is_news := searched.decision != investigation.decision:
+        log.info("Investigation %d: %s", investigation.id, searched.decision.reason)
+    # What held it back is most likely still there, and stays in sight until the step has ended.
+    shown = searched if is_news else replace(searched, refusal=investigation.refusal)
+    watch.investigations.save(shown, step.sightings)
+    return replace(step, investigation=searched)
 
 
-def _start(watch: Watch, investigation: Investigation, step: Step) -> bool:
+def _run(watch: Watch, investigation: Investigation, step: Step) -> _Turn:
+    """Stops the runs that have nothing more to tell, and starts those that the search wants."""
+    for run in step.needless:
+        runs.cancel(watch, run)
     is_waiting, pause = step.is_waiting, watch.oversight.pause()
     for run in step.runs:
         if refusal := paused(pause.by) if pause else runs.start(watch, investigation, run):
-            if not is_waiting:  # a run under way may yet decide it
-                watch.investigations.save(replace(investigation, refusal=refusal))
-            return is_waiting or refusal.rule == runs.BUSY
+            if is_waiting:  # a run under way may yet decide it
+                break
+            return _Turn(replace(investigation, refusal=refusal), refusal.rule == runs.BUSY)
         is_waiting = True
-    return is_waiting
+    return _Turn(investigation, is_waiting)
 
 
 def _with_suspects(
@@ -169,7 +169,9 @@ def _is_over(investigation: Investigation, history: History) -> Refusal | None:
     return None
 
 
-def _close_early(watch: Watch, investigation: Investigation, lead: Member, finding: Finding) -> None:
+def _closed_early(
+    watch: Watch, investigation: Investigation, lead: Member, finding: Finding
+) -> Investigation:
     """A culprit that was proved stays named, but a branch that has recovered needs no revert."""
     watch.investigations.update_member(lead, replace(lead, triage=finding.triage, reason=finding.reason))
     closed = replace(investigation, is_open=False, triage=finding.triage, reason=finding.reason, refusal=None)
@@ -177,7 +179,7 @@ def _close_early(watch: Watch, investigation: Investigation, lead: Member, findi
         closed = replace(closed, refusal=Refusal("recovered", finding.reason))
     if finding.triage is Triage.FLAKE or closed.decision.verdict is not Verdict.CONFIRMED:
         closed = replace(closed, decision=without_search(finding))
-    watch.investigations.save(closed)
+    return closed
 
 
 def _release_strangers(

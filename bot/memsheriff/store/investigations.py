@@ -32,9 +32,9 @@ class Investigations:
             if sightings is None:
                 return
             connection.execute(observations.delete().where(observations.c.investigation == investigation.id))
-            for sighting in sightings:
-                row = row_of(sighting, observations, investigation=investigation.id, job=sighting.job.id)
-                connection.execute(observations.insert().values(row))
+            rows = [row_of(s, observations, investigation=investigation.id, job=s.job.id) for s in sightings]
+            if rows:
+                connection.execute(observations.insert(), rows)
 
     def claim(self, investigation: int) -> None:
         with self._database.write() as connection:
