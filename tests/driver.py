@@ -147,9 +147,9 @@ class Story:
         self._services = []
         self.configure()
 
-    def configure(self, poll_seconds=0.3, extra="", **project):
+    def configure(self, poll_seconds=0.3, lease_seconds=30, extra="", **project):
         project = {"pipeline": PIPELINE, "repository": REPOSITORY, **project}
-        lines = [f"poll_seconds = {poll_seconds}", "[[project]]"]
+        lines = [f"poll_seconds = {poll_seconds}", f"lease_seconds = {lease_seconds}", "[[project]]"]
         lines += [f"{name} = {as_toml(value)}" for name, value in project.items()]
         Path("memsheriff.toml").write_text("\n".join([*lines, extra]))
 

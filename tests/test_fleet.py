@@ -38,11 +38,8 @@ def host(story):
         yield host
 
 
-def short_regression(story, lease_seconds=30, **project):
+def short_regression(story, **project):
     story.configure(mode="propose", **project)
-    Path("memsheriff.toml").write_text(
-        f"lease_seconds = {lease_seconds}\n{Path('memsheriff.toml').read_text()}"
-    )
     story.ran(gpu=GREEN)
     story.gated()
     (culprit,) = story.gated(gpu=RED)

@@ -8,6 +8,8 @@ import pytest
 
 from driver import GPU, eventually, job_of, step
 from logs import BROKEN, GREEN, RED, engine, error, fails, kv_short, passes, pytest_log
+from memsheriff.advance import advance
+from memsheriff.errors import OutsideError
 from memsheriff.sandbox.faults import Fault
 
 BUILDS = {"mode": "bisect", "runners": ["build"], "one_step": "vllm"}
@@ -88,13 +90,25 @@ def test_a_commit_whose_pipeline_lacks_the_step_cannot_be_tested(story):
 
 @pytest.mark.parametrize("after_acting", [False, True])
 def test_a_build_whose_answer_is_lost_is_looked_up_by_its_tag(story, after_acting):
-    story.configure(**BUILDS)
+    story.configure(**BUILDS, lease_seconds=1)
     culprit, red = story.regression(GREEN, RED)
     story.buildkite.traffic.faults.append(Fault("POST", after_acting=after_acting))
 
     assert story.cli("investigate", red["web_url"], "--act").status == 3
     assert culprits(story.only(red, "--act")) == [culprit]
     assert len({build["commit"] for build in ours(story)}) == len(ours(story))
+
+
+def test_a_build_is_not_asked_for_again_while_the_first_request_may_still_arrive(bot):
+    bot.restart(**BUILDS)
+    bot.break_the_job()
+    bot.story.buildkite.traffic.faults.append(Fault("POST", 504))
+    with pytest.raises(OutsideError, match="504"):
+        bot.sweep()
+
+    assert advance(bot.watch, 1)
+
+    assert len(bot.story.requests_to_run) == 1
 
 
 @pytest.mark.parametrize("runner", ["rerun", "build"])

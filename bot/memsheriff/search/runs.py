@@ -18,7 +18,7 @@ def start(watch: Watch, investigation: Investigation, run: Run) -> Refusal | Non
     with _exclusive(watch, run):
         if refusal := _over_budget(watch, investigation, run):
             return refusal
-        if store.intend(watch.pipeline, run):
+        if store.intend(watch.pipeline, run := replace(run, requested_at=datetime.now(UTC))):
             store.save_run(BY_ACTION[run.action].send(watch, run))
     return None
 
@@ -64,7 +64,8 @@ def _exclusive(watch: Watch, run: Run) -> AbstractContextManager[object]:
 def _follow(watch: Watch, run: Run) -> None:
     runner, project = BY_ACTION[run.action], watch.project
     if not (now := runner.follow(watch, run)):
-        watch.investigations.withdraw(run)  # the search will ask again if it still wants this run
+        if not _may_yet_arrive(watch, run):
+            watch.investigations.withdraw(run)  # the search will ask again if it still wants this run
         return
     limit = project.run_timeout_minutes if now.started_at else project.start_timeout_minutes
     if now.is_open and datetime.now(UTC) - (now.started_at or run.requested_at) > timedelta(minutes=limit):
@@ -73,6 +74,12 @@ def _follow(watch: Watch, run: Run) -> None:
         is_free = is_stopped and now.state is RunState.QUEUED
         now = replace(now, state=RunState.TIMED_OUT, minutes=0 if is_free else now.minutes)
     watch.investigations.save_run(now)
+
+
+def _may_yet_arrive(watch: Watch, run: Run) -> bool:
+    """A gate opens once, but a request for a build that is merely slow would make a second one."""
+    patience = timedelta(seconds=2 * watch.database.lease_seconds)
+    return run.action in (Action.BUILD, Action.PROBE_JOB) and datetime.now(UTC) - run.requested_at < patience
 
 
 def _on_agents(watch: Watch) -> list[Run]:
