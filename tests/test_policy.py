@@ -236,3 +236,37 @@ def test_a_longer_number_or_a_templates_hint_is_no_fix_of_ours():
 
     assert signs.fixes_it("Fix the OOM", "See #12", culprit, 12)
     assert not signs.fixes_it("Fix the OOM", "See #123 <!-- such as: fixes #12 -->", culprit, 12)
+
+
+@pytest.mark.parametrize(
+    ("title", "body", "is_ours"),
+    [
+        ('Revert "Widen"', "", True),
+        ('Revert "Widen" (#12)', "", True),
+        ('Revert "Widen (#12)" (#30)', f"This reverts commit {'b' * 40}.", True),  # the unsquashed commit
+        ("Revert the wider capture", "Reverts org/project#12", True),
+        ("Revert the wider capture", "It came with #12.", True),
+        ("Revert #11 and #12", "", True),
+        ("Undo two changes", f"This reverts commit {'b' * 40}.\nThis reverts commit aaaaaaaa.", True),
+        ('Revert "Widen"', f"This reverts commit {'b' * 40}.", False),
+        ('Revert "Widen"', "Reverts org/project#20", False),
+        ('Revert "Widen (#20)"', "", False),
+        ('Revert "Widen" (#20)', "Ruled out: #12.", False),  # our own draft for another culprit
+        ('Revert "Widen"', "The culprit is `bbbbbbbbbb`.", False),
+        ('Revert "Widen the batch"', "", False),
+        ('Revert "Log it"', "Reverts #20, which clashes with #12.", False),
+        ('Revert "Revert "Widen" (#12)"', "", False),
+        ('Reapply "Widen (#12)"', f"This reverts commit {'b' * 40}.", False),
+    ],
+)
+def test_a_revert_is_of_what_it_names_and_goes_by_the_subject_only_if_it_names_nothing(title, body, is_ours):
+    assert signs.reverts_it(title, body, Commit("a" * 40, "Widen (#12)"), 12) == is_ours
+
+
+def test_a_reverts_title_may_be_cut_inside_its_number():
+    subject = "Widen the capture for every speculative decoding method"
+    title = f'Revert "{subject} (#12…'
+
+    found = [signs.reverts_it(title, "", Commit("a" * 40, f"{subject} (#{n})"), n) for n in (1234, 1334)]
+
+    assert found == [True, False]

@@ -8,6 +8,10 @@ from memsheriff.commits import Commit
 # Possessive, since anyone can open a pull request with a title made to be slow.
 _TAGS = r"(?:\[[^\]]*\]|\w+(?:\([^)]*\))?:|[\s:])*+"
 _REVERT = re.compile(rf"{_TAGS}(?:partially |temporarily )?(?:revert|reapply)|.*\[\s*revert", re.I)
+_REAPPLY = re.compile(rf"{_TAGS}(?:reapply|revert\W*+revert)", re.I)
+_NAME = r"(?:(?:https?://)?[\w./-]*(?:#|/pull/)\d+|[0-9a-f]{7,64})\b"
+# As git and GitHub's button word it, or a person with a list.
+_DECLARED = re.compile(rf"\breverts?(?: commits?| PRs?)?:?((?:(?:[ ,]|and\b)++{_NAME})++)", re.I)
 _FIX = re.compile(r"\b(?:bug ?fix(?:es)?|hot ?fix|fix(?:e[sd]|ing)?)\b|\[bug\]", re.I)
 _MENDS = re.compile(
     r"\b(?:fix(?:e[sd]|ing)?|regress\w*|broke\w*|breaks?|(?:caused|introduced) (?:by|in)|oom)\b", re.I
@@ -54,9 +58,23 @@ def closed_issues(description: str, repository: str) -> tuple[int, ...]:
 
 
 def reverts_it(title: str, body: str, culprit: Commit, number: int | None) -> bool:
+    """Subjects repeat and descriptions mention much, so those count only if it names no other target."""
+    if not is_revert(title, body):
+        return False
+    names_it, body = _naming(culprit, number).search, _visible(body)
     subject = culprit.subject.removesuffix(f" (#{number})")
-    is_named = bool(_naming(culprit, number).search(f"{title}\n{body}")) or f'"{subject}' in title
-    return is_revert(title, body) and is_named
+    declared = _DECLARED.findall(body)
+    if any(map(names_it, declared)):
+        return True
+    if _REAPPLY.match(title) and not is_revert(subject):
+        return False
+    # GitHub cuts a long title, even in the middle of a number.
+    if (cut := re.search(r'"(.{20,})…$', title)) and culprit.subject.startswith(cut[1].rstrip()):
+        return not declared
+    if re.search(r"#\d", title.replace(subject, "")) or names_it(title):
+        return bool(names_it(title))
+    is_quoted = f'"{subject}"' in title and not re.search(r"\b[0-9a-f]{10,64}\b", body)
+    return not declared and (is_quoted or bool(names_it(body)))
 
 
 def fixes_it(title: str, body: str, culprit: Commit, number: int | None) -> bool:
