@@ -1,6 +1,7 @@
 """GitHub as it really is: Apps, forks, Enterprise hosts, limits and refusals."""
 
 import base64
+import json
 import logging
 import re
 import time
@@ -12,7 +13,9 @@ import pytest
 from logs import GREEN
 from maintainer import install_app
 from memsheriff.config import load_settings
-from memsheriff.errors import OutsideError
+from memsheriff.edges.git.mirror import TokenRefusedError
+from memsheriff.edges.github import client
+from memsheriff.errors import OutsideError, RejectedError
 from memsheriff.report.document import Code, Excerpt, Paragraph
 from memsheriff.report.markdown import to_markdown
 from memsheriff.sandbox.faults import Fault
@@ -20,11 +23,13 @@ from memsheriff.sandbox.github_access import SecondaryLimit
 from memsheriff.sandbox.world import REPOSITORY
 
 FORK = "sheriffs/miniserve"
+MANIFEST = Path(__file__).parents[1] / "docs" / "github-app.json"
 
 
 def test_an_app_on_an_enterprise_host_does_it_all_and_leaks_no_token(story, bot, monkeypatch, caplog):
     caplog.set_level(logging.DEBUG)
     key = install_app(story, monkeypatch)
+    story.github.access.permissions = json.loads(MANIFEST.read_text())["default_permissions"]
     monkeypatch.setenv("MEMSHERIFF_GITHUB_APP_KEY", key.replace("\n", "\\n"))
     monkeypatch.setenv("MEMSHERIFF_GITHUB_API_URL", f"{story.github.url}/api/v3/")
     monkeypatch.delenv("MEMSHERIFF_GIT_URL")
@@ -45,7 +50,7 @@ def test_an_app_on_an_enterprise_host_does_it_all_and_leaks_no_token(story, bot,
 
 
 def test_an_apps_token_is_renewed_well_before_its_end_and_after_a_refusal(story, bot, monkeypatch):
-    Path("app.pem").write_text(install_app(story, monkeypatch, token_seconds=600))
+    Path("app.pem").write_text(install_app(story, monkeypatch, token_seconds=3200))
     monkeypatch.setenv("MEMSHERIFF_GITHUB_APP_KEY", "app.pem")
     bot.restart()
     access = story.github.access
@@ -184,3 +189,93 @@ def test_even_the_raw_text_of_a_quotation_commands_no_bot_and_closes_no_issue():
     markdown = to_markdown((Paragraph(quoted), Paragraph(Code(quoted)), Excerpt((quoted,))))
 
     assert not re.search(r"(?:^|[\r\n])\s*/|@\w|fixes #", markdown)
+
+
+def test_a_new_comment_counts_though_its_two_times_differ_or_it_cannot_be_read_yet(story, bot, monkeypatch):
+    number = story.github.open("A change").number
+    assert all(bot.say(number, "/memsheriff help") for _ in range(3))
+    assert any(c.updated_at != c.created_at for c in story.github.comments if c.author == "maintainer")
+
+    story.github.traffic.faults.append(lag := Fault(r"GET .*/comments/\d+$", 404))
+    assert not bot.say(number, "/memsheriff pause")
+    bot.listen()
+    assert bot.watch.oversight.pause()
+
+    lag.times = 1  # a deleted one is given up
+    monkeypatch.setattr(client, "_LONGEST_LAG_SECONDS", 0)
+    bot.say(number, "/memsheriff resume")
+    assert bot.watch.inbox.unhandled() == []
+
+
+def test_a_commits_pull_request_is_one_of_this_repository_and_of_this_branch(story, bot):
+    sha = story.commit()
+    (own,) = story.github.pulls.values()
+    backport, upstream = story.github.open("Backport"), story.github.open("Of the fork's parent")
+    backport.base, upstream.elsewhere = "release", "upstream/miniserve"
+    backport.sha, backport.merged = upstream.sha, upstream.merged = sha, True
+    story.github.pulls = dict(reversed(story.github.pulls.items()))
+
+    assert bot.watch.github.merged_by(sha).number == own.number
+    own.merged = backport.merged = False
+    assert bot.watch.github.merged_by(sha) is None
+
+
+def test_a_push_that_github_could_not_decide_or_does_not_permit_is_tried_again(story, bot):
+    access = story.github.access
+    bot.break_the_job()
+
+    access.permissions["contents"] = "read"
+    with pytest.raises(TokenRefusedError, match="Contents"):
+        bot.sweep()
+    access.permissions["contents"] = "write"
+    access.push_troubles = ["Unable to determine if workflow can be created or updated due to timeout"]
+    with pytest.raises(OutsideError, match="due to timeout"):
+        bot.sweep()
+    bot.sweep()
+
+    assert (bot.rule, len(story.github.opened)) == (None, 1)
+
+
+def test_a_refused_token_leaves_the_hosts_own_git_login_alone(story, bot, monkeypatch):
+    story.commit()
+    login = story.github.url.replace("://", "://operator:password@") + "\n"
+    (saved := Path("saved").absolute()).write_text(login)
+    Path("gitconfig").write_text(f"[credential]\nhelper = store --file={saved}\n")
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(Path("gitconfig").absolute()))
+    story.github.access.token = "another"
+
+    with pytest.raises(TokenRefusedError):
+        bot.watch.mirror.fetch()
+
+    assert saved.read_text() == login
+
+
+def test_a_renamed_repository_is_still_read_and_a_write_names_the_cause(story, bot, monkeypatch):
+    number, sha = story.github.open("A change").number, story.commit()
+    story.github.former_name = "sandbox/former"
+    bot.restart(repository="sandbox/former")
+
+    assert (bot.watch.github.pull_request(number).number, bot.watch.mirror.fetch().tip) == (number, sha)
+    with pytest.raises(OutsideError, match="has been renamed"):
+        bot.watch.github.keep_comment(number, "note", "Hello")
+
+    install_app(story, monkeypatch)
+    bot.restart(repository="sandbox/former")
+    with pytest.raises(OutsideError, match="has been renamed"):
+        bot.listen()
+
+
+def test_a_long_title_is_cut_and_only_a_shut_conversation_is_final(story, bot):
+    story.commit()
+    story.git.run("branch", "change", story.commit())
+    story.git.run("update-ref", "refs/heads/main", "main^")
+    draft = bot.watch.github.open_draft(branch="change", title="Fit " * 70, body="")
+
+    for message, is_final in [
+        ("Commenting is disabled on issues with more than 2500 comments", True),
+        ("Repository access blocked", False),
+    ]:
+        story.github.traffic.faults.append(Fault("POST", 403, message=message))
+        with pytest.raises(OutsideError) as raised:
+            bot.watch.github.keep_comment(draft.number, "note", "Hello")
+        assert isinstance(raised.value, RejectedError) == is_final

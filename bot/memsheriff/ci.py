@@ -93,4 +93,4 @@ class Build:
     @property
     def is_over(self) -> bool:
         """Or stopped at a gate, which nobody will open."""
-        return self.state not in ("creating", "scheduled", "running", "failing", "canceling")
+        return self.state not in ("creating", "scheduled", "running", "failing", "canceling", "waiting")

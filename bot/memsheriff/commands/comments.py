@@ -15,6 +15,7 @@ from memsheriff.commands import accept, actions
 from memsheriff.commands.actions import Asker
 from memsheriff.commands.parse import Command, Typo, commands_in
 from memsheriff.commands.target import Target, by_number, of_pull_request
+from memsheriff.edges.github.client import NotYetError
 from memsheriff.edges.github.payloads import DatedComment
 from memsheriff.errors import MemsheriffError, OutsideError, RejectedError
 from memsheriff.investigation import Ground, Refusal, Remedy
@@ -77,6 +78,8 @@ def answer_comments(watches: Sequence[Watch]) -> None:
             try:
                 comment = watch.github.comment(number)
                 requests = _obey(watches, comment) if comment and _counts(watch, comment) else []
+            except NotYetError:
+                continue
             except OutsideError as error:
                 problem = problem or error  # it is tried again, and keeps no later comment waiting
                 continue
@@ -96,7 +99,7 @@ def answer_comments(watches: Sequence[Watch]) -> None:
 
 def _counts(watch: Watch, comment: DatedComment) -> bool:
     # Anyone with write access can edit another's comment, so an edited one is nobody's word.
-    is_new = comment.created_at == comment.updated_at and datetime.now(UTC) - comment.created_at < _OLDEST
+    is_new = not comment.is_edited and datetime.now(UTC) - comment.created_at < _OLDEST
     return bool(is_new and comment.user and not comment.user.is_bot and not watch.github.is_ours(comment))
 
 

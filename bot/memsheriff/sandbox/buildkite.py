@@ -43,6 +43,7 @@ class BuildkiteStandIn:
 
     def __init__(self) -> None:
         self.pipelines: dict[str, Pipeline] = {}
+        self.former_names: dict[str, str] = {}  # of renamed pipelines, each with its present one
         self.traffic = Traffic()
         self.scopes = ["read_builds", "read_build_logs", "write_builds"]
         self.limits = {"rest": Limit(200), "rest_user": Limit(50)}
@@ -79,6 +80,11 @@ class BuildkiteStandIn:
                 refusal = {"scope": scope, "limit": limit.requests, "current": limit.used, "reset": reset}
         if refusal:
             raise HTTPException(429, {"message": "You have exceeded your API rate limit.", **refusal})
+        path = request.url.path
+        reads = "read_build_logs" if path.endswith("/log") else "read_builds"
+        needed = reads if request.method == "GET" else "write_builds"
+        if request.path_params and needed not in self.scopes:
+            raise HTTPException(403, f"Your access token doesn't have the {needed} scope")
 
     def _list(self, request: Request, page: int = 1, per_page: int = 30) -> Response:
         pipeline, size = self._pipeline(request), min(per_page, 100)
@@ -158,8 +164,12 @@ class BuildkiteStandIn:
         return HTMLResponse(page)
 
     def _pipeline(self, request: Request) -> Pipeline:
-        if pipeline := self.pipelines.get("{organisation}/{slug}".format_map(request.path_params)):
+        name = "{organisation}/{slug}".format_map(request.path_params)
+        if pipeline := self.pipelines.get(name):
             return pipeline
+        if renamed := self.pipelines.get(self.former_names.get(name, "")):
+            moved = f"{renamed.api_url}/builds{str(request.url).partition('/builds')[2]}"
+            raise HTTPException(301, "Moved Permanently", {"Location": moved})
         raise HTTPException(404, "No pipeline found")
 
     def _build(self, request: Request) -> Json:

@@ -15,6 +15,9 @@ from memsheriff.sandbox.origin import Origin
 from memsheriff.sandbox.pipeline import Json
 
 _LONGEST_BODY = 65536
+_LONGEST_TITLE = 256
+# By the first word of a path. Every conversation here is a pull request's.
+_NEEDS = {"compare": "contents", "collaborators": "metadata"}
 _REACTIONS = ("+1", "-1", "laugh", "confused", "heart", "hooray", "rocket", "eyes")
 _Payload = Annotated[Json, Body()]
 
@@ -29,6 +32,7 @@ class GitHubStandIn(Forge):
         self.traffic = Traffic()
         self.received: list[Json] = []  # the body of each write
         self.allows_drafts = True
+        self.former_name: str | None = None  # of the repository, before it was renamed
 
     @property
     def opened(self) -> list[Pull]:
@@ -60,6 +64,7 @@ class GitHubStandIn(Forge):
         app = self.traffic.new_app()
         app.include_router(api)
         app.include_router(api, prefix="/api/v3")  # where GitHub Enterprise Server has it
+        app.api_route("/repos/{owner}/{name}/{rest:path}", methods=["GET", "POST", "PATCH"])(self._moved)
         app.api_route("/{owner}/{name}.git/{rest:path}", methods=["GET", "POST"])(self._git)
         app.get(f"/{name}/pull/{{number}}")(self._pull_page)
         app.get(f"/{name}/commit/{{sha}}")(self._commit_page)
@@ -67,18 +72,30 @@ class GitHubStandIn(Forge):
 
     def _admit(self, request: Request) -> None:
         request.state.login = self.access.caller(request, self.origin.name)
+        word = request.url.path.partition(f"/{self.origin.name}/")[2].partition("/")[0]
+        self.access.require(_NEEDS.get(word, "pull_requests"), to_write=request.method != "GET")
+
+    def _moved(self, request: Request, owner: str, name: str, rest: str) -> Response:
+        if f"{owner}/{name}" != self.former_name:
+            raise HTTPException(404, "Not Found")
+        url = str(request.url.replace(path=f"/repos/{self.origin.name}/{rest}"))
+        status = 301 if request.method == "GET" else 307
+        return JSONResponse({"message": "Moved Permanently", "url": url}, status, {"Location": url})
+
+    def _now_called(self, owner: str, name: str) -> str:
+        return self.origin.name if f"{owner}/{name}" == self.former_name else f"{owner}/{name}"
 
     def _user(self, request: Request) -> Json:
         return self.shapes.profile(self.access.caller(request, ""))  # an App's token has no user
 
     def _installation(self, request: Request, owner: str, name: str) -> Json:
-        app = self.access.as_app(request)
-        if f"{owner}/{name}" not in app.installed_on:
+        app, repository = self.access.as_app(request), self._now_called(owner, name)
+        if repository not in app.installed_on:
             raise HTTPException(404, "Not Found")
-        return self.shapes.installation(app.installed_on.index(f"{owner}/{name}") + 1, owner, app.slug)
+        return self.shapes.installation(app.installed_on.index(repository) + 1, owner, app.slug)
 
-    def _mint(self, request: Request, number: int) -> Json:
-        return self.access.mint(self.access.as_app(request), number)
+    def _mint(self, request: Request, number: int, payload: Annotated[Json | None, Body()] = None) -> Json:
+        return self.access.mint(self.access.as_app(request), number, (payload or {}).get("repositories", []))
 
     def _permission(self, login: str) -> Json:
         return self.shapes.permission(login, self.access.roles.get(login, "read"))  # the repository is public
@@ -114,6 +131,9 @@ class GitHubStandIn(Forge):
         self.received.append(payload)
         (owner, _, head), base = payload["head"].rpartition(":"), payload["base"]
         body, fork = _body_of(payload, "PullRequest"), self._fork_of(owner, payload)
+        if len(payload["title"]) > _LONGEST_TITLE:
+            message = f"title is too long (maximum is {_LONGEST_TITLE} characters)"
+            raise _invalid("Issue", code="custom", field="title", message=message)
         with self._lock:
             pull = Pull(self._next_number(), payload["title"], body, head, "", request.state.login, base)
             pull = replace(pull, draft=payload.get("draft", False), fork=fork)
@@ -155,7 +175,7 @@ class GitHubStandIn(Forge):
         return _paged(request, [self.shapes.comment(c) for c in self.comments if c.issue == issue])
 
     def _list_all_comments(self, request: Request, since: str = "") -> Response:
-        changed = [c for c in self.comments if (c.edited_at or c.created_at) >= since]
+        changed = [c for c in self.comments if c.updated_at >= since]
         return _paged(request, [self.shapes.comment(comment) for comment in changed])
 
     def _read_comment(self, comment: int) -> Json:
@@ -185,7 +205,7 @@ class GitHubStandIn(Forge):
         return JSONResponse(self.shapes.reaction(*reaction), 201 if is_new else 200)
 
     async def _git(self, request: Request, owner: str, name: str) -> Response:
-        return await answer_git(self.origin, self.access, request, f"{owner}/{name}")
+        return await answer_git(self.origin, self.access, request, self._now_called(owner, name))
 
     def _pull_page(self, number: int) -> Response:
         pull = self._pull(number)

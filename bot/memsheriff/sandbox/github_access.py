@@ -13,6 +13,7 @@ from memsheriff.sandbox.github_shapes import stamp
 from memsheriff.sandbox.pipeline import Json
 
 _LONGEST_JWT_SECONDS = 600
+_PERMISSIONS = {"contents": "write", "issues": "write", "metadata": "read", "pull_requests": "write"}
 
 
 @dataclass
@@ -40,7 +41,9 @@ class Access:
     login: str
     app: App | None = None
     roles: dict[str, str] = field(default_factory=lambda: {"maintainer": "maintain"})
+    permissions: dict[str, str] = field(default_factory=_PERMISSIONS.copy)
     may_change_workflows: bool = True
+    push_troubles: list[str] = field(default_factory=list)  # why each of the next pushes is rejected
     owns_fork: bool = True  # and so may let others push to it
     limit: SecondaryLimit | None = None
     minted: dict[str, tuple[str, float]] = field(default_factory=dict)  # by token: its repository, its end
@@ -58,6 +61,11 @@ class Access:
             raise HTTPException(403, "Resource not accessible by integration")
         return f"{self.app.slug}[bot]"
 
+    def require(self, permission: str, *, to_write: bool) -> None:
+        if self.permissions.get(permission) not in (("write",) if to_write else ("read", "write")):
+            who = "integration" if self.app else "personal access token"
+            raise HTTPException(403, f"Resource not accessible by {who}")
+
     def as_app(self, request: Request) -> App:
         refusal = HTTPException(401, "A JSON web token could not be decoded")
         if not self.app:
@@ -73,9 +81,11 @@ class Access:
             raise HTTPException(401, "'Expiration time' claim ('exp') is too far in the future")
         return self.app
 
-    def mint(self, app: App, installation: int) -> Json:
+    def mint(self, app: App, installation: int, names: list[str]) -> Json:
         if not 0 < installation <= len(app.installed_on):
             raise HTTPException(404, "Not Found")
+        if set(names) - {app.installed_on[installation - 1].partition("/")[2]}:
+            raise HTTPException(422, "At least one repository does not exist, or is not the installation's")
         token = f"ghs_{app.id}_{secrets.token_urlsafe(24)}.{secrets.token_urlsafe(24)}"
         self.minted[token] = (app.installed_on[installation - 1], time.time() + app.token_seconds)
         return {"token": token, "expires_at": stamp(timedelta(seconds=app.token_seconds))}

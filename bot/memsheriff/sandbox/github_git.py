@@ -20,9 +20,15 @@ async def answer_git(origin: Origin, access: Access, request: Request, repositor
     """Anyone may clone, and only a token may push. A bad token is refused even for a clone."""
     is_push = "receive-pack" in str(request.url)
     login = access.caller(request, repository) if is_push or "Authorization" in request.headers else ""
+    if login:
+        access.require("contents", to_write=is_push)
+    body = await request.body()
+    if is_push and access.push_troubles and (ref := re.search(rb" (refs/[^\0]+)\0", body)):
+        report = _rejection(ref[1].decode(), access.push_troubles.pop(0))
+        return Response(report, media_type="application/x-git-receive-pack-result")
     variables = {
         "REQUEST_METHOD": request.method,
-        "PATH_INFO": request.url.path,
+        "PATH_INFO": f"/{repository}.git/{request.path_params['rest']}",
         "QUERY_STRING": request.url.query,
         "CONTENT_TYPE": request.headers.get("Content-Type", ""),
         "HTTP_CONTENT_ENCODING": request.headers.get("Content-Encoding", ""),
@@ -30,7 +36,7 @@ async def answer_git(origin: Origin, access: Access, request: Request, repositor
         "REMOTE_USER": login,
         **(_guard(origin) if is_push and not access.may_change_workflows else {}),
     }
-    status, headers, content = await run_in_threadpool(origin.answer_git, variables, await request.body())
+    status, headers, content = await run_in_threadpool(origin.answer_git, variables, body)
     if is_push and (refused := re.search(rb"workflow (\S+) (\S+)\n", content)):
         content = _refusal(login, refused[1].decode(), refused[2].decode())
     return Response(content, status, headers)
@@ -54,7 +60,12 @@ def _refusal(login: str, ref: str, path: str) -> bytes:
     who, lacking = (
         ("GitHub App", "`workflows` permission") if is_app else ("Personal Access Token", "`workflow` scope")
     )
-    reason = f"refusing to allow a {who} to create or update workflow `{path}` without {lacking}"
+    return _rejection(
+        ref, f"refusing to allow a {who} to create or update workflow `{path}` without {lacking}"
+    )
+
+
+def _rejection(ref: str, reason: str) -> bytes:
     report = _packet(b"unpack ok\n") + _packet(f"ng {ref} {reason}\n".encode()) + b"0000"
     return _packet(b"\x01" + report) + b"0000"
 

@@ -5,10 +5,12 @@ from datetime import UTC, datetime, timedelta
 
 from memsheriff.sandbox.pipeline import Json, now
 
+_TIME = "%Y-%m-%dT%H:%M:%SZ"
+
 
 def stamp(later: timedelta = timedelta()) -> str:
     """GitHub's times have whole seconds."""
-    return (datetime.now(UTC) + later).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return (datetime.now(UTC) + later).strftime(_TIME)
 
 
 @dataclass
@@ -26,6 +28,7 @@ class Pull:
     labels: tuple[str, ...] = ()
     fork: str | None = None
     locked: bool = False
+    elsewhere: str | None = None  # the repository that it was made against, if this one is a fork of that
 
 
 @dataclass
@@ -39,7 +42,13 @@ class Comment:
     reactions: list[tuple[str, str]] = field(default_factory=list)  # who, and which
 
     def edit(self, body: str) -> None:
-        self.body, self.edited_at = body, stamp(timedelta(seconds=1))  # no person is quicker than that
+        self.body, self.edited_at = body, stamp(timedelta(seconds=2))  # no person is quicker than that
+
+    @property
+    def updated_at(self) -> str:
+        """GitHub stamps a new comment twice, and now and then a second ends in between."""
+        second_stamp = datetime.fromisoformat(self.created_at) + timedelta(seconds=self.id % 3 == 0)
+        return self.edited_at or second_stamp.strftime(_TIME)
 
 
 _USER_LINKS = """avatar followers following gists starred subscriptions organizations repos events
@@ -129,7 +138,7 @@ class Shapes:
             "labels": list(map(self._label, pull.labels)),
             "author_association": "CONTRIBUTOR",
             "head": self._branch(pull.head, pull.sha, pull.fork),
-            "base": self._branch(pull.base, pull.sha),
+            "base": self._branch(pull.base, pull.sha, pull.elsewhere),
             "_links": {name: {"href": f"{api}/{name}"} for name in _PULL_LINKS.split()},
         }
 
@@ -146,7 +155,7 @@ class Shapes:
             "user": self.user(comment.author),
             "author_association": "CONTRIBUTOR",
             "created_at": comment.created_at,
-            "updated_at": comment.edited_at or comment.created_at,
+            "updated_at": comment.updated_at,
             "url": f"{self._api}/issues/comments/{comment.id}",
             "html_url": f"{self._web}/pull/{comment.issue}#issuecomment-{comment.id}",
             "issue_url": f"{self._api}/issues/{comment.issue}",

@@ -25,6 +25,8 @@ _PAUSES = (0.25, 1, 3)  # the sweep tries again after that
 _MOST_RATE_LIMIT_WAITS = 5
 # A vLLM build lists 300 jobs, so a larger page would run to tens of megabytes.
 _PAGE = 30
+# A build behind a gate with `blocked_state: running` never ends, so these can pile up without limit.
+_MOST_UNFINISHED_PAGES = 3
 _BUILDS = TypeAdapter(list[BuildPayload])
 _ADVICE = {401: "; check MEMSHERIFF_BUILDKITE_TOKEN", 403: "; check the scopes of MEMSHERIFF_BUILDKITE_TOKEN"}
 
@@ -96,7 +98,7 @@ class Buildkite:
                     return  # Buildkite refuses to page any deeper
                 raise
             yield builds
-            if not (has_more and builds):
+            if not (has_more and builds) or (unfinished and page == _MOST_UNFINISHED_PAGES):
                 return
 
     def read_log(self, pipeline: str, job: Job, consume: Callable[[Iterable[bytes]], T]) -> T:
@@ -142,7 +144,8 @@ class Buildkite:
 
     def annotate(self, pipeline: str, number: int, context: str, style: str, markdown: str) -> None:
         """It replaces the annotation of the same context, and so is safe to repeat."""
-        body = {"context": context, "style": style, "body": markdown}
+        # A path that is not UTF-8 cannot be sent as git gave it.
+        body = {"context": context, "style": style, "body": markdown.encode(errors="replace").decode()}
         self._call("POST", f"{_path(pipeline)}/builds/{number}/annotations", httpx.Response.read, body=body)
 
     def _build(self, pipeline: str, number: int) -> tuple[Build, BuildPayload]:
@@ -229,6 +232,10 @@ def _field(response: httpx.Response, name: str) -> object:
 
 def _failure(response: httpx.Response, what: str) -> OutsideError:
     status = response.status_code
+    if response.has_redirect_location:  # not a refusal, which would use up the run that was asked for
+        return OutsideError(
+            f"Buildkite redirects {what}: if the pipeline has been renamed, set `pipeline` to its new name"
+        )
     said = str(_field(response, "message") or response.reason_phrase)
     token = response.request.headers.get("Authorization", "").removeprefix("Bearer ")
     detail = excerpt(said.replace(token, MASK) if token else said)

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,6 +17,10 @@ from memsheriff_probes.logs.errors import excerpt
 
 # The first fetch of a large project takes minutes. This only ends a transfer that has stalled.
 _STALL = {"GIT_HTTP_LOW_SPEED_LIMIT": "1000", "GIT_HTTP_LOW_SPEED_TIME": "120"}
+# GitHub reports its own troubles as rejections too. In a large repository its check of workflows times out.
+_PASSING = re.compile(r"timeout|timed out|internal server error|cannot lock ref|failed to |^fail\w*$", re.I)
+_BAD_TOKEN = re.compile("could not read Username|Authentication failed")
+_NO_PERMISSION = re.compile("returned error: 403|Repository not found")
 
 
 class PushRefusedError(GitError):
@@ -80,7 +85,8 @@ class Mirror:
     def remote_branch(self, branch: str) -> str | None:
         """Fetches one of our branches, if the remote has it, and gives its commit."""
         ref, copy = f"refs/heads/{branch}", f"refs/remotes/home/{branch}"
-        listing = ("ls-remote", "--", self._url(self._home), ref)
+        # Without `--heads` the remote lists all that it has, which includes every pull request.
+        listing = ("ls-remote", "--heads", "--", self._url(self._home), ref)
         if not self._transfer(self._home, *listing)[1]:
             return None
         self._fetch(self._home, f"+{ref}:{copy}")
@@ -108,7 +114,8 @@ class Mirror:
         answer = re.search(r"\[(remote )?rejected\] \((.*)\)", output.decode(errors="replace"))
         if not answer:
             raise GitError(f"git push failed: {self._home} gave no answer about {branch}")
-        raise (PushRefusedError if answer[1] else BranchMovedError)(f"git push failed: {excerpt(answer[2])}")
+        refusal = GitError if _PASSING.search(answer[2]) else PushRefusedError
+        raise (refusal if answer[1] else BranchMovedError)(f"git push failed: {excerpt(answer[2])}")
 
     @property
     def _exists(self) -> bool:
@@ -130,11 +137,13 @@ class Mirror:
         try:
             return self.repository.run(*arguments, environment=self._network(name), tolerate=tolerate)
         except GitError as error:
-            if re.search("could not read Username|Authentication failed", str(error)):
+            if _BAD_TOKEN.search(str(error)):
                 raise TokenRefusedError(
                     f"git {arguments[0]} failed: {name} turned our token down; "
                     "check MEMSHERIFF_GITHUB_TOKEN, or the App's key"
                 ) from error
+            if _NO_PERMISSION.search(str(error)):
+                raise TokenRefusedError(f"{error}; check the Contents permission on {name}") from error
             raise
 
     @contextmanager
@@ -153,8 +162,14 @@ class Mirror:
 def _authorisation(url: str, token: str) -> dict[str, str]:
     """The token travels in the environment: never in a URL, an argument or a config file."""
     credentials = base64.b64encode(f"x-access-token:{token}".encode()).decode()
-    return {
-        "GIT_CONFIG_COUNT": "1",
-        "GIT_CONFIG_KEY_0": f"http.{url}.extraheader",
-        "GIT_CONFIG_VALUE_0": f"Authorization: Basic {credentials}",
-    }
+    settings = (
+        # If our token is refused, git would try the host's own saved login, and then erase it.
+        ("credential.helper", ""),
+        (f"http.{url}.extraheader", f"Authorization: Basic {credentials}"),
+    )
+    # The host's own entries stay, since they may name a proxy or a certificate.
+    first = int(count) if (count := os.environ.get("GIT_CONFIG_COUNT", "")).isdecimal() else 0
+    environment = {"GIT_CONFIG_COUNT": str(first + len(settings)), "GIT_ASKPASS": ""}
+    for index, (key, value) in enumerate(settings, first):
+        environment |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
+    return environment

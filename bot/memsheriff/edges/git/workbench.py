@@ -82,11 +82,14 @@ class Workbench:
             return self.scratch.run(*arguments)[1].decode()
         except UnicodeDecodeError:
             attributes = self.scratch.path / ".git/info/attributes"
-            attributes.write_text("* -diff\n")  # only the binary form carries another encoding through JSON
+            before = attributes.read_text()
+            attributes.write_text(
+                f"{before}* -diff\n"
+            )  # only the binary form carries another encoding through JSON
             try:
                 return self.scratch.run(*arguments)[1].decode()
             finally:
-                attributes.unlink()
+                attributes.write_text(before)
 
     def scratch_commit(self, changes: Changes, message: str) -> str:
         """A child of the commit, to measure. It can be pushed from `scratch`."""

@@ -1,6 +1,7 @@
 """One request at a time to GitHub, with its failures sorted and its rate limits obeyed."""
 
 import logging
+import re
 import time
 from collections.abc import Mapping
 from functools import cache
@@ -19,6 +20,9 @@ T = TypeVar("T")
 
 _FIRST_WAIT_SECONDS = 60  # what GitHub asks for when it names no time
 _LONGEST_WAIT_SECONDS = 3600
+# A 403 that no credential cures.
+_SHUT = re.compile(r"\b(?:locked|archived|commenting is disabled)\b", re.I)
+IF_RENAMED = "if the repository has been renamed or moved, set `repository` to its new name"
 _adapter = cache(TypeAdapter)
 
 # At the level DEBUG, PyGithub logs whole answers, and one of them is an App's new token.
@@ -31,6 +35,14 @@ class DeniedError(OutsideError):
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)
         self.status = status
+
+
+class UnavailableError(OutsideError):
+    """No sound answer came, which says nothing about the credential."""
+
+
+class RateLimitedError(OutsideError):
+    pass
 
 
 class Api:
@@ -53,7 +65,7 @@ class Api:
         """It never sleeps and never repeats: the reconciler looks first, and then tries again."""
         known, now = self._shared.read()
         if (wait := known.get("quiet_until", now) - now) > 0:
-            raise OutsideError(f"cannot {purpose}: GitHub's rate limit holds for another {wait:.0f} s")
+            raise RateLimitedError(f"cannot {purpose}: GitHub's rate limit holds for another {wait:.0f} s")
         query, body = (dict(fields or {}), None) if method == "GET" else (None, fields)
         # A client for each call, since PyGithub's is not thread-safe. Its default retry repeats a POST.
         client = Github(
@@ -62,15 +74,17 @@ class Api:
         try:
             _, answer = client.requester.requestJsonAndCheck(method, path, query, input=body)
             self._strikes = 0
+            # PyGithub follows the 301 that a read gets, but takes a write's 307 for success.
+            if isinstance(answer, dict) and answer.get("message") == "Moved Permanently":
+                raise OutsideError(f"cannot {purpose}: GitHub redirects it; {IF_RENAMED}")
             return cast("T", _adapter(cast("Any", kind)).validate_python(answer))
         except GithubException as error:
             raise self._failure(error, purpose, auth.token) from None
         except requests.RequestException as error:
-            raise OutsideError(f"cannot reach GitHub to {purpose}: {type(error).__name__}") from None
+            raise UnavailableError(f"cannot reach GitHub to {purpose}: {type(error).__name__}") from None
         except (ValueError, RuntimeError, AssertionError):  # the last two are PyGithub's, for a redirect
-            raise OutsideError(
-                f"cannot {purpose}: the answer is not that of GitHub's API; "
-                "check MEMSHERIFF_GITHUB_API_URL, and whether the repository has moved"
+            raise UnavailableError(
+                f"cannot {purpose}: the answer is not that of GitHub's API; check MEMSHERIFF_GITHUB_API_URL"
             ) from None
         finally:
             client.close()
@@ -82,13 +96,12 @@ class Api:
             wait = min(max(wait, 0), _LONGEST_WAIT_SECONDS)
             with self._shared.edit() as (known, now):
                 known["quiet_until"] = now + wait
-            return OutsideError(f"{message}; it gets no request for {wait:.0f} s")
-        is_shut = error.status == 403 and any(word in detail.lower() for word in ("locked", "archived"))
-        if is_shut or error.status in (404, 410, 422):
+            return RateLimitedError(f"{message}; it gets no request for {wait:.0f} s")
+        if (error.status == 403 and _SHUT.search(detail)) or error.status in (404, 410, 422):
             return RejectedError(message, error.status)
         if error.status == 401:
             message += "; check MEMSHERIFF_GITHUB_TOKEN, or the App's key"
-        return DeniedError(message, error.status) if error.status in (401, 403) else OutsideError(message)
+        return DeniedError(message, error.status) if error.status in (401, 403) else UnavailableError(message)
 
     def _wait(self, status: int, headers: Mapping[str, str], detail: str) -> float | None:
         """None unless the answer is a rate limit."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import count, islice
+from time import monotonic
 from typing import TypeVar
 from urllib.parse import quote
 
@@ -23,12 +24,19 @@ _LAST_MARKER = re.compile(rf"{MARKER}(\S+) -->\s*\Z")
 _PAGE = 100
 # vLLM has thousands open. A fix for a fresh regression is among those that were touched last.
 _MOST_OPEN_PULLS = 300
+_LONGEST_TITLE = 256
+_LONGEST_LAG_SECONDS = 60
+
+
+class NotYetError(OutsideError):
+    """A webhook can arrive before the API knows of what it names."""
 
 
 class GitHub:
     def __init__(self, api: Api, credentials: Credentials | None, project: Project) -> None:
         self._api, self._credentials, self._project = api, credentials, project
         self._known_single: set[int] = set()
+        self._first_missed: dict[int, float] = {}  # by comment
 
     @property
     def has_credentials(self) -> bool:
@@ -43,7 +51,9 @@ class GitHub:
         """The pull request that brought a commit to its branch."""
         with suppress(RejectedError):
             pulls = self._list(list[PullRequest], "find the commit's pull request", f"commits/{sha}/pulls")
-            return next((pull for pull in pulls if pull.merged_at), None)
+            # A fork is also told of its parent's pull requests, whose numbers mean something else here.
+            merged = (pull for pull in pulls if pull.merged_at and pull.base.is_in(self._project.repository))
+            return min(merged, key=lambda pull: pull.base.ref != self._project.branch, default=None)
         return None
 
     def merge_base(self, sha: str) -> str | None:
@@ -65,6 +75,7 @@ class GitHub:
 
     def open_draft(self, *, branch: str, title: str, body: str) -> PullRequest:
         project, purpose = self._project, "open a draft pull request"
+        title = title[:_LONGEST_TITLE]
         draft = {"title": title, "body": body, "head": branch, "base": project.branch, "draft": True}
         if not project.fork:
             return self._call(PullRequest, purpose, "POST", "pulls", **draft)
@@ -113,9 +124,16 @@ class GitHub:
         return comment.user.login.lower() == self._credentials.login(self._project.repository).lower()
 
     def comment(self, comment: int) -> DatedComment | None:
-        with suppress(RejectedError):
-            return self._call(DatedComment, "read a comment", "GET", f"issues/comments/{comment}")
-        return None
+        """None if it is deleted, which shows only in its staying away."""
+        found = None
+        try:
+            found = self._call(DatedComment, "read a comment", "GET", f"issues/comments/{comment}")
+        except RejectedError as error:
+            since = self._first_missed.setdefault(comment, monotonic())
+            if monotonic() - since < _LONGEST_LAG_SECONDS:
+                raise NotYetError(str(error)) from error
+        self._first_missed.pop(comment, None)
+        return found
 
     def comments_since(self, time: datetime) -> Iterator[DatedComment]:
         since = time.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -9,12 +9,13 @@ from github import Auth
 from jwt import PyJWTError
 
 from memsheriff.config import Settings
-from memsheriff.edges.github.api import Api
+from memsheriff.edges.github.api import IF_RENAMED, Api
 from memsheriff.edges.github.payloads import AppInstallation, InstallationToken, User
 from memsheriff.errors import BadInputError, OutsideError, RejectedError
 
 # PyGithub renews 20 seconds before the end, which a first fetch of a large project would outlast.
-_LEAST_LIFE = timedelta(minutes=20)
+# A token also keeps the permissions that it was made with, so a new grant waits for the next token.
+_LEAST_LIFE = timedelta(minutes=55)  # of its hour
 
 
 class Credentials(Protocol):
@@ -77,7 +78,7 @@ class _App:
             scope = {"repositories": [repository.partition("/")[2]]}
             return found, self._api.call(InstallationToken, purpose, self._auth, "POST", path, scope)
         except RejectedError as error:  # not final, since installing the App cures it
-            raise OutsideError(f"the GitHub App is not installed on {repository}") from error
+            raise OutsideError(f"the GitHub App is not installed on {repository}; {IF_RENAMED}") from error
 
 
 def credentials_of(settings: Settings, api: Api) -> Credentials | None:

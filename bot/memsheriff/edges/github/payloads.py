@@ -1,6 +1,6 @@
 """GitHub's objects, reduced to what memsheriff decides by."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr
@@ -29,9 +29,17 @@ class Label(Payload):
     name: str
 
 
+class Repository(Payload):
+    full_name: str
+
+
 class Branch(Payload):
     ref: str = ""
     sha: str = ""
+    repo: Repository | None = None  # None once a fork is deleted
+
+    def is_in(self, repository: str) -> bool:
+        return self.repo is None or self.repo.full_name.lower() == repository.lower()
 
 
 class Compared(Payload):
@@ -67,6 +75,11 @@ class DatedComment(Comment):
     issue_url: str
     created_at: datetime
     updated_at: datetime
+
+    @property
+    def is_edited(self) -> bool:
+        """GitHub stamps a new comment twice, and a second can end in between."""
+        return self.updated_at - self.created_at > timedelta(seconds=1)
 
     @property
     def issue(self) -> int:
