@@ -1,9 +1,12 @@
+import socket
+
 import pytest
 
 from driver import ACCESS_TOKEN, eventually
 from logs import GREEN
 from maintainer import install_app
 from memsheriff.sandbox.faults import Fault
+from memsheriff.sandbox.world import PIPELINE, REPOSITORY
 
 
 @pytest.fixture
@@ -11,8 +14,8 @@ def scopes(story):
     return story.buildkite.scopes
 
 
-def troubles(story, health="problem"):
-    return {c["name"]: c["detail"] for c in story.cli.json("doctor")["checks"] if c["health"] == health}
+def troubles(story, health="problem", part="detail"):
+    return {c["name"]: c[part] for c in story.cli.json("doctor")["checks"] if c["health"] == health}
 
 
 def test_a_good_set_up_passes_and_the_page_agrees(story, monkeypatch):
@@ -76,6 +79,35 @@ def test_an_app_that_may_not_push_is_a_problem(story, monkeypatch):
     install_app(story, monkeypatch)
     assert troubles(story) == {}
 
-    story.github.traffic.faults.append(Fault("info/refs", status=403, times=100))
+    story.github.access.permissions["contents"] = "read"
 
     assert "cannot be pushed to" in troubles(story)["Push"]
+
+
+def test_an_unreachable_or_failing_service_is_not_blamed_on_a_token_or_a_name(story, monkeypatch):
+    story.configure(mode="propose")
+    story.github.traffic.faults.append(Fault("GET /user", 429))
+    assert "Check again" in troubles(story, "warning", "advice")["GitHub"]
+
+    for traffic in (story.github.traffic, story.buildkite.traffic):
+        traffic.faults.append(Fault("GET", 503, times=100))
+    advice = troubles(story, part="advice")
+    assert advice.keys() == {"Pipeline", "GitHub", "Clone", "Push"}
+    assert not any("token" in text.lower() or "name" in text for text in advice.values())
+
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("MEMSHERIFF_GITHUB_API_URL", f"http://127.0.0.1:{deaf.getsockname()[1]}")
+        advice = troubles(story, part="advice")
+    assert advice["GitHub"] == "Check the network, and `MEMSHERIFF_GITHUB_API_URL`."
+
+
+def test_a_renamed_pipeline_or_repository_is_a_problem(story):
+    story.commit()
+    story.github.former_name, story.buildkite.former_names = "sandbox/former", {"sandbox/former": PIPELINE}
+    story.configure(pipeline="sandbox/former", repository="sandbox/former")
+
+    found = troubles(story)
+
+    assert found.keys() == {"Pipeline", "Repository"}
+    assert f"`{PIPELINE}`" in found["Pipeline"] and f"`{REPOSITORY}`" in found["Repository"]

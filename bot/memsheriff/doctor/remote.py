@@ -1,5 +1,6 @@
 """The checks that ask Buildkite and GitHub what the tokens may do. Each asks once, and does not wait long."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -9,12 +10,18 @@ from pydantic import BaseModel, ValidationError
 
 from memsheriff.config import Project, Settings
 from memsheriff.doctor.check import Check, Health, quoted
-from memsheriff.edges.github.api import Api
+from memsheriff.edges.github.api import Api, RateLimitedError, UnavailableError
 from memsheriff.edges.github.credentials import Credentials, credentials_of
+from memsheriff.edges.github.payloads import PullRequest
 from memsheriff.errors import OutsideError
 from memsheriff.watch import Installation, reveal
 
 _PATIENCE_SECONDS = 10
+_PIPELINE = re.compile(r"/organizations/([\w.-]+)/pipelines/([\w.-]+)/builds")
+_GITHUB_ADVICE = (
+    "Check `repository`, and set `MEMSHERIFF_GITHUB_TOKEN`, or an App, "
+    "with Contents, Pull requests and Issues on it."
+)
 
 
 class _AccessToken(BaseModel):
@@ -56,7 +63,9 @@ def _buildkite(http: httpx.Client, settings: Settings, projects: tuple[Project, 
             others = dict.fromkeys(probe.pipeline for probe in project.probe if probe.pipeline)
             for pipeline, branch in {project.pipeline: project.branch, **others}.items():
                 path = f"organizations/{pipeline.replace('/', '/pipelines/')}/builds"
-                answer = get(path, per_page="1", **({"branch": branch} if branch else {}))
+                answer = get(
+                    path, per_page="1", exclude_jobs="true", **({"branch": branch} if branch else {})
+                )
                 yield replace(_pipeline(answer, pipeline, branch), project=project.pipeline)
     except httpx.RequestError as error:
         yield _unreachable("Buildkite", root, error, "MEMSHERIFF_BUILDKITE_API_URL")
@@ -80,8 +89,15 @@ def _pipeline(answer: httpx.Response, pipeline: str, branch: str | None) -> Chec
     name = "Pipeline" if branch else "Probe pipeline"
     if answer.status_code == 429:
         return Check(name, Health.WARNING, "Buildkite's rate limit is spent.", "Check again in a minute.")
+    # The redirect's address says it, or else the builds' own.
+    if found := _PIPELINE.search(answer.headers.get("Location") or answer.text):
+        present = f"{found[1]}/{found[2]}"
+        if present.lower() != pipeline.lower():
+            return _renamed(name, pipeline, present)
     if not (answer.is_success and answer.text.lstrip().startswith("[")):
         advice = "Check its name, and that the token's user can see it."
+        if not answer.is_client_error:
+            advice = _network_advice("MEMSHERIFF_BUILDKITE_API_URL")
         return Check(
             name, Health.PROBLEM, f"Buildkite answered {answer.status_code} for `{pipeline}`.", advice
         )
@@ -93,20 +109,19 @@ def _pipeline(answer: httpx.Response, pipeline: str, branch: str | None) -> Chec
 def _github(
     http: httpx.Client, settings: Settings, api: Api, credentials: Credentials | None, project: Project
 ) -> Iterator[Check]:
-    name, repository, token = "GitHub token", project.repository, None
-    advice = "Set `MEMSHERIFF_GITHUB_TOKEN`, or an App, with Contents, Pull requests and Issues on it."
+    repository, token = project.repository, None
     if credentials:
         try:
-            token, login = credentials.token(repository), credentials.login(repository)
-            path = f"/repos/{repository}/pulls"
-            api.call(list[object], "list pull requests", Auth.Token(token), "GET", path, {"per_page": 1})
-            detail = f"`{login}` can read the pull requests of `{repository}`."
-            untried = " Only writing one would show that it may." if project.mode.may_propose else ""
-            yield Check(name, Health.OK, detail + untried)
+            token = credentials.token(repository)
+            yield from _pull_requests(api, credentials, project)
         except OutsideError as error:
-            yield Check(name, Health.PROBLEM, quoted(error), advice)
+            yield _github_failure("GitHub token", error)
+        if not token:
+            return  # a clone without it would show nothing about the set-up
     elif project.mode.may_propose:
-        yield Check(name, Health.PROBLEM, "None is set, and mode `propose` needs one.", advice)
+        yield Check(
+            "GitHub token", Health.PROBLEM, "None is set, and mode `propose` needs one.", _GITHUB_ADVICE
+        )
     if not settings.git_url.startswith(("http://", "https://")):
         yield Check("Clone", Health.WARNING, "It is not checked, since `MEMSHERIFF_GIT_URL` is not HTTP.")
         return
@@ -118,7 +133,28 @@ def _github(
     except httpx.RequestError as error:
         yield _unreachable("Git", settings.git_url, error, "MEMSHERIFF_GIT_URL")
     except OutsideError as error:
-        yield Check("Push", Health.PROBLEM, quoted(error), advice)
+        yield _github_failure("Push", error)
+
+
+def _pull_requests(api: Api, credentials: Credentials, project: Project) -> Iterator[Check]:
+    repository = project.repository
+    auth, login = Auth.Token(credentials.token(repository)), credentials.login(repository)
+    path, query = f"/repos/{repository}/pulls", {"state": "all", "per_page": 1}
+    pulls = api.call(list[PullRequest], "list pull requests", auth, "GET", path, query)
+    untried = " Only writing one would show that it may." if project.mode.may_propose else ""
+    yield Check(
+        "GitHub token", Health.OK, f"`{login}` can read the pull requests of `{repository}`.{untried}"
+    )
+    if pulls and (base := pulls[0].base).repo and not base.is_in(repository):
+        yield _renamed("Repository", repository, base.repo.full_name)
+
+
+def _github_failure(name: str, error: OutsideError) -> Check:
+    if isinstance(error, RateLimitedError):
+        return Check("GitHub", Health.WARNING, quoted(error), "Check again after that.")
+    if isinstance(error, UnavailableError):
+        return Check("GitHub", Health.PROBLEM, quoted(error), _network_advice("MEMSHERIFF_GITHUB_API_URL"))
+    return Check(name, Health.PROBLEM, quoted(error), _GITHUB_ADVICE)
 
 
 def _git(
@@ -136,9 +172,22 @@ def _git(
         if answer.is_success:
             return Check(name, Health.OK, f"`{repository}` can be {done}.")
     advice = f"Check its name, and give the GitHub token Contents: {permission} on it."
+    if answer.is_server_error or answer.status_code == 429:
+        advice = _network_advice("MEMSHERIFF_GIT_URL")
     return Check(name, Health.PROBLEM, f"`{repository}` cannot be {done} ({answer.status_code}).", advice)
 
 
 def _unreachable(name: str, address: str, error: httpx.RequestError, setting: str) -> Check:
     detail = f"`{httpx.URL(address).host}` cannot be reached: `{type(error).__name__}`."
-    return Check(name, Health.PROBLEM, detail, f"Check the network, and `{setting}`.")
+    return Check(name, Health.PROBLEM, detail, _network_advice(setting))
+
+
+def _network_advice(setting: str) -> str:
+    return f"Check the network, and `{setting}`."
+
+
+def _renamed(name: str, former: str, present: str) -> Check:
+    detail = (
+        f"`{former}` is now called {quoted(present)}. Under its former name, writes and webhooks are lost."
+    )
+    return Check(name, Health.PROBLEM, detail, f"Set `{name.split()[-1].lower()}` to the new name.")
