@@ -72,6 +72,7 @@ def measure(clone, case):
         "top three's weight": sum(list(weights.values())[:3]),
         "seconds": seconds,
         "has_error": bool(case["error"]),
+        "is_memory": bool(re.search("OOM|memory|cache blocks", case["error"] + case.get("kind", ""))),
     }
     print(f"{case['set']:9} ours {row['ours']:2}  BM25 {row['bm25']:2}  {case['thread']}", file=sys.stderr)
     return row
@@ -101,6 +102,7 @@ def main():
     sets["all"] = everything = [row for rows in sets.values() for row in rows]
     sets["all with an error"] = [row for row in everything if row["has_error"]]
     sets["all without"] = [row for row in everything if not row["has_error"]]
+    sets["all short of memory"] = [row for row in everything if row["is_memory"]]
     for name, rows in sets.items():
         if rows:
             print(summary(name, rows))

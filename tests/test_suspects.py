@@ -143,6 +143,94 @@ def test_an_error_leads_to_the_commit_that_wrote_its_words(cli, origin, line, er
     assert reason in suspects[culprit]
 
 
+def test_a_new_default_counts_most_when_it_is_for_what_failed(cli, origin):
+    good = origin.commit("Start", {"a.py": "a = 0\n", "b.py": "b = 0\n"})
+    other = origin.commit("Compress logs by default", {"a.py": "a = on()\n"})
+    culprit = origin.commit("Shuffle training pictures by default", {"b.py": "b = on()\n"})
+
+    suspects = ranked(cli, origin, good, failing("AssertionError"))
+
+    assert list(suspects) == [culprit, other]
+    assert "a default for what failed: `training`" in suspects[culprit]
+    assert "for what failed" not in suspects[other]
+
+
+@pytest.mark.parametrize(
+    ("own", "other", "reason"),
+    [
+        ('fit(net="unet")', 'fit(net="resnet")', "what the failing test runs: `unet`"),
+        ('patch("nets.unet.Net.grow")', 'patch("nets.resnet.grow")', "`grow`, which the failing test uses"),
+    ],
+)
+def test_what_the_failing_test_runs_counts_and_its_neighbours_do_not(cli, origin, own, other, reason):
+    tests = f"def test_other():\n    {other}\n\n\ndef test_fits():\n    {own}\n"
+    net = "def grow(x):\n    return x\n"
+    good = origin.commit("Start", {"tests/test_fit.py": tests, "nets/unet.py": net, "nets/resnet.py": net})
+    neighbour = edit(origin, "Tidy", "nets/resnet.py", "return x", "return x + x")
+    culprit = edit(origin, "Tidy", "nets/unet.py", "return x", "return x + x")
+
+    suspects = ranked(cli, origin, good, failing("AssertionError"))
+
+    assert reason in suspects[culprit]
+    assert list(suspects.items())[1] == (neighbour, "Nothing ties it to the failure")
+
+
+def test_a_jobs_name_alone_leads_to_the_code_that_changes_with_such_tests(cli, origin):
+    origin.commit("Start", PROJECT)
+    for n in range(6):
+        origin.commit("Work", {"tests/fetching/test_a.py": f"n = {n}\n", "a.py": f"a = {n}\n"})
+        good = origin.commit("Work", {"tests/training/test_b.py": f"n = {n}\n", "b.py": f"b = {n}\n"})
+    routine = origin.commit("Tidy", {"b.py": 'import log\nlogger.info("Hello")\nb = 5\n'})
+    other = edit(origin, "Tidy", "a.py", "5", "f()")
+    culprit = edit(origin, "Tidy", "b.py", "5", "f()")
+
+    suspects = ranked(cli, origin, good, "The command exited with status 1\n")
+
+    assert list(suspects) == [culprit, other, routine]
+    assert "along with tests named like `Training`" in suspects[culprit]
+
+
+def test_the_commit_that_added_the_job_leads_one_that_only_changed_it(cli, origin):
+    good = origin.commit("Start", {".buildkite/pipeline.yml": "steps:\n"})
+    step = "steps:\n  - label: Training\n    timeout: 5\n"
+    added = origin.commit("Tidy", {".buildkite/pipeline.yml": step})
+    changed = edit(origin, "Tidy", ".buildkite/pipeline.yml", "5", "9")
+
+    suspects = ranked(cli, origin, good)
+
+    assert "Adds the failing job, `Training`" in suspects[added]
+    assert "Changes how CI runs `Training`" in suspects[changed]
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB. Of the allocated memory "
+        "9 GiB is allocated by PyTorch, with 1 GiB allocated in private pools (e.g., CUDA Graphs).",
+        "RuntimeError: CUDA error: out of memory\nFor debugging consider passing CUDA_LAUNCH_BLOCKING=1",
+    ],
+)
+def test_what_every_such_error_says_points_at_no_commit(cli, origin, error):
+    good = origin.commit("Start", PROJECT)
+    sha = origin.commit("Move private torch graph pools out of blocking launch", {"a.py": "a = f()\n"})
+
+    assert ranked(cli, origin, good, f"{error}\n") == {sha: "Nothing ties it to the failure"}
+
+
+def test_what_only_looks_like_a_dependency_or_is_for_another_platform_counts_little(cli, origin):
+    good = origin.commit("Start", {"CMakeLists.txt": "project(a)\n", "a.py": "a = 0\n"})
+    note = 'project(a)\nmessage(STATUS "Skipped "\n  "(needs SM90 and CUDA >= 12.0).")\n'
+    message = origin.commit("Tidy", {"CMakeLists.txt": note})
+    gaudi = edit(origin, "Drop the old HPU backend", "a.py", "0", "f()")
+    host = edit(origin, "Avoid a copy to the CPU", "a.py", "f()", "g()")
+
+    suspects = ranked(cli, origin, good)
+
+    assert "Changes a dependency" not in suspects[message]
+    assert "for Gaudi" in suspects[gaudi]
+    assert "for CPUs" not in suspects[host]
+
+
 def test_of_two_changes_to_the_failing_function_the_one_at_the_failing_line_leads(cli, origin):
     body = "".join(f"    step_{n}(size)\n" for n in range(30))
     good = origin.commit("Start", {"a.py": f"def plan(size):\n{body}    assert size\n"})

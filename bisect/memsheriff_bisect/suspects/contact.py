@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from functools import lru_cache
 
 from memsheriff_bisect.suspects.files import Kind, is_same_file
 from memsheriff_bisect.suspects.values import Clues, Diff, FileDiff, Sign, quoted, strongest
@@ -12,7 +11,6 @@ _SHORTEST_NAME = 6  # a shorter parameter is found everywhere
 _SHORTEST_LINE = 16  # and so is a shorter line
 _EMOJI = re.compile(r":[\w+-]+:")
 _SHARD = re.compile(r" \d+$")
-_IMPORT = re.compile(r"^[ \t]*(?:from ([\w.]+) import (\([^()]*\)|.*)|import ([\w.]+))", re.MULTILINE)
 
 
 def contact(diff: Diff, clues: Clues) -> Iterator[Sign]:
@@ -39,24 +37,13 @@ def _test(diff: Diff, clues: Clues) -> Iterator[Sign]:
 def _imported(diff: Diff, clues: Clues) -> Iterator[Sign]:
     for file in diff.of(Kind.CODE, Kind.TEST):
         module = "/" + file.path.removesuffix(".py").removesuffix("/__init__")
-        for imported, names in _imports(clues.test_source):
+        for imported, names in clues.imports:
             if not module.endswith(f"/{imported}"):
                 continue
-            yield Sign("import", 0.5, f"Changes {quoted(file.path)}, which the failing test imports")
+            yield Sign("import", 0.5, f"Changes {quoted(file.path)}, which the failing test uses")
             for name in names:
                 if _defines(file, name):
-                    yield Sign("import", 1, f"Changes {quoted(name)}, which the failing test imports")
-
-
-@lru_cache(maxsize=1)
-def _imports(source: str) -> list[tuple[str, list[str]]]:
-    """Modules, as paths, with the names taken from each. A name may be a module too."""
-    found = []
-    for package, listed, whole in _IMPORT.findall(source):
-        path, names = (package or whole).strip(".").replace(".", "/"), re.findall(r"\w+", listed)
-        if not package.startswith("."):
-            found += [(path, names), *((f"{path}/{name}", []) for name in names)]
-    return found
+                    yield Sign("import", 1, f"Changes {quoted(name)}, which the failing test uses")
 
 
 def _job(diff: Diff, clues: Clues) -> Iterator[Sign]:
@@ -64,8 +51,11 @@ def _job(diff: Diff, clues: Clues) -> Iterator[Sign]:
     for name in filter(None, (job, clues.test_file.removeprefix("tests/"))):
         spelt = re.compile(rf"(?<![\w-]){re.escape(name)}(?![\w-])", re.IGNORECASE)
         for file in diff.of(Kind.CI):
-            if spelt.search(file.text):
-                yield Sign("job", 1, f"Changes how CI runs {quoted(name)}, in {quoted(file.path)}")
+            if not spelt.search(file.text):
+                continue
+            yield Sign("job", 1, f"Changes how CI runs {quoted(name)}, in {quoted(file.path)}")
+            if name == job and any(map(spelt.search, file.new)) and not any(map(spelt.search, file.old)):
+                yield Sign("job", 1.5, f"Adds the failing job, {quoted(name)}, to {quoted(file.path)}")
 
 
 def _frames(diff: Diff, clues: Clues) -> Iterator[Sign]:

@@ -12,11 +12,17 @@ _STATEMENT = re.compile(
     r"(?:if|elif|while|for|return|yield|assert|raise|from|import|with|and|or|not|def|del) "
     r"|.*(?:=| else | for \w+(?:, \w+)? in | is not None|,$)"
 )
+_ROUTINE = re.compile(r"""(?:from [\w.]+ )?import |log(?:ger|ging)?\.\w+\(|f?"[^"]* [^"]*"[,)]*$|[()]+$""")
 
 
 def effective(path: str, lines: Sequence[str], others: Sequence[str]) -> tuple[str, ...]:
     """One side of a file's diff, without comments, documentation and what was only moved or indented."""
     return tuple(Counter(_code(path, lines)) - Counter(_code(path, others)))
+
+
+def is_routine(line: str) -> bool:
+    """An import, a call of the logger, or a message's text."""
+    return bool(_ROUTINE.match(line))
 
 
 def _code(path: str, lines: Sequence[str]) -> Iterator[str]:

@@ -4,18 +4,18 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from pathlib import PurePosixPath
 
 from memsheriff_bisect.suspects.files import Kind
 from memsheriff_bisect.suspects.values import Clues, Diff, Sign, quoted
 from memsheriff_bisect.suspects.words import count_terms, identifiers, spellings
 
 _EXCEPTION = re.compile(r"\w*(?:Error|Exception|Type)")
-_STRING = re.compile(r'"([^"\s]{2,80})"')
 _REASONS = {
     "topic": "Its subject or paths share words with the failure: {}",
     "words": "Its changes share words with the failure: {}",
     "error_names": "Changes lines with names from the error: {}",
-    "case": "Its subject or paths share words with what the failing test runs: {}",
+    "case": "Its subject or file names share words with what the failing test runs: {}",
     "test_names": "Changes code that the failing test names: {}",
 }
 
@@ -24,16 +24,9 @@ class Overlap:
     """Keeps only the shared words of each commit, so that a long range takes little memory."""
 
     def __init__(self, clues: Clues) -> None:
-        moved = (*(setting.name for setting in clues.settings), *clues.readings)
-        self._spelling: dict[str, str] = {}
-        for phrase in (clues.error, *moved, clues.job, clues.model, clues.test):
-            self._spelling |= spellings(phrase)
-        literals = " ".join(_STRING.findall(clues.test_source))
-        self._case = {
-            t: w for t, w in spellings(f"{literals} {clues.case_source}").items() if t not in self._spelling
-        }
+        self._spelling, self._case = clues.terms, clues.case_terms
         self._error_names = {name for name in identifiers(clues.error) if not _EXCEPTION.fullmatch(name)}
-        self._test_names = identifiers(f"{clues.test_source} {clues.case_source.replace('-', '_')}")
+        self._test_names = identifiers(f"{clues.own_source} {clues.case_source.replace('-', '_')}")
         self._shared: dict[str, dict[str, Mapping[str, float]]] = {kind: {} for kind in _REASONS}
 
     def add(self, diff: Diff) -> None:
@@ -47,9 +40,13 @@ class Overlap:
         topic = self._saturated(paths, usual=30) if files else {}
         for term in sorted(spellings(diff.subject).keys() & self._spelling.keys()):
             topic[term] = topic.get(term, 0) + 1
+        stems = [PurePosixPath(file.path).stem for file in diff.of(Kind.CODE)]
+        # Among many files, some name will fit by chance.
+        case = dict.fromkeys(count_terms(" ".join(stems)), (1 + len(stems) / 5) ** -0.5)
+        case = dict.fromkeys(spellings(diff.subject), 0.3) | case
         shared = {
             "topic": topic,
-            "case": dict.fromkeys(sorted(spellings(diff.subject).keys() & self._case.keys()), 0.5),
+            "case": {term: case[term] for term in sorted(case.keys() & self._case.keys())},
             "words": self._saturated(count_terms(code), usual=1000),
             "error_names": dict.fromkeys(sorted(names & self._error_names), 1.0),
             "test_names": dict.fromkeys(sorted(names & self._test_names), (1 + len(names) / 50) ** -0.5),

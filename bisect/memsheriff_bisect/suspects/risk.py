@@ -1,11 +1,11 @@
 """Signs from the kind of change: some kinds break jobs whose errors share no word with them."""
 
-import math
 import re
 from collections.abc import Iterator
 
 from memsheriff_bisect.suspects.files import Kind
 from memsheriff_bisect.suspects.values import Clues, Diff, FileDiff, Sign, quoted, strongest
+from memsheriff_bisect.suspects.words import spellings
 
 _LITERAL = re.compile(
     r"""(?<![\w.])(?:\d[\d_]*(?:\.\d+)?(?: ?(?:\*\*?|<<) ?\d+)*|True|False|None|true|false"""
@@ -39,11 +39,13 @@ _PIN = re.compile(
     r"|^(GIT_TAG|Subproject) |^FROM (\S+:\S+)"
     r"|^(?:ARG|ENV) (\w+)_(?:VERSION|REF|BRANCH)=|^([a-z][\w-]{0,60}) = \"[\^~]?\d"
 )
+# "Needs CUDA >= 12.0" installs nothing. A quoted requirement has no such words before it.
+_BUILD_MESSAGE = re.compile(r'message\(|"(?:[^\s"<>=~]+ ){2,}\w+ ?[>=]=')
 _LOCKED = re.compile(r'/([A-Za-z][\w.]{0,60})-(\d[\w.]{0,30})(?:-[^/"]*\.whl|\.tar\.gz)')
 # What every GPU job runs on.
 _FRAMEWORK = re.compile(r"(?:torch|jax|tensorflow)$", re.IGNORECASE)
 _FOUNDATION = re.compile(
-    r"triton$|transformers$|^torch|jax|nvidia|cuda|nccl|rocm|flash|GIT_TAG|Subproject", re.IGNORECASE
+    r"triton$|^transformers$|^torch|jax|nvidia|cuda|nccl|rocm|flash|GIT_TAG|Subproject", re.IGNORECASE
 )
 _PLATFORMS = {
     "ROCm": r"rocm|amd|aiter|hip|mi\d{3}|gfx\d+",
@@ -61,19 +63,14 @@ _TAGS = re.compile(r"\[[^\]]*\]")
 
 
 def risk(diff: Diff, clues: Clues) -> Iterator[Sign]:
-    finders = (_size, _device, _default, _value, _memory, _dependency, _platform)
+    finders = (_no_code, _device, _default, _value, _memory, _dependency, _platform)
     return strongest(find(diff, clues) for find in finders)
 
 
-def _size(diff: Diff, _clues: Clues) -> Iterator[Sign]:
-    if code := diff.of(Kind.CODE):
-        # A new file runs only where something old has been changed to call it.
-        lines = sum(len(file.new) + len(file.old) for file in code if not file.is_new)
-        reason = f"Changes {lines:,} line{'s' * (lines != 1)} in existing files of code"
-        yield Sign("size", min(1, math.log1p(lines) / math.log(1000)), reason)
-    elif diff.of(Kind.DEPENDENCY):
+def _no_code(diff: Diff, _clues: Clues) -> Iterator[Sign]:
+    if diff.of(Kind.CODE, Kind.DEPENDENCY):
         return
-    elif diff.of(Kind.TEST, Kind.CI):
+    if diff.of(Kind.TEST, Kind.CI):
         yield Sign("no_code", 1, "Changes only tests, tools or CI")
     elif any(file.kind is not Kind.PROSE for file in diff.files):
         # A line that only moved can still matter.
@@ -88,11 +85,17 @@ def _device(diff: Diff, _clues: Clues) -> Iterator[Sign]:
             yield Sign("device", 1, f"Changes lines about tensors or the GPU in {quoted(file.path)}")
 
 
-def _default(diff: Diff, _clues: Clues) -> Iterator[Sign]:
-    if diff.of(Kind.CODE) and _DEFAULT.search(diff.subject):
-        yield Sign(
-            "default", 1 if _NEW_DEFAULT.search(diff.subject) else 0.5, "Its subject speaks of a default"
-        )
+def _default(diff: Diff, clues: Clues) -> Iterator[Sign]:
+    if not (diff.of(Kind.CODE) and _DEFAULT.search(diff.subject)):
+        return
+    strength = 1 if _NEW_DEFAULT.search(diff.subject) else 0.5
+    subject = spellings(_DEFAULT.sub("", diff.subject))
+    if shared := [word for term, word in subject.items() if term in clues.terms or term in clues.case_terms]:
+        words = quoted(*dict.fromkeys(shared))
+        yield Sign("default", strength, f"Its subject speaks of a default for what failed: {words}")
+    else:
+        # Most defaults are those of a feature that the job never uses, but memory is shared by all.
+        yield Sign("default", strength * (0.7 if clues.is_memory else 0.3), "Its subject speaks of a default")
 
 
 def _value(diff: Diff, clues: Clues) -> Iterator[Sign]:
@@ -138,7 +141,8 @@ def _dependency(diff: Diff, clues: Clues) -> Iterator[Sign]:
             continue
         yield Sign("dependency", 0.1, f"Changes what is built or installed, in {quoted(file.path)}")
         old = {pin for line in file.old for pin in _pins(line)}
-        for name, shown in (pin for line in file.new for pin in _pins(line) if pin not in old):
+        new = (line for line in file.new if not _BUILD_MESSAGE.match(line))
+        for name, shown in (pin for line in new for pin in _pins(line) if pin not in old):
             if _FRAMEWORK.match(name) or name.lower().replace("-", "_") in failure:
                 strength = 1.0
             else:
@@ -161,8 +165,13 @@ def _platform(diff: Diff, clues: Clues) -> Iterator[Sign]:
     paths = [file.path for file in diff.of(Kind.CODE, Kind.DEPENDENCY) or diff.files]
     if platform := _other_platform(paths, clues):
         yield Sign("platform", 2, f"Changes only files for {platform}, which the failure does not name")
-    elif platform := _other_platform(["".join(_TAGS.findall(diff.subject))], clues):
+    elif platform := _other_platform([_marks(diff.subject)], clues):
         yield Sign("platform", 0.7, f"Is marked as for {platform}, which the failure does not name")
+
+
+def _marks(subject: str) -> str:
+    """Outside a tag, "CPU" is as often the host of a GPU."""
+    return " ".join((*_TAGS.findall(subject), _NAMES["CPUs"].sub("", subject)))
 
 
 def _other_platform(texts: list[str], clues: Clues) -> str | None:

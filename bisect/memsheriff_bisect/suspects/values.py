@@ -6,7 +6,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from memsheriff_bisect.suspects.files import Kind, kind_of
-from memsheriff_bisect.suspects.lines import effective
+from memsheriff_bisect.suspects.lines import effective, is_routine
+from memsheriff_bisect.suspects.source import imports, own_part, strings
+from memsheriff_bisect.suspects.words import spellings
 
 _LONGEST_QUOTE = 140
 
@@ -37,6 +39,12 @@ class FileDiff:
     @property
     def is_cosmetic(self) -> bool:
         return bool(self.added or self.removed) and not (self.new or self.old)
+
+    @property
+    def is_routine(self) -> bool:
+        """Only imports and log messages, which a sweeping commit changes in many files."""
+        lines = (*self.new, *self.old)
+        return self.path.endswith(".py") and bool(lines) and all(map(is_routine, lines))
 
     @cached_property
     def text(self) -> str:
@@ -93,6 +101,27 @@ class Clues:
     @property
     def parameters(self) -> str:
         return self.test.partition("[")[2].removesuffix("]")
+
+    @cached_property
+    def own_source(self) -> str:
+        return own_part(self.test_source, self.test_function)
+
+    @cached_property
+    def imports(self) -> list[tuple[str, list[str]]]:
+        return imports(self.own_source)
+
+    @cached_property
+    def terms(self) -> dict[str, str]:
+        """Of the failure itself, each with its spelling."""
+        moved = (*(setting.name for setting in self.settings), *self.readings)
+        phrases = (self.error, *moved, self.job, self.model, self.test)
+        return {term: word for phrase in phrases for term, word in spellings(phrase).items()}
+
+    @cached_property
+    def case_terms(self) -> dict[str, str]:
+        """The further terms of what the failing test runs."""
+        found = spellings(f"{strings(self.own_source)} {self.case_source}")
+        return {term: word for term, word in found.items() if term not in self.terms}
 
 
 class Sign(NamedTuple):

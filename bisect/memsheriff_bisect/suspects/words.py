@@ -12,7 +12,7 @@ _ENDING = re.compile(r"(?<=[a-z]{4})(?:ization|ation|ized|ing|ed|er|e)?s?$")
 # English, and what every failure says.
 _EMPTY = (
     "a an and are as assert assertion at be but by call can cannot def error exception failed false file "
-    "for from got has have if in is it last line most no none not object of on or py recent runtime self "
+    "for from got has have if in is it last line most no none not object of on or out py recent runtime self "
     "basic correctness example model unit "
     "test than that the this to too traceback true type value was which with"
 )

@@ -21,7 +21,15 @@ _FRAME = re.compile(r'(?:File ")?(?<![^\s"])([^\s":]{1,400}\.py)(?:", line |:)(\
 _TEST = re.compile(r"(?<!\S)[\w./-]{1,300}\.py::\S+|(?<=FAILED )[\w./-]{1,300}\.\w+")
 _TEST_FILE = re.compile(r"(?<![\w./-])[\w./-]{0,300}test_\w{1,100}\.py")
 # Every failure of a kind ends with the same advice, so the settings in it point at no commit.
-_ADVICE = re.compile(r"(?<=\. )(?:Try|Please|Consider|See|If reserved|Decrease|Increase|Reduce) .*")
+_ADVICE = re.compile(
+    r"(?<=\. )(?:Try|Please|Consider|See|If reserved|Decrease|Increase|Reduce) .*"
+    r"|\b(?:\w+ kernel errors might be|For debugging consider|Compile with `TORCH_USE|Search for `).*"
+)
+# Nor does the allocator's accounting, which speaks of pools and CUDA graphs whatever took the memory.
+_ACCOUNTING = re.compile(
+    r"\b(?:Tried to allocate|GPU (?:\d+ )?has|Including non-PyTorch|Process \d+ has|Of the allocated) .*"
+    r"|\btorch\.(?:cuda\.)?(?=OutOfMemoryError)|(?<=\d) ?[KMGT]i?B\b"
+)
 # Wider than the reader's causes: a wrong guess here only shifts a prior.
 _MEMORY = re.compile(r"memory(?! access)|\boom\b|cache blocks|alloc", re.IGNORECASE)
 
@@ -59,7 +67,7 @@ def _clues(failure: Failure | None, job: str, red: LogFacts, text: str) -> Clues
     return Clues(
         job=job,
         test=test,
-        error=error,
+        error=_ACCOUNTING.sub("", error),
         frames=tuple(Frame(file, function, int(line)) for file, line, function in frames),
         model=next((start.model or "" for start in starts), ""),
         hardware=red.hardware or "",
