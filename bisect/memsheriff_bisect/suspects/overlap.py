@@ -4,7 +4,6 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from pathlib import PurePosixPath
 
 from memsheriff_bisect.suspects.files import Kind
 from memsheriff_bisect.suspects.values import Clues, Diff, Sign, quoted
@@ -40,7 +39,7 @@ class Overlap:
         topic = self._saturated(paths, usual=30) if files else {}
         for term in sorted(spellings(diff.subject).keys() & self._spelling.keys()):
             topic[term] = topic.get(term, 0) + 1
-        stems = [PurePosixPath(file.path).stem for file in diff.of(Kind.CODE)]
+        stems = [file.path.rpartition("/")[2].rsplit(".", 1)[0] for file in diff.of(Kind.CODE)]
         # Among many files, some name will fit by chance.
         case = dict.fromkeys(count_terms(" ".join(stems)), (1 + len(stems) / 5) ** -0.5)
         case = dict.fromkeys(spellings(diff.subject), 0.3) | case
