@@ -131,6 +131,17 @@ def test_a_refused_push_is_a_named_outcome_and_the_author_still_hears(story):
     assert "push_refused" in story.github.comments[0].body
 
 
+def test_a_number_in_a_subject_leads_to_no_comment_on_an_unrelated_pull_request(story):
+    story.configure(mode="propose")
+    story.ran(gpu=GREEN)
+    story.gated()
+    unrelated = max(story.github.pulls)
+    story.world.origin.commit(f"Widen the capture (#{unrelated})", {"logs/gpu": RED})
+
+    assert story.only(story.build(), "--act")["pull_request"]
+    assert story.github.comments == []
+
+
 def test_two_investigations_that_reach_one_culprit_make_one_draft_and_one_comment(story, monkeypatch):
     story.configure(mode="bisect")
     story.commit(other=GREEN)

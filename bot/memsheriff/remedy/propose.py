@@ -16,7 +16,7 @@ from memsheriff.remedy.draft import GITHUB_REFUSED, adopt, open_draft, our_pull_
 from memsheriff.remedy.follow import close_replaced, holding, tell_of_validation, tell_the_author
 from memsheriff.remedy.measure_by_probe import measure_by_probe, measured_so_far
 from memsheriff.remedy.policy import Situation, rule_on, will_pass
-from memsheriff.remedy.situation import situation_of, with_github
+from memsheriff.remedy.situation import pull_request_of, situation_of, with_github
 from memsheriff.remedy.strategies.partial_revert import Measured
 from memsheriff.remedy.trial_runs import Pending
 from memsheriff.remedy.validate import validate
@@ -194,6 +194,5 @@ def _intend_comment(watch: Watch, investigation: Investigation, sha: str) -> Fol
     follow_up = watch.follow_ups.of(sha)
     if follow_up.comment is not None:
         return follow_up
-    pull = watch.github.merged_by(sha)
-    number = pull.number if pull else investigation.commit(sha).pull_request
-    return watch.follow_ups.update(sha, culprit_pull=number, comment="")
+    pull = pull_request_of(watch, investigation.commit(sha))
+    return watch.follow_ups.update(sha, culprit_pull=pull.number if pull else None, comment="")

@@ -3,7 +3,9 @@
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-from memsheriff.investigation import Investigation, Remedy
+from memsheriff.commits import Commit
+from memsheriff.edges.github.payloads import PullRequest
+from memsheriff.investigation import Investigation, PullState, Remedy
 from memsheriff.remedy.policy import Change, Situation
 from memsheriff.watch import Watch
 from memsheriff.wording import branch_of
@@ -38,12 +40,12 @@ def other_drafts_today(watch: Watch, sha: str) -> int:
 
 
 def with_github(watch: Watch, investigation: Investigation, situation: Situation) -> Situation:
-    sha, number = situation.culprit.sha, situation.pull_request
+    sha = situation.culprit.sha
     ours = {branch_of(remedy, sha) for remedy in Remedy}
     pulls = (pull for pull in watch.github.open_pull_requests() if pull.head.ref not in ours)
     others = (*_landed(watch, investigation), *(Change(f"#{p.number}", p.title, p.body) for p in pulls))
     situation = replace(situation, others=others)
-    if not (pull := watch.github.merged_by(sha) or (watch.github.pull_request(number) if number else None)):
+    if not (pull := pull_request_of(watch, situation.culprit)):
         return situation
     return replace(
         situation,
@@ -51,6 +53,15 @@ def with_github(watch: Watch, investigation: Investigation, situation: Situation
         labels=tuple(label.name for label in pull.labels),
         description=f"{situation.description}\n{pull.body}",
     )
+
+
+def pull_request_of(watch: Watch, commit: Commit) -> PullRequest | None:
+    """A subject can name any number. In a fork, or after a cherry-pick, it is another repository's."""
+    if pull := watch.github.merged_by(commit.sha):
+        return pull
+    named = watch.github.pull_request(commit.pull_request) if commit.pull_request else None
+    is_its_own = named and named.state is PullState.MERGED and commit.subject.startswith(named.title)
+    return named if is_its_own else None
 
 
 def _landed(watch: Watch, investigation: Investigation) -> list[Change]:
