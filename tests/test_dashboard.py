@@ -1,9 +1,15 @@
+from contextlib import closing
+
 import pytest
 
 from driver import ACCESS_TOKEN, step
 from logs import BROKEN, GREEN, RED, TEST, fails, gib, kv_short, pytest_log
+from memsheriff.config import load_config, load_settings
 from memsheriff.errors import OutsideError
 from memsheriff.sandbox.faults import Fault
+from memsheriff.service.attempts import attempt
+from memsheriff.service.queue import Kind, Task
+from memsheriff.watch import Installation
 from pages import PAGES, dashboard, drift, out_of_memory, words
 from warning import found, sweep
 
@@ -24,8 +30,25 @@ def test_each_empty_page_says_what_to_do_next(site):
 
     for path, command in zip(PAGES, advice, strict=False):
         assert command in site.text(path)
-    assert "Nothing is red" in site.text("/")
     assert "Clear the filters" in site.text("/series?q=anything")
+
+
+def test_the_overview_warns_until_buildkite_has_answered(bot, site):
+    assert "Buildkite has not been reached" in site.text("/")
+    assert "first poll has not ended" in site.text("/")
+
+    bot.story.buildkite.traffic.faults.append(Fault("/builds$", status=404))
+    settings = load_settings()
+    with closing(Installation(settings, load_config(settings, required=True))) as installation:
+        attempt(installation, Task(Kind.POLL, bot.watch.pipeline), bot.sweep)
+
+    assert "404" in site.api("/overview")["projects"][0]["poll_error"]
+    assert "Buildkite answered 404" in site.text("/")
+
+    bot.sweep()  # the pipeline has no build yet
+
+    assert "Nothing is red" in site.text("/")
+    assert "never listed" not in site.text("/")
 
 
 def test_the_overview_follows_a_failure_from_red_to_mended(bot, site):

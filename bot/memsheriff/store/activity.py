@@ -10,7 +10,7 @@ from memsheriff.store.database import Database
 from memsheriff.store.follow_ups import Fate
 from memsheriff.store.oversight import AuditEntry, Pause
 from memsheriff.store.oversight_tables import audit, follow_ups, pauses
-from memsheriff.store.tables import events, investigations, runs
+from memsheriff.store.tables import cursors, events, investigations, runs
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,11 @@ class Recorded(AuditEntry):
 def last_webhook(database: Database, project: str) -> Delivery | None:
     query = events.select().where(events.c.project == project).order_by(events.c.id.desc()).limit(1)
     return next(iter(database.load(Delivery, query)), None)
+
+
+def reached_projects(database: Database) -> set[str]:
+    """Those whose builds Buildkite has ever listed. Even an empty list leaves a cursor."""
+    return {row["project"] for row in database.read(sa.select(cursors.c.project).distinct())}
 
 
 def minutes_by_project(database: Database, since: datetime) -> dict[str, float]:

@@ -51,6 +51,8 @@ class ProjectState(BaseModel):
     pipeline: str
     branch: str
     mode: Mode
+    is_reached: bool  # Buildkite has listed its builds at least once
+    poll_error: str | None  # if the last poll failed
     pause: Pause | None
     gpu_minutes: float  # in the last 24 hours
     gpu_minutes_per_day: float
@@ -106,6 +108,8 @@ def overview(installation: Installation, project: str | None) -> Overview:
 
     minutes = activity.minutes_by_project(database, now - timedelta(days=1))
     pauses = activity.pauses_by_project(database)
+    reached = activity.reached_projects(database)
+    poll_errors = {s.project: s.error for s in Setbacks(database).failing(project) if s.kind == "poll"}
     closest = SeriesStore(database).page(Filter(project, has_headroom=True), Order.HEADROOM, _SHOWN)
     return Overview(
         waiting=group(State.WAITING),
@@ -120,6 +124,8 @@ def overview(installation: Installation, project: str | None) -> Overview:
                 pipeline=watch.pipeline,
                 branch=watch.project.branch,
                 mode=watch.project.mode,
+                is_reached=watch.pipeline in reached,
+                poll_error=poll_errors.get(watch.pipeline),
                 pause=pauses.get(watch.pipeline),
                 gpu_minutes=round(minutes.get(watch.pipeline, 0), 1),
                 gpu_minutes_per_day=watch.project.gpu_minutes_per_day,
