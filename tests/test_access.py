@@ -135,6 +135,14 @@ def test_only_known_host_names_are_answered_but_webhooks_take_any(bot, serve):
     )
 
 
+def test_a_load_balancer_may_ask_with_head(serve):
+    site = serve()
+
+    for path in ("/healthz", "/readyz"):
+        answer = site.visitor.head(path, headers={"Host": "balancer.example"})
+        assert (answer.status_code, answer.content) == (200, b"")
+
+
 @pytest.mark.parametrize(
     ("name", "value"), [("PUBLIC_READ", "maybe"), ("ALLOWED_HOSTS", "https://a.example")]
 )

@@ -22,11 +22,13 @@ def operations_app(installation: Installation) -> FastAPI:
 
 
 def add_operations(app: FastAPI, installation: Installation) -> None:
+    @app.head("/healthz")
     @app.get("/healthz")
     async def health() -> dict[str, str]:
         """It asks nothing of the database, since restarting this process would not bring that back."""
         return {"status": "ok"}
 
+    @app.head("/readyz")
     @app.get("/readyz")
     def readiness() -> Response:
         """Buildkite and GitHub are not asked: webhooks are accepted while they are down."""
