@@ -3,7 +3,7 @@ from contextlib import closing
 import pytest
 
 from driver import ACCESS_TOKEN, step
-from logs import BROKEN, GREEN, RED, TEST, fails, gib, kv_short, pytest_log
+from logs import BROKEN, GREEN, RED, TEST, engine, fails, gib, kv_short, passes, pytest_log
 from memsheriff.config import load_config, load_settings
 from memsheriff.errors import OutsideError
 from memsheriff.sandbox.faults import Fault
@@ -167,6 +167,25 @@ def test_a_series_labels_its_step_and_can_be_accepted(bot, site):
     assert site.api(path)["moves"][0]["state"] == "accepted"
     assert site.api("/overview")["drifting"]["total"] == 0
     assert site.act("/investigations/1", "accept").json()["rule"] == "nothing_to_accept"
+
+
+def test_a_series_labels_the_culprit_of_its_own_tests_failure(bot, site):
+    bystander = pytest_log(passes(engine(), "tests/test_b.py::test_other"))
+    culprit, _ = bot.story.regression(bystander + GREEN, bystander + RED)
+    sweep(bot)
+    label = f"#{bot.investigation.commit(culprit).pull_request}"
+
+    listed = site.api("/series", metric="kv_cache_available")["series"]
+    paths = {one["test"] == TEST: f"/series/{one['id']}" for one in listed}
+
+    (breakage,) = site.api(paths[True])["breakages"]
+    assert (breakage["label"], breakage["position"]) == (label, bot.watch.mirror.history().position[culprit])
+    assert f"{label} broke the test" in site.text(paths[True])
+    assert label not in site.text(paths[False])
+
+    site.act("/investigations/1", "dismiss", ground="flake")
+
+    assert label not in site.text(paths[True])
 
 
 def test_every_list_is_filtered_and_paged(bot, site):

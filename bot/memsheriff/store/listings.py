@@ -10,8 +10,9 @@ import sqlalchemy as sa
 from memsheriff.investigation import Investigation, PullState, Triage
 from memsheriff.store.database import Database
 from memsheriff.store.oversight_tables import DIRECTED, directions, follow_ups
+from memsheriff.store.series import StoredSeries
 from memsheriff.store.series_tables import findings, series
-from memsheriff.store.tables import investigations, jobs, members, runs
+from memsheriff.store.tables import investigations, jobs, logs, members, runs
 from memsheriff_bisect import Verdict
 
 RECENT = timedelta(days=30)  # a step that has not run for so long is no longer called red
@@ -68,6 +69,23 @@ def numbers(database: Database, wanted: Wanted) -> list[int]:
 def numbered(database: Database, ids: Collection[int]) -> list[Investigation]:
     query = sa.select(investigations, *DIRECTED).select_from(investigations.outerjoin(directions))
     return database.load(Investigation, query.where(investigations.c.id.in_(ids)))
+
+
+def blamed_for(database: Database, of: StoredSeries, limit: int) -> list[int]:
+    """The newest that confirmed a culprit for a failure of this series' job and test."""
+    own = investigations.c
+    is_its_test = members.c.test == of.test if of.test else sa.true()
+    failed = (
+        sa.select(members.c.investigation)
+        .select_from(members.join(jobs).outerjoin(logs))
+        .where(jobs.c.project == of.project, jobs.c.step == of.step, jobs.c.setup == of.setup, is_its_test)
+        .where(logs.c.hardware.is_(None) | (logs.c.hardware == of.hardware))
+    )
+    is_failure = own.triage.not_in([triage for triage in Triage if triage.is_move])
+    query = sa.select(own.id).where(
+        own.id.in_(failed), is_failure, *Wanted(verdict=Verdict.CONFIRMED).conditions()
+    )
+    return [row["id"] for row in database.read(query.order_by(own.id.desc()).limit(limit))]
 
 
 def projects(database: Database) -> list[str]:

@@ -4,7 +4,7 @@ Text in a scaled SVG would be too small on a phone, so each chart is drawn at tw
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import pygal  # type: ignore[import-untyped]
 from markupsafe import Markup
@@ -20,6 +20,16 @@ _MOSTLY = 0.7
 _LABEL_ROWS, _LABEL_HEIGHT, _LETTER = 3, 15, 6.6
 _SMALLEST_STEP = 0.04  # of the axis. A far failure line is left out, if it would flatten the steps below this
 _PLAIN = {"css": [], "js": [], "show_legend": False, "no_prefix": True, "margin": 6, "spacing": 6}
+
+
+class _Mark(NamedTuple):
+    """A change between two positions of a series."""
+
+    start: int
+    end: int
+    text: str
+    url: str | None
+    tone: str
 
 
 def leaves_out_weights(picture: MemoryPicture) -> bool:
@@ -89,13 +99,16 @@ def history(series: SeriesDetail, wide: int = 1160) -> Markup:
     unit, name = (1, "") if not series.is_size else (_GIB, " GiB") if max(values) >= _GIB else (_MIB, " MiB")
     room = max((max(values) - min(values)) * 0.12, abs(max(values)) * 0.01) or 1
     first, last = points[0].position, max(points[-1].position, points[0].position + 1)
+    marks = _marks(series)
+    if points[-1].position == series.position:  # a job that fails early leaves no point at its culprit
+        last = max([last, *(breakage.position or 0 for breakage in series.breakages)])
 
     def chart(width: int) -> Any:
         drawn = pygal.XY(
             **_PLAIN,
             width=width,
             height=max(250, width * 0.29),
-            margin_top=min(len(series.moves), _LABEL_ROWS) * _LABEL_HEIGHT + 6,
+            margin_top=min(len(marks), _LABEL_ROWS) * _LABEL_HEIGHT + 6,
             margin_right=14,
             range=((min(values) - room) / unit, (max(values) + room) / unit),
             xrange=(first, last),
@@ -119,7 +132,7 @@ def history(series: SeriesDetail, wide: int = 1160) -> Markup:
     def annotate(drawn: Any, layer: Any) -> None:
         if line is not None:
             _failure_line(drawn, layer, series, line / unit)
-        _moves(drawn, layer, series, first, last)
+        _draw_marks(drawn, layer, marks, first, last)
         for point in points if drawn.width > _NARROW else points[-1:]:
             x, y = drawn.view((point.position, point.value / unit))
             fails = series.failure_line is not None and point.value < series.failure_line
@@ -143,18 +156,36 @@ def _failure_line(drawn: Any, layer: Any, series: SeriesDetail, level: float) ->
     node(layer, "text", x=6, y=y - 6, class_="limit-label").text = told
 
 
-def _moves(drawn: Any, layer: Any, series: SeriesDetail, first: int, last: int) -> None:
+def _marks(series: SeriesDetail) -> list[_Mark]:
+    moves = (
+        _Mark(
+            move.last_good,
+            move.first_changed,
+            f"{move.label}  {signed(move.after - move.before, series.is_size)}",
+            move.url,
+            "worse" if move.is_worse else "better",
+        )
+        for move in series.moves
+    )
+    breakages = (
+        _Mark(one.position - 1, one.position, f"{one.label}  broke the test", one.url, "bad")
+        for one in series.breakages
+        if one.position is not None
+    )
+    return sorted((*moves, *breakages), key=lambda mark: mark.end)
+
+
+def _draw_marks(drawn: Any, layer: Any, marks: list[_Mark], first: int, last: int) -> None:
     node, view = drawn.svg.node, drawn.view
     free_from = [-1000.0] * _LABEL_ROWS
-    for move in (move for move in series.moves if first < move.first_changed and move.last_good < last):
-        start, x = view.x(max(first, move.last_good)), view.x(min(last, move.first_changed))
-        text = f"{move.label}  {signed(move.after - move.before, series.is_size)}"
+    for mark in (mark for mark in marks if first < mark.end and mark.start < last):
+        start, x, text = view.x(max(first, mark.start)), view.x(min(last, mark.end)), mark.text
         left = max(-40, min(x - len(text) * _LETTER / 2, view.width - len(text) * _LETTER))
         row = next((row for row, free in enumerate(free_from) if free < left), None)
-        group, top = node(layer, class_="move " + ("worse" if move.is_worse else "better")), 0
+        group, top = node(layer, class_=f"move {mark.tone}"), 0
         if row is not None:  # the table below lists a step that has no room for its label
             free_from[row], top = left + len(text) * _LETTER + 6, -row * _LABEL_HEIGHT
-            node(_link(drawn, group, move.url), "text", x=left, y=top - 4).text = text
+            node(_link(drawn, group, mark.url), "text", x=left, y=top - 4).text = text
         node(group, "rect", x=start, y=0, width=x - start, height=view.height)
         node(group, "path", d=f"M{x} {top} V{view.height}")
 

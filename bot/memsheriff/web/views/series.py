@@ -1,6 +1,6 @@
 """The list of series, and one series with its points and steps."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 
@@ -25,6 +25,7 @@ from memsheriff_bisect import Verdict
 from memsheriff_bisect.drift import Shape
 
 _TREND = 30
+_MOST_FAILURES = 20
 
 
 class SeriesFacts(BaseModel):
@@ -78,11 +79,22 @@ class Move(BaseModel):
     accepted_by: str | None
 
 
+class Breakage(BaseModel):
+    """A commit that was confirmed to make the series' test fail."""
+
+    commit: Commit
+    position: int | None  # none if its search has no commit among these points
+    label: str
+    url: str | None
+    investigation: int
+
+
 class SeriesDetail(SeriesFacts):
     web_url: str | None
     points: list[StoredPoint]  # oldest first
     next_before: int | None
     moves: list[Move]
+    breakages: list[Breakage]  # oldest first, without those that a move names
     related: list[SeriesFacts]  # the same test under other settings, or read by another version
 
 
@@ -113,16 +125,21 @@ def series_detail(
     if has_older:  # a page never ends between two runs of one commit
         points = [point for point in points if point.position > points[0].position] or points
     findings = [f for f in store.findings_of_series([found.id]) if f.state is not FindingState.WITHDRAWN]
-    searches = {i.id: i for i in listings.numbered(database, [f.investigation or 0 for f in findings])}
+    failures = listings.blamed_for(database, found, _MOST_FAILURES)
+    numbers = [*failures, *(finding.investigation or 0 for finding in findings)]
+    searches = {search.id: search for search in listings.numbered(database, numbers)}
+    moves = [_move(f, searches.get(f.investigation or 0), web_url, found.is_size) for f in findings]
+    breakages = {
+        b.commit.sha: b for n in reversed(failures) for b in _breakages(searches[n], points, web_url)
+    }
+    named = {commit.sha for move in moves for commit in move.commits}
     return SeriesDetail(
         **vars(found),
         web_url=web_url,
         points=points,
         next_before=points[0].position if has_older else None,
-        moves=[
-            _move(finding, searches.get(finding.investigation or 0), web_url, found.is_size)
-            for finding in findings
-        ],
+        moves=moves,
+        breakages=[breakage for sha, breakage in breakages.items() if sha not in named],
         related=[SeriesFacts(**vars(one)) for one in store.of_families([found.family]) if one.id != found.id],
     )
 
@@ -134,13 +151,36 @@ def _move(finding: StoredFinding, search: Investigation | None, web_url: str | N
         commits = [search.commit(culprit.sha) for culprit in search.decision.culprits]
         finding = _narrowed(finding, search)
     if commits:
-        label = ", ".join(f"#{c.pull_request}" if c.pull_request else c.sha[:7] for c in commits)
-        path = f"pull/{commits[0].pull_request}" if commits[0].pull_request else f"commit/{commits[0].sha}"
+        label, path = ", ".join(map(_label, commits)), _path(commits[0])
     else:
         label = f"{'creep over' if finding.shape is Shape.CREEP else 'one of'} {count(width, 'commit')}"
         path = f"compare/{finding.good.sha}...{finding.changed.sha}"
     levels = {"before": rounded(finding.before, is_size), "after": rounded(finding.after, is_size)}
     return Move(**vars(finding) | levels, label=label, url=web_url and f"{web_url}/{path}", commits=commits)
+
+
+def _breakages(
+    search: Investigation, points: Sequence[StoredPoint], web_url: str | None
+) -> Iterator[Breakage]:
+    """A culprit may have no point of its own, so its position is counted from a commit that has."""
+    places = {commit.sha: place for place, commit in enumerate(search.commits)}
+    offset = next((p.position - places[p.commit] for p in points if p.commit in places), None)
+    for commit in (search.commit(culprit.sha) for culprit in search.decision.culprits):
+        yield Breakage(
+            commit=commit,
+            position=None if offset is None else offset + places[commit.sha],
+            label=_label(commit),
+            url=web_url and f"{web_url}/{_path(commit)}",
+            investigation=search.id,
+        )
+
+
+def _label(commit: Commit) -> str:
+    return f"#{commit.pull_request}" if commit.pull_request else commit.sha[:7]
+
+
+def _path(commit: Commit) -> str:
+    return f"pull/{commit.pull_request}" if commit.pull_request else f"commit/{commit.sha}"
 
 
 def _narrowed(finding: StoredFinding, search: Investigation) -> StoredFinding:
