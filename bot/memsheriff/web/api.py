@@ -31,12 +31,12 @@ class Problem(BaseModel):
     detail: str
 
 
-def router(reader: Reader, access: Access) -> APIRouter:
+def router(reader: Reader, buttons: Buttons, access: Access) -> APIRouter:
     routes = APIRouter(
         prefix="/api/v1", responses={"4XX": {"model": Problem, "description": "It was refused."}}
     )
     routes.include_router(_reading(reader, access))
-    routes.include_router(_acting(reader, access))
+    routes.include_router(_acting(buttons, access))
     return routes
 
 
@@ -93,14 +93,11 @@ def _reading(reader: Reader, access: Access) -> APIRouter:
     return routes
 
 
-def _acting(reader: Reader, access: Access) -> APIRouter:
+def _acting(buttons: Buttons, access: Access) -> APIRouter:
     refused: dict[int | str, dict[str, Any]] = {
         409: {"model": AuditEntry, "description": "Its `rule` refused."}
     }
-    routes, buttons = (
-        APIRouter(dependencies=[Depends(access.require_bearer)], responses=refused),
-        Buttons(reader),
-    )
+    routes = APIRouter(dependencies=[Depends(access.require_bearer)], responses=refused)
 
     def answer(entry: AuditEntry, response: Response) -> AuditEntry:
         response.status_code = 409 if entry.rule else 200

@@ -14,6 +14,7 @@ from memsheriff.errors import MemsheriffError
 from memsheriff.watch import Installation, reveal
 from memsheriff.web import api, forms, pages, webhooks
 from memsheriff.web.access import Access
+from memsheriff.web.buttons import Buttons, Wake
 from memsheriff.web.operations import OPERATIONS_PATHS, add_operations
 from memsheriff.web.reader import Reader
 from memsheriff.web.settings import WebSettings
@@ -37,17 +38,19 @@ def create_app(
     web: WebSettings | None = None,
     *,
     demo_notice: str | None = None,
+    wake: Wake | None = None,
 ) -> FastAPI:
     """The demo, which says so on every page, can be read without the access token."""
     settings = web or WebSettings.model_construct()  # the defaults, whatever the environment holds
     token = reveal(installation.settings.access_token)
     access = Access(token, is_public=settings.public_read, is_demo=demo_notice is not None)
     reader, site = Reader(installation), Site(installation, access, demo_notice)
+    buttons = Buttons(reader, wake)
     app = FastAPI(title="memsheriff", version=version("memsheriff"), openapi_url=None)
     app.include_router(webhooks.router(installation, accept))
-    app.include_router(api.router(reader, access))
+    app.include_router(api.router(reader, buttons, access))
     app.include_router(pages.router(reader, site))
-    app.include_router(forms.router(reader, site))
+    app.include_router(forms.router(buttons, site))
     app.mount("/static", StaticFiles(directory=STATIC))
     for kind in (HTTPException, RequestValidationError, MemsheriffError):
         app.add_exception_handler(kind, site.error)

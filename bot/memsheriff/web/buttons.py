@@ -1,5 +1,7 @@
 """What the buttons and the API's actions ask for. `commands` decides, within the mode, and records it."""
 
+import logging
+from collections.abc import Callable
 from typing import Annotated, Literal, Self
 
 from fastapi import HTTPException
@@ -7,11 +9,16 @@ from pydantic import Field, model_validator
 
 from memsheriff.commands import accept, actions
 from memsheriff.commands.actions import Asker
+from memsheriff.errors import StoreError
 from memsheriff.investigation import Ground
 from memsheriff.store.oversight import AuditEntry
 from memsheriff.watch import Watch
 from memsheriff.web.reader import Filters, Reader
 
+log = logging.getLogger(__name__)
+
+# Has the worker look now at a project's investigation, or with None at all that are open.
+Wake = Callable[[str, int | None], None]
 _Sha = Annotated[str, Field(pattern=r"^[0-9a-fA-F]{7,64}$")]
 
 
@@ -49,8 +56,8 @@ class OnProject(Press):
 
 
 class Buttons:
-    def __init__(self, reader: Reader) -> None:
-        self._reader = reader
+    def __init__(self, reader: Reader, wake: Wake | None) -> None:
+        self._reader, self._wake = reader, wake
 
     def on_investigation(self, name: str, press: OnInvestigation, by: str, via: str) -> AuditEntry:
         found = self._reader.investigation(name)
@@ -58,22 +65,31 @@ class Buttons:
         match press.action:
             case "bisect":
                 ends = (press.good, press.bad) if press.good and press.bad else None
-                return actions.bisect(watch, asker, found.id, ends)
+                entry = actions.bisect(watch, asker, found.id, ends)
             case "retry":
-                return actions.retry(watch, asker, found.id)
+                entry = actions.retry(watch, asker, found.id)
             case "dismiss":
-                return actions.dismiss(watch, asker, found.id, press.ground, press.fix)
+                entry = actions.dismiss(watch, asker, found.id, press.ground, press.fix)
             case "accept":
-                return accept.accept(watch, asker, found.id)
+                entry = accept.accept(watch, asker, found.id)
+        return self._passed_on(entry)
 
     def on_series(self, name: str, press: OnSeries, by: str, via: str) -> AuditEntry:
         found = self._reader.stored_series(name)
         asker = _asker(press, by, via, f"series {found.id}")
-        return accept.accept_series(self._watch(found.project), asker, found.id)
+        return self._passed_on(accept.accept_series(self._watch(found.project), asker, found.id))
 
     def on_project(self, pipeline: str, press: OnProject, by: str, via: str) -> AuditEntry:
         act = actions.pause if press.action == "pause" else actions.resume
-        return act(self._watch(pipeline), _asker(press, by, via, "project"))
+        return self._passed_on(act(self._watch(pipeline), _asker(press, by, via, "project")))
+
+    def _passed_on(self, entry: AuditEntry) -> AuditEntry:
+        if self._wake and not entry.rule:
+            try:
+                self._wake(entry.project, entry.investigation)
+            except StoreError as error:  # the action is stored, so it must not be answered as failed
+                log.warning("The action waits for the next sweep: %s", error)
+        return entry
 
     def _watch(self, pipeline: str) -> Watch:
         if watch := self._reader.installation.watches.get(pipeline):

@@ -14,7 +14,6 @@ from memsheriff.store.oversight import AuditEntry
 from memsheriff.web.access import COOKIE, SIGN_IN_SECONDS, asker_name, refuse_other_sites
 from memsheriff.web.body import read_body
 from memsheriff.web.buttons import Buttons, OnInvestigation, OnProject, OnSeries, Press
-from memsheriff.web.reader import Reader
 from memsheriff.web.site import Site
 
 P = TypeVar("P", bound=Press)
@@ -30,10 +29,10 @@ async def _fields(request: Request) -> dict[str, str]:
 _Form = Annotated[dict[str, str], Depends(_fields)]
 
 
-def router(reader: Reader, site: Site) -> APIRouter:
+def router(buttons: Buttons, site: Site) -> APIRouter:
     routes = APIRouter()
     _add_signing(routes, site)
-    _add_buttons(routes, Buttons(reader), site)
+    _add_buttons(routes, buttons, site)
     return routes
 
 
