@@ -26,7 +26,6 @@ def running_service(
         worker = Worker(installation)
         stack.callback(worker.stop)
         worker.start()
-        stack.enter_context(
-            serving(create_app(installation, worker.accept, web, demo_notice=demo_notice), listener)
-        )
+        app = create_app(installation, worker.accept, web, demo_notice=demo_notice, wake=worker.wake)
+        stack.enter_context(serving(app, listener))
         yield installation

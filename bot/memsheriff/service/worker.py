@@ -65,6 +65,13 @@ class Worker:
         self._queue.stop()
         self._keeper.leave()
 
+    def wake(self, project: str, investigation: int | None) -> None:
+        """After a person's action on one investigation, or on what bears on any."""
+        for number in self._installation.watches[project].investigations.open_ids(project):
+            if investigation in (None, number):
+                self._queue.put(Task(Kind.ADVANCE, project, number))
+        self._queue.put(Task(Kind.FOLLOW, project))  # which closes a dismissed draft
+
     def _run(self, task: Task, step: Callable[[Watch, int], None]) -> None:
         # A task can outlive its project's place in the configuration.
         if watch := self._installation.watches.get(task.project):
