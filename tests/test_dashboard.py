@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from driver import ACCESS_TOKEN, step
+from driver import ACCESS_TOKEN, eventually, step
 from logs import BROKEN, GREEN, RED, TEST, engine, fails, gib, kv_short, passes, pytest_log
 from memsheriff.config import load_config, load_settings
 from memsheriff.errors import OutsideError
@@ -10,7 +10,7 @@ from memsheriff.sandbox.faults import Fault
 from memsheriff.service.attempts import attempt
 from memsheriff.service.queue import Kind, Task
 from memsheriff.watch import Installation
-from pages import PAGES, dashboard, drift, out_of_memory, words
+from pages import PAGES, Dashboard, dashboard, drift, out_of_memory, words
 from warning import found, sweep
 
 
@@ -131,6 +131,20 @@ def test_a_stopped_search_names_its_rule_and_goes_on_at_a_retry(bot, site):
     detail = site.api("/investigations/1")
     assert detail["runs"] > 1
     assert any("night shift asked for retry" in moment["text"] for moment in detail["timeline"])
+
+
+def test_an_action_does_not_wait_for_the_next_sweep(bot, monkeypatch):
+    draft = bot.drafted()
+    bot.restart(poll_seconds=3600)
+    service = bot.story.serve(monkeypatch, webhooks=False)
+    site = Dashboard(service.url, bot.watch.database)
+    eventually(lambda: 'kind="follow",outcome="done"' in service.get("/metrics").text)  # of the first sweep
+
+    with site.visitor:
+        site.act("/investigations/1", "retry").raise_for_status()
+        eventually(lambda: not bot.investigation.is_open)
+        site.act("/investigations/1", "dismiss").raise_for_status()
+        eventually(lambda: draft.state == "closed")
 
 
 def test_a_step_that_keeps_failing_needs_a_person(bot, site):
