@@ -3,6 +3,7 @@ import os
 import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import httpx
@@ -18,6 +19,11 @@ def demo(*options, command=MEMSHERIFF):
     assert done.returncode == 0, done.stderr
     assert "the engine is simulated" in done.stderr
     return json.loads(done.stdout)
+
+
+def polls(url):
+    metrics = httpx.get(httpx.URL(url).join("/metrics")).text
+    return float(re.search(r'kind="poll",outcome="done"} (\S+)', metrics)[1])
 
 
 # These seeds plant the culprit first and last.
@@ -45,10 +51,14 @@ def test_it_keeps_serving_open_pages_and_leaves_the_users_own_settings_alone(tmp
         url = eventually(lambda: re.search(r"report is at (\S+)", Path("progress").read_text()))[1]
         page = httpx.get(url).text
         job_page = httpx.get(re.search(r'href="([^"]*/builds/[^"]*)"', page)[1]).text
+        began, before = time.monotonic(), polls(url)
+        time.sleep(2.5)  # nothing should happen, and a slow machine only does less of it
+        resting_polls, seconds = polls(url) - before, time.monotonic() - began
     finally:
         process.terminate()
 
     assert process.wait(120) == 0
+    assert resting_polls <= 3 + seconds / 20  # three may be left from the story
     assert "Confirmed:" in page
     assert "the engine is simulated" in page
     assert "Available KV cache memory" in job_page

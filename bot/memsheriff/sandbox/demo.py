@@ -36,6 +36,8 @@ log = logging.getLogger(__name__)
 
 NOTICE = "This is the demo. Buildkite and GitHub are stand-ins, and the engine is simulated, with no GPU."
 _PATIENCE_SECONDS = 600
+# Once the story is over, buttons and webhooks queue their own work. Only a probe's result needs a sweep.
+_RESTING_POLL_SECONDS = 20
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,7 @@ def run_demo(
         investigation = _wait_for_the_end(
             Investigations(installation.database), planted, scenario.stays_green
         )
+        installation.config = config.model_copy(update={"poll_seconds": _RESTING_POLL_SECONDS})
         case = load_case(installation.database, investigation)
         yield DemoResult(
             world.github.opened,
