@@ -51,6 +51,7 @@ def test_it_keeps_serving_open_pages_and_leaves_the_users_own_settings_alone(tmp
         url = eventually(lambda: re.search(r"report is at (\S+)", Path("progress").read_text()))[1]
         page = httpx.get(url).text
         job_page = httpx.get(re.search(r'href="([^"]*/builds/[^"]*)"', page)[1]).text
+        overview = httpx.get(httpx.URL(url).join("/")).text
         began, before = time.monotonic(), polls(url)
         time.sleep(2.5)  # nothing should happen, and a slow machine only does less of it
         resting_polls, seconds = polls(url) - before, time.monotonic() - began
@@ -61,6 +62,8 @@ def test_it_keeps_serving_open_pages_and_leaves_the_users_own_settings_alone(tmp
     assert resting_polls <= 3 + seconds / 20  # three may be left from the story
     assert "Confirmed:" in page
     assert "the engine is simulated" in page
+    assert "use no GPU" in overview
+    assert "Known once a culprit is fixed or cleared" in overview
     assert "Available KV cache memory" in job_page
     assert sorted(path.name for path in tmp_path.iterdir()) == ["progress", "temporary"]
     assert not list((tmp_path / "temporary").iterdir())

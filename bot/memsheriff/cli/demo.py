@@ -44,6 +44,8 @@ def demo(
                 print(f"\nDraft pull request #{pull.number}: {pull.title}\n")
             print_document(report(result.case, as_pull_request=bool(result.pull_requests)), unfold=full)
         sys.stdout.flush()
+        if not as_json:
+            print("\nIt counts 0 GPU minutes, since a simulated job ends in a moment.", file=sys.stderr)
         if not once:
             print(f"\nThe report is at {result.url} until you press Ctrl-C.", file=sys.stderr)
             print(f"To try its buttons, sign in with the token {result.token}", file=sys.stderr)
