@@ -8,6 +8,7 @@ import logging
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
 from memsheriff.ci import Build, Job
 from memsheriff.commits import History
@@ -31,6 +32,17 @@ log = logging.getLogger(__name__)
 
 _CURSOR = "*pull requests"  # no branch can have this name
 _OLDEST = timedelta(days=1)  # after a long outage, the authors have moved on
+_CORRECTED_FOR = timedelta(days=7)
+LEEWAY = 1.25  # how much larger than the move that was accepted another may be
+
+
+class _Own(NamedTuple):
+    """A reading of the pull request's."""
+
+    value: float
+    build: int
+    url: str | None
+    line: int
 
 
 def lock_of(pull: int) -> str:
@@ -46,13 +58,14 @@ def check_pulls(watch: Watch) -> None:
     )
     if watch.project.drift.pull_requests and steps and may_read(watch):
         _poll(watch, checks, steps)
-    problem = None
-    for number in (c.pull for c in checks.due() if c.is_asked or not watch.oversight.pause()):
+    problem, hedged = None, checks.hedged(datetime.now(UTC) - _CORRECTED_FOR)
+    for act, number in (*((_check, c.pull) for c in checks.due()), *((_correct, c.pull) for c in hedged)):
         if not may_read(watch):
             break
         try:
             with watch.exclusive(lock_of(number)):
-                _check(watch, checks, checks.of(number), steps)
+                if (check := checks.of(number)).is_asked or not watch.oversight.pause():
+                    act(watch, checks, check, steps)
         except OutsideError as error:
             problem = problem or error
     if problem:
@@ -105,7 +118,7 @@ def _check(watch: Watch, checks: PullChecks, check: PullCheck, steps: list[str])
     for job in (job for job in jobs[: watch.project.drift.pull_request_logs] if job.id not in check.read):
         if not may_read(watch):
             return None
-        found = dict(_compare(watch, history, history.position[base], job))
+        found = dict(_compare(watch, history, base, job))
         # A move stands until its step runs again, since a push may run other steps.
         rerun = {one.id for one in _series(watch, check).values() if one.step == job.step}
         outdated = {shift.series for shift in check.shifts if shift.build != job.build} & rerun
@@ -117,8 +130,7 @@ def _check(watch: Watch, checks: PullChecks, check: PullCheck, steps: list[str])
             replace(check, read=(*check.read, job.id), compared=check.compared + len(found), shifts=shifts)
         )
     if check.shifts or check.has_comment or check.is_asked:
-        unread = sum(job.id not in check.read for job in jobs)
-        _say(watch, check, check_comment(check, build, base, _series(watch, check), unread))
+        _tell(watch, check, build, base, jobs)
         check = replace(check, has_comment=True)
     checks.save(replace(check, is_due=False, is_asked=False))
     return None
@@ -133,41 +145,93 @@ def _jobs(watch: Watch, check: PullCheck, build: Build, steps: list[str]) -> lis
     )
 
 
-def _compare(watch: Watch, history: History, base: int, job: Job) -> Iterator[tuple[int, Shift | None]]:
+def _compare(watch: Watch, history: History, base: str, job: Job) -> Iterator[tuple[int, Shift | None]]:
     """Each series that can be judged, with its move if it has one."""
     samples = {s.key.family: s for s in samples_of(watch.pipeline, job, fetch_log(watch, job).facts)}
     for series in SeriesStore(watch.database).of_families(samples):
         sample = samples[series.family]
         if (series.settings, series.reader) != (sample.settings, watch.reader):
             continue
-        values, after = values_of(watch, history, series), sample.reading.value
-        points = [Point(value.position, value.value) for value in values]
-        verdict = check_reading(points, sensitivity_of(watch, series), base, after)
-        if verdict.movement is Movement.SAME:
-            yield series.id, None
-        elif verdict.movement is Movement.MOVED:
-            nearest = max(value.position for value in values if value.position <= base)
-            old = min(
-                (v for v in values if v.position == nearest),
-                key=lambda v: abs(v.value - (verdict.before or 0)),
-            )
-            is_worse = (after - old.value) * worse_when(series.metric, series.is_size) > 0
-            url = watch.builds.job(old.job).url
-            yield (
-                series.id,
-                Shift(
-                    series.id,
-                    old.value,
-                    after,
-                    is_worse,
-                    url,
-                    old.line,
-                    nearest == base,
-                    job.build,
-                    job.url,
-                    sample.reading.line,
-                ),
-            )
+        own = _Own(sample.reading.value, job.build, job.url, sample.reading.line)
+        movement, shift = _judge(watch, history, series, base, own)
+        if movement is not Movement.UNKNOWN:
+            yield series.id, shift
+
+
+def _judge(
+    watch: Watch, history: History, series: StoredSeries, base: str, own: _Own
+) -> tuple[Movement, Shift | None]:
+    values, position = values_of(watch, history, series), history.position[base]
+    points = [Point(value.position, value.value) for value in values]
+    verdict = check_reading(points, sensitivity_of(watch, series), position, own.value)
+    if verdict.movement is not Movement.MOVED:
+        return verdict.movement, None
+    nearest = max(value.position for value in values if value.position <= position)
+    old = min(
+        (v for v in values if v.position == nearest), key=lambda v: abs(v.value - (verdict.before or 0))
+    )
+    return verdict.movement, Shift(
+        series.id,
+        old.value,
+        own.value,
+        (own.value - old.value) * worse_when(series.metric, series.is_size) > 0,
+        watch.builds.job(old.job).url,
+        old.line,
+        base,
+        position - nearest,
+        own.build,
+        own.url,
+        own.line,
+    )
+
+
+def _correct(watch: Watch, checks: PullChecks, check: PullCheck, steps: list[str]) -> None:
+    """Edits the comment even if the pull request has since been merged, or pushed to."""
+    outcomes = dict(_judged_again(watch, check))
+    # Until its newest build has been read, there is no comparison to write about.
+    if check.is_due or not (outcomes and check.build and check.read):
+        return
+    corrected = replace(
+        check,
+        shifts=tuple(filter(None, (outcomes.get(shift, shift) for shift in check.shifts))),
+        accepted=tuple(filter(None, (_still_accepted(s, outcomes.get(s, s)) for s in check.accepted))),
+    )
+    known = next((shift.base for shift in check.shifts if shift.build == check.build), None)
+    try:
+        build = with_digests(watch.buildkite.build(watch.pipeline, check.build), watch.project)
+        if base := known or watch.github.merge_base(build.commit):
+            _tell(watch, corrected, build, base, _jobs(watch, check, build, steps))
+    except RejectedError as error:
+        if error.status != 404:  # a build that is gone must not fail every sweep
+            raise
+    checks.save(corrected)
+
+
+def _judged_again(watch: Watch, check: PullCheck) -> Iterator[tuple[Shift, Shift | None]]:
+    """The moves that a reading nearer to their merge base changes, or takes away. No log is read again."""
+    history, store = watch.mirror.history(), SeriesStore(watch.database)
+    hedged = [shift for shift in check.shifts if not shift.is_exact and shift.base in history.position]
+    nearest = {
+        base: store.nearest([shift.series for shift in hedged], history.position[base])
+        for base in {shift.base for shift in hedged}
+    }
+    for shift in hedged:
+        is_nearer = nearest[shift.base].get(shift.series, -1) > history.position[shift.base] - shift.gap
+        if is_nearer and (series := store.get(shift.series)):
+            own = _Own(shift.after, shift.build, shift.url, shift.line)
+            movement, new = _judge(watch, history, series, shift.base, own)
+            if movement is not Movement.UNKNOWN and new != shift:
+                yield shift, new
+
+
+def _still_accepted(old: Shift, new: Shift | None) -> Shift | None:
+    """A maintainer who accepted a move did not accept a much larger one."""
+    return new if not new or 0 < new.delta / old.delta <= LEEWAY else old
+
+
+def _tell(watch: Watch, check: PullCheck, build: Build, base: str, jobs: list[Job]) -> None:
+    unread = sum(job.id not in check.read for job in jobs)
+    _say(watch, check, check_comment(check, build, base, _series(watch, check), unread))
 
 
 def _series(watch: Watch, check: PullCheck) -> dict[int, StoredSeries]:

@@ -20,7 +20,8 @@ class Shift:
     is_worse: bool
     base_url: str | None
     base_line: int
-    is_exact: bool  # `before` is of the merge base itself, and not of an earlier commit
+    base: str  # the merge base
+    gap: int  # how many commits before it `before` was read
     build: int
     url: str | None
     line: int
@@ -28,6 +29,10 @@ class Shift:
     @property
     def delta(self) -> float:
         return self.after - self.before
+
+    @property
+    def is_exact(self) -> bool:
+        return not self.gap
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,11 @@ class PullChecks:
 
     def due(self) -> list[PullCheck]:
         return self._find(pull_checks.c.is_due == sa.true())
+
+    def hedged(self, since: datetime) -> list[PullCheck]:
+        """Those whose comment compares a reading with one from before the merge base."""
+        told = self._find(pull_checks.c.has_comment == sa.true(), pull_checks.c.at >= since)
+        return [check for check in told if not all(shift.is_exact for shift in check.shifts)]
 
     def accepted_among(self, pulls: Collection[int]) -> list[PullCheck]:
         return self._find(pull_checks.c.pull.in_(pulls), pull_checks.c.accepted_by.is_not(None))

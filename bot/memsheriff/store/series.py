@@ -231,6 +231,15 @@ class SeriesStore:
             Value(**row) for row in self._database.read(query.order_by(points.c.position.desc()).limit(limit))
         ][::-1]
 
+    def nearest(self, numbers: Collection[int], position: int) -> dict[int, int]:
+        """The position of each series' last point from CI's own jobs, up to this one."""
+        query = sa.select(points.c.series, sa.func.max(points.c.position).label("position")).where(
+            points.c.series.in_(numbers), points.c.position <= position, ~points.c.is_rerun
+        )
+        return {
+            row["series"]: row["position"] for row in self._database.read(query.group_by(points.c.series))
+        }
+
     def steps(self, project: str) -> list[str]:
         """Those that print readings, closest to running out first."""
         query = sa.select(series.c.step).where(*Filter(project).conditions()).group_by(series.c.step)
