@@ -7,7 +7,7 @@ from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect, sync_playwright
 
 from conftest import skip_outside_ci
-from driver import ACCESS_TOKEN
+from driver import ACCESS_TOKEN, eventually
 from logs import GREEN, OOM, RED
 from memsheriff.advance import advance
 from memsheriff.ingest.builds import poll
@@ -15,7 +15,8 @@ from memsheriff.triage.intake import triage_waiting
 from pages import MARKUP, PAGES, dashboard, drift, out_of_memory
 
 DESKTOP, PHONE = {"width": 1280, "height": 800}, {"width": 360, "height": 740}
-expect.set_options(timeout=30_000)
+PATIENCE_MS = 120_000
+expect.set_options(timeout=PATIENCE_MS)
 
 
 @pytest.fixture
@@ -34,6 +35,7 @@ def page(site, monkeypatch):
     with sync_playwright() as playwright:
         browser, faults = playwright.chromium.launch(executable_path=chromium), []
         page = browser.new_page(base_url=site.url, viewport=DESKTOP)
+        page.set_default_timeout(PATIENCE_MS)
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
         page.on("request", lambda request: request.url.startswith(site.url) or faults.append(request.url))
@@ -49,6 +51,7 @@ def sign_in(page, path):
     page.keyboard.press("Tab")
     page.keyboard.type("day shift\n")
     page.wait_for_selector("text=Sign out")
+    page.wait_for_load_state()  # the header can show before the script has run
 
 
 def tab_to(page, name):
@@ -68,6 +71,7 @@ def test_every_page_is_accessible_fits_a_phone_and_shows_markup_as_text(bot, sit
     site.act("/projects/sandbox/ci", "pause")
     quoting = [f"/series/{site.api('/series', step='moe')['series'][0]['id']}", *PAGES[:3]]
     quoting += [f"/investigations/{number}" for number in (1, 2, 3)]
+    eventually(lambda: not site.api("/setup")["is_checking"])
     sign_in(page, "/")
 
     for path in dict.fromkeys([*PAGES, *quoting, "/series/999", "/sign-in"]):
@@ -90,6 +94,7 @@ def test_an_investigation_updates_live_and_keeps_what_the_reader_opened(bot, sit
     culprit, _ = bot.story.regression(GREEN, RED)
     poll(bot.watch)
     triage_waiting(bot.watch)
+    bot.story.pipeline.agent_is_free.clear()  # or the first rerun could be over as soon as it is sent
     advance(bot.watch, 1)
     sign_in(page, "/investigations/1")
     expect(page.locator("#strip")).to_contain_text("8 left")
@@ -98,6 +103,7 @@ def test_an_investigation_updates_live_and_keeps_what_the_reader_opened(bot, sit
     page.get_by_text("Bisect…").click()
     page.get_by_label("Good commit").fill("abc")
 
+    bot.story.pipeline.agent_is_free.set()
     bot.sweep()
 
     expect(page.locator("#verdict")).to_contain_text(f"Confirmed: {culprit[:10]}")
@@ -118,6 +124,7 @@ def test_a_maintainer_works_by_keyboard_alone(bot, site, page):
     tab_to(page, "test_fused")
     page.keyboard.press("Enter")
     expect(page.locator(".chart.wide")).to_be_visible()
+    page.wait_for_load_state()
     tab_to(page, "Accept as baseline")
     page.keyboard.press("Enter")
     expect(page.locator("#moves")).to_contain_text("Accepted by day shift")

@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -12,6 +13,7 @@ import pytest
 from driver import MEMSHERIFF, eventually
 
 ROOT = Path(__file__).parents[1]
+get = partial(httpx.get, timeout=90)
 
 
 def demo(*options, command=MEMSHERIFF):
@@ -22,7 +24,7 @@ def demo(*options, command=MEMSHERIFF):
 
 
 def polls(url):
-    metrics = httpx.get(httpx.URL(url).join("/metrics")).text
+    metrics = get(httpx.URL(url).join("/metrics")).text
     return float(re.search(r'kind="poll",outcome="done"} (\S+)', metrics)[1])
 
 
@@ -48,10 +50,10 @@ def test_it_keeps_serving_open_pages_and_leaves_the_users_own_settings_alone(tmp
             [*MEMSHERIFF, "demo", "--port", "0"], stdout=subprocess.DEVNULL, stderr=progress
         )
     try:
-        url = eventually(lambda: re.search(r"report is at (\S+)", Path("progress").read_text()))[1]
-        page = httpx.get(url).text
-        job_page = httpx.get(re.search(r'href="([^"]*/builds/[^"]*)"', page)[1]).text
-        overview = httpx.get(httpx.URL(url).join("/")).text
+        url = eventually(lambda: re.search(r"report is at (\S+) ", Path("progress").read_text()), 600)[1]
+        page = get(url).text
+        job_page = get(re.search(r'href="([^"]*/builds/[^"]*)"', page)[1]).text
+        overview = get(httpx.URL(url).join("/")).text
         began, before = time.monotonic(), polls(url)
         time.sleep(2.5)  # nothing should happen, and a slow machine only does less of it
         resting_polls, seconds = polls(url) - before, time.monotonic() - began

@@ -28,6 +28,7 @@ from memsheriff.sandbox.pipeline import Webhook
 from memsheriff.sandbox.scenario import COMMITS, build_history, project_settings, start_nightly
 from memsheriff.sandbox.threads import SCENARIOS
 from memsheriff.sandbox.world import PIPELINE, new_world
+from memsheriff.search.runs import BUSY
 from memsheriff.service.run import running_service
 from memsheriff.store.investigations import Investigations
 from memsheriff.watch import Watch
@@ -120,13 +121,18 @@ def _quiet() -> Iterator[None]:
         logging.disable(logging.NOTSET)
 
 
+def _is_going_on(investigation: Investigation) -> bool:
+    refusal = investigation.refusal
+    return investigation.is_open and (not refusal or refusal.rule == BUSY)
+
+
 def _wait_for_the_end(store: Investigations, planted: str, stays_green: bool) -> Investigation:
     """Of the first investigation whose range holds the planted commit. The service is never told of it."""
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while time.monotonic() < deadline:
         of_its_kind = (one for one in store.newest(50) if one.triage.is_move == stays_green)
         found = [one for one in of_its_kind if any(commit.sha == planted for commit in one.range)]
-        if found and not any(one.is_open and not one.refusal for one in found):
+        if found and not any(map(_is_going_on, found)):
             return found[-1]
         time.sleep(0.1)
     raise OutsideError(f"the demo did not finish within {_PATIENCE_SECONDS} s; the lines above say why")
