@@ -1,7 +1,7 @@
 """Replays days of a project of vLLM's size through `memsheriff serve`, as fast as it keeps up.
 
 A day is 40 commits. Each has a build of 300 steps, of which 5 run and the rest wait behind gates, and twice a
-day all 300 run. One commit a day breaks one step, and is bisected and drafted.
+day all 300 run. One commit a day breaks one step, and is bisected, drafted and reverted.
 
 Usage: [.ci/with-postgres] python benchmarks/day.py [DAYS]
 """
@@ -55,25 +55,23 @@ class Replay:
         self._steps, self._known = [step(f"gpu{index}") for index in range(STEPS)], {}
         self._clock = datetime.now(UTC) - timedelta(days=2)
         self._between = timedelta(days=1) / (COMMITS * days)  # the service reads green jobs only while new
-        self._broken, self._ran = set(), 0
+        self._ran = 0
         plant_outputs(world, self._known)
         world.pipeline.deliver = self._deliver
 
     def day(self, number: int) -> None:
         victim = self._steps[-1 - number].key
         for place in range(COMMITS):
-            self._broken |= {victim} if place == 27 else set()
             sha = self._world.github.merge(
                 f"Change {place} of day {number}", {f"sizes/{victim}": "2048"} if place == 27 else None
             )
-            self._known.update({(sha, one.key): one.key in self._broken for one in self._steps})
-            # Steps that broke on earlier days stay out, as if their drafts had been merged.
-            whole = [one for one in self._steps if one.key == victim or one.key not in self._broken]
+            self._known.update({(sha, one.key): one.key == victim and place >= 27 for one in self._steps})
             self._build(sha, self._steps[:UNGATED])
             if place % 20 == 19:
-                self._build(sha, whole)
+                self._build(sha, self._steps)
         while len(self._world.github.comments) <= number or count(self._database, "logs") < self._ran:
-            time.sleep(1)
+            time.sleep(0.2)
+        self._world.github.accept(self._world.github.opened[number])
 
     def _build(self, sha: str, run: list) -> None:
         pipeline, self._clock = self._world.pipeline, self._clock + self._between

@@ -32,7 +32,7 @@ from memsheriff.store.investigations import Investigations
 from memsheriff.store.setbacks import Setbacks
 from memsheriff.store.tables import events
 
-LEASE, MAX_RUNS, RUNS_AT_ONCE = 3, 5, 6
+LEASE, MAX_RUNS, RUNS_AT_ONCE, JOB_MINUTES = 3, 4, 6, 10
 WRITES = {
     "unblock": r"PUT .*/unblock",
     "retry": r"PUT .*/retry",
@@ -66,21 +66,17 @@ def plant_outputs(world, known):
 
 def plant_regressions(world, rng, count):
     """Each has a step and a range of its own. Gives each step's culprit, and the commit still to be built."""
-    known, culprits, tips, steps = (
-        {},
-        {},
-        [],
-        [step(f"gpu{index}", permit_on_passed=True) for index in range(count)],
-    )
+    known, culprits, tips = {}, {}, []
+    steps = [step(f"gpu{index}", permit_on_passed=True, minutes=JOB_MINUTES) for index in range(count)]
     plant_outputs(world, known)
     for own in steps:
-        size = rng.choice((2, 2, 2, 3, 3, 3, 4, 12))  # the longest tend to run out of budget
+        size = rng.choice((2, 2, 2, 3, 3, 3, 4, 12))
         culprit = rng.randrange(1, size + 1)
         for place in range(size + 1):
-            content = {0: "512\n", culprit: "2048\n"}.get(place)
-            sha = world.github.merge(
-                f"Change {own.key}, part {place}", content and {f"sizes/{own.key}": content}
-            )
+            # In a long range every commit looks as guilty as the culprit, so its budget tends to run out.
+            files = {f"sizes/{own.key}.{place}": "2048\n"} if size > MAX_RUNS else {}
+            files |= {f"sizes/{own.key}": "2048\n" if place else "512\n"} if place in (0, culprit) else {}
+            sha = world.github.merge(f"Change {own.key}, part {place}", files or None)
             known[sha, own.key] = place >= culprit
             if place == culprit:
                 culprits[own.key] = sha
@@ -102,6 +98,8 @@ class Round:
         self._processes, self._ended = {}, []
         self._undelivered, self._acknowledged = [], set()
         self._validates = seed % 4 == 0  # which doubles the cost of each draft
+        # In one round of four, the day's minutes are too few for all.
+        self._minutes = JOB_MINUTES * count * (1.9 if seed % 4 == 2 else 10)
         self._drafts, self._most_at_once = max(1, count * 3 // 4), 0
         writes = [kind for kind in WRITES if kind != "build" or self._validates]
         self._unpunished, self._is_calm = set(self._rng.sample(writes, kills or len(writes))), False
@@ -141,6 +139,7 @@ class Round:
             f"poll_seconds = {max(1, self._count / 3)}\nlease_seconds = {LEASE}\n[[project]]\npipeline = '{PIPELINE}'\n"
             f"repository = '{REPOSITORY}'\nmode = 'propose'\n{one_step}\nmax_runs = {MAX_RUNS}\n"
             f"runs_at_once = {RUNS_AT_ONCE}\nmax_drafts_per_day = {self._drafts}\n"
+            f"gpu_minutes_per_day = {self._minutes}\n"
         )
 
     def _revive(self):
@@ -249,10 +248,12 @@ class Round:
         return Investigations(self._database).newest(10 * self._count)
 
     def _have_all_ended(self):
-        """One that a budget or cap holds back stays open, and shows its refusal only between two steps."""
-        for one in self._investigations():
-            if not one.is_open or (one.refusal and one.refusal.rule in ("budget", "daily_cap")):
-                self._ends[one.id] = one.refusal.rule if one.refusal else "draft"
+        """One that a budget or cap holds back stays open."""
+        self._ends = {
+            one.id: one.refusal.rule if one.refusal else "draft"
+            for one in self._investigations()
+            if not one.is_open or (one.refusal and one.refusal.rule in ("budget", "gpu_minutes", "daily_cap"))
+        }
         return len(self._ends) >= self._count
 
     def _untidy(self):
@@ -302,6 +303,9 @@ class Round:
         )
         problems += [f"{n} reruns of {key}" for key, n in reruns.items() if n > MAX_RUNS]
         own = Counter(b["meta_data"]["memsheriff"] for b in world.pipeline.builds if "meta_data" in b)
+        problems += [f"{n} builds with the tag {tag}" for tag, n in own.items() if n > 1]
+        if (spent := JOB_MINUTES * (reruns.total() + own.total())) > self._minutes:
+            problems.append(f"{spent} GPU minutes of {self._minutes}")
         if self._most_at_once > RUNS_AT_ONCE:
             problems.append(f"{self._most_at_once} runs at once")
         counts.update(
@@ -311,7 +315,6 @@ class Round:
                 "comments": len(world.github.comments),
                 "reruns": reruns.total(),
                 "validation builds": len(own),
-                "validation builds made twice": own.total() - len(own),
                 "acknowledged events": len(self._acknowledged),
             }
         )

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any
 
@@ -38,6 +38,7 @@ class Step:
     soft_fail: bool = False
     permit_on_passed: bool = False
     parallelism: int | None = None
+    minutes: float = 0  # that a finished job claims to have taken, on top of its true time
 
 
 @dataclass(frozen=True)
@@ -264,6 +265,8 @@ class Pipeline:
                 return
             self.logs[job["id"]], step = log, self._steps[job["id"]]
             job.update(state="failed" if status else "passed", exit_status=status, finished_at=now())
+            began = datetime.fromisoformat(job["started_at"]) - timedelta(minutes=step.minutes)
+            job["started_at"] = began.isoformat(timespec="milliseconds").replace("+00:00", "Z")
             job["soft_failed"] = bool(status and step.soft_fail)
             _settle(build)
         self.deliver("job.finished", build, job)
