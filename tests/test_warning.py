@@ -12,7 +12,7 @@ from driver import GPU, eventually, step
 from logs import RED, gib
 from maintainer import reads_as
 from memsheriff.commands.accept import accept_series
-from memsheriff.commands.actions import Asker
+from memsheriff.commands.actions import Asker, dismiss
 from memsheriff.drift.tend import tend
 from memsheriff.ingest.builds import poll
 from memsheriff.report.cases import load_case
@@ -86,6 +86,22 @@ def test_a_drop_is_proved_by_the_readings_of_jobs_that_are_still_running(bot):
     assert re.search(rf"{parent}\) its parent, and the control .* old level", comment.body)
     assert re.search(rf"{culprit}\) culprit .*new level", comment.body)
     assert re.search(rf"Before, \[`{parent[:10]}.* After, \[`{culprit[:10]}", comment.body)
+
+
+def test_dismissing_a_drop_corrects_its_comment(bot):
+    bot.restart(extra=SHORT)
+    branch = Branch(bot.story)
+    branch.land(7, gpu=green())
+    branch.land(ran=False)
+    branch.land(4, gpu=WIDER)
+    sweep(bot)
+
+    dismiss(bot.watch, Asker("operator", "dashboard"), 1)
+    sweep(bot)
+
+    (comment,) = bot.github.comments
+    assert "`operator` dismissed it" in comment.body
+    assert not bot.investigation.is_open
 
 
 def test_a_pause_holds_the_comment_and_a_recovery_closes_the_investigation(bot):

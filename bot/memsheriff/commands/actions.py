@@ -120,6 +120,7 @@ def dismiss(
             _needs_a_failure(found)
         when = _check_fix(watch, found, fix) if fix is not None else ""
         found = dismissed(replace(found, dismissal=Dismissal(ground, asker.name, fix), wish=None))
+        found = replace(found, is_open=bool(found.told))  # for one more step, which corrects its comment
         return found, f"The search is stopped, and any draft of ours is closed{when}."
 
     names = {Ground.FLAKE: "flake", Ground.FIXED: "fixed-by", Ground.OTHER: "dismiss"}

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from memsheriff.commits import History
 from memsheriff.drift.opening import CREEPS, RECOVERED
+from memsheriff.drift.pulls import LEEWAY
 from memsheriff.errors import RejectedError
 from memsheriff.investigation import Investigation, Refusal, Triage
 from memsheriff.report.cases import load_case
@@ -25,7 +26,6 @@ log = logging.getLogger(__name__)
 _ONLY_TESTS = Refusal(
     "test_settings", "The commit changes only tests, CI files or docs, so users see no change."
 )
-_LEEWAY = 1.25  # between the move that was accepted before a merge and the one that came
 
 
 def lead_move(watch: Watch, investigation: Investigation) -> Move | None:
@@ -125,6 +125,6 @@ def _accepted_before_merge(watch: Watch, investigation: Investigation, move: Mov
     numbers = [commit.pull_request for commit in investigation.range if commit.pull_request]
     for check in PullChecks(watch.database, watch.pipeline).accepted_among(numbers):
         for shift in check.accepted:
-            if shift.series == move.series.id and 0 < move.finding.delta / shift.delta <= _LEEWAY:
+            if shift.series == move.series.id and 0 < move.finding.delta / shift.delta <= LEEWAY:
                 return check.accepted_by
     return None
