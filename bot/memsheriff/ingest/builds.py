@@ -43,10 +43,10 @@ def save_own_build(watch: Watch, build: Build) -> None:
 
 def notice(watch: Watch, number: int) -> None:
     """Asks for triage of a build's failures. Builds that are merely stored are evidence only."""
-    # An old build is news again when we open a gate in it, but what had failed in it before is not.
-    since = min(
-        (run.requested_at for run in watch.investigations.runs_in_build(watch.pipeline, number)), default=None
-    )
+    # An old build is news again when we open a gate in it, but a failure that the poll has passed is not.
+    ours = [run.requested_at for run in watch.investigations.runs_in_build(watch.pipeline, number)]
+    polled_to = watch.builds.cursor(watch.project.branch).polled_to
+    since = min(*ours, polled_to or ours[0]) - POLL_OVERLAP if ours else None
     watch.builds.ask_for_triage(number, since)
 
 
