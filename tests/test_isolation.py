@@ -1,12 +1,18 @@
 """One thing that is slow, late or broken loses nothing and holds up nothing else."""
 
+from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 
 from driver import GPU, job_of, step
 from logs import BROKEN, GREEN, RED
 from memsheriff.advance import advance
+from memsheriff.drift.tend import tend
+from memsheriff.errors import OutsideError
 from memsheriff.ingest.builds import poll
+from memsheriff.sandbox.faults import Fault
 from memsheriff.triage.intake import triage_waiting
+from warning import SHORT, WIDER, Branch, found, green
 
 
 def test_a_failure_is_noticed_though_we_open_a_gate_in_its_build_before_we_hear_of_it(bot):
@@ -26,3 +32,51 @@ def test_a_failure_is_noticed_though_we_open_a_gate_in_its_build_before_we_hear_
 
     assert job_of(parent)["state"] == "passed"
     assert bot.watch.investigations.lead(2).job == job_of(parent, "other")["id"]
+
+
+def test_triage_goes_on_while_an_investigation_is_busy(bot):
+    bot.break_the_job()
+    poll(bot.watch)
+    triage_waiting(bot.watch)
+    bot.story.ran()
+    bot.story.ran((step("other"),), other=BROKEN)
+    poll(bot.watch)
+
+    with ThreadPoolExecutor(1) as pool, bot.watch.exclusive("1"):
+        pool.submit(triage_waiting, bot.watch).result(60)
+
+    assert len(found(bot)) == 2
+
+
+def test_a_triggered_build_that_cannot_be_read_holds_up_no_other_failure(bot, monkeypatch):
+    monkeypatch.setattr("memsheriff.edges.buildkite.client._PAUSES", ())
+    bot.story.ran(gpu=GREEN)
+    red = bot.story.ran(gpu=RED)
+    other = {"number": 7, "url": f"{bot.story.pipeline.url}/v2/organizations/sandbox/pipelines/amd/builds/7"}
+    red["jobs"].insert(
+        0, {"id": "0", "type": "trigger", "name": "AMD", "state": "failed", "triggered_build": other}
+    )
+    red["jobs"][0] |= {name: job_of(red)[name] for name in ("started_at", "finished_at")}
+    bot.story.buildkite.traffic.faults.append(Fault("/amd/builds/7", 500, times=10**6))
+    poll(bot.watch)
+
+    with pytest.raises(OutsideError, match="500"):
+        triage_waiting(bot.watch)
+
+    assert [one.triage for one in found(bot)] == ["regression"]
+    assert [job.name for job in bot.watch.builds.awaiting_triage()] == ["AMD"]
+
+
+def test_a_green_log_that_cannot_be_read_does_not_stop_the_early_warning(bot, monkeypatch):
+    monkeypatch.setattr("memsheriff.edges.buildkite.client._PAUSES", ())
+    bot.restart(extra=SHORT)
+    branch = Branch(bot.story)
+    branch.land(7, gpu=green())
+    branch.land(5, gpu=WIDER)
+    bot.story.buildkite.traffic.faults.append(Fault(f"{job_of(branch.build)['id']}/log", 500, times=10**6))
+    poll(bot.watch)
+
+    with pytest.raises(OutsideError, match="500"):
+        tend(bot.watch)
+
+    assert [one.triage for one in found(bot)] == ["drift"]

@@ -7,6 +7,10 @@ MemsheriffError
     └── RejectedError   and said so, which a retry will not change
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Self
+
 
 class MemsheriffError(Exception):
     pass
@@ -28,3 +32,30 @@ class RejectedError(OutsideError):
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)
         self.status = status
+
+
+class Problems:
+    """For work on many items, in which one that fails must not hold up the rest."""
+
+    def __init__(self) -> None:
+        self._first: Exception | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if not kind:
+            self.raise_first()
+
+    def raise_first(self) -> None:
+        if self._first:
+            raise self._first
+
+    @contextmanager
+    def put_off(self) -> Iterator[None]:
+        try:
+            yield
+        except StoreError:
+            raise  # every other item would meet it too
+        except Exception as error:  # noqa: BLE001 (raised at the end)
+            self._first = self._first or error

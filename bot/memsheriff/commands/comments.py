@@ -17,7 +17,7 @@ from memsheriff.commands.parse import Command, Typo, commands_in
 from memsheriff.commands.target import Target, by_number, of_pull_request
 from memsheriff.edges.github.client import NotYetError
 from memsheriff.edges.github.payloads import DatedComment
-from memsheriff.errors import MemsheriffError, OutsideError, RejectedError
+from memsheriff.errors import MemsheriffError, Problems, RejectedError
 from memsheriff.investigation import Ground, Refusal, Remedy
 from memsheriff.remedy.follow import follow_through
 from memsheriff.report import replies
@@ -71,30 +71,19 @@ def poll_comments(watches: Sequence[Watch]) -> None:
 
 def answer_comments(watches: Sequence[Watch]) -> None:
     """All commands act, in the order written, before any is answered, so that no reply holds up a `pause`."""
-    watch, problem = watches[0], None
-    with watch.exclusive("comments"):
-        obeyed = []
+    watch, obeyed = watches[0], []
+    with Problems() as problems, watch.exclusive("comments"):
         for number in watch.inbox.unhandled():
-            try:
+            with problems.put_off(), suppress(NotYetError):
                 comment = watch.github.comment(number)
-                requests = _obey(watches, comment) if comment and _counts(watch, comment) else []
-            except NotYetError:
-                continue
-            except OutsideError as error:
-                problem = problem or error  # it is tried again, and keeps no later comment waiting
-                continue
-            if comment and requests:
-                obeyed.append((comment, requests))
-            else:
-                watch.inbox.mark_handled(number)
+                if comment and _counts(watch, comment) and (requests := _obey(watches, comment)):
+                    obeyed.append((comment, requests))
+                else:
+                    watch.inbox.mark_handled(number)
         for comment, requests in obeyed:
-            try:
+            with problems.put_off():
                 _answer(watches, comment, requests)
                 watch.inbox.mark_handled(comment.id)
-            except OutsideError as error:
-                problem = problem or error
-    if problem:
-        raise problem
 
 
 def _counts(watch: Watch, comment: DatedComment) -> bool:

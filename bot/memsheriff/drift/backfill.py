@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from memsheriff.drift.collect import LOCK, collect
 from memsheriff.drift.examine import examine
 from memsheriff.drift.opening import place_findings
+from memsheriff.errors import Problems
 from memsheriff.ingest.builds import save_watched
 from memsheriff.store.backlog import Backlog
 from memsheriff.watch import Watch
@@ -28,14 +29,17 @@ def backfill(watch: Watch, days: float) -> Loaded:
     since = datetime.now(UTC) - timedelta(days=days)
     builds = _list(watch, since)
     backlog, jobs = Backlog(watch.database, watch.pipeline, watch.reader, since), 0
-    while backlog.next_jobs(1):
-        watch.buildkite.wait_for_spare()
-        with watch.exclusive(LOCK):  # without a service, nobody would ever triage
-            jobs += collect(watch, backlog, before_triage=True)
-        log.info("%s: %d jobs read, at least %d to go", watch.pipeline, jobs, sum(backlog.steps().values()))
-    with watch.exclusive(LOCK):
-        examine(watch, ())
-        place_findings(watch)
+    with Problems() as problems:
+        while backlog.next_jobs(1):
+            watch.buildkite.wait_for_spare()
+            with watch.exclusive(LOCK):  # without a service, nobody would ever triage
+                jobs += collect(watch, backlog, problems, before_triage=True)
+            log.info(
+                "%s: %d jobs read, at least %d to go", watch.pipeline, jobs, sum(backlog.steps().values())
+            )
+        with watch.exclusive(LOCK):
+            examine(watch, ())
+            place_findings(watch)
     return Loaded(builds, jobs)
 
 

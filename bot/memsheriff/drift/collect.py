@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 from memsheriff.ci import Job
 from memsheriff.commits import History
+from memsheriff.errors import Problems
 from memsheriff.ingest.logs import fetch_log, log_of
 from memsheriff.ingest.samples import samples_of
 from memsheriff.store.backlog import Backlog
@@ -12,6 +13,7 @@ from memsheriff.watch import Watch
 
 LOCK = "warn"
 _BATCH = 25
+_MOST_SKIPPED = 10  # so many are an outage
 # A failure that triage cannot get through must not hold the early warning up for ever.
 _FAILURES_GO_FIRST = timedelta(hours=1)
 
@@ -23,14 +25,19 @@ def may_read(watch: Watch) -> bool:
     return watch.buildkite.has_spare and not is_urgent
 
 
-def collect(watch: Watch, backlog: Backlog, *, before_triage: bool = False) -> int:
-    """One batch. Gives the number of jobs done."""
+def collect(watch: Watch, backlog: Backlog, problems: Problems, *, before_triage: bool = False) -> int:
+    """One batch. Gives the number of jobs tried. One that fails is left out of the next batches."""
     jobs, done = backlog.next_jobs(_BATCH), 0
     history = history_with(watch, {job.commit for job in jobs}) if jobs else History(())
     for job in jobs:
         if not (watch.buildkite.has_spare if before_triage else may_read(watch)):
             break
-        _collect(watch, backlog, history, job)
+        if len(backlog.skipped) == _MOST_SKIPPED:
+            problems.raise_first()
+        backlog.skipped.add(job.id)
+        with problems.put_off():
+            _collect(watch, backlog, history, job)
+            backlog.skipped.remove(job.id)
         done += 1
     return done
 

@@ -14,7 +14,7 @@ from memsheriff.ci import Build, Job
 from memsheriff.commits import History
 from memsheriff.drift.collect import history_with, may_read
 from memsheriff.drift.examine import sensitivity_of, values_of
-from memsheriff.errors import OutsideError, RejectedError
+from memsheriff.errors import Problems, RejectedError
 from memsheriff.ingest.builds import POLL_OVERLAP, with_digests
 from memsheriff.ingest.logs import fetch_log
 from memsheriff.ingest.samples import samples_of
@@ -58,18 +58,14 @@ def check_pulls(watch: Watch) -> None:
     )
     if watch.project.drift.pull_requests and steps and may_read(watch):
         _poll(watch, checks, steps)
-    problem, hedged = None, checks.hedged(datetime.now(UTC) - _CORRECTED_FOR)
-    for act, number in (*((_check, c.pull) for c in checks.due()), *((_correct, c.pull) for c in hedged)):
-        if not may_read(watch):
-            break
-        try:
-            with watch.exclusive(lock_of(number)):
+    hedged = checks.hedged(datetime.now(UTC) - _CORRECTED_FOR)
+    with Problems() as problems:
+        for act, number in (*((_check, c.pull) for c in checks.due()), *((_correct, c.pull) for c in hedged)):
+            if not may_read(watch):
+                break
+            with problems.put_off(), watch.exclusive(lock_of(number)):
                 if (check := checks.of(number)).is_asked or not watch.oversight.pause():
                     act(watch, checks, check, steps)
-        except OutsideError as error:
-            problem = problem or error
-    if problem:
-        raise problem
 
 
 def _poll(watch: Watch, checks: PullChecks, steps: list[str]) -> None:

@@ -7,6 +7,7 @@ from memsheriff.drift.examine import examine
 from memsheriff.drift.opening import place_findings
 from memsheriff.drift.pulls import check_pulls
 from memsheriff.drift.retention import prune
+from memsheriff.errors import Problems
 from memsheriff.store.backlog import Backlog
 from memsheriff.watch import Watch
 
@@ -15,13 +16,18 @@ _MOST_BATCHES = 20
 
 
 def tend(watch: Watch) -> None:
-    with watch.exclusive(LOCK):
-        prune(watch)
-        if watch.project.drift.green_jobs:
-            backlog = Backlog(watch.database, watch.pipeline, watch.reader, datetime.now(UTC) - _CATCH_UP)
-            for _ in range(_MOST_BATCHES):
-                if not collect(watch, backlog):
-                    break
-            examine(watch, backlog.steps())
-            place_findings(watch)
-    check_pulls(watch)
+    with Problems() as problems:
+        with watch.exclusive(LOCK):
+            prune(watch)
+            if watch.project.drift.green_jobs:
+                _read_and_examine(watch, problems)
+        check_pulls(watch)
+
+
+def _read_and_examine(watch: Watch, problems: Problems) -> None:
+    backlog = Backlog(watch.database, watch.pipeline, watch.reader, datetime.now(UTC) - _CATCH_UP)
+    for _ in range(_MOST_BATCHES):
+        if not collect(watch, backlog, problems):
+            break
+    examine(watch, backlog.steps())
+    place_findings(watch)

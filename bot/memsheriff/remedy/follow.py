@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 from memsheriff.commits import History
 from memsheriff.edges.github.payloads import PullRequest
-from memsheriff.errors import OutsideError, RejectedError
+from memsheriff.errors import Problems, RejectedError
 from memsheriff.investigation import Proposal, PullState, Refusal
 from memsheriff.remedy.annotate import annotate
 from memsheriff.remedy.branch import TAKEN_OVER, refresh
@@ -42,18 +42,14 @@ def follow_through(watch: Watch) -> None:
     """Safe to repeat, and to kill anywhere. One that fails does not hold up the others."""
     if not (unfinished := watch.follow_ups.unfinished()):
         return
-    history, problem = watch.mirror.fetch(), None
-    for culprit in (follow_up.culprit for follow_up in unfinished):
-        try:
-            with holding(watch, [culprit]):
-                _follow(watch, history, watch.follow_ups.of(culprit))
-            for investigation in map(watch.investigations.get, watch.follow_ups.of(culprit).investigations):
-                if investigation:
+    history = watch.mirror.fetch()
+    with Problems() as problems:
+        for follow_up in unfinished:
+            with problems.put_off():
+                with holding(watch, [follow_up.culprit]):
+                    _follow(watch, history, watch.follow_ups.of(follow_up.culprit))
+                for investigation in filter(None, map(watch.investigations.get, follow_up.investigations)):
                     annotate(watch, investigation)
-        except OutsideError as error:
-            problem = problem or error
-    if problem:
-        raise problem
 
 
 def _follow(watch: Watch, history: History, follow_up: FollowUp) -> None:

@@ -1,6 +1,6 @@
 """The finished jobs whose readings have yet to join their series."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -22,6 +22,7 @@ class Backlog:
     project: str
     reader: str
     since: datetime
+    skipped: set[str] = field(default_factory=set)  # jobs that could not be read just now
 
     def next_jobs(self, limit: int) -> list[Job]:
         """Those whose log is stored, then steps that print readings, then a sample of the other steps."""
@@ -63,7 +64,11 @@ class Backlog:
 
     @property
     def _waiting(self) -> tuple[sa.ColumnElement[bool], ...]:
-        return (collected.c.reader.is_distinct_from(self.reader), jobs.c.triage != "waiting")
+        return (
+            collected.c.reader.is_distinct_from(self.reader),
+            jobs.c.triage != "waiting",
+            jobs.c.id.not_in(self.skipped),
+        )
 
     def _jobs(self, limit: int, *conditions: sa.ColumnElement[bool]) -> list[Job]:
         query = self._select(*jobs.c).where(*self._waiting, *conditions)

@@ -1,13 +1,12 @@
 """Takes each new hard failure through triage, into a new investigation or one that shares its cause."""
 
 import logging
-from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from memsheriff.ci import Job
 from memsheriff.commits import History
-from memsheriff.errors import OutsideError
+from memsheriff.errors import Problems
 from memsheriff.ingest.builds import expand_trigger, list_back_to, notice, poll
 from memsheriff.ingest.logs import log_of
 from memsheriff.investigation import Investigation, Member, Triage
@@ -42,18 +41,19 @@ def triage_build(watch: Watch, number: int) -> None:
 
 
 def _triage(watch: Watch, failed: list[Job]) -> None:
-    """One job that cannot be read just now does not hold up the others. Its error is raised at the end."""
-    if not (jobs := dict.fromkeys(_with_triggered(watch, _not_ours(watch, failed)))):
-        return
-    history, problem = watch.mirror.fetch(), None
-    # The oldest failure opens the investigation, and the quickest job is the cheapest to rerun.
-    for job in sorted(jobs, key=lambda job: (history.position.get(job.commit, -1), job.minutes, job.name)):
-        try:
-            _triage_job(watch, history, job)
-        except OutsideError as error:
-            problem = problem or error
-    if problem:
-        raise problem
+    """One job that cannot be dealt with does not hold up the others. Its error is raised at the end."""
+    with Problems() as problems:
+        jobs: dict[Job, None] = {}
+        for job in _not_ours(watch, failed):
+            with problems.put_off():
+                jobs |= dict.fromkeys(_failed_behind(watch, job))
+        history = watch.mirror.fetch() if jobs else History(())
+        # The oldest failure opens the investigation, and the quickest job is the cheapest to rerun.
+        for job in sorted(
+            jobs, key=lambda job: (history.position.get(job.commit, -1), job.minutes, job.name)
+        ):
+            with problems.put_off():
+                _triage_job(watch, history, job)
 
 
 def without_search(finding: Finding) -> Decision:
@@ -95,16 +95,15 @@ def _not_ours(watch: Watch, jobs: list[Job]) -> list[Job]:
     return others
 
 
-def _with_triggered(watch: Watch, jobs: list[Job]) -> Iterator[Job]:
-    for job in jobs:
-        children = expand_trigger(watch, job) if job.kind == "trigger" else []
-        if not (failed := [child for child in children if child.failed_hard]):
-            yield job
-            continue
-        if not watch.look_only:
-            watch.builds.mark_triaged(job)
-            notice(watch, job.build)
-        yield from failed
+def _failed_behind(watch: Watch, job: Job) -> list[Job]:
+    """The failed jobs of the build that a trigger started, or else the job itself."""
+    children = expand_trigger(watch, job) if job.kind == "trigger" else []
+    if not (failed := [child for child in children if child.failed_hard]):
+        return [job]
+    if not watch.look_only:
+        watch.builds.mark_triaged(job)
+        notice(watch, job.build)
+    return failed
 
 
 def _triage_job(watch: Watch, history: History, job: Job) -> None:
@@ -157,9 +156,15 @@ def _continued(watch: Watch, history: History, track: Track) -> int | None:
 
 def _reopen_if_it_persists(watch: Watch, history: History, home: int) -> None:
     """What was taken for a flake, or for fixed, is a regression after all if it keeps failing."""
-    with watch.exclusive(str(home)):
+
+    def was_let_off() -> bool:
         investigation = watch.investigations.get(home)
-        if not investigation or investigation.triage not in (Triage.FLAKE, Triage.ALREADY_FIXED):
+        return bool(investigation and investigation.triage in (Triage.FLAKE, Triage.ALREADY_FIXED))
+
+    if not was_let_off():  # an open one's lock can be held for minutes, and all triage would wait
+        return
+    with watch.exclusive(str(home)):
+        if not was_let_off():
             return
         lead = watch.investigations.lead(home)
         job = watch.builds.job(lead.job)
