@@ -240,7 +240,7 @@ def test_a_run_that_no_agent_takes_times_out(story):
 
 @pytest.mark.parametrize("after_acting", [False, True])
 def test_an_unblock_whose_answer_is_lost_is_looked_up_before_it_is_sent_again(story, after_acting):
-    story.configure(mode="bisect")
+    story.configure(mode="bisect", lease_seconds=1)
     _, red = story.regression(GREEN, RED)
     story.buildkite.traffic.faults.append(Fault("PUT", after_acting=after_acting))
 

@@ -99,10 +99,11 @@ def test_a_build_whose_answer_is_lost_is_looked_up_by_its_tag(story, after_actin
     assert len({build["commit"] for build in ours(story)}) == len(ours(story))
 
 
-def test_a_build_is_not_asked_for_again_while_the_first_request_may_still_arrive(bot):
-    bot.restart(**BUILDS)
+@pytest.mark.parametrize("runner", ["rerun", "build"])
+def test_a_run_keeps_its_place_while_its_request_may_still_arrive(bot, runner):
+    bot.restart(**BUILDS | {"runners": [runner]})
     bot.break_the_job()
-    bot.story.buildkite.traffic.faults.append(Fault("POST", 504))
+    bot.story.buildkite.traffic.faults.append(Fault("POST|PUT", 504))
     with pytest.raises(OutsideError, match="504"):
         bot.sweep()
 

@@ -51,7 +51,7 @@ def test_an_event_taken_while_buildkite_is_down_outlives_a_kill(story, monkeypat
 
 
 def test_a_service_killed_after_every_write_still_does_each_once(story, monkeypatch):
-    story.configure(mode="propose")
+    story.configure(mode="propose", lease_seconds=3)
     story.ran(gpu=GREEN)
     story.gated()
     story.gated(gpu=RED)

@@ -1,25 +1,34 @@
 """Starts, follows and stops runs, whatever their runner, inside the project's budgets."""
 
 from collections.abc import Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
+from memsheriff.errors import RejectedError
 from memsheriff.investigation import Action, Investigation, Refusal, Run, RunState
 from memsheriff.search.runners import BY_ACTION
 from memsheriff.watch import Watch
 
 BUSY = "runs_at_once"
+_ON_AGENTS = "runs"
 
 
 def start(watch: Watch, investigation: Investigation, run: Run) -> Refusal | None:
     """Also none if another investigation has just asked for the same run."""
     store = watch.investigations
     with _exclusive(watch, run):
-        if refusal := _over_budget(watch, investigation, run):
-            return refusal
-        if store.intend(watch.pipeline, run := replace(run, requested_at=datetime.now(UTC))):
+        # A budget is checked and spent in one go.
+        with watch.exclusive(_ON_AGENTS) if run.action is Action.PROBE_HERE else nullcontext():
+            if refusal := _over_budget(watch, investigation, run):
+                return refusal
+            if not store.intend(watch.pipeline, run := replace(run, requested_at=datetime.now(UTC))):
+                return None
+        try:
             store.save_run(BY_ACTION[run.action].send(watch, run))
+        except RejectedError:
+            store.withdraw(run)  # it is known not to have happened
+            raise
     return None
 
 
@@ -56,9 +65,9 @@ def minutes_today(watch: Watch) -> float:
 
 
 def _exclusive(watch: Watch, run: Run) -> AbstractContextManager[object]:
-    """A budget is checked and spent in one go, and no run is looked up while it is being sent."""
+    """No run is looked up while it is being sent."""
     is_slow_to_send = run.action is Action.PROBE_HERE
-    return watch.exclusive("host" if is_slow_to_send else "runs")
+    return watch.exclusive("host" if is_slow_to_send else _ON_AGENTS)
 
 
 def _follow(watch: Watch, run: Run) -> None:
@@ -77,9 +86,9 @@ def _follow(watch: Watch, run: Run) -> None:
 
 
 def _may_yet_arrive(watch: Watch, run: Run) -> bool:
-    """A gate opens once, but a request for a build that is merely slow would make a second one."""
+    """A request that is merely slow keeps its place in the budgets, and is not made a second time."""
     patience = timedelta(seconds=2 * watch.database.lease_seconds)
-    return run.action in (Action.BUILD, Action.PROBE_JOB) and datetime.now(UTC) - run.requested_at < patience
+    return run.action is not Action.PROBE_HERE and datetime.now(UTC) - run.requested_at < patience
 
 
 def _on_agents(watch: Watch) -> list[Run]:
