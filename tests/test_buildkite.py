@@ -34,11 +34,3 @@ def test_builds_that_run_for_ever_cost_a_bounded_number_of_requests(story, bot):
     assert (listed[0].number, len(story.buildkite.traffic.seen)) == (newest["number"], 3)
     newest["state"] = "waiting"
     assert not bot.watch.buildkite.build(PIPELINE, newest["number"]).is_over
-
-
-def test_an_annotation_may_name_a_file_that_is_not_utf_8(story, bot):
-    number = story.build(story.commit(), run=False)["number"]
-
-    bot.watch.buildkite.annotate(PIPELINE, number, "note", "info", "Conflicts in caf\udce9.py")
-
-    assert story.pipeline.annotations[number, "note"]["body"] == "Conflicts in caf?.py"

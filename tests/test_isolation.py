@@ -1,6 +1,7 @@
 """One thing that is slow, late or broken loses nothing and holds up nothing else."""
 
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import replace
 
 import pytest
 
@@ -10,6 +11,7 @@ from memsheriff.advance import advance
 from memsheriff.drift.tend import tend
 from memsheriff.errors import OutsideError
 from memsheriff.ingest.builds import poll
+from memsheriff.remedy.follow import holding
 from memsheriff.sandbox.faults import Fault
 from memsheriff.triage.intake import triage_waiting
 from warning import SHORT, WIDER, Branch, found, green
@@ -80,3 +82,18 @@ def test_a_green_log_that_cannot_be_read_does_not_stop_the_early_warning(bot, mo
         tend(bot.watch)
 
     assert [one.triage for one in found(bot)] == ["drift"]
+
+
+def test_two_pipelines_of_one_repository_take_turns_at_a_culprit(bot):
+    bot.break_the_job()
+    bot.restart(mode="bisect")
+    bot.sweep()
+    bot.restart(mode="propose")
+    other = replace(bot.watch, project=bot.watch.project.model_copy(update={"pipeline": "sandbox/amd"}))
+    (culprit,) = bot.investigation.decision.culprits
+
+    with ThreadPoolExecutor(1) as pool, holding(other, [culprit.sha]):
+        step = pool.submit(advance, bot.watch, 1)
+        assert not wait([step], timeout=2).done
+
+    assert len(bot.github.opened) == 1

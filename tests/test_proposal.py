@@ -153,3 +153,9 @@ def test_two_investigations_that_reach_one_culprit_make_one_draft_and_one_commen
 
     assert first["pull_request"] == second["pull_request"]
     assert len(story.github.opened) == len(story.github.comments) == 1
+
+
+def test_a_draft_can_name_a_file_that_is_not_utf_8(bot):
+    draft = bot.drafted("Widen the capture", {"caf\udce9.py": "x = 1\n"})
+
+    assert "caf?.py" in draft.body

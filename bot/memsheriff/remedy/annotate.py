@@ -25,7 +25,7 @@ def annotate(watch: Watch, investigation: Investigation) -> None:
         return
     case = load_case(watch.database, replace(investigation, error=None, awaiting=None))
     body = to_markdown(annotation(case))
-    if (digest := hashlib.sha256(body.encode(errors="replace")).hexdigest()[:16]) == investigation.annotated:
+    if (digest := hashlib.sha256(body.encode()).hexdigest()[:16]) == investigation.annotated:
         return
     build, style = case.members[0][1].build, "error" if is_confirmed else "info"
     try:

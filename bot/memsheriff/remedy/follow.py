@@ -34,7 +34,8 @@ def holding(watch: Watch, culprits: Iterable[str]) -> Iterator[None]:
     """The locks under which these culprits' follow-ups change. An investigation's own lock comes first."""
     with ExitStack() as stack:
         for sha in sorted(set(culprits)):
-            stack.enter_context(watch.exclusive(f"culprit {sha}"))
+            # By repository, since two pipelines that build it share its branches and pull requests.
+            stack.enter_context(watch.locks.hold(f"{watch.project.repository.lower()} culprit {sha}"))
         yield
 
 
@@ -130,7 +131,7 @@ def tell_the_author(watch: Watch, follow_up: FollowUp) -> Refusal | None:
     if follow_up.comment is None or not (follow_up.culprit_pull and investigation):
         return None
     document = culprit_comment(load_case(watch.database, replace(investigation, error=None)), follow_up)
-    digest = hashlib.sha256(to_markdown(document).encode(errors="replace")).hexdigest()
+    digest = hashlib.sha256(to_markdown(document).encode()).hexdigest()
     if digest == follow_up.comment:
         return None
     refusal = _comment(

@@ -26,7 +26,7 @@ _CUT = "_Parts were left out to fit GitHub's limit. The memsheriff page has them
 
 
 def to_markdown(document: Document) -> str:
-    parts = [_block(block) for block in document]
+    parts = [_block(block).encode(errors="replace").decode() for block in document]  # a path can be any bytes
     if sum(len(part) + 2 for part in parts) <= MAX_LENGTH:
         return "\n\n".join(parts)
     # Whole blocks go, the longest first, so that no fence or fold is left open.

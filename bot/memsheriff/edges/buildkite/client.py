@@ -145,7 +145,7 @@ class Buildkite:
     def annotate(self, pipeline: str, number: int, context: str, style: str, markdown: str) -> None:
         """It replaces the annotation of the same context, and so is safe to repeat."""
         # A path that is not UTF-8 cannot be sent as git gave it.
-        body = {"context": context, "style": style, "body": markdown.encode(errors="replace").decode()}
+        body = {"context": context, "style": style, "body": markdown}
         self._call("POST", f"{_path(pipeline)}/builds/{number}/annotations", httpx.Response.read, body=body)
 
     def _build(self, pipeline: str, number: int) -> tuple[Build, BuildPayload]:

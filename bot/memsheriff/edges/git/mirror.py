@@ -93,11 +93,11 @@ class Mirror:
         return self.repository.find(copy)
 
     def adopt(self, scratch: Repository) -> str:
-        """Copies a scratch worktree's commit, and keeps it from git's garbage collection."""
+        """Copies a scratch worktree's commit. Git keeps it for two weeks, and it is pushed at once or not at all."""
         sha = scratch.resolve("HEAD")
         with self._exclusive():
             self.repository.run(
-                "fetch", "--quiet", "--no-tags", "--", str(scratch.path), f"+HEAD:refs/proposals/{sha}"
+                "fetch", "--quiet", "--no-tags", "--", str(scratch.path), "+HEAD:refs/adopted"
             )
         return sha
 
