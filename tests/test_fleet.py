@@ -205,6 +205,39 @@ def test_sigterm_lets_a_running_task_end(story, launch):
     assert len(story.github.opened) == len(story.github.comments) == 1
 
 
+def test_sigterm_ends_serve_in_time_though_a_task_hangs_and_webhooks_are_kept_meanwhile(story, monkeypatch):
+    build = story.ran(gpu=RED)
+    has_ended = threading.Event()
+    story.buildkite.traffic.faults.append(hangs := Fault("/log$", None, then=lambda: has_ended.wait(90)))
+    service = story.serve(monkeypatch)
+    eventually(lambda: not hangs.times)
+
+    service.process.terminate()
+
+    try:
+        eventually(lambda: service.get("/readyz").status_code == 503)
+        assert service.deliver(story.event(build)).json() == {"status": "accepted"}
+        assert service.process.wait(50) == 0  # the log's own timeout is 60 seconds
+    finally:
+        has_ended.set()
+
+
+def test_a_task_that_kills_its_worker_backs_off_and_is_shown(story, launch):
+    story.configure(poll_seconds=600)
+    story.ran(gpu=RED)
+    story.buildkite.traffic.faults.append(Fault("/log$", None, times=10**6, then=lambda: worker.kill()))
+    for _ in range(3):
+        worker = launch("worker", data_dir="state")
+        worker.wait()
+
+    service = launch("serve", data_dir="state", public_read=True).ready()
+
+    assert "sandbox/ci, triage: " in (page := service.get("/").text)
+    assert "Its worker died while it ran." in page
+    eventually(lambda: measured(service, "tasks_unfinished") == 0 < measured(service, "tasks_failing"))
+    assert measured(service, "database_up") == 1
+
+
 def test_a_comment_that_arrives_after_its_replacement_is_removed(database_url, bot):
     bot.drafted()
     (comment,) = bot.github.comments

@@ -10,8 +10,9 @@ TASK_SECONDS = Histogram(
     "memsheriff_task_seconds", "How long they took.", ["kind"], buckets=(0.1, 1, 10, 60, 600)
 )
 TAKEN_OVER = Counter("memsheriff_tasks_taken_over", "Abandoned tasks that this process queued again.")
+DATABASE_UP = Gauge("memsheriff_database_up", "1 if this process's last heartbeat reached the database.")
 
-# Of the whole installation, and so the same from every process.
+# Of the whole installation, and so the same from every process. They stand still while the database is away.
 WORKERS = Gauge("memsheriff_workers", "Workers that are alive.")
 UNFINISHED = Gauge("memsheriff_tasks_unfinished", "Tasks that are queued or running.")
 OLDEST = Gauge("memsheriff_oldest_task_seconds", "The age of the oldest of them.")

@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 import sys
+import threading
 
 import typer
 
@@ -23,6 +24,8 @@ from memsheriff.cli import (
     worker,
 )
 from memsheriff.errors import BadInputError, MemsheriffError
+
+_LAST_SECONDS = 2
 
 app = typer.Typer(
     help="Finds the commit that made a GPU project's CI run out of memory, proves it, and drafts the fix.",
@@ -73,7 +76,13 @@ def main() -> None:
     if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as it is under nohup
         signal.signal(signal.SIGHUP, signal.default_int_handler)
     gc.set_threshold(20_000)  # a long log makes many small objects that all stay alive
-    sys.exit(run(sys.argv[1:] or ["--help"]))
+    status = run(sys.argv[1:] or ["--help"])
+    if sys.argv[1:2] in (["serve"], ["worker"]):
+        # A task that outlasts the drain is safe to kill, and Python would wait for it without end.
+        last_resort = threading.Timer(_LAST_SECONDS, os._exit, [status])
+        last_resort.daemon = True
+        last_resort.start()
+    sys.exit(status)
 
 
 def run(arguments: list[str]) -> int:

@@ -35,6 +35,6 @@ def worker(
             stack.enter_context(serving(operations_app(installation), listener))
             log.info("Serving on %s", address_of(listener))
         running = Worker(installation)
-        stack.callback(running.stop)
+        stack.callback(running.close)
         running.start()
         wait_until_stopped()

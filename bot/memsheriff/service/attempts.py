@@ -17,6 +17,7 @@ from memsheriff_probes.logs.errors import excerpt
 
 log = logging.getLogger(__name__)
 
+DIED = "Its worker died while it ran."
 _LONGEST_PAUSE_SWEEPS = 15
 _NUMBERS = {Kind.SYNC: "build", Kind.ADVANCE: "investigation"}
 
@@ -44,28 +45,26 @@ def is_a_bug(error: Exception) -> bool:
     return not (isinstance(error, MemsheriffError | OSError) or is_outage(error))
 
 
-def _record(installation: Installation, task: Task, problem: Exception | None) -> None:
+def set_back(installation: Installation, task: Task, error: str, *, is_denied: bool = False) -> Setback:
     setbacks, now = Setbacks(installation.database), datetime.now(UTC)
     last = setbacks.get(task.project, task.kind, task.number)
-    if not problem and last:
+    failures, since = (last.failures + 1, last.since) if last else (1, now)
+    pause = installation.config.poll_seconds * min(2 ** min(failures, 10) / 4, _LONGEST_PAUSE_SWEEPS)
+    retry_at = now + timedelta(seconds=pause)
+    setback = Setback(task.project, task.kind, task.number, failures, error, is_denied, since, retry_at)
+    setbacks.save(setback)
+    return setback
+
+
+def _record(installation: Installation, task: Task, problem: Exception | None) -> None:
+    setbacks = Setbacks(installation.database)
+    if not problem and (last := setbacks.get(task.project, task.kind, task.number)):
         setbacks.clear(last)
     if not problem or isinstance(problem, StoreError) or installation.stopping.is_set():
         return  # the last two are no fault of the task's
-    failures = last.failures + 1 if last else 1
-    pause = installation.config.poll_seconds * min(2 ** min(failures, 10) / 4, _LONGEST_PAUSE_SWEEPS)
     text = str(problem) if isinstance(problem, MemsheriffError) else f"{type(problem).__name__}: {problem}"
-    setbacks.save(
-        Setback(
-            task.project,
-            task.kind,
-            task.number,
-            failures,
-            excerpt(without_secrets(text, installation.settings)),
-            _is_denied(problem),
-            last.since if last else now,
-            now + timedelta(seconds=pause),
-        )
-    )
+    error = excerpt(without_secrets(text, installation.settings))
+    set_back(installation, task, error, is_denied=_is_denied(problem))
 
 
 def _is_denied(error: Exception) -> bool:

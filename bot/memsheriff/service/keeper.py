@@ -13,12 +13,12 @@ from itertools import count
 from memsheriff import metrics
 from memsheriff.errors import StoreError
 from memsheriff.search import runs
-from memsheriff.service.attempts import is_a_bug
-from memsheriff.service.queue import Entry, Queue
+from memsheriff.service.attempts import DIED, is_a_bug, set_back
+from memsheriff.service.queue import Entry, Queue, Task
 from memsheriff.store.database import Database
 from memsheriff.store.fleet import Fleet
 from memsheriff.store.locks import RENEWALS_PER_LEASE
-from memsheriff.store.setbacks import Setbacks
+from memsheriff.store.setbacks import LASTING, Setbacks
 from memsheriff.watch import Installation
 
 log = logging.getLogger(__name__)
@@ -35,8 +35,11 @@ class Keeper:
 
     def join_fleet(self) -> None:
         """Before the queue starts, or others would take this worker's first tasks for a dead one's."""
-        self._fleet.beat(self.worker)
-        self._repeat("heartbeat", lambda: self._fleet.beat(self.worker))
+        self._beat()
+        self._repeat("heartbeat", self._beat)
+        for entry in self._queue.unfinished():
+            if entry.worker == self.worker:  # left by the last process of this name
+                self._take_over(entry, has_died=True)
 
     def watch_fleet(self) -> None:
         self._repeat("takeover", self._look_around)
@@ -48,6 +51,14 @@ class Keeper:
         with suppress(StoreError):  # its lease then runs out
             self._fleet.leave(self.worker)
         self._stack.close()
+
+    def _beat(self) -> None:
+        try:
+            self._fleet.beat(self.worker)
+        except StoreError:
+            metrics.DATABASE_UP.set(0)
+            raise
+        metrics.DATABASE_UP.set(1)
 
     def _repeat(self, name: str, action: Callable[[], None]) -> None:
         def repeat() -> None:
@@ -73,15 +84,19 @@ class Keeper:
         # Looked up again under a lock, or each worker would queue them, and take them from the last.
         with self._installation.locks.hold("takeover"):
             for entry in set(abandoned) & set(self._queue.unfinished()):
-                log.warning("Taking over the task %s from %s", entry.key, entry.worker)
-                self._queue.put_back(entry)
-                metrics.TAKEN_OVER.inc()
+                self._take_over(entry, has_died=entry.worker != self.worker)
+
+    def _take_over(self, entry: Entry, *, has_died: bool) -> None:
+        log.warning("Taking over the task %s from %s", entry.key, entry.worker)
+        # It may be what kills its workers, as by taking all memory. If so, it backs off like any other.
+        if has_died and set_back(self._installation, Task.of_key(entry.key), DIED).failures >= LASTING:
+            self._queue.drop(entry)
+        else:
+            self._queue.put_back(entry)
+        metrics.TAKEN_OVER.inc()
 
     def _of_the_dead(self, unfinished: list[Entry]) -> list[Entry]:
-        alive = {
-            *self._fleet.alive(),
-            self.worker,
-        }  # read second, since a worker is alive before it has a task
+        alive = {*self._fleet.alive(), self.worker}  # read second: a worker is alive before it has a task
         return [entry for entry in unfinished if entry.worker and entry.worker not in alive]
 
     def _dropped(self, unfinished: list[Entry]) -> list[Entry]:

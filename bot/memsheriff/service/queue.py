@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Self
 
 import sqlalchemy as sa
 from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer, EnqueueOptions
@@ -59,6 +60,11 @@ class Task:
     def key(self) -> str:
         """Tasks with one key never overlap."""
         return f"{self.kind} {self.project} {self.number}"
+
+    @classmethod
+    def of_key(cls, key: str) -> Self:
+        kind, project, number = key.split(" ")
+        return cls(Kind(kind), project, int(number))
 
 
 @dataclass(frozen=True)
@@ -115,9 +121,11 @@ class Queue:
                 name, partition_concurrency=1, worker_concurrency=concurrency, polling_interval_sec=seconds
             )
 
-    def stop(self) -> None:
-        """Takes no more tasks, and waits a while for those that are running."""
+    def drain(self) -> None:
+        """Takes no more tasks, and waits a while for those that are running. New ones can still be put."""
         DBOS.destroy(destroy_registry=True, workflow_completion_timeout_sec=_DRAIN_SECONDS)
+
+    def close(self) -> None:
         if self._started:
             self._started.destroy()
 
@@ -157,10 +165,17 @@ class Queue:
         # Without its queue's name it would no longer be kept apart from others of its key.
         self._client.resume_workflows([entry.id], queue_name=entry.queue)
 
+    def drop(self, entry: Entry) -> None:
+        self._client.cancel_workflows([entry.id])
+
     def prune(self) -> None:
         horizon = time.strftime("%Y-%m-%dT%H:%M:%S+00:00", time.gmtime(time.time() - _KEEP_HISTORY_SECONDS))
         done = self._client.list_workflows(
-            status=["SUCCESS", "ERROR"], end_time=horizon, limit=1000, load_input=False, load_output=False
+            status=["SUCCESS", "ERROR", "CANCELLED"],
+            end_time=horizon,
+            limit=1000,
+            load_input=False,
+            load_output=False,
         )
         if done:
             self._client.delete_workflows([workflow.workflow_id for workflow in done])

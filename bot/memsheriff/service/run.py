@@ -24,8 +24,9 @@ def running_service(
     with ExitStack() as stack:
         installation = stack.enter_context(closing(Installation(settings, config)))
         worker = Worker(installation)
-        stack.callback(worker.stop)
+        stack.callback(worker.close)
         worker.start()
         app = create_app(installation, worker.accept, web, demo_notice=demo_notice, wake=worker.wake)
         stack.enter_context(serving(app, listener))
+        stack.callback(worker.drain)  # while /readyz can still say so
         yield installation

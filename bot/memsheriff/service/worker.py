@@ -12,7 +12,7 @@ from memsheriff.errors import RejectedError
 from memsheriff.ingest.builds import notice, poll, sync_build
 from memsheriff.remedy.follow import follow_through
 from memsheriff.search import runs
-from memsheriff.service.attempts import attempt, is_a_bug
+from memsheriff.service.attempts import DIED, attempt, is_a_bug
 from memsheriff.service.inlet import Inlet
 from memsheriff.service.keeper import Keeper
 from memsheriff.service.queue import Kind, Queue, Task
@@ -45,7 +45,8 @@ class Worker:
         }
         with self._installation.locks.hold("queue migration"):
             self._queue.migrate()
-        self._setbacks.make_all_due()  # a new token or setting arrives with a new process
+        # A new token or setting arrives with a new process, but so does the end of a task that kills it.
+        self._setbacks.make_all_due(but_for=DIED)
         self._keeper.join_fleet()
         self._queue.start(
             self._keeper.worker,
@@ -56,13 +57,19 @@ class Worker:
         self._sweeper.start()
         log.info("Working as %s", self._keeper.worker)
 
-    def stop(self) -> None:
+    def drain(self) -> None:
+        """Webhooks are still stored meanwhile, for whichever worker comes next."""
         log.info("Stopping once the tasks that are running have ended")
         self._installation.stopping.set()
+        self._queue.drain()
+
+    def close(self) -> None:
+        if not self._installation.stopping.is_set():
+            self.drain()
         if self._sweeper.is_alive():
             self._sweeper.join()
         self._inlet.close()
-        self._queue.stop()
+        self._queue.close()
         self._keeper.leave()
 
     def wake(self, project: str, investigation: int | None) -> None:
@@ -101,10 +108,10 @@ class Worker:
         notice(watch, build)
         watch.events.mark_handled(watch.pipeline, build, newest)
         if watch.builds.awaiting_triage():
-            self._queue.put(Task(Kind.TRIAGE, watch.pipeline))
+            self._put_unless_set_back(Task(Kind.TRIAGE, watch.pipeline))
         for investigation in watch.investigations.of_build(watch.pipeline, build):
             if investigation.is_open and not investigation.look_only:
-                self._queue.put(Task(Kind.ADVANCE, watch.pipeline, investigation.id))
+                self._put_unless_set_back(Task(Kind.ADVANCE, watch.pipeline, investigation.id))
 
     def _triage(self, watch: Watch, _number: int) -> None:
         before = set(watch.investigations.open_ids(watch.pipeline))

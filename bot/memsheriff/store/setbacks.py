@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from memsheriff.store.database import Database, row_of
 from memsheriff.store.fleet_tables import setbacks
 
-_LASTING = 3
+LASTING = 3  # failures in a row
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Setbacks:
 
     def lasting(self, projects: Collection[str], most: int) -> list[Setback]:
         """Those worth showing to a person, which one passing fault is not."""
-        is_lasting = setbacks.c.is_denied | (setbacks.c.failures >= _LASTING)
+        is_lasting = setbacks.c.is_denied | (setbacks.c.failures >= LASTING)
         return self._find(setbacks.c.project.in_(projects), is_lasting)[:most]
 
     def get(self, project: str, kind: str, number: int) -> Setback | None:
@@ -48,8 +48,10 @@ class Setbacks:
     def clear(self, setback: Setback) -> None:
         self._database.at_once(setbacks.delete().where(*_is(setback.project, setback.kind, setback.number)))
 
-    def make_all_due(self) -> None:
-        self._database.at_once(setbacks.update().values(retry_at=datetime.now(UTC)))
+    def make_all_due(self, *, but_for: str) -> None:
+        self._database.at_once(
+            setbacks.update().where(setbacks.c.error != but_for).values(retry_at=datetime.now(UTC))
+        )
 
     def _find(self, *conditions: sa.ColumnElement[bool]) -> list[Setback]:
         query = setbacks.select().where(*conditions).order_by(setbacks.c.is_denied.desc(), setbacks.c.since)

@@ -93,7 +93,7 @@ class Mirror:
         return self.repository.find(copy)
 
     def adopt(self, scratch: Repository) -> str:
-        """Copies a scratch worktree's commit. Git keeps it for two weeks, and it is pushed at once or not at all."""
+        """Copies a scratch worktree's commit. It needs no lasting ref: it is pushed at once, or never."""
         sha = scratch.resolve("HEAD")
         with self._exclusive():
             self.repository.run(
