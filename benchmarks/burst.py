@@ -1,7 +1,7 @@
 """2,000 signed webhooks from 50 connections while logs are being read, beside a bare FastAPI route.
 
 The peer does one durable insert into the same kind of database. The two take turns, and memsheriff reads
-logs throughout, so both meet the same busy machine.
+logs throughout, so both meet the same busy machine. It exits 1 on any error, or at over twice the peer's p99.
 
 Usage: [.ci/with-postgres] python benchmarks/burst.py
 """
@@ -17,6 +17,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections import defaultdict
 from itertools import count
 
 import httpx
@@ -105,7 +106,8 @@ def plant_failures(world) -> list[dict]:
     return builds
 
 
-def main() -> None:
+def main() -> int:
+    p99, failed = defaultdict(list), 0
     with rig("report", 60) as (world, url, start):
         builds, serials, service = plant_failures(world), count(), start()
 
@@ -123,6 +125,8 @@ def main() -> None:
                     began, cpu, logs = time.perf_counter(), cpu_seconds(pid), logs_read()
                     seconds, errors = asyncio.run(burst(address, requests))
                     cuts = statistics.quantiles(seconds, n=100)
+                    p99[name].append(cuts[98])
+                    failed += errors
                     print(
                         f"| {name} | {cuts[49] * 1000:.0f} | {cuts[98] * 1000:.0f} "
                         f"| {time.perf_counter() - began:.1f} | {cpu_seconds(pid) - cpu:.1f} "
@@ -131,7 +135,10 @@ def main() -> None:
                     )
             finally:
                 peer.kill()
+    ratio = statistics.median(p99["memsheriff"]) / statistics.median(p99["bare"])
+    print(f"The median p99 is {ratio:.2f} times the peer's.")
+    return int(failed or ratio > 2)
 
 
 if __name__ == "__main__":
-    serve_the_peer(sys.argv[1]) if sys.argv[1:] else main()
+    serve_the_peer(sys.argv[1]) if sys.argv[1:] else sys.exit(main())

@@ -2,6 +2,7 @@
 
 A day is 40 commits. Each has a build of 300 steps, of which 5 run and the rest wait behind gates, and twice a
 day all 300 run. One commit a day breaks one step, and is bisected, drafted and reverted.
+It exits 1 if a day needs half of Buildkite's limit, or if later days cost clearly more than earlier ones.
 
 Usage: [.ci/with-postgres] python benchmarks/day.py [DAYS]
 """
@@ -13,6 +14,7 @@ import time
 from collections import Counter
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from itertools import pairwise
 
 import httpx
 import sqlalchemy as sa
@@ -24,7 +26,9 @@ from memsheriff.store.database import Database
 
 COMMITS, STEPS, UNGATED = 40, 300, 5
 POLL_SECONDS = 10
-POLLS = r'memsheriff_tasks_total{kind="poll",outcome="done"} (\S+)'  # a real day has 1,440
+POLLS = r'memsheriff_tasks_total{kind="poll",outcome="done"} (\S+)'
+SWEEPS, DAILY_LIMIT = 1440, 50 * 1440  # in a real day
+MOST_GROWTH = 1.25
 
 
 def count(database: Database, rows: str) -> int:
@@ -69,9 +73,9 @@ class Replay:
             self._build(sha, self._steps[:UNGATED])
             if place % 20 == 19:
                 self._build(sha, self._steps)
-        while len(self._world.github.comments) <= number or count(self._database, "logs") < self._ran:
-            time.sleep(0.2)
-        self._world.github.accept(self._world.github.opened[number])
+        github = self._world.github
+        eventually(lambda: len(github.comments) > number and count(self._database, "logs") >= self._ran, 900)
+        github.accept(github.opened[number])
 
     def _build(self, sha: str, run: list) -> None:
         pipeline, self._clock = self._world.pipeline, self._clock + self._between
@@ -93,14 +97,16 @@ class Replay:
         self._http.post("/webhooks/buildkite", json=body).raise_for_status()
 
 
-def main(days: int) -> None:
+def main(days: int) -> int:
     with rig("propose", POLL_SECONDS) as (world, url, start), closing(Database(url)) as database:
         world.github.merge("Start")
         service = start()
         replay = Replay(world, database, eventually(lambda: service.address), days)
         began, cpu, empty = time.monotonic(), cpu_seconds(service.pid), size(database)
+        spent = [cpu]
         for number in range(days):
             replay.day(number)
+            spent.append(cpu_seconds(service.pid))
             so_far = {
                 "days": number + 1,
                 "wall seconds": round(time.monotonic() - began),
@@ -112,7 +118,19 @@ def main(days: int) -> None:
                 "drafts": len(world.github.opened),
             }
             print(json.dumps(so_far), flush=True)
+    return judge(so_far, [after - before for before, after in pairwise(spent)])
+
+
+def judge(total: dict, cpu_of_each_day: list[float]) -> int:
+    made = total["calls"]
+    # Lists come with time and the rest with builds. All count here as if the sweep made them.
+    daily = (made["log"] + made["other"]) / total["days"] + SWEEPS * made["list"] / total["polls"]
+    half = max(1, total["days"] // 2)
+    growth = sum(cpu_of_each_day[-half:]) / sum(cpu_of_each_day[:half])
+    print(f"A day makes {daily:,.0f} requests to Buildkite, {daily / DAILY_LIMIT:.0%} of one user's limit.")
+    print(f"The later days take {growth:.2f} times the CPU of the earlier ones.")
+    return int(daily > DAILY_LIMIT / 2 or growth > MOST_GROWTH)
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 1)
+    sys.exit(main(int(sys.argv[1]) if sys.argv[1:] else 1))

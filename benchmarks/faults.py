@@ -1,7 +1,7 @@
 """Whole investigations under faults. Run it under .ci/with-postgres, or with --sqlite.
 
 It exits 1, and keeps the processes' logs, if an event is lost, a pull request or comment is there twice,
-a budget is overrun, a culprit is wrong, or the work never ends.
+a budget is overrun, a culprit is wrong, a task meets a bug, or the work never ends.
 """
 
 import argparse
@@ -27,7 +27,7 @@ def main() -> int:
     parser.add_argument("--each", type=int, default=25, help="investigations at once")
     parser.add_argument("--patience", type=float, default=900, help="seconds for a round")
     parser.add_argument(
-        "--kills", type=int, choices=range(1, 7), help="kinds of write to kill after; all by default"
+        "--kills", type=int, choices=range(1, 9), help="kinds of write to kill after; all by default"
     )
     parser.add_argument("--sqlite", action="store_true")
     options = parser.parse_args()

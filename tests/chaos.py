@@ -33,6 +33,7 @@ from memsheriff.store.setbacks import Setbacks
 from memsheriff.store.tables import events
 
 LEASE, MAX_RUNS, RUNS_AT_ONCE, JOB_MINUTES = 3, 4, 6, 10
+BUG = re.compile(r" ERROR .*It will be tried again")
 WRITES = {
     "unblock": r"PUT .*/unblock",
     "retry": r"PUT .*/retry",
@@ -41,6 +42,8 @@ WRITES = {
     "push": r"POST .*/git-receive-pack",
     "pull request": r"POST .*/pulls$",
     "comment": r"POST .*/comments$",
+    "comment's edit": r"PATCH .*/comments/\d+$",
+    "closing": r"PATCH .*/pulls/\d+$",
 }
 
 
@@ -70,12 +73,13 @@ def plant_regressions(world, rng, count):
     steps = [step(f"gpu{index}", permit_on_passed=True, minutes=JOB_MINUTES) for index in range(count)]
     plant_outputs(world, known)
     for own in steps:
-        size = rng.choice((2, 2, 2, 3, 3, 3, 4, 12))
+        size = 40 if own is steps[0] else rng.choice((2, 2, 2, 3, 3, 3, 4, 12))
         culprit = rng.randrange(1, size + 1)
+        # In a long range every commit looks as guilty as the culprit, so its budget runs out.
+        names = {n: f"sizes-{n}/{own.key}" for n in range(1, size + 1) if size > MAX_RUNS}
+        names[culprit] = f"sizes/{own.key}"
         for place in range(size + 1):
-            # In a long range every commit looks as guilty as the culprit, so its budget tends to run out.
-            files = {f"sizes/{own.key}.{place}": "2048\n"} if size > MAX_RUNS else {}
-            files |= {f"sizes/{own.key}": "2048\n" if place else "512\n"} if place in (0, culprit) else {}
+            files = {name: "2048\n" if place else "512\n" for n, name in names.items() if place in (0, n)}
             sha = world.github.merge(f"Change {own.key}, part {place}", files or None)
             known[sha, own.key] = place >= culprit
             if place == culprit:
@@ -103,12 +107,13 @@ class Round:
         self._drafts, self._most_at_once = max(1, count * 3 // 4), 0
         writes = [kind for kind in WRITES if kind != "build" or self._validates]
         self._unpunished, self._is_calm = set(self._rng.sample(writes, kills or len(writes))), False
-        self._on_postgresql, self._ends = on_postgresql, {}
+        self._on_postgresql, self._ends, self._mended = on_postgresql, {}, []
         self.outcome = Outcome()
 
     def run(self, patience):
         world = self._world
         self._culprits, tips = plant_regressions(world, self._rng, self._count)
+        self._steps = {self._culprits[own.key][:12]: own for _, own in tips}
         self._planted = {
             job["id"] for build in world.pipeline.builds for job in build["jobs"] if job.get("started_at")
         }
@@ -129,6 +134,9 @@ class Round:
         for process in (*self._processes.values(), *self._ended):
             process.kill()
             self.outcome.counts["CPU seconds"] += process.cpu_seconds
+            # While it starts, a missing database makes it exit 2, and SIGTERM 130.
+            if process.status not in (0, 2, 130, -signal.SIGKILL, -signal.SIGTERM) or BUG.search(process.log):
+                self.outcome.violations.append(f"{process.output.name} met a bug, and ended {process.status}")
         return self.outcome
 
     def _configure(self):
@@ -161,6 +169,7 @@ class Round:
         while time.monotonic() < deadline:
             self._revive()
             self._deliver()
+            self._mend_some()
             if time.monotonic() > due and not self._is_calm:
                 mishap = mishaps[turn % len(mishaps)]
                 self.outcome.faults[mishap.__name__[1:].replace("_", " ")] += 1
@@ -175,6 +184,16 @@ class Round:
                     return True
             time.sleep(0.5)
         return False
+
+    def _mend_some(self):
+        """Every fifth draft is overtaken by a person's fix, and must be closed. The others get refreshed."""
+        world = self._world
+        for draft in [pull for pull in world.github.opened[::5] if pull not in self._mended]:
+            own = self._steps[draft.head.rpartition("-")[2]]
+            sha = world.github.merge(f"Mend {own.key}", {f"sizes/{own.key}": "512\n"})
+            with world.pipeline.lock:
+                self._planted.add(world.pipeline.add_build(sha, [own], [own])["jobs"][0]["id"])
+            self._mended.append(draft)
 
     def _kill(self, process):
         process.kill()
@@ -250,11 +269,12 @@ class Round:
     def _have_all_ended(self):
         """One that a budget or cap holds back stays open."""
         self._ends = {
-            one.id: one.refusal.rule if one.refusal else "draft"
+            one.id: one.refusal.rule if one.refusal else "draft" if one.proposal else one.decision.verdict
             for one in self._investigations()
             if not one.is_open or (one.refusal and one.refusal.rule in ("budget", "gpu_minutes", "daily_cap"))
         }
-        return len(self._ends) >= self._count
+        is_closed = all(pull.state == "closed" for pull in self._world.github.opened[::5])
+        return len(self._ends) >= self._count and is_closed
 
     def _untidy(self):
         """What a sweep may still put right."""
@@ -263,8 +283,10 @@ class Round:
         comments = Counter((c.issue, c.body.rpartition("<!--")[2]) for c in list(self._world.github.comments))
         problems += [f"{n} comments {key}" for key, n in comments.items() if n > 1]
         blamed = [one for one in self._investigations() if one.decision.verdict == "confirmed"]
-        if len(comments) != len(blamed):
-            problems.append(f"{len(comments)} comments for {len(blamed)} culprits")
+        if len(comments) != len(blamed) + len(self._mended):
+            problems.append(
+                f"{len(comments)} comments for {len(blamed)} culprits, {len(self._mended)} mended"
+            )
         if len(self._world.github.opened) != min(self._drafts, len(blamed)):
             problems.append(
                 f"{len(self._world.github.opened)} drafts for {len(blamed)}, capped at {self._drafts}"
@@ -302,6 +324,15 @@ class Round:
             if job.get("started_at") and job["id"] not in self._planted and build["branch"] == "main"
         )
         problems += [f"{n} reruns of {key}" for key, n in reruns.items() if n > MAX_RUNS]
+        ends = {key: self._ends.get(one.id) for one, key in zip(found, keys, strict=True)}
+        problems += [
+            f"{key} ended by {end}, after {reruns[key]} reruns"
+            for key, end in ends.items()
+            if not (
+                end in ("draft", "daily_cap", "gpu_minutes") or (end == "budget" and reruns[key] == MAX_RUNS)
+            )
+        ]
+        problems += [f"nobody was killed after a {kind}" for kind in self._unpunished]
         own = Counter(b["meta_data"]["memsheriff"] for b in world.pipeline.builds if "meta_data" in b)
         problems += [f"{n} builds with the tag {tag}" for tag, n in own.items() if n > 1]
         if (spent := JOB_MINUTES * (reruns.total() + own.total())) > self._minutes:
@@ -312,6 +343,7 @@ class Round:
             {
                 "investigations": len(found),
                 "drafts": len(drafts),
+                "closed drafts": len(self._mended),
                 "comments": len(world.github.comments),
                 "reruns": reruns.total(),
                 "validation builds": len(own),

@@ -259,5 +259,5 @@ def test_investigations_end_rightly_under_faults(postgresql):
 
     assert done.returncode == 0, done.stdout + done.stderr
     outcome = json.loads(done.stdout)
-    assert outcome["counts"]["drafts"] == 1
+    assert (outcome["counts"]["closed drafts"], outcome["counts"]["ended by budget"]) == (1, 1)
     assert {"kill", "pause", "fill disk", "terminate", "restart postgresql"} <= outcome["faults"].keys()
