@@ -76,6 +76,15 @@ def test_ends_that_behave_alike_blame_nobody(cli, origin, program):
     assert (result["verdict"], result["culprits"]) == ("no_culprit", [])
 
 
+def test_a_script_that_was_never_committed_is_not_taken_for_a_changed_machine(cli, origin):
+    shas = [origin.commit(f"Commit {index}") for index in range(4)]
+    (origin.author.path / "probe.py").write_text(PASS)
+
+    reason = bisect(cli, origin, shas)["reason"]
+
+    assert "also on the good end" in reason and "can't open file" in reason and "absolute path" in reason
+
+
 def test_two_culprits_are_each_found_with_their_share(cli, origin):
     shas = history(origin, *[reading(100)] * 3, *[reading(130)] * 6, *[reading(200) + "; " + FAIL] * 4)
 

@@ -8,6 +8,7 @@ from memsheriff.edges.git.repository import Repository
 from memsheriff.errors import BadInputError
 from memsheriff.search.local import CANNOT_TEST, LocalRun
 from memsheriff.search.local_evidence import LocalEvidence
+from memsheriff.wording import quoted
 from memsheriff_bisect import Decision, Observation, Outcome, Question, Verdict, decide
 from memsheriff_probes.series import Series
 
@@ -16,6 +17,10 @@ log = logging.getLogger(__name__)
 # A failure that comes half the time hides from this many runs once in 64 searches.
 _TRIES_OF_THE_BAD_END = 6
 _UNLIKE_FAILURES = 3  # with none like the bad end's, after which its signature is in doubt
+_NEVER_WORKS = (
+    "The command failed every time, also on the good end: {}. It runs at the root of a clean checkout, "
+    "so a file that is not committed needs its absolute path."
+)
 
 Ranking = Callable[[LocalRun, LocalRun], Mapping[str, float]]  # from the green and the red run
 
@@ -83,7 +88,9 @@ def bisect(
                 decision, reason=f"{decision.reason} The budget of {max_runs} runs is spent.", wanted=()
             )
         if not decision.wanted:
-            if metric and not evidence.step:
+            if _never_works(decision, runs, evidence):
+                decision = replace(decision, reason=_NEVER_WORKS.format(quoted(runs[1].complaint)))
+            elif metric and not evidence.step:
                 why = f"The bad end fails before it prints `{metric}`, so the search followed that failure."
                 decision = replace(decision, reason=f"{decision.reason} {why}")
             return Bisection(decision, evidence.series, tuple(runs), observations)
@@ -96,7 +103,15 @@ def _run_end(run: Callable[[str], LocalRun], commit: str) -> LocalRun:
     result = run(commit)
     if result.status == CANNOT_TEST:
         raise BadInputError(f"cannot test {commit[:10]}: {result.problem or 'the command exited with 125'}")
+    if result.status:
+        log.info("It fails: %s", result.complaint)
     return result
+
+
+def _never_works(decision: Decision, runs: Sequence[LocalRun], evidence: LocalEvidence) -> bool:
+    """The search takes that for changed machines, but here nothing was ever seen to be good."""
+    is_blameless = decision.verdict is Verdict.NO_CULPRIT and not evidence.by_reading_alone
+    return is_blameless and all(run.status for run in runs)
 
 
 def _from_the_ends(

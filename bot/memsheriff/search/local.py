@@ -1,9 +1,11 @@
 """The local runner: a command in a scratch checkout of each commit, with its output read as a log."""
 
 import contextlib
+import os
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from typing import IO
 
 from memsheriff.edges.git.repository import GitError, Repository
 from memsheriff.edges.git.scratch import scratch_worktree
@@ -11,8 +13,11 @@ from memsheriff.edges.process import run_to_end, scrubbed_environment
 from memsheriff.errors import BadInputError
 from memsheriff_probes.facts import LogFacts
 from memsheriff_probes.logs import Message, UnreadableLogError, read_file
+from memsheriff_probes.logs.errors import excerpt
+from memsheriff_probes.logs.framing import clean
 
 CANNOT_TEST = 125
+_LAST_BYTES = 1 << 12
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,13 @@ class LocalRun:
     status: int
     facts: LogFacts
     problem: str | None = None  # why the command did not start, or did not end
+    last_line: str = ""
+
+    @property
+    def complaint(self) -> str:
+        """What a failed run said, also where the reader knows no error in it."""
+        known = next((failure.text for failure in self.facts.failures), None)
+        return known or self.last_line or f"exit status {self.status}"
 
 
 @dataclass(frozen=True)
@@ -49,9 +61,18 @@ class LocalRunner:
                 return LocalRun(commit, CANNOT_TEST, LogFacts(), problem)
             output.seek(0)
             try:
-                return LocalRun(commit, status, read_file(output, self.patterns))
+                return LocalRun(
+                    commit, status, read_file(output, self.patterns), last_line=_last_line(output)
+                )
             except UnreadableLogError:
                 return LocalRun(commit, status, LogFacts())
+
+
+def _last_line(output: IO[bytes]) -> str:
+    start = output.seek(max(0, output.seek(0, os.SEEK_END) - _LAST_BYTES))
+    # A line that was cut may start with half a secret, which no pattern knows.
+    whole = output.read().rstrip().splitlines()[start > 0 :]
+    return excerpt(clean(whole[-1])) if whole else ""
 
 
 @contextlib.contextmanager
