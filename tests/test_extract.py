@@ -1,5 +1,8 @@
 import json
+import os
 import subprocess
+
+import pytest
 
 from driver import MEMSHERIFF
 from logs import GREEN, OOM, RED, TEST, engine, error, fails, gib, pytest_log
@@ -66,3 +69,35 @@ def test_the_terminal_shows_the_error_and_the_arithmetic(cli):
 
 def test_a_missing_file_is_named(cli):
     assert cli.refusal("extract", "gone.log") == "memsheriff: gone.log: No such file or directory"
+    assert "download the log" in cli.refusal("extract", "https://buildkite.example/org/ci/builds/1")
+
+
+def test_logs_with_no_reading_in_common_do_not_pass_for_unchanged(cli):
+    cli.compare(GREEN, "hello\n")
+
+    assert "no reading in common" in cli.text("compare", "green.log", "red.log")
+    assert "no reading in common" not in cli.text("compare", "green.log", "green.log")
+
+
+def test_a_terminal_without_unicode_gets_the_report(cli, monkeypatch):
+    cli.extract(RED)
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+
+    shown = subprocess.run([*MEMSHERIFF, "extract", "job.log"], capture_output=True, check=True)
+
+    assert b"Short by 1.00 GiB" in shown.stdout
+
+
+@pytest.mark.parametrize(
+    ("options", "status"), [((), 0), (("--json",), 0), (("--fail-over", "5%"), 1)], ids=str
+)
+def test_a_reader_that_leaves_early_does_not_change_the_exit_status(cli, options, status):
+    cli.compare(GREEN, RED)
+    reader, writer = os.pipe()
+    os.close(reader)
+
+    with os.fdopen(writer, "wb") as pipe:
+        command = [*MEMSHERIFF, "compare", "green.log", "red.log", *options]
+        ended = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE)
+
+    assert (ended.returncode, ended.stderr) == (status, b"")

@@ -398,6 +398,13 @@ def test_bad_input_is_refused_in_one_line(cli, origin):
     assert "no test like" in cli.refusal("fix", *usual, "--test", "test_absent")
 
 
+def test_asking_for_a_patch_where_there_is_none_says_why(cli, origin):
+    commit(origin, {FILE: PLAIN})
+    Path("green.log").write_text(GREEN)
+
+    assert "no memory failure" in cli.refusal("fix", *arguments(origin), "--log", "green.log", "--patch")
+
+
 def test_people_see_the_arithmetic_and_the_patch(cli, origin):
     commit(origin, {FILE: PLAIN})
 

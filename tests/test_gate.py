@@ -72,6 +72,7 @@ def test_a_loss_of_exactly_the_limit_passes_however_bytes_round(cli):
     for hundredths in range(590, 600):
         assert cli(*command(job(hundredths / 100), job((hundredths - 10) / 100), "0.1GiB")).status == 0
     assert cli(*command(own("peak=5 B"), own("peak=1000006 B"), "1000000")).status == 1
+    assert "by more than 5 bytes" in cli.text(*command(GREEN, GREEN, "5"))
 
 
 def test_settings_and_rounding_are_no_harm(cli):

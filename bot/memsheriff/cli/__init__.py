@@ -1,10 +1,12 @@
 """The command line. Each command imports what it needs when it runs, so that `extract` starts fast."""
 
 import gc
+import io
 import os
 import signal
 import sys
 import threading
+from typing import Any
 
 import typer
 
@@ -75,6 +77,8 @@ def main() -> None:
         signal.signal(stop, signal.default_int_handler)
     if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as it is under nohup
         signal.signal(signal.SIGHUP, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout = _forgiving(sys.stdout)
     gc.set_threshold(20_000)  # a long log makes many small objects that all stay alive
     status = run(sys.argv[1:] or ["--help"])
     if sys.argv[1:2] in (["serve"], ["worker"]):
@@ -94,9 +98,24 @@ def run(arguments: list[str]) -> int:
         return _fail(str(error), 2 if isinstance(error, BadInputError) else 3)
     except (KeyboardInterrupt, typer.Abort):
         return 130
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # the reader, such as head, has left
-        return 0
+
+
+class _Pipe(io.FileIO):
+    def write(self, data: Any, /) -> int:
+        """The reader, such as head, may leave early. The exit status must still be the command's own."""
+        try:
+            return super().write(data)
+        except BrokenPipeError:
+            return len(data)
+
+
+def _forgiving(output: "io.TextIOWrapper[Any]") -> "io.TextIOWrapper[Any]":
+    return io.TextIOWrapper(
+        io.BufferedWriter(_Pipe(output.fileno(), "w", closefd=False)),
+        output.encoding,
+        errors="replace",  # a terminal that is not UTF-8 lacks the reports' signs
+        line_buffering=output.line_buffering or output.write_through,
+    )
 
 
 def _fail(message: str, status: int) -> int:

@@ -47,6 +47,10 @@ def read_log_file(name: str, patterns: tuple[Message, ...]) -> LogFacts:
     except IsADirectoryError as error:
         raise BadInputError(f"{name} is a folder, not a log") from error
     except OSError as error:
+        if name.startswith(("http://", "https://")):
+            raise BadInputError(
+                f"{name} is an address; download the log, or give a build's address to `investigate`"
+            ) from error
         raise BadInputError(f"{name}: {error.strerror}") from error
     except UnreadableLogError as error:
         raise BadInputError(f"{'standard input' if name == '-' else name} {error}") from error

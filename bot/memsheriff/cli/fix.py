@@ -109,4 +109,5 @@ def _failures_of(red: LogFacts, test: str | None) -> list[Failure]:
 def _best_patch(fixes: Fixes) -> str:
     if best := next((proposal.patch for proposal in fixes.proposals if proposal.patch), None):
         return best
-    raise BadInputError("there is no patch; run without --patch to see why")
+    why = fixes.proposals[0].reason if fixes.proposals else " ".join(fixes.notes)
+    raise BadInputError(f"there is no patch. {why}")

@@ -150,11 +150,12 @@ def _pull_requests(api: Api, credentials: Credentials, project: Project) -> Iter
 
 
 def _github_failure(name: str, error: OutsideError) -> Check:
+    said = f"{quoted(error)}."
     if isinstance(error, RateLimitedError):
-        return Check("GitHub", Health.WARNING, quoted(error), "Check again after that.")
+        return Check("GitHub", Health.WARNING, said, "Check again after that.")
     if isinstance(error, UnavailableError):
-        return Check("GitHub", Health.PROBLEM, quoted(error), _network_advice("MEMSHERIFF_GITHUB_API_URL"))
-    return Check(name, Health.PROBLEM, quoted(error), _GITHUB_ADVICE)
+        return Check("GitHub", Health.PROBLEM, said, _network_advice("MEMSHERIFF_GITHUB_API_URL"))
+    return Check(name, Health.PROBLEM, said, _GITHUB_ADVICE)
 
 
 def _git(

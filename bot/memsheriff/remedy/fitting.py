@@ -75,7 +75,7 @@ def _length_that_fits(scene: Scene) -> tuple[int, str] | None:
 def _needs_step(needs: Needs) -> str:
     unseen = "Prompts from files, images or data sets are not counted."
     if not needs.tokens:
-        return f"The test's code shows no prompt or token limit. {unseen}"
+        return f"No prompt or token limit of the test was found. {unseen}"
     return (
         f"The test shows a prompt of about {needs.prompt:,} tokens and {needs.output:,} to generate: "
         f"{needs.tokens:,} in all. {unseen}"

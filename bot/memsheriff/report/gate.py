@@ -10,7 +10,8 @@ _ROWS = 20
 
 
 def gate_report(gate: Gate) -> Document:
-    among = f"of {count(gate.compared, 'reading')} got worse by more than {gate.limit.text}."
+    unit = " bytes" if gate.limit.text.isdigit() else ""  # whoever wrote 5 may have meant 5%
+    among = f"of {count(gate.compared, 'reading')} got worse by more than {gate.limit.text}{unit}."
     if not gate.exceeded:
         return (Paragraph((Strong("The gate passes:"), f" none {among}")),)
     more = f" The first {_ROWS} follow." if len(gate.exceeded) > _ROWS else ""

@@ -61,6 +61,10 @@ def compare_report(green: LogFacts, red: LogFacts) -> Document:
     if comparison.only_after:
         summary += f" The green log lacks {len(comparison.only_after)} more."
     blocks: list[Block] = [Paragraph(Strong(summary))]
+    if not any(pair.matched for pair in comparison.pairs):
+        blocks.append(
+            Paragraph("The logs have no reading in common. Are both of the same job, test and model?")
+        )
     if green.hardware and red.hardware and green.hardware != red.hardware:
         blocks.append(
             Paragraph(("The cards differ: ", Code(green.hardware), " against ", Code(red.hardware), "."))

@@ -41,6 +41,10 @@ class Repository:
         try:
             repository.text("rev-parse", "--git-dir")
         except GitError as error:
+            if "not a git repository" in str(error):
+                raise BadInputError(
+                    f"{repository.path} is not a git repository; name one with --repo"
+                ) from error
             raise BadInputError(f"{path}: {error}") from error
         return repository
 
