@@ -35,7 +35,6 @@ class Belief:
     is_steady: bool  # the failure, if it has an onset, comes every time after it
     hypotheses: Steps | None = None  # likeliest first
     weights: Floats | None = None
-    unit: float = 0
 
     @property
     def blame(self) -> Floats:
@@ -45,14 +44,13 @@ class Belief:
 def believe(evidence: Evidence, failures: Onsets, prior: Floats) -> Belief:
     anywhere = prior * failures.at
     is_steady = bool(anywhere @ failures.rate_after > 0.75 * anywhere.sum())
-    if not (found := steps(evidence, prior)):
+    if (hypotheses := steps(evidence, prior)) is None:
         _, elsewhere, none, machines = _STORIES[0] * (0, anywhere.sum(), failures.none, failures.machines)
         total = elsewhere + none + machines
         onset = anywhere * _STORIES[0, 1] / total
         nobody = (none + machines) / total
         return Belief(0 * prior, onset, none / total, machines / total, nobody, False, is_steady)
 
-    hypotheses, unit = found
     hypotheses = hypotheses.rows(
         np.flatnonzero(hypotheses.log_weight > hypotheses.log_weight.max() - _NEGLIGIBLE)
     )
@@ -81,7 +79,6 @@ def believe(evidence: Evidence, failures: Onsets, prior: Floats) -> Belief:
         is_steady=is_steady,
         hypotheses=hypotheses.rows(order),
         weights=weights[order] / total,
-        unit=unit,
     )
 
 

@@ -75,8 +75,8 @@ class _Series:
         return -free * np.log(_NOISES) - (scatter / _NOISES**2 + of_levels) / 2, mean, count
 
 
-def steps(evidence: Evidence, prior: Floats) -> tuple[Steps, float] | None:
-    """The hypotheses, and the size of their unit. None if the readings say nothing."""
+def steps(evidence: Evidence, prior: Floats) -> Steps | None:
+    """The hypotheses. None if the readings say nothing."""
     read = [
         (p, o.value, o.fresh or o.outcome is Outcome.BAD) for p, o in evidence.placed if o.value is not None
     ]
@@ -94,7 +94,7 @@ def steps(evidence: Evidence, prior: Floats) -> tuple[Steps, float] | None:
         stale = _whatever_its_steps(_Series(positions[~is_new], values[~is_new]))
         fresh = _Series(positions[is_new], values[is_new])
         worlds += _hypotheses(fresh, mass, stale, _PRIOR_ON_CHANGED_MACHINES, machines=1)
-    return Steps.join(worlds), unit
+    return Steps.join(worlds)
 
 
 def _median(values: Floats) -> float:

@@ -1,9 +1,8 @@
 """The early warning's actions. Like the others they change stored facts only, and leave an audit entry."""
 
 from dataclasses import replace
-from datetime import UTC, datetime
 
-from memsheriff.commands.actions import Asker, note
+from memsheriff.commands.actions import Asker, entry_of, note
 from memsheriff.drift.pulls import lock_of
 from memsheriff.investigation import Refusal
 from memsheriff.store.oversight import AuditEntry
@@ -58,7 +57,7 @@ def check(watch: Watch, asker: Asker, pull: int) -> AuditEntry:
             return known
         checks.save(replace(checks.of(pull), is_due=True, is_asked=True, read=(), compared=0))
         detail = f"The result for `{watch.pipeline}` goes into memsheriff's memory comment on #{pull}."
-        watch.oversight.record(entry := _entry(watch, asker, "check", detail))
+        watch.oversight.record(entry := entry_of(watch, asker, "check", detail))
         return entry
 
 
@@ -72,12 +71,8 @@ def accept_before_merge(watch: Watch, asker: Asker, pull: int) -> AuditEntry | N
             return known
         checks.save(replace(found, accepted=found.shifts, accepted_by=asker.name, is_due=True))
         detail = f"What #{pull} moves becomes the baseline when it is merged."
-        watch.oversight.record(entry := _entry(watch, asker, _ACTION, detail))
+        watch.oversight.record(entry := entry_of(watch, asker, _ACTION, detail))
         return entry
-
-
-def _entry(watch: Watch, asker: Asker, action: str, detail: str) -> AuditEntry:
-    return AuditEntry(watch.pipeline, datetime.now(UTC), asker.name, asker.via, action, detail, key=asker.key)
 
 
 def _accept(watch: Watch, asker: Asker, baselines: dict[int, int], investigation: int | None) -> AuditEntry:
@@ -85,6 +80,6 @@ def _accept(watch: Watch, asker: Asker, baselines: dict[int, int], investigation
         return known
     which = f"{len(baselines)} series" if investigation else f"series {next(iter(baselines))}"
     detail = f"The new level of {which} is the baseline."
-    entry = replace(_entry(watch, asker, _ACTION, detail), investigation=investigation)
+    entry = replace(entry_of(watch, asker, _ACTION, detail), investigation=investigation)
     SeriesWriter(watch.database, watch.pipeline).accept(asker.name, baselines, entry)
     return entry

@@ -141,7 +141,7 @@ def note(watch: Watch, asker: Asker, action: str, refusal: Refusal | None = None
     if known := watch.oversight.recorded(asker.key):
         return known
     detail, rule = (refusal.detail, refusal.rule) if refusal else ("", None)
-    watch.oversight.record(entry := replace(_entry(watch, asker, action, detail), rule=rule))
+    watch.oversight.record(entry := replace(entry_of(watch, asker, action, detail), rule=rule))
     return entry
 
 
@@ -149,7 +149,7 @@ def _switch(watch: Watch, asker: Asker, action: str, detail: str) -> AuditEntry:
     with watch.exclusive("pause"):
         if known := watch.oversight.recorded(asker.key):
             return known
-        watch.oversight.switch(entry := _entry(watch, asker, action, detail), paused=action == "pause")
+        watch.oversight.switch(entry := entry_of(watch, asker, action, detail), paused=action == "pause")
         return entry
 
 
@@ -162,7 +162,7 @@ def _act(watch: Watch, asker: Asker, action: str, number: int, change: _Change) 
             return note(
                 watch, asker, action, Refusal("no_investigation", f"There is no investigation {number}.")
             )
-        entry = replace(_entry(watch, asker, action, ""), investigation=number)
+        entry = replace(entry_of(watch, asker, action, ""), investigation=number)
         try:
             changed, detail = change(found)
         except _RefusedError as error:
@@ -176,7 +176,7 @@ def _act(watch: Watch, asker: Asker, action: str, number: int, change: _Change) 
         return entry
 
 
-def _entry(watch: Watch, asker: Asker, action: str, detail: str) -> AuditEntry:
+def entry_of(watch: Watch, asker: Asker, action: str, detail: str) -> AuditEntry:
     return AuditEntry(watch.pipeline, datetime.now(UTC), asker.name, asker.via, action, detail, key=asker.key)
 
 

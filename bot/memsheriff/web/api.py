@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
 from pydantic import BaseModel
 
+from memsheriff.report.cases import load_case
 from memsheriff.store.oversight import AuditEntry
 from memsheriff.web.access import Access, asker_name
 from memsheriff.web.buttons import Buttons, OnInvestigation, OnProject, OnSeries
@@ -17,7 +18,7 @@ from memsheriff.web.reader import (
     SeriesFilters,
     Trail,
 )
-from memsheriff.web.views.investigation import Detail, detail_of, whole_case
+from memsheriff.web.views.investigation import Detail, detail_of
 from memsheriff.web.views.overview import Overview
 from memsheriff.web.views.rows import Listing
 from memsheriff.web.views.series import SeriesDetail, SeriesListing
@@ -56,7 +57,7 @@ def _reading(reader: Reader, access: Access) -> APIRouter:
     @routes.get("/investigations/{id}")
     def investigation(name: Id) -> Detail:
         """With its belief after each run, memory picture, excerpts, patch, timeline and Markdown report."""
-        return detail_of(reader.database, whole_case(reader.database, reader.investigation(name)))
+        return detail_of(reader.database, load_case(reader.database, reader.investigation(name)))
 
     @routes.get("/series")
     def all_series(filters: Annotated[SeriesFilters, Query()]) -> SeriesListing:

@@ -5,6 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
+from memsheriff.report.cases import load_case
 from memsheriff.report.compose import report
 from memsheriff.web.reader import (
     ActivityFilters,
@@ -15,7 +16,7 @@ from memsheriff.web.reader import (
     SeriesFilters,
 )
 from memsheriff.web.site import Site
-from memsheriff.web.views.investigation import evidence_of, layout_of, whole_case
+from memsheriff.web.views.investigation import evidence_of, layout_of
 
 
 class _OverviewFilters(ProjectFilter):
@@ -37,7 +38,7 @@ def router(reader: Reader, site: Site) -> APIRouter:
 
     @routes.get("/investigations/{name}")
     def investigation(request: Request, name: str) -> Response:
-        case = whole_case(database, reader.investigation(name))
+        case = load_case(database, reader.investigation(name))
         view = evidence_of(database, case)
         return site.page(
             request,

@@ -40,7 +40,6 @@ class _JobPayload(BaseModel):
     web_url: str | None = None
     agent_query_rules: list[str] | None = None
     parallel_group_index: int | None = None
-    parallel_group_total: int | None = None
     matrix: Any = None
     soft_failed: _Flag = False
     retried: _Flag = False

@@ -97,9 +97,9 @@ class _Surveyor:
             self._taken.update((node, call.scope) for node in gatherer.seen)
             self.found.launches.append(launch)
         elif has_room:
-            self._methods(call, depth)
+            self._methods(call)
 
-    def _methods(self, call: Ref, depth: int) -> None:
+    def _methods(self, call: Ref) -> None:
         """A class in the test's own file can start the engine in any of its methods."""
         assert isinstance(call.node, cst.Call)
         end = self._tracer.follow(call.at(call.node.func))[0]

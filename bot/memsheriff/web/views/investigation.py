@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel
 
-from memsheriff.investigation import Investigation, Validation
+from memsheriff.investigation import Validation
 from memsheriff.report.case import Case
-from memsheriff.report.cases import Depth, load_cases
 from memsheriff.report.compose import report
 from memsheriff.report.document import Block, Document, Excerpt, Heading, Link, Paragraph, Text
 from memsheriff.report.markdown import to_markdown
@@ -62,10 +61,6 @@ class Layout:
     lead: list[Block]
     sections: list[Section]
     signature: Block
-
-
-def whole_case(database: Database, investigation: Investigation) -> Case:
-    return load_cases(database, [investigation], Depth.WHOLE)[0]
 
 
 def evidence_of(database: Database, case: Case) -> Evidence:
