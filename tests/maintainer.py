@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from difflib import unified_diff
 from functools import cache
 from pathlib import Path
@@ -95,7 +96,7 @@ class Bot:
 
     @property
     def fates(self):
-        return {fate.value: count for fate, count in self.watch.follow_ups.outcomes().fates.items() if count}
+        return Counter(one.ending.fate for one in self.watch.follow_ups.blamed() if one.ending)
 
 
 @cache

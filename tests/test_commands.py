@@ -120,7 +120,7 @@ def test_wrong_clears_the_commit_closes_the_draft_and_withdraws_the_blame(bot):
     bot.sweep()
 
     assert (bot.investigation.cleared, draft.state) == ((bot.culprit.sha,), "closed")
-    assert (bot.fates, bot.watch.follow_ups.outcomes().hit_rate) == ({"wrong_culprit": 1}, 0)
+    assert bot.fates == {"wrong_culprit": 1}
     reads_as(
         "wrong_culprit", reply.partition("\n")[0], bot.comment(draft.number, "closed"), bot.told(bot.culprit)
     )

@@ -96,12 +96,12 @@ def test_it_stays_open_while_any_job_that_the_commit_broke_is_red(bot):
 
 def test_a_merge_counts_as_a_hit(bot):
     draft = bot.drafted()
-    assert (bot.watch.follow_ups.outcomes().pending, bot.watch.follow_ups.outcomes().hit_rate) == (1, None)
+    assert not bot.fates
     bot.story.build(bot.github.accept(draft))
 
     bot.sweep()
 
-    assert (bot.fates, bot.watch.follow_ups.outcomes().hit_rate) == ({"merged": 1}, 1)
+    assert bot.fates == {"merged": 1}
     assert "**Merged:**" in bot.told(bot.culprit)
     assert bot.comment(draft.number) is None
 
@@ -111,7 +111,7 @@ def test_what_a_maintainer_closed_stays_closed_and_its_outcome_is_still_learnt(b
     bot.github.close(draft)
     bot.story.ran()
     bot.sweep()
-    assert (bot.fates, bot.watch.follow_ups.outcomes().hit_rate) == ({"closed": 1}, None)
+    assert bot.fates == {"closed": 1}
 
     assert "`closed_before`" in bot.say(draft.number, "/memsheriff revert")
     bot.story.ran(gpu=GREEN)

@@ -245,6 +245,7 @@ class Settings(BaseSettings):
     github_api_url: _Address = "https://api.github.com"
     git_url: Annotated[str, _shaped(r"[^\s-].*", "an address or a folder")] = "https://github.com"
     access_token: _Token = None
+    log_format: Literal["text", "json"] = "text"
 
     @model_validator(mode="before")
     @classmethod

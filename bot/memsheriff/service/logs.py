@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -12,7 +11,6 @@ from datetime import UTC, datetime
 from pydantic import SecretStr
 
 from memsheriff.config import Settings
-from memsheriff.errors import BadInputError
 from memsheriff_probes.redact import MASK, redact
 
 _SHORTEST_SECRET = 6  # masking a shorter one would mangle ordinary words
@@ -38,11 +36,8 @@ def without_secrets(text: str, settings: Settings) -> str:
 
 
 def start_logging(settings: Settings) -> None:
-    style = os.environ.get("MEMSHERIFF_LOG_FORMAT") or "text"
-    if style not in ("text", "json"):
-        raise BadInputError(f"MEMSHERIFF_LOG_FORMAT: must be text or json, not {style!r}")
     handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(_Formatter(settings, as_json=style == "json"))
+    handler.setFormatter(_Formatter(settings, as_json=settings.log_format == "json"))
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.getLogger("memsheriff").setLevel(logging.INFO)
     logging.getLogger("dbos").addHandler(logging.NullHandler())  # or it would print past our handler

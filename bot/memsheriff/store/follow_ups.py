@@ -1,6 +1,5 @@
 """Each commit that memsheriff has blamed: its draft, its comment, and how the matter ended."""
 
-from collections import Counter
 from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
@@ -59,20 +58,6 @@ class FollowUp:
         return self.proposal.pull_request if self.proposal else None
 
 
-@dataclass(frozen=True)
-class Outcomes:
-    fates: dict[Fate, int]
-    pending: int
-    drafts: int
-
-    @property
-    def hit_rate(self) -> float | None:
-        """The share of blame that stood, among that which was settled either way."""
-        hits = self.fates[Fate.MERGED] + self.fates[Fate.FIXED_OTHERWISE]
-        settled = hits + self.fates[Fate.WRONG_CULPRIT] + self.fates[Fate.FLAKE]
-        return hits / settled if settled else None
-
-
 class FollowUps:
     def __init__(self, database: Database, project: str) -> None:
         self._database, self._project = database, project
@@ -110,12 +95,6 @@ class FollowUps:
     def blamed(self, since: datetime | None = None) -> list[FollowUp]:
         """Newest first."""
         return self._find(*([follow_ups.c.blamed_at >= since] if since else []))
-
-    def outcomes(self, since: datetime | None = None) -> Outcomes:
-        found = self.blamed(since)
-        counts = Counter(one.ending.fate if one.ending else None for one in found)
-        drafts = sum(one.pull_request is not None for one in found)
-        return Outcomes({fate: counts[fate] for fate in Fate}, counts[None], drafts)
 
     def _find(self, *conditions: sa.ColumnElement[bool]) -> list[FollowUp]:
         query = follow_ups.select().where(follow_ups.c.project == self._project, *conditions)

@@ -18,7 +18,7 @@ from memsheriff.report.notes import by_rule, pull_link
 from memsheriff.report.root_cause import Column, arithmetic, side_of
 from memsheriff.report.verdict import explanation
 from memsheriff.store import activity, listings
-from memsheriff.store.follow_ups import Fate, Outcomes
+from memsheriff.store.follow_ups import Fate
 from memsheriff.store.listings import State, Wanted
 from memsheriff.store.oversight import Pause
 from memsheriff.store.series import Filter, Order, SeriesStore
@@ -175,13 +175,14 @@ def _about_drift(case: Case) -> Text | None:
 
 def _record(blames: Sequence[activity.Blame]) -> Record:
     fates = Counter(blame.fate for blame in blames)
-    outcomes = Outcomes({fate: fates[fate] for fate in Fate}, fates[None], drafts=0)
+    stood = fates[Fate.MERGED] + fates[Fate.FIXED_OTHERWISE]
+    withdrawn = sum(fates[fate] for fate in Fate if fate.clears_the_commit)
     seconds = [max(0, (blame.blamed_at - blame.opened_at).total_seconds()) for blame in blames]
     return Record(
         days=_RECORD.days,
         blamed=len(blames),
-        stood=fates[Fate.MERGED] + fates[Fate.FIXED_OTHERWISE],
-        withdrawn=sum(fates[fate] for fate in Fate if fate.clears_the_commit),
-        hit_rate=outcomes.hit_rate,
+        stood=stood,
+        withdrawn=withdrawn,
+        hit_rate=stood / (stood + withdrawn) if stood + withdrawn else None,
         seconds_to_culprit=median(seconds) if seconds else None,
     )
