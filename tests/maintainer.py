@@ -96,7 +96,8 @@ class Bot:
 
     @property
     def fates(self):
-        return Counter(one.ending.fate for one in self.watch.follow_ups.blamed() if one.ending)
+        blamed = self.watch.follow_ups.of_investigation(1)
+        return Counter(one.ending.fate for one in blamed if one.ending)
 
 
 @cache

@@ -49,8 +49,13 @@ def test_it_keeps_serving_open_pages_and_leaves_the_users_own_settings_alone(tmp
         process = subprocess.Popen(
             [*MEMSHERIFF, "demo", "--port", "0"], stdout=subprocess.DEVNULL, stderr=progress
         )
+
+    def report_address():
+        assert process.poll() is None, Path("progress").read_text()
+        return re.search(r"report is at (\S+) ", Path("progress").read_text())
+
     try:
-        url = eventually(lambda: re.search(r"report is at (\S+) ", Path("progress").read_text()), 600)[1]
+        url = eventually(report_address, 300)[1]
         page = get(url).text
         job_page = get(re.search(r'href="([^"]*/builds/[^"]*)"', page)[1]).text
         overview = get(httpx.URL(url).join("/")).text

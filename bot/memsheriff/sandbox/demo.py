@@ -77,7 +77,7 @@ def run_demo(
 
         token = secrets.token_urlsafe(9)
         # Every setting is given, so that the user's own tokens and database have no part in the demo.
-        unset = dict.fromkeys(Settings.model_fields)
+        unset = {name: field.default for name, field in Settings.model_fields.items()}
         settings = Settings.model_validate(
             unset | {"data_dir": folder / "state", "access_token": token, **world.settings}
         )

@@ -92,10 +92,6 @@ class FollowUps:
     def drafted_since(self, time: datetime) -> list[FollowUp]:
         return self._find(follow_ups.c.drafted_at >= time)
 
-    def blamed(self, since: datetime | None = None) -> list[FollowUp]:
-        """Newest first."""
-        return self._find(*([follow_ups.c.blamed_at >= since] if since else []))
-
     def _find(self, *conditions: sa.ColumnElement[bool]) -> list[FollowUp]:
         query = follow_ups.select().where(follow_ups.c.project == self._project, *conditions)
         return self._database.load(FollowUp, query.order_by(follow_ups.c.blamed_at.desc()))
