@@ -38,6 +38,8 @@ class Database:
         self.closed = threading.Event()
         # Opens every transaction that writes, and raises if its thread has lost a lock.
         self.fence: Callable[[sa.Connection], None] = lambda _connection: None
+        # A writer that SQLite keeps waiting sleeps for up to 100 ms at a time, and others overtake it.
+        self._turn: AbstractContextManager[object] = threading.RLock() if self.is_sqlite else nullcontext()
         if self.is_sqlite:
             self.engine = sa.create_engine(self.url, hide_parameters=True, pool_size=15, max_overflow=50)
             _tune_sqlite(self.engine)
@@ -83,7 +85,7 @@ class Database:
         SQLite leaves no choice in that, and PostgreSQL is made to match, so that code which reads and then
         writes is right on both. Statements that are safe beside any others pass `alone=False`.
         """
-        with self._connect() as connection, connection.execution_options(writes=True).begin():
+        with self._turn, self._connect() as connection, connection.execution_options(writes=True).begin():
             if alone and not self.is_sqlite:
                 connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_WRITERS_LOCK})")
             self.fence(connection)
@@ -91,7 +93,7 @@ class Database:
 
     def at_once(self, statement: sa.Executable) -> Sequence[sa.RowMapping]:
         """One statement, with no fence. On PostgreSQL a process that is paused in it holds up nobody."""
-        with self._connect() as connection:
+        with self._turn, self._connect() as connection:
             connection.execution_options(**{"writes": True} if self.is_sqlite else _NO_TRANSACTION)
             with connection.begin():
                 result = connection.execute(statement)
