@@ -188,11 +188,15 @@ class Round:
     def _mend_some(self):
         """Every fifth draft is overtaken by a person's fix, and must be closed. The others get refreshed."""
         world = self._world
-        for draft in [pull for pull in world.github.opened[::5] if pull not in self._mended]:
-            own = self._steps[draft.head.rpartition("-")[2]]
-            sha = world.github.merge(f"Mend {own.key}", {f"sizes/{own.key}": "512\n"})
+        for draft in world.github.opened[::5]:
+            sha = draft.head.rpartition("-")[2]
+            is_told = any(f"<!-- memsheriff:{sha}" in comment.body for comment in list(world.github.comments))
+            if draft in self._mended or not is_told:
+                continue
+            own = self._steps[sha]
+            fix = world.github.merge(f"Mend {own.key}", {f"sizes/{own.key}": "512\n"})
             with world.pipeline.lock:
-                self._planted.add(world.pipeline.add_build(sha, [own], [own])["jobs"][0]["id"])
+                self._planted.add(world.pipeline.add_build(fix, [own], [own])["jobs"][0]["id"])
             self._mended.append(draft)
 
     def _kill(self, process):
@@ -329,7 +333,8 @@ class Round:
             f"{key} ended by {end}, after {reruns[key]} reruns"
             for key, end in ends.items()
             if not (
-                end in ("draft", "daily_cap", "gpu_minutes") or (end == "budget" and reruns[key] == MAX_RUNS)
+                end in ("draft", "recovered", "daily_cap", "gpu_minutes")
+                or (end == "budget" and reruns[key] == MAX_RUNS)
             )
         ]
         problems += [f"nobody was killed after a {kind}" for kind in self._unpunished]
