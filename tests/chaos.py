@@ -134,8 +134,10 @@ class Round:
         for process in (*self._processes.values(), *self._ended):
             process.kill()
             self.outcome.counts["CPU seconds"] += process.cpu_seconds
-            # While it starts, a missing database makes it exit 2, and SIGTERM 130.
-            if process.status not in (0, 2, 130, -signal.SIGKILL, -signal.SIGTERM) or BUG.search(process.log):
+            # While it starts, a missing database makes it exit 2 or 3, and SIGTERM 130.
+            if process.status not in (0, 2, 3, 130, -signal.SIGKILL, -signal.SIGTERM) or BUG.search(
+                process.log
+            ):
                 self.outcome.violations.append(f"{process.output.name} met a bug, and ended {process.status}")
         return self.outcome
 

@@ -7,7 +7,8 @@ ids only, and run at least once: the reconciler makes repeats harmless.
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Self
@@ -15,7 +16,7 @@ from typing import Self
 import sqlalchemy as sa
 from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer, EnqueueOptions
 
-from memsheriff.store.database import Database
+from memsheriff.store.database import Database, failure_of, is_outage
 
 _APPLICATION = "memsheriff"
 # A constant. DBOS's default changes with the code, and would strand the tasks of an older release.
@@ -78,6 +79,17 @@ class Entry:
     queued_at: float
 
 
+@contextmanager
+def _as_store_error() -> Iterator[None]:
+    """DBOS has connections of its own, and lets their errors through."""
+    try:
+        yield
+    except sa.exc.SQLAlchemyError as error:
+        if is_outage(error):
+            raise failure_of(error) from error
+        raise
+
+
 class Queue:
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -86,6 +98,7 @@ class Queue:
         self._running: Counter[str] = Counter()
         self._guard = threading.Lock()
 
+    @_as_store_error()
     def migrate(self) -> None:
         DBOS.migrate(self._url)
         self._started = DBOSClient(
@@ -97,6 +110,7 @@ class Queue:
             sys_db_idle_transaction_timeout_sec=self._database.lease_seconds,
         )
 
+    @_as_store_error()
     def start(self, worker: str, run: Callable[[Task], None], poll_seconds: float) -> None:
         DBOS(
             config={
@@ -142,6 +156,7 @@ class Queue:
         self._client.enqueue_in_transaction(connection, options, task.project, task.number)
         return None
 
+    @_as_store_error()
     def unfinished(self) -> list[Entry]:
         found = self._client.list_workflows(
             status=["DELAYED", "ENQUEUED", "PENDING"], load_input=False, load_output=False
@@ -161,10 +176,12 @@ class Queue:
         """In this process."""
         return self._running[entry.key] > 0
 
+    @_as_store_error()
     def put_back(self, entry: Entry) -> None:
         # Without its queue's name it would no longer be kept apart from others of its key.
         self._client.resume_workflows([entry.id], queue_name=entry.queue)
 
+    @_as_store_error()
     def drop(self, entry: Entry) -> None:
         self._client.cancel_workflows([entry.id])
 

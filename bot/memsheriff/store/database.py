@@ -116,7 +116,7 @@ class Database:
                 yield connection
         except (sa.exc.DBAPIError, sa.exc.TimeoutError) as error:
             if is_outage(error):
-                raise StoreError(f"the database failed: {_cause(error)}") from error
+                raise failure_of(error) from error
             raise
 
     def load(self, kind: type[T], query: sa.Executable) -> list[T]:
@@ -153,6 +153,10 @@ def is_outage(error: BaseException) -> bool:
     """As opposed to a fault in our SQL."""
     is_cut_off = isinstance(error, sa.exc.DBAPIError) and error.connection_invalidated
     return is_cut_off or isinstance(error, sa.exc.OperationalError | sa.exc.TimeoutError)
+
+
+def failure_of(outage: BaseException) -> StoreError:
+    return StoreError(f"the database failed: {_cause(outage)}")
 
 
 def _cause(error: BaseException) -> str:
