@@ -20,9 +20,9 @@ import httpx
 import sqlalchemy as sa
 from rig import cpu_seconds, rig
 
-from chaos import plant_outputs  # isort: skip
 from driver import eventually, step  # isort: skip
 from memsheriff.store.database import Database
+from planting import plant_outputs
 
 COMMITS, STEPS, UNGATED = 40, 300, 5
 POLL_SECONDS = 10

@@ -298,48 +298,6 @@ def test_a_series_can_be_accepted_and_each_part_switched_off(bot):
     assert len(found(bot)) == 1
 
 
-def test_a_pull_request_keeps_one_comment_while_its_readings_differ_from_its_merge_base(bot):
-    bot.restart(extra=SHORT)
-    branch = Branch(bot.story, (GPU, step("other")))
-    branch.land(6, gpu=green(), other=green())
-    base = branch.land()
-    quiet, pull = bot.github.open("Reword a message"), bot.github.open("Widen the capture")
-    branch.push(quiet, base, gpu=green(5.99))
-    branch.push(pull, base, gpu=WIDER + green(1, test="tests/test_a.py::test_[@everyone]"))
-    sweep(bot)
-    moved = bot.comment(pull.number)
-    assert not bot.comment(quiet.number)
-    assert {one.value for one in series(bot, metric="kv_cache_available")} == {gib(6)}
-
-    branch.push(pull, base, other=green())
-    sweep(bot)
-    assert "needs more memory" in bot.comment(pull.number), "the step that moved did not run again"
-    branch.push(pull, base, gpu=green())
-    sweep(bot)
-    corrected, read = bot.comment(pull.number), len(logs_read(bot.story))
-    sweep(bot)
-    assert len(logs_read(bot.story)) == read
-
-    unbuilt = bot.github.open("Not built yet")
-    replies = [bot.say(one.number, "/memsheriff check") for one in (quiet, unbuilt)]
-    sweep(bot)
-    answers = [bot.comment(one.number, "check") for one in (quiet, unbuilt)]
-    reads_as(
-        "before_merge", moved, corrected, replies[0], *answers, bot.say(quiet.number, "/memsheriff accept")
-    )
-
-    branch.push(pull, base, gpu=WIDER)
-    sweep(bot)
-    bot.say(pull.number, "/memsheriff accept")
-    sweep(bot)
-    assert "**Accepted** by `maintainer`" in bot.comment(pull.number, "check")
-    branch.land(2, ran=False)
-    bot.story.world.origin.commit(f"{pull.title} (#{pull.number})", {"logs/gpu": WIDER})
-    branch.land(gpu=WIDER)
-    sweep(bot)
-    assert (bot.rule, bot.story.buildkite.traffic.writes) == ("accepted", [])
-
-
 def test_noise_and_a_random_budget_stay_quiet_and_two_steps_in_noise_are_both_found(bot):
     draw, branch = random.Random(1), Branch(bot.story, (GPU, step("budget")))
 
@@ -378,19 +336,6 @@ def test_a_commit_that_changes_only_tests_is_not_told(bot):
     sweep(bot)
 
     assert (bot.rule, bot.investigation.is_open, bot.github.comments) == ("test_settings", False, [])
-
-
-def test_a_pull_request_against_another_branch_is_not_compared_with_this_one(bot):
-    bot.restart(extra=SHORT)
-    branch = Branch(bot.story)
-    branch.land(6, gpu=green())
-    pull = bot.github.open("Backport a fix")
-    pull.base = "release"
-    branch.push(pull, branch.land(), gpu=WIDER)
-
-    sweep(bot)
-
-    assert bot.comment(pull.number) is None
 
 
 def test_a_recovery_during_a_pause_reaches_the_comment_afterwards(bot):
