@@ -56,7 +56,7 @@ class ErrorReader:
             after = at.after(size).rpartition(b"\n")[0]
             if ending := tracebacks.ending_below(after, header):
                 break
-        if not ending:
+        if not isinstance(ending, tracebacks.Ending):
             return
         line = at.line + ending.lines_down
         if tracebacks.IGNORED in header.body:

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from itertools import islice
-from typing import NamedTuple
+from itertools import chain, islice
+from typing import Literal, NamedTuple
 
 from memsheriff_probes.logs.framing import QUIET_LEVELS, Framed, clean, unframe
 
@@ -95,7 +95,8 @@ def without_margin(body: str) -> str:
     return body[margin.end() :] if margin else body
 
 
-def ending_below(after: bytes, header: Framed) -> Ending | None:
+def ending_below(after: bytes, header: Framed) -> Ending | Literal["none"] | None:
+    """None if it may lie further down, and "none" if something else begins first."""
     # A prefix of an unknown kind shows in the header, and comes again on each line.
     margin = header.body[: max(0, header.body.find(HEADER))].translate(_DIGITS)
     lines = after.decode("latin-1").split("\n")  # `in` is several times faster on text than on bytes
@@ -114,7 +115,7 @@ def ending_below(after: bytes, header: Framed) -> Ending | None:
         if is_own and (is_plain or ANY_EXCEPTION.match(body)):
             return Ending(Framed(body, owner, level), down, sum(map(len, lines[:down])) + down, is_plain)
         if is_own and (_TOP.match(body) or IGNORED in body or (HEADER in body and down > 2)):
-            break
+            return "none"
     return None
 
 
@@ -124,9 +125,10 @@ def _may_end(line: str) -> bool:
 
 
 def ends_a_traceback(before: bytes) -> bool:
-    lines = (unframe(clean(raw).rstrip("\r")).body for raw in before[-2000:].split(b"\n"))
-    last = [line for line in lines if line.strip()][-4:]
-    return bool(last) and last[-1].startswith("  ") and any(map(_FRAME.search, last))
+    upwards = (unframe(clean(raw).rstrip("\r")).body for raw in reversed(before[-2000:].split(b"\n")))
+    last = islice(filter(str.strip, upwards), 4)
+    nearest = next(last, "")
+    return nearest.startswith("  ") and any(map(_FRAME.search, chain([nearest], last)))
 
 
 def _lines_above(before: bytes, process: str) -> Iterator[str]:
