@@ -59,9 +59,9 @@ class Replay:
         self._steps, self._known = [step(f"gpu{index}") for index in range(STEPS)], {}
         self._clock = datetime.now(UTC) - timedelta(days=2)
         self._between = timedelta(days=1) / (COMMITS * days)  # the service reads green jobs only while new
-        self._ran = 0
+        self._ran, self._is_adding = 0, False
         plant_outputs(world, self._known)
-        world.pipeline.deliver = self._deliver
+        world.pipeline.deliver = self._happened
 
     def day(self, number: int) -> None:
         victim = self._steps[-1 - number].key
@@ -79,17 +79,23 @@ class Replay:
 
     def _build(self, sha: str, run: list) -> None:
         pipeline, self._clock = self._world.pipeline, self._clock + self._between
-        pipeline.deliver = lambda *_: None
+        self._is_adding = True
         with pipeline.lock:
             build = pipeline.add_build(sha, self._steps, run, created_at=self._clock.isoformat())
         pipeline.wait()
-        build["finished_at"] = self._clock.isoformat()
-        pipeline.deliver = self._deliver
+        self._is_adding = False
         for job in (job for job in build["jobs"] if job.get("started_at")):
             self._deliver("job.finished", build, job)
         self._deliver("build.finished", build)
         self._ran += len(run)
         eventually(lambda: not count(self._database, "events where handled_at is null"), 600)
+
+    def _happened(self, event: str, build: dict, job: dict | None = None) -> None:
+        # Also after a rerun. By the wall clock, the poll's overlap would span days of the replay.
+        if build["finished_at"]:
+            build["finished_at"] = self._clock.isoformat()
+        if not self._is_adding:
+            self._deliver(event, build, job)
 
     def _deliver(self, event: str, build: dict, job: dict | None = None) -> None:
         payload = {"event": event, "build": build | {"jobs": None}, "job": job}
