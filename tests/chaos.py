@@ -248,10 +248,10 @@ class Round:
         comments = Counter((c.issue, c.body.rpartition("<!--")[2]) for c in list(self._world.github.comments))
         problems += [f"{n} comments {key}" for key, n in comments.items() if n > 1]
         blamed = [one for one in self._investigations() if one.decision.verdict == "confirmed"]
-        if len(comments) != len(blamed) + len(self._mended):
-            problems.append(
-                f"{len(comments)} comments for {len(blamed)} culprits, {len(self._mended)} mended"
-            )
+        # A sweep between a person's fix and its green build says that the draft no longer applies.
+        optional = {(draft.number, " memsheriff:stale -->") for draft in self._mended}
+        if len(due := comments.keys() - optional) != len(blamed) + len(self._mended):
+            problems.append(f"comments {sorted(due)} for {len(blamed)} culprits, {len(self._mended)} mended")
         if len(self._world.github.opened) != min(self._drafts, len(blamed)):
             problems.append(
                 f"{len(self._world.github.opened)} drafts for {len(blamed)}, capped at {self._drafts}"
