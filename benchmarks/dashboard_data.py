@@ -142,7 +142,7 @@ def _investigation(connection, number):
     yield oversight_tables.audit, [row_of(entry, oversight_tables.audit)]
     if triage is Triage.DRIFT:
         moved = StoredFinding(
-            0, PROJECT, 0, Shape.STEP, True, build - 40, build, good, commits[-1], 6 * GIB, 5 * GIB, 0, 1, at
+            0, PROJECT, 0, Shape.SHIFT, True, build - 40, build, good, commits[-1], 6 * GIB, 5 * GIB, 0, 1, at
         )
         rows = (
             row_of(replace(moved, series=lead + i, investigation=number), series_tables.findings)

@@ -159,9 +159,8 @@ def main() -> None:
             {finding.shape for finding in find_changes([Point(*p) for p in enumerate(values)], SENSITIVITY)}
             for values in series(make, options.seed, options.series)
         ]
-        print(
-            f"| Named creep in the end: {make.__name__} | {shapes.count({Shape.CREEP})} of {len(shapes)} | |"
-        )
+        gradual = shapes.count({Shape.GRADUAL})
+        print(f"| Named creep in the end: {make.__name__} | {gradual} of {len(shapes)} | |")
 
 
 if __name__ == "__main__":

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from logs import gib
 from memsheriff_bisect.drift import (
     Finding,
-    Member,
     Movement,
     Point,
     Sensitivity,
+    SeriesFinding,
     Shape,
     check_reading,
     find_changes,
@@ -45,7 +45,7 @@ def ever_alarms(values):
 def test_a_noiseless_step_is_found_at_once(after, quiet):
     (step,) = find_changes(logged([6] * quiet + [after]), LOG)
 
-    assert (step.shape, step.last_good, step.first_changed) == (Shape.STEP, quiet - 1, quiet)
+    assert (step.shape, step.last_good, step.first_changed) == (Shape.SHIFT, quiet - 1, quiet)
     assert (step.before, step.after, step.noise) == (gib(6), gib(after), 0)
 
 
@@ -128,7 +128,7 @@ def test_creep_is_one_finding_and_a_step_after_it_another(sigma, slope):
     points = logged(noisy(3, [6] * 50 + ramp + [3] * 5, sigma))
     creep, step = find_changes(points, LOG)
 
-    assert (creep.shape, step.shape, step.first_changed) == (Shape.CREEP, Shape.STEP, 150)
+    assert (creep.shape, step.shape, step.first_changed) == (Shape.GRADUAL, Shape.SHIFT, 150)
     assert 35 <= creep.last_good <= 65
     assert creep.delta == pytest.approx(gib(slope * 100), rel=0.3)
     assert places(points, accepted=149) == [(149, 150)]
@@ -139,7 +139,7 @@ def test_steps_below_the_minimum_add_up_to_creep():
     coarse = Sensitivity(LOG.resolution, min_size=gib(0.1))
     (creep,) = find_changes(points, coarse)
 
-    assert (creep.shape, creep.before, creep.after) == (Shape.CREEP, gib(6), gib(5.88))
+    assert (creep.shape, creep.before, creep.after) == (Shape.GRADUAL, gib(6), gib(5.88))
     assert places(points[:80], coarse) == places(points, coarse, accepted=30) == []
 
 
@@ -163,8 +163,8 @@ def test_impossible_settings_are_refused():
 
 
 def test_series_that_moved_together_are_one_group():
-    def member(name, last_good, first_changed, is_worse=True, shape=Shape.STEP):
-        return Member(name, Finding(shape, last_good, first_changed, 6, 5, 0, 1), is_worse)
+    def member(name, last_good, first_changed, is_worse=True, shape=Shape.SHIFT):
+        return SeriesFinding(name, Finding(shape, last_good, first_changed, 6, 5, 0, 1), is_worse)
 
     groups = group_findings(
         [
@@ -173,7 +173,7 @@ def test_series_that_moved_together_are_one_group():
             member("cache", 10, 12),
             member("graphs", 11, 14),
             member("gain", 11, 12, is_worse=False),
-            member("creep", 0, 50, shape=Shape.CREEP),
+            member("creep", 0, 50, shape=Shape.GRADUAL),
         ]
     )
 

@@ -1,6 +1,6 @@
 """Joins readings and pass/fail results into one posterior.
 
-Given the steps of the reading, the failure has its onset at one of them, or somewhere else, or has
+Given the shifts of the reading, the failure has its onset at one of them, or somewhere else, or has
 none, or comes from the machines. That prior is the only link between the two kinds of evidence.
 """
 
@@ -8,17 +8,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from memsheriff_bisect.change_points import ChangePoints, change_points
 from memsheriff_bisect.evidence import Evidence, Floats, Integers
 from memsheriff_bisect.onsets import Onsets
-from memsheriff_bisect.steps import Steps, steps
 
-# The failure's onset is: at a step, elsewhere, nowhere, the machines. These are priors before the first
+# The failure's onset is: at a shift, elsewhere, nowhere, the machines. These are priors before the first
 # failure is seen. It makes "nowhere" much less likely, the more so the more passes came before it.
-_STORIES = np.array(
+_EXPLANATIONS = np.array(
     [
         (0.0, 0.12, 0.876, 0.004),  # the reading is flat
         (0.0, 0.01, 0.49, 0.5),  # it moved, but with the machines
-        (0.5, 0.01, 0.489, 0.001),  # it stepped
+        (0.5, 0.01, 0.489, 0.001),  # it shifted
     ]
 )
 _NEGLIGIBLE = 20  # in log weight
@@ -26,54 +26,60 @@ _NEGLIGIBLE = 20  # in log weight
 
 @dataclass(frozen=True)
 class Belief:
-    step: Floats  # the chance that the reading steps at each commit
+    shift: Floats  # the chance that the reading shifts at each commit
     onset: Floats  # the chance that the failure begins there
     no_onset: float
     machines: float  # the part of all belief in which they explain the failure or the reading
-    nobody: float  # neither a step nor an onset
+    nobody: float  # neither a shift nor an onset
     follows_reading: bool
     is_steady: bool  # the failure, if it has an onset, comes every time after it
-    hypotheses: Steps | None = None  # likeliest first
+    hypotheses: ChangePoints | None = None  # likeliest first
     weights: Floats | None = None
 
     @property
     def blame(self) -> Floats:
-        return self.step if self.follows_reading else self.onset
+        return self.shift if self.follows_reading else self.onset
 
 
 def believe(evidence: Evidence, failures: Onsets, prior: Floats) -> Belief:
     anywhere = prior * failures.at
     is_steady = bool(anywhere @ failures.rate_after > 0.75 * anywhere.sum())
-    if (hypotheses := steps(evidence, prior)) is None:
-        _, elsewhere, none, machines = _STORIES[0] * (0, anywhere.sum(), failures.none, failures.machines)
+    if (hypotheses := change_points(evidence, prior)) is None:
+        _, elsewhere, none, machines = _EXPLANATIONS[0] * (
+            0,
+            anywhere.sum(),
+            failures.none,
+            failures.machines,
+        )
         total = elsewhere + none + machines
-        onset = anywhere * _STORIES[0, 1] / total
+        onset = anywhere * _EXPLANATIONS[0, 1] / total
         nobody = (none + machines) / total
         return Belief(0 * prior, onset, none / total, machines / total, nobody, False, is_steady)
 
     hypotheses = hypotheses.rows(
         np.flatnonzero(hypotheses.log_weight > hypotheses.log_weight.max() - _NEGLIGIBLE)
     )
-    low, high, stepped = hypotheses.low, hypotheses.high, hypotheses.count > 0
-    priors = _STORIES[np.where(stepped, 2, hypotheses.machines)]
+    low, high, shifted = hypotheses.low, hypotheses.high, hypotheses.count > 0
+    priors = _EXPLANATIONS[np.where(shifted, 2, hypotheses.machines)]
     priors *= np.exp(hypotheses.log_weight - hypotheses.log_weight.max())[:, None]
     mass = np.maximum(_within(prior, low, high), 1e-300)
-    # The weight of each hypothesis with the onset at its step j is `at_step`, once the results are seen.
-    per_step = (priors[:, 0] / np.maximum(hypotheses.count, 1))[:, None]
-    at_step = per_step * _within(anywhere, low, high) / mass
-    stories = priors * (0, anywhere.sum(), failures.none, failures.machines)
-    stories[:, 0] = at_step.sum(axis=1)
-    weights, total = stories.sum(axis=1), stories.sum()
+    # The weight of each hypothesis with the onset at its shift j is `at_shift`, once the results are seen.
+    per_shift = (priors[:, 0] / np.maximum(hypotheses.count, 1))[:, None]
+    at_shift = per_shift * _within(anywhere, low, high) / mass
+    explanations = priors * (0, anywhere.sum(), failures.none, failures.machines)
+    explanations[:, 0] = at_shift.sum(axis=1)
+    weights, total = explanations.sum(axis=1), explanations.sum()
 
-    with_onset = anywhere * _spread(per_step / mass, low, high, evidence.size)
-    without = prior * _spread((weights[:, None] - at_step) / mass, low, high, evidence.size)
+    with_onset = anywhere * _spread(per_shift / mass, low, high, evidence.size)
+    without = prior * _spread((weights[:, None] - at_shift) / mass, low, high, evidence.size)
     order = np.argsort(-weights)
-    only_onset, nobody = stories[:, 1].sum(), stories[~stepped, 2:].sum()
+    only_onset, nobody = explanations[:, 1].sum(), explanations[~shifted, 2:].sum()
     return Belief(
-        step=(with_onset + without) / total,
+        shift=(with_onset + without) / total,
         onset=(with_onset + anywhere * priors[:, 1].sum()) / total,
-        no_onset=stories[:, 2].sum() / total,
-        machines=(stories[:, 3].sum() + stories[~stepped & (hypotheses.machines == 1), 2].sum()) / total,
+        no_onset=explanations[:, 2].sum() / total,
+        machines=(explanations[:, 3].sum() + explanations[~shifted & (hypotheses.machines == 1), 2].sum())
+        / total,
         nobody=nobody / total,
         follows_reading=bool(total - only_onset - nobody > only_onset),
         is_steady=is_steady,

@@ -3,12 +3,12 @@
 import numpy as np
 
 from memsheriff_bisect.belief import Belief
+from memsheriff_bisect.change_points import MOST_SHIFTS
 from memsheriff_bisect.evidence import Floats
 from memsheriff_bisect.onsets import Onsets
-from memsheriff_bisect.steps import MOST_STEPS
 
 _HYPOTHESES = 12
-_VALUES = np.linspace(-1.5, 1.5, 41)  # what a reading might be, in units of the whole move
+_VALUES = np.linspace(-1.5, 1.5, 41)  # what a reading might be, in units of the total shift
 _SHARPEST = 0.04  # about half the distance between those values
 
 
@@ -40,10 +40,10 @@ def _of_reading(belief: Belief) -> Floats:
     assert belief.hypotheses and belief.weights is not None, "a belief that follows a reading has both"
     weights = belief.weights[:_HYPOTHESES] / belief.weights[:_HYPOTHESES].sum()
     top = belief.hypotheses.rows(np.arange(len(weights)))
-    # The chance that each position lies at or after each step, and so the chance of each level.
-    up_to = np.concatenate([[0], (belief.step + 1e-12).cumsum()])
+    # The chance that each position lies at or after each shift, and so the chance of each level.
+    up_to = np.concatenate([[0], (belief.shift + 1e-12).cumsum()])
     start, end = up_to[top.low], up_to[top.high]
-    past = np.zeros((len(up_to), len(weights), MOST_STEPS + 2))
+    past = np.zeros((len(up_to), len(weights), MOST_SHIFTS + 2))
     past[..., 0] = 1
     past[..., 1:-1] = np.clip((up_to[:, None, None] - start) / np.maximum(end - start, 1e-300), 0, 1)
     at_level = ((past[..., :-1] - past[..., 1:]) * weights[:, None]).reshape(len(up_to), -1)

@@ -1,6 +1,6 @@
 """What passes and failures say about where a failure began.
 
-Three stories compete. The failure has an *onset*: commits before it fail at a flake rate and the
+Three explanations compete. The failure has an *onset*: commits before it fail at a flake rate and the
 rest at a higher rate. Or there is *none*, and every commit fails at the flake rate. Or the
 *machines* changed, so that every fresh run fails at the higher rate whatever its commit. Both rates
 are unknown, and are summed over a grid.
@@ -36,7 +36,7 @@ _PAIR_WEIGHTS -= log_sum_exp(_PAIR_WEIGHTS)
 
 @dataclass(frozen=True)
 class Onsets:
-    """Each story's likelihood, on one scale, and the failure rates that it then expects."""
+    """Each explanation's likelihood, on one scale, and the failure rates that it then expects."""
 
     at: Floats
     none: float
@@ -57,7 +57,9 @@ def onsets(evidence: Evidence) -> Onsets:
         onset, machines = onset - np.inf, machines - np.inf  # there is no failure to explain
 
     top = max(onset.max(), machines.max(), none.max())
-    onset, machines, none = (np.exp(np.maximum(story - top, -300)) for story in (onset, machines, none))
+    onset, machines, none = (
+        np.exp(np.maximum(explanation - top, -300)) for explanation in (onset, machines, none)
+    )
     at = onset.sum(axis=1)
     return Onsets(
         at=at,

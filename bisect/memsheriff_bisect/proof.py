@@ -10,7 +10,7 @@ from memsheriff_bisect.belief import Belief
 from memsheriff_bisect.evidence import Evidence
 from memsheriff_bisect.question import Observation, Outcome, Question
 
-_CREEP_SHARE = 0.15  # of the whole move
+_GRADUAL_SHARE = 0.15  # of the total shift
 
 
 class Gap(NamedTuple):
@@ -58,13 +58,13 @@ def delta(question: Question, evidence: Evidence, position: int) -> float | None
     return round(change) if is_whole else change  # bytes stay whole
 
 
-def creeps(evidence: Evidence) -> bool:
-    """Whether the readings so far leave no room for a step worth naming."""
-    least = _CREEP_SHARE * abs(whole_move(evidence))
+def is_gradual(evidence: Evidence) -> bool:
+    """Whether the readings so far leave no room for a shift worth naming."""
+    least = _GRADUAL_SHARE * abs(total_shift(evidence))
     return all(abs(b - a) < least for a, b in pairwise(_levels(evidence)))
 
 
-def whole_move(evidence: Evidence) -> float:
+def total_shift(evidence: Evidence) -> float:
     levels = _levels(evidence)
     return levels[-1] - levels[0]
 
@@ -102,11 +102,15 @@ def _gaps_in_readings(
         if (delta(question, evidence, position) or 0) * (after - before) < (after - before) ** 2 / 3:
             yield Gap("The reading creeps over many commits, and does not step at this one.", [])
     if question.needs_failure:
-        # Of several steps, it may be the last that makes the job fail.
-        straw = max(culprits, key=lambda position: belief.onset[position - 1])
-        if not any(o.outcome is Outcome.BAD for o in evidence.of_commit(commits[straw])):
+        # Of several shifts, it may be the last that makes the job fail.
+        first_failing = max(culprits, key=lambda position: belief.onset[position - 1])
+        if not any(o.outcome is Outcome.BAD for o in evidence.of_commit(commits[first_failing])):
             yield Gap(
-                "It moves the reading, but has not been seen to fail.", [commits[straw]], is_of_failure=True
+                "It moves the reading, but has not been seen to fail.",
+                [commits[first_failing]],
+                is_of_failure=True,
             )
-        if not any(o.outcome is Outcome.GOOD for o in evidence.of_commit(commits[straw - 1])):
-            yield Gap("Its parent has not been seen to pass.", [commits[straw - 1]], is_of_failure=True)
+        if not any(o.outcome is Outcome.GOOD for o in evidence.of_commit(commits[first_failing - 1])):
+            yield Gap(
+                "Its parent has not been seen to pass.", [commits[first_failing - 1]], is_of_failure=True
+            )

@@ -38,7 +38,7 @@ class Question:
     later: tuple[str, ...] = ()  # descendants of the bad commit, whose results show how steadily it fails
     prior: Mapping[str, float] | None = None  # it steers the runs, and is never evidence
     cleared: frozenset[str] = frozenset()  # a maintainer has said that these are innocent
-    needs_failure: bool = False  # a step in the reading is not enough: a culprit must be seen to fail
+    needs_failure: bool = False  # a shift in the reading is not enough: a culprit must be seen to fail
     running: tuple[str, ...] = ()
     at_once: int = 1  # runs that may be under way together, those in `running` included
 

@@ -7,19 +7,19 @@ from dataclasses import replace
 import numpy as np
 
 from memsheriff_bisect.belief import Belief, believe
+from memsheriff_bisect.change_points import MOST_SHIFTS
 from memsheriff_bisect.evidence import Evidence, Floats
 from memsheriff_bisect.onsets import Onsets, onsets
-from memsheriff_bisect.proof import creeps, delta, gaps, whole_move
+from memsheriff_bisect.proof import delta, gaps, is_gradual, total_shift
 from memsheriff_bisect.question import Culprit, Decision, Outcome, Question, Verdict
 from memsheriff_bisect.selection import cheapest_runs, select
-from memsheriff_bisect.steps import MOST_STEPS
 
 # The less a run can show, the more the posterior leans on its priors, and the higher the bar. Readings
 # show their own noise; passes before a failure that comes only sometimes show least. All were set with
 # `benchmarks/search.py`.
-_CONFIRMS_A_STEP, _CONFIRMS_A_STEADY_FAILURE, _CONFIRMS_AN_UNSTEADY_FAILURE = 0.98, 0.997, 0.9985
-_CLEARS_A_STEP, _CLEARS_A_FAILURE = 0.95, 0.995
-_MAY_BE_NOBODY = 0.002  # with no history, mere noise passes the bar for a step in one search of thirty
+_CONFIRMS_A_SHIFT, _CONFIRMS_A_STEADY_FAILURE, _CONFIRMS_AN_UNSTEADY_FAILURE = 0.98, 0.997, 0.9985
+_CLEARS_A_SHIFT, _CLEARS_A_FAILURE = 0.95, 0.995
+_MAY_BE_NOBODY = 0.002  # with no history, mere noise passes the bar for a shift in one search of thirty
 _SUSPECTS = 0.75  # of the blame that there is
 _UNFOUND = 0.15  # culprits expected beyond those found, at which the search goes on
 _POSSIBLE = 0.02  # of the likeliest commit's chance
@@ -52,14 +52,14 @@ def decide(question: Question) -> Decision:
 
 def _decide(question: Question, evidence: Evidence, failures: Onsets, even: Belief) -> Decision:
     runs = cheapest_runs(question, evidence)
-    if _chance_of_nobody(question, even) >= (_CLEARS_A_FAILURE if _has_failed(question) else _CLEARS_A_STEP):
+    if _chance_of_nobody(question, even) >= (_CLEARS_A_FAILURE if _has_failed(question) else _CLEARS_A_SHIFT):
         return Decision(Verdict.NO_CULPRIT, _why_nobody(question, even))
     under_way = (evidence.position[commit] for commit in question.running)
     edges = sorted({0, evidence.size, *runs, *under_way, *(position for position, _ in evidence.placed)})
     if blocks := _settled(even, edges):
         return _conclude(question, evidence, even, blocks) or _without_readings(question)
 
-    if even.follows_reading and not question.needs_failure and creeps(evidence):
+    if even.follows_reading and not question.needs_failure and is_gradual(evidence):
         return Decision(
             Verdict.INCONCLUSIVE, "The reading creeps, and no commit has a large share.", question.range
         )
@@ -74,7 +74,7 @@ def _decide(question: Question, evidence: Evidence, failures: Onsets, even: Beli
 
 
 def _without_readings(question: Question) -> Decision:
-    """The reading steps where the failure does not begin, so it was a bystander's."""
+    """The reading shifts where the failure does not begin, so it was a bystander's."""
     results = (replace(o, value=None) for o in question.observations if o.outcome)
     return decide(replace(question, observations=tuple(results)))
 
@@ -89,7 +89,7 @@ def _prior(question: Question, ranking: Mapping[str, float]) -> Floats:
 
 def _confirms(belief: Belief) -> float:
     if belief.follows_reading:
-        return _CONFIRMS_A_STEP
+        return _CONFIRMS_A_SHIFT
     return _CONFIRMS_A_STEADY_FAILURE if belief.is_steady else _CONFIRMS_AN_UNSTEADY_FAILURE
 
 
@@ -161,15 +161,15 @@ def _conclude(question: Question, evidence: Evidence, belief: Belief, blocks: li
 
 
 def _what_is_left(evidence: Evidence, culprits: Sequence[Culprit]) -> str:
-    if len(culprits) < MOST_STEPS or not (move := whole_move(evidence)):
+    if len(culprits) < MOST_SHIFTS or not (total := total_shift(evidence)):
         return ""
-    share = sum(culprit.delta or 0 for culprit in culprits) / move
+    share = sum(culprit.delta or 0 for culprit in culprits) / total
     return f" They explain only {share:.0%} of the move; search again for the rest." if share < 0.9 else ""
 
 
 def _so_far(question: Question, evidence: Evidence, belief: Belief) -> Decision:
     blame = belief.blame
-    # Two steps in one cell look like one, so a cell's commits stay possible beside a surer step.
+    # Two shifts in one cell look like one, so a cell's commits stay possible beside a surer shift.
     possible = np.flatnonzero(
         (blame >= _POSSIBLE * blame.max()) | (blame * evidence.size >= 0.25 * blame.sum())
     )

@@ -1,4 +1,4 @@
-"""Names the moves between a series' levels as steps or creep."""
+"""Tells the shifts between a series' levels from gradual drift."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -11,15 +11,15 @@ from memsheriff_bisect.drift.levels import Fit, Level, fit_levels, gains
 from memsheriff_bisect.drift.noise import Floats, sample
 from memsheriff_bisect.drift.values import Finding, Point, Sensitivity, Shape
 
-_AS_LIKELY = 2 * math.log(100)  # a step's range holds every place within 100 to 1 of the best
+_AS_LIKELY = 2 * math.log(100)  # a shift's range holds every place within 100 to 1 of the best
 _CLEARLY_BETTER = 2 * math.log(30)
-_VISIBLE = 3  # standard deviations, from which one can see a step from one reading to the next
+_VISIBLE = 3  # standard deviations, from which one can see a shift from one reading to the next
 
 
 def find_changes(
     points: Sequence[Point], sensitivity: Sensitivity, accepted: int | None = None
 ) -> tuple[Finding, ...]:
-    """The series' steps and creep, oldest first.
+    """The series' shifts and gradual drift, oldest first.
 
     Whatever moved up to the commit at `accepted` is left out, but its readings still teach the noise.
     """
@@ -33,27 +33,27 @@ def find_changes(
         if samples.positions[before.stop - 1] < since:
             gradual = [after]
         elif sensitivity.counts(before.mean, after.mean) and _is_sharp(fit, before, after):
-            found += [*_creep(fit, gradual, sensitivity), _step(fit, before, after)]
+            found += [*_gradual_drift(fit, gradual, sensitivity), _shift(fit, before, after)]
             gradual = [after]
         else:
             gradual.append(after)
-    found += _creep(fit, gradual, sensitivity)
+    found += _gradual_drift(fit, gradual, sensitivity)
     if accepted is not None:
         found = [
             replace(finding, last_good=max(finding.last_good, accepted))
             for finding in found
-            if finding.shape is Shape.CREEP or finding.last_good >= accepted
+            if finding.shape is Shape.GRADUAL or finding.last_good >= accepted
         ]
     return _with_recoveries(found, sensitivity)
 
 
 def _is_sharp(fit: Fit, before: Level, after: Level) -> bool:
-    """Whether a step fits better than a slope that begins or ends here. In doubt, the size decides."""
+    """Whether a shift fits better than a slope that begins or ends here. In doubt, the size decides."""
     values, delta = fit.samples.clean[before.start : after.stop], after.mean - before.mean
-    as_step = delta * delta * before.count * after.count / len(values)
+    as_shift = delta * delta * before.count * after.count / len(values)
     as_slope = max(_slope(values)[1], _slope(values[::-1])[1])
     margin = _CLEARLY_BETTER if abs(delta) >= _VISIBLE * fit.noise else -_CLEARLY_BETTER
-    return as_slope <= as_step * (1 + 1e-9) + margin * _scatter(fit) ** 2
+    return as_slope <= as_shift * (1 + 1e-9) + margin * _scatter(fit) ** 2
 
 
 def _scatter(fit: Fit) -> float:
@@ -70,20 +70,22 @@ def _slope(values: Floats) -> tuple[int, float]:
     return len(values) - 2 - best, float(saved[best])
 
 
-def _step(fit: Fit, before: Level, after: Level) -> Finding:
+def _shift(fit: Fit, before: Level, after: Level) -> Finding:
     saved = gains(fit.samples.clean[before.start : after.stop])
     likely = np.flatnonzero(saved >= saved[before.count - 1] - _AS_LIKELY * fit.noise**2)
     first, last = before.start + int(likely[0]), before.start + int(likely[-1]) + 1
-    return _finding(Shape.STEP, fit, before, after, first, last)
+    return _finding(Shape.SHIFT, fit, before, after, first, last)
 
 
-def _creep(fit: Fit, levels: list[Level], sensitivity: Sensitivity) -> Iterator[Finding]:
+def _gradual_drift(fit: Fit, levels: list[Level], sensitivity: Sensitivity) -> Iterator[Finding]:
     values = fit.samples.clean
     for i, j in _legs([level.mean for level in levels], sensitivity):
         before, after = levels[i], levels[j]
         begins = before.start + _slope(values[before.start : levels[i + 1].stop])[0]
         ends = after.stop - 1 - _slope(values[levels[j - 1].start : after.stop][::-1])[0]
-        yield _finding(Shape.CREEP, fit, before, after, min(begins, before.stop - 1), max(ends, after.start))
+        yield _finding(
+            Shape.GRADUAL, fit, before, after, min(begins, before.stop - 1), max(ends, after.start)
+        )
 
 
 def _legs(means: list[float], sensitivity: Sensitivity) -> list[tuple[int, int]]:
@@ -108,7 +110,7 @@ def _finding(shape: Shape, fit: Fit, before: Level, after: Level, first: int, la
     by_noise = len(positions) * math.erfc(fit.score_between(before, after) / math.sqrt(2))
     # However quiet a series was, one reading in n + 1 is the most extreme of them all.
     by_order = 1 / math.comb(before.count + after.count, min(before.count, after.count, 20))
-    noise = _scatter(fit) if shape is Shape.CREEP else fit.noise
+    noise = _scatter(fit) if shape is Shape.GRADUAL else fit.noise
     return Finding(
         shape,
         int(positions[first]),

@@ -37,7 +37,7 @@ def check_reading(points: Sequence[Point], sensitivity: Sensitivity, base: int, 
         return Check(Movement.UNKNOWN)  # the series moved between two readings, and the base lies there too
     seen = samples.raw[level.start : None if is_newest else level.stop]
     error = fit.noise_of(level) * math.sqrt(1 + 1 / level.count)
-    # A base that is an outlier may be the start of a step, which the pull request only inherits.
+    # A base that is an outlier may be the start of a shift, which the pull request only inherits.
     is_inherited = abs(value - before) <= 3 * error
     is_familiar = (abs(seen - value) <= max(sensitivity.flicker, abs(value - level.mean) / 10)).any()
     has_moved = (

@@ -11,7 +11,7 @@ Key = TypeVar("Key")
 
 
 @dataclass(frozen=True)
-class Member(Generic[Key]):
+class SeriesFinding(Generic[Key]):
     series: Key
     finding: Finding
     is_worse: bool
@@ -25,20 +25,20 @@ class Group(Generic[Key]):
     is_worse: bool
     last_good: int
     first_changed: int
-    members: tuple[Member[Key], ...]
+    members: tuple[SeriesFinding[Key], ...]
 
 
-def group_findings(members: Iterable[Member[Key]]) -> tuple[Group[Key], ...]:
+def group_findings(members: Iterable[SeriesFinding[Key]]) -> tuple[Group[Key], ...]:
     """The fewest groups such that one commit could be behind all of a group, oldest first.
 
-    Overlap is not passed along: a rarely run test with a wide range cannot tie two separate steps
-    together. Creep spans many commits and would overlap any step, so it groups only with creep.
+    Overlap is not passed along: a rarely run test with a wide range cannot tie two separate shifts
+    together. Gradual drift spans many commits and would overlap any shift, so it groups only with its like.
     """
-    gathered: list[list[Member[Key]]] = []
-    by_kind: dict[tuple[Shape, bool], list[list[Member[Key]]]] = defaultdict(list)
+    gathered: list[list[SeriesFinding[Key]]] = []
+    by_kind: dict[tuple[Shape, bool], list[list[SeriesFinding[Key]]]] = defaultdict(list)
     for member in sorted(members, key=lambda m: (m.finding.first_changed, m.finding.last_good)):
         groups = by_kind[member.finding.shape, member.is_worse]
-        # The oldest group that fits, so that a later step takes no member away from it.
+        # The oldest group that fits, so that a later shift takes no member away from it.
         own = next((group for group in groups if group[0].finding.overlaps(member.finding)), None)
         if own is None:
             groups.append(own := [])

@@ -14,7 +14,7 @@ _CANDIDATE = 4.5
 # A series is tested at every commit and on every new reading, so one test must err about once in 1e7.
 _SIGNIFICANT = 5.3
 _BEYOND_ROUNDING = 5  # times the least noise, which is about one and a half times the resolution
-_MOST_LINGERING = 0.6  # creep looks like noise that lingers for ever, and must still be found
+_MOST_LINGERING = 0.6  # gradual drift looks like noise that lingers for ever, and must still be found
 _RARE = 1e-7
 _OWN_NOISE = 8  # readings from which a stretch's own scatter is worth believing
 
@@ -78,7 +78,7 @@ class Fit:
 def fit_levels(samples: Samples) -> Fit:
     fit = _fit(samples, samples.noise)
     if len(fit.levels) > 1 and fit.noise < samples.noise / 2:
-        return _fit(samples, fit.noise)  # many large steps had passed for noise, and may hide small ones
+        return _fit(samples, fit.noise)  # many large shifts had passed for noise, and may hide small ones
     return fit
 
 

@@ -21,7 +21,7 @@ class Samples:
     positions: NDArray[np.int64]
     raw: Floats
     clean: Floats  # with outliers replaced; one shorter if the newest reading awaits a second
-    noise: float  # from the differences between neighbours, which a step hardly changes
+    noise: float  # from the differences between neighbours, which a shift hardly changes
     floor: float  # the least noise that the resolution allows
     is_noiseless: bool
 
@@ -76,14 +76,14 @@ def _ordinary(jumps: Floats, floor: float) -> tuple[int, float]:
 
 
 def _without_outliers(values: Floats, far: float) -> Floats:
-    """A running median of five keeps every step, and removes one or two readings that come back."""
+    """A running median of five keeps every shift, and removes one or two readings that come back."""
     padded = np.concatenate((values[3:1:-1], values, values[-1:], values[-1:]))
     medians = np.sort([padded[i : i + len(values)] for i in range(5)], axis=0)[2]
     return np.where(np.abs(values - medians) > far, medians, values)
 
 
 def _without_lone_newest(values: Floats, far: float) -> Floats:
-    """Until the next reading, nothing tells an outlier from the start of a step."""
+    """Until the next reading, nothing tells an outlier from the start of a shift."""
     earlier, last = values[-2] - values[-3], values[-1] - values[-2]
     if abs(last) <= far:
         return values

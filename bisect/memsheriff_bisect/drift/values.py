@@ -21,7 +21,7 @@ class Sensitivity:
     resolution: float = 0  # what the readings are rounded to; 0 if they are exact
     min_size: float = 0
     min_share: float = 0  # of the level before the change
-    # With fewer commits, a test that picks one of two budgets at random too often looks like a step.
+    # With fewer commits, a test that picks one of two budgets at random too often looks like a shift.
     min_history: int = 20
 
     def __post_init__(self) -> None:
@@ -42,8 +42,8 @@ class Sensitivity:
 
 
 class Shape(StrEnum):
-    STEP = "step"
-    CREEP = "creep"
+    SHIFT = "step"
+    GRADUAL = "creep"
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Finding:
 
     shape: Shape
     last_good: int
-    first_changed: int  # for creep, the commit by which the whole change had happened
+    first_changed: int  # for gradual drift, the commit by which the whole change had happened
     before: float
     after: float
     noise: float  # the standard deviation of one reading

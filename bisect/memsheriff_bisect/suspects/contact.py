@@ -62,7 +62,7 @@ def _frames(diff: Diff, clues: Clues) -> Iterator[Sign]:
     for depth, frame in enumerate(reversed(clues.frames)):
         nearness = 1 / (1 + depth / 2)  # the outer frames are those of every failure
         if clues.is_memory:
-            nearness /= 2  # memory runs out at the last straw, which is seldom what took it
+            nearness /= 2  # the allocation that is refused is seldom what took the memory
         for file in diff.of(Kind.CODE, Kind.TEST):
             if not is_same_file(file.path, frame.file) or is_same_file(file.path, clues.test_file):
                 continue

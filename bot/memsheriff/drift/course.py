@@ -55,7 +55,7 @@ def before_search(
     if investigation.decision.verdict is Verdict.CONFIRMED:
         return after_search(watch, investigation), None
     investigation = _widened(watch, history, investigation, move)
-    if move.finding.shape is Shape.CREEP and not investigation.extra_runs:
+    if move.finding.shape is Shape.GRADUAL and not investigation.extra_runs:
         decision = Decision(Verdict.INCONCLUSIVE, CREEPS, tuple(commit.sha for commit in investigation.range))
         return replace(investigation, decision=decision, is_open=investigation.triage is Triage.DRIFT), None
     return investigation, move

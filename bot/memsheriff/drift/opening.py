@@ -44,7 +44,7 @@ def place_findings(watch: Watch) -> None:
         if home := next((one for one in recent if _may_join(watch, history, one, move, is_worse)), None):
             _join(watch, home, [move])
         elif (settings.drops if is_worse else settings.improvements) and (
-            settings.creep or finding.shape is drift.Shape.STEP
+            settings.creep or finding.shape is drift.Shape.SHIFT
         ):
             change = drift.Finding(
                 finding.shape,
@@ -55,7 +55,7 @@ def place_findings(watch: Watch) -> None:
                 finding.noise,
                 finding.confidence,
             )
-            members.append(drift.Member(move, change, is_worse))
+            members.append(drift.SeriesFinding(move, change, is_worse))
     for group in drift.group_findings(members):
         _open(watch, history, [member.series for member in group.members], group.is_worse)
 
@@ -105,7 +105,7 @@ def _may_join(
         }
         return is_alike and not is_another
     is_of_memory = investigation.series or watch.investigations.lead(investigation.id).cause.ran_out_of_memory
-    return bool(is_worse and is_of_memory and move.finding.shape is drift.Shape.STEP)
+    return bool(is_worse and is_of_memory and move.finding.shape is drift.Shape.SHIFT)
 
 
 def _is_worse(move: Move, moves: Sequence[Move]) -> bool:
@@ -155,7 +155,7 @@ def _open(watch: Watch, history: History, moves: Sequence[Move], is_worse: bool)
         triage,
         reason,
         now,
-        Decision(Verdict.INCONCLUSIVE, CREEPS if finding.shape is drift.Shape.CREEP else unsearched),
+        Decision(Verdict.INCONCLUSIVE, CREEPS if finding.shape is drift.Shape.GRADUAL else unsearched),
         watch.web_url,
         is_open=not refusal,
         series=lead.series.in_log,

@@ -37,7 +37,7 @@ def drift_blocks(case: Case) -> Iterator[Block]:
     yield from _root_cause(case)
     if not (lead := case.lead_move):
         return
-    if lead.finding.shape is Shape.CREEP:
+    if lead.finding.shape is Shape.GRADUAL:
         ends = (commit_link(case.investigation, end.sha) for end in (lead.finding.good, lead.finding.changed))
         yield Paragraph(("The creep runs from ", joined(ends, " to "), "."))
     series = lead.series

@@ -24,7 +24,7 @@ def change(before: float, after: float, series: StoredSeries) -> str:
 
 def movement(move: Move) -> Text:
     finding, series = move.finding, move.series
-    verb = ("rose", "fell") if finding.shape is Shape.STEP else ("crept up", "crept down")
+    verb = ("rose", "fell") if finding.shape is Shape.SHIFT else ("crept up", "crept down")
     span = f" from {level(finding.before, series)} to {level(finding.after, series)}"
     return (metric_name(series.metric), f" {verb[finding.delta < 0]}{span}")
 
@@ -51,7 +51,7 @@ def drift_headline(case: Case, names: Text) -> Text:
     if decision.verdict is Verdict.NO_CULPRIT:
         return (Strong("No culprit:"), " a reading of ", job, " moved, but no commit is the cause.")
     commits, how = count(len(decision.range), "commit"), "less" if is_better else "more"
-    if case.lead_move and case.lead_move.finding.shape is Shape.CREEP:
+    if case.lead_move and case.lead_move.finding.shape is Shape.GRADUAL:
         return (Strong("Creep:"), " ", job, f" came to need {how} memory, little by little over {commits}.")
     return (
         Strong("Improvement:" if is_better else "Drift:"),

@@ -153,7 +153,7 @@ def _move(finding: StoredFinding, search: Investigation | None, web_url: str | N
     if commits:
         label, path = ", ".join(map(_label, commits)), _path(commits[0])
     else:
-        label = f"{'creep over' if finding.shape is Shape.CREEP else 'one of'} {count(width, 'commit')}"
+        label = f"{'creep over' if finding.shape is Shape.GRADUAL else 'one of'} {count(width, 'commit')}"
         path = f"compare/{finding.good.sha}...{finding.changed.sha}"
     levels = {"before": rounded(finding.before, is_size), "after": rounded(finding.after, is_size)}
     return Move(**vars(finding) | levels, label=label, url=web_url and f"{web_url}/{path}", commits=commits)

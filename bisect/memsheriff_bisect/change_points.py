@@ -1,8 +1,8 @@
-"""What readings say about where a series stepped.
+"""What readings say about where a series shifted.
 
-A series is flat between steps, with Gaussian noise. Each hypothesis has up to three steps. Its levels
+A series is flat between shifts, with Gaussian noise. Each hypothesis has up to three shifts. Its levels
 are integrated out in closed form, and its noise is summed over a grid. Readings cannot tell apart
-the commits between two that were read, so a hypothesis puts each step in such a *cell*.
+the commits between two that were read, so a hypothesis puts each shift in such a *cell*.
 
 Every hypothesis comes in two worlds. In one, all readings are comparable. In the other the machines
 have changed, so that stale readings have levels of their own and say only how large the noise is.
@@ -17,23 +17,23 @@ import numpy as np
 from memsheriff_bisect.evidence import Evidence, Floats, Integers, log_sum_exp
 from memsheriff_bisect.question import Outcome
 
-MOST_STEPS = 3
-# All sizes are in units of the series' whole move. The least noise stands for the small, harmless
+MOST_SHIFTS = 3
+# All sizes are in units of the series' total shift. The least noise stands for the small, harmless
 # changes that other commits make.
 _NOISES = np.geomspace(0.01, 1.5, 16)
 _LEVEL_SPREAD = 0.6
-# One of several steps counts as a culprit from this share of the move on.
+# One of several shifts counts as a culprit from this share of the total on.
 _LEAST_SHARE = 0.07
-_AGAINST_THE_MOVE = 0.1  # the prior odds of a step that gives some of the move back
-# By number of steps. A reading is followed because it moved, so some step is likely.
+_AGAINST_THE_TOTAL = 0.1  # the prior odds of a shift that gives some of the total back
+# By number of shifts. A reading is followed because it moved, so some shift is likely.
 _PRIOR = (0.2, 0.68, 0.09, 0.03)
 _PRIOR_ON_CHANGED_MACHINES = (0.02, 0.002, 0.0003, 0.0001)
-_BEAM = 5  # hypotheses that get one more step
+_BEAM = 5  # hypotheses that get one more shift
 
 
 @dataclass(frozen=True)
-class Steps:
-    """One row for each hypothesis. Its step j is at a position from `low[j] + 1` to `high[j]`."""
+class ChangePoints:
+    """One row for each hypothesis. Its shift j is at a position from `low[j] + 1` to `high[j]`."""
 
     log_weight: Floats
     count: Integers
@@ -75,7 +75,7 @@ class _Series:
         return -free * np.log(_NOISES) - (scatter / _NOISES**2 + of_levels) / 2, mean, count
 
 
-def steps(evidence: Evidence, prior: Floats) -> Steps | None:
+def change_points(evidence: Evidence, prior: Floats) -> ChangePoints | None:
     """The hypotheses. None if the readings say nothing."""
     read = [
         (p, o.value, o.fresh or o.outcome is Outcome.BAD) for p, o in evidence.placed if o.value is not None
@@ -91,17 +91,17 @@ def steps(evidence: Evidence, prior: Floats) -> Steps | None:
     mass = np.concatenate([[0], prior.cumsum()])
     worlds = _hypotheses(_Series(positions, values), mass, np.zeros(len(_NOISES)), _PRIOR, machines=0)
     if is_new.any() and not is_new.all():
-        stale = _whatever_its_steps(_Series(positions[~is_new], values[~is_new]))
+        stale = _whatever_its_shifts(_Series(positions[~is_new], values[~is_new]))
         fresh = _Series(positions[is_new], values[is_new])
         worlds += _hypotheses(fresh, mass, stale, _PRIOR_ON_CHANGED_MACHINES, machines=1)
-    return Steps.join(worlds)
+    return ChangePoints.join(worlds)
 
 
 def _median(values: Floats) -> float:
     return float(np.sort(values)[len(values) // 2])
 
 
-def _whatever_its_steps(series: _Series) -> Floats:
+def _whatever_its_shifts(series: _Series) -> Floats:
     """The log likelihood by noise of stale readings, which may have seen the machines change once."""
     flat = series.fit(np.zeros((1, 0), np.int64))[0][0]
     if len(series.positions) == 1:
@@ -115,24 +115,24 @@ def _whatever_its_steps(series: _Series) -> Floats:
 
 def _hypotheses(
     series: _Series, mass: Floats, others: Floats, priors: tuple[float, ...], machines: int
-) -> list[Steps]:
+) -> list[ChangePoints]:
     parts, cuts, size = [], np.zeros((1, 0), np.int64), len(mass) - 1
-    for count in range(min(MOST_STEPS, len(series.positions) - 1) + 1):
+    for count in range(min(MOST_SHIFTS, len(series.positions) - 1) + 1):
         by_noise, levels, readings = series.fit(cuts)
-        by_noise = by_noise + others + _log_chance_that_steps_count(levels, readings)
+        by_noise = by_noise + others + _log_chance_that_shifts_count(levels, readings)
         low, high = series.positions[cuts - 1], series.positions[cuts]
         cells = np.log(mass[high] - mass[low])
         in_cells = np.log(factorial(count) * priors[count]) + cells.sum(axis=1)
         likelihood = log_sum_exp(by_noise, axis=1)
         spreads = (np.exp(by_noise - likelihood[:, None]) @ _NOISES)[:, None] * np.sqrt(1 + 1 / readings)
         log_weight = likelihood + in_cells
-        # Missing steps lie beyond the range's end, so that every row has one shape.
-        bounds = np.full((2, len(cuts), MOST_STEPS), size)
+        # Missing shifts lie beyond the range's end, so that every row has one shape.
+        bounds = np.full((2, len(cuts), MOST_SHIFTS), size)
         bounds[:, :, :count] = low, high
-        last = np.minimum(np.arange(MOST_STEPS + 1), count)
+        last = np.minimum(np.arange(MOST_SHIFTS + 1), count)
         each = np.ones(len(cuts), np.int64)
         parts.append(
-            Steps(
+            ChangePoints(
                 log_weight,
                 count * each,
                 bounds[0],
@@ -143,7 +143,7 @@ def _hypotheses(
                 machines * each,
             )
         )
-        if count < MOST_STEPS:
+        if count < MOST_SHIFTS:
             cuts = _with_one_more(cuts[np.argsort(-log_weight)[:_BEAM]], len(series.positions))
     return parts
 
@@ -155,8 +155,8 @@ def _with_one_more(cuts: Integers, cells: int) -> Integers:
     return np.array(sorted(wider), np.int64).reshape(len(wider), cuts.shape[1] + 1)
 
 
-def _log_chance_that_steps_count(levels: Floats, readings: Floats) -> Floats | float:
-    """Truncates the prior: a step that drowns in the noise, or is a sliver of the move, is none."""
+def _log_chance_that_shifts_count(levels: Floats, readings: Floats) -> Floats | float:
+    """Truncates the prior: a shift that drowns in the noise, or is a sliver of the total, is none."""
     if levels.shape[1] == 1:
         return 0.0
     sizes = (levels[:, 1:] - levels[:, :-1])[..., None]
@@ -164,5 +164,5 @@ def _log_chance_that_steps_count(levels: Floats, readings: Floats) -> Floats | f
     least = 1.2 * _NOISES if levels.shape[1] == 2 else np.maximum(3 * _NOISES, _LEAST_SHARE)
     # The logistic curve stands in for the normal one, within 1%.
     chance = -np.logaddexp(0, -1.7 * (np.abs(sizes) - least) / errors)
-    result: Floats = (chance + (sizes < 0) * np.log(_AGAINST_THE_MOVE)).sum(axis=1)
+    result: Floats = (chance + (sizes < 0) * np.log(_AGAINST_THE_TOTAL)).sum(axis=1)
     return result
