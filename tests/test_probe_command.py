@@ -7,12 +7,14 @@ import venv
 import zipfile
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import typer
 
 from driver import MEMSHERIFF, eventually
 from memsheriff.cli import app
+from memsheriff_probes.probes import child
 from memsheriff_probes.probes.bundle import bundle
 from memsheriff_probes.probes.command import parser
 from memsheriff_probes.probes.request import BadProbeError, Mode, Probe
@@ -117,9 +119,12 @@ def is_running(pid):
 
 
 @needs_torch
-def test_a_probe_that_hangs_or_hoards_is_stopped_with_all_that_it_started():
+def test_a_probe_that_hangs_or_hoards_is_stopped_with_all_that_it_started(monkeypatch):
     write("unruly.py", UNRULY)
-    with closing(Session(Probe("unruly.py:probe", Mode.SIMULATED, timeout=3))) as session:
+    # The time is up once the probe hangs, however slow the machine is.
+    clock = SimpleNamespace(monotonic=lambda: time.monotonic() + 1000 * Path("pids").exists())
+    monkeypatch.setattr(child, "time", clock)
+    with closing(Session(Probe("unruly.py:probe", Mode.SIMULATED, host_memory=GIB))) as session:
         for knobs, mistake in [
             ({}, "needs a value for kind; give it with --set kind=VALUE"),
             ({"kind": "", "sice": 2}, "has no knob sice; it has: kind, size"),
@@ -133,7 +138,7 @@ def test_a_probe_that_hangs_or_hoards_is_stopped_with_all_that_it_started():
         hoarded = session.measure({"kind": "hoard"})
 
     assert hung.outcome is hoarded.outcome is Outcome.CANNOT_TEST
-    assert "did not end within 3 s" in hung.reason and "more than 1.00 GiB of host memory" in hoarded.reason
+    assert "did not end within 900 s" in hung.reason and "more than 1.00 GiB of host memory" in hoarded.reason
     eventually(lambda: not any(map(is_running, Path("pids").read_text().split())), 10)
 
 
@@ -175,7 +180,7 @@ def test_a_missing_function_is_bad_input_and_an_unreadable_value_cannot_be_teste
         ("vllm-engine", "needs --model"),
         ("vllm-config --set trust_remote_code=true", "has no knob trust_remote_code"),
         ("vllm-config --set dtype=int4", "dtype takes auto or"),
-        ("vllm-config --log p.py", "shows no vLLM engine start"),
+        ("vllm-config --log p.py", "shows no engine start"),
     ],
 )
 def test_bad_input_says_what_to_do(cli, arguments, advice):

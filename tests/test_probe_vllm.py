@@ -5,10 +5,10 @@ import pytest
 
 from forms import FORMS
 from logs import CORE, OOM, WRAPPER, engine, error, fails, gib, info, kv_short, passes, pytest_log
+from memsheriff_probes.engines.vllm.knobs import failing_engine, with_engine_output
 from memsheriff_probes.logs.source import plain_bytes
 from memsheriff_probes.probes.log_files import log_file_lines
 from memsheriff_probes.probes.result import Measurement, Outcome, Shortage
-from memsheriff_probes.probes.vllm import failing_engine, with_engine_output
 
 ASKED = (
     "non-default args: {'model': 'evil/model', 'trust_remote_code': True, 'max_num_seqs': 256, "

@@ -10,10 +10,10 @@ from memsheriff.config import ProbeSettings, Project
 from memsheriff.investigation import BUNDLE, Action, ProbeCall, Run
 from memsheriff.search.runners.own_build import tag_of
 from memsheriff.triage.judge import Subject
+from memsheriff_probes.engines import BUILT_IN
+from memsheriff_probes.engines.vllm.knobs import engine_knobs
 from memsheriff_probes.probes.cards import card_named
-from memsheriff_probes.probes.request import BUILT_IN
 from memsheriff_probes.probes.result import Knobs, Outcome, ProbeResult
-from memsheriff_probes.probes.vllm import engine_knobs
 
 _TRIES = 2  # of a run that gave no result at all, as when its agent was lost
 _TRIED_AGAIN_AFTER = timedelta(days=1)

@@ -9,13 +9,13 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import NoReturn
 
+from memsheriff_probes.engines import BUILT_IN
 from memsheriff_probes.probes import wording
 from memsheriff_probes.probes.bundle import bundle
 from memsheriff_probes.probes.cards import CARDS, card_named
 from memsheriff_probes.probes.changes import compare_sites
 from memsheriff_probes.probes.log_files import Unwrap, log_file_lines
 from memsheriff_probes.probes.request import (
-    BUILT_IN,
     TIMEOUT,
     BadProbeError,
     Mode,
@@ -26,7 +26,6 @@ from memsheriff_probes.probes.request import (
 from memsheriff_probes.probes.result import Knobs, Outcome, ProbeResult
 from memsheriff_probes.probes.run import run_probe
 from memsheriff_probes.probes.transcript import figures, log_lines, one_line, parse_results, result_lines
-from memsheriff_probes.probes.vllm import failing_engine
 
 CANNOT_TEST = 125
 _SITES_SHOWN = 10
@@ -56,13 +55,14 @@ def execute(options: Options, unwrap: Unwrap = iter) -> tuple[ProbeResult, Probe
     card = None if options.card is None else card_named(options.card)
     if options.card is not None and card is None:
         raise BadProbeError(
-            f"no card is called {options.card}; choose from {', '.join(CARDS)}, or A100:40GiB"
+            f"no card is called {options.card}; choose from {', '.join(CARDS)}, or add a size: NAME:24GiB"
         )
     if not (0 < options.timeout < 1e9 and (options.host_memory is None or 0 < options.host_memory < 1e6)):
         raise BadProbeError("--timeout takes a positive number of seconds, and --host-memory one of GiB")
     if options.log and options.target not in BUILT_IN:
         raise BadProbeError("--log is for the built-in probes; pass your own probe's knobs with --set")
-    knobs = (_engine_knobs(options.log, unwrap) if options.log else {}) | parse_knobs(options.settings)
+    knobs = _engine_knobs(options.target, options.log, unwrap) if options.log else {}
+    knobs |= parse_knobs(options.settings)
     baseline = _baseline(options.baseline, unwrap) if options.baseline else None
     probe = Probe(
         options.target,
@@ -152,10 +152,10 @@ def parser() -> argparse.ArgumentParser:
     return options
 
 
-def _engine_knobs(file: str, unwrap: Unwrap) -> Knobs:
-    knobs = failing_engine(log_file_lines(file, unwrap))
+def _engine_knobs(target: str, file: str, unwrap: Unwrap) -> Knobs:
+    knobs = BUILT_IN[target].knobs_in_log(log_file_lines(file, unwrap))
     if knobs is None:
-        raise BadProbeError(f"{file} shows no vLLM engine start; give the engine's arguments with --set")
+        raise BadProbeError(f"{file} shows no engine start; give the engine's arguments with --set")
     return knobs
 
 

@@ -13,7 +13,7 @@ from memsheriff_probes.redact import redact
 _LONGEST_STATEMENT = 300
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/")
 _PLUMBING = re.compile(
-    r"<|\?\?|(?:.*/)?memsheriff_probes/probes/|.*/(?:site|dist)-packages/torch/"
+    r"<|\?\?|(?:.*/)?memsheriff_probes/(?:probes|engines)/|.*/(?:site|dist)-packages/torch/"
     r"|(?!.*-packages/).*/(?:lib/python3[\d.]*t?|Lib)/"
 )
 

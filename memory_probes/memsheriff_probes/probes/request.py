@@ -9,8 +9,6 @@ from pathlib import Path
 from memsheriff_probes.probes.cards import Card
 from memsheriff_probes.probes.result import Knobs, Measurement, Source, Value, Word
 
-VLLM_CONFIG, VLLM_ENGINE = "vllm-config", "vllm-engine"
-BUILT_IN = (VLLM_CONFIG, VLLM_ENGINE)
 TIMEOUT = 900.0
 _WORDS: dict[str, Value] = {"true": True, "false": False, "none": None, "null": None}
 

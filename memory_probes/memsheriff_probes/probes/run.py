@@ -6,23 +6,16 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from memsheriff_probes.engines import BUILT_IN
 from memsheriff_probes.probes import snapshot
 from memsheriff_probes.probes.child import Child, EndedError, Listener, StoppedError
 from memsheriff_probes.probes.neighbours import explore
-from memsheriff_probes.probes.request import (
-    BUILT_IN,
-    VLLM_CONFIG,
-    VLLM_ENGINE,
-    BadProbeError,
-    Mode,
-    Probe,
-    Reply,
-)
+from memsheriff_probes.probes.request import BadProbeError, Probe, Reply
 from memsheriff_probes.probes.result import Knobs, Measurement, Outcome, ProbeResult, Source
+from memsheriff_probes.probes.sources import sources_of
 from memsheriff_probes.probes.sweeps import sweep
 from memsheriff_probes.probes.transcript import one_line
 from memsheriff_probes.probes.trials import Trials
-from memsheriff_probes.probes.vllm import check_engine_knobs, with_engine_output
 from memsheriff_probes.redact import redact
 
 _MOST_OUTPUT = 2 << 20
@@ -73,8 +66,10 @@ def run_probe(
 def _check(probe: Probe, knobs: Knobs) -> None:
     if not probe.project_root.is_dir():
         raise BadProbeError(f"--root {probe.root} is not a folder")
-    if probe.target in BUILT_IN:
-        check_engine_knobs(probe, knobs)
+    if built_in := BUILT_IN.get(probe.target):
+        built_in.check_knobs(knobs)
+        if built_in.needs_model and not probe.model:
+            raise BadProbeError(f"{probe.target} needs --model; a model is never taken from a log")
         return
     file, _, function = probe.target.rpartition(":")
     if not (file.endswith(".py") and function.isidentifier()):
@@ -132,10 +127,7 @@ class Session:
         self._environment = inherited if environment is None else environment
         self._child: Child | None = None
         self._is_first = True
-        on_card = probe.mode is Mode.GPU or probe.target == VLLM_ENGINE
-        self.source = (
-            Source.CONFIG if probe.target == VLLM_CONFIG else Source.GPU if on_card else Source.SIMULATED
-        )
+        self.source = sources_of(probe)[-1]  # until the child says which it has
         self.card: str | None = None
         self.knobs: Knobs = {}
 
@@ -157,8 +149,13 @@ class Session:
         if self._is_first:
             self.knobs, self._is_first = reply.knobs, False
         found = reply.measurement or Measurement(Outcome.CANNOT_TEST, reply.mistake)
-        if self._probe.target == VLLM_ENGINE:
-            found = with_engine_output(found, output.lines)
+        card = self._probe.card
+        if card and not card.is_known and self.source is not Source.GPU:
+            note = "Only this card's memory is known. Its compute capability is taken as 8.0."
+            found = replace(found, notes=(*found.notes, note))
+        built_in = BUILT_IN.get(self._probe.target)
+        if built_in and built_in.with_output and self.source is Source.GPU:
+            found = built_in.with_output(found, output.lines)
         return replace(found, reason=found.reason and redact(one_line(found.reason))[:600])
 
     def _ask(self, knobs: Knobs, output: Listener) -> Reply:

@@ -1,22 +1,40 @@
 """The `gpu` source: the figures of torch's own allocator, on CUDA and on ROCm, which shares its names."""
 
 import contextlib
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
 from memsheriff_probes.probes.card_state import CardState, combine
+from memsheriff_probes.probes.inside.forks import in_fork
 from memsheriff_probes.probes.inside.function import Function, failed, reported
-from memsheriff_probes.probes.inside.vllm_engine import Engine
-from memsheriff_probes.probes.request import VLLM_ENGINE, BadProbeError, Probe, Reply
+from memsheriff_probes.probes.places import Project
+from memsheriff_probes.probes.request import BadProbeError, Probe, Reply
 from memsheriff_probes.probes.result import Knobs, Measurement, Outcome
 from memsheriff_probes.probes.snapshot import graph_pool_bytes
 
 _MOST_EVENTS = 500_000
 
 
-def answer(probe: Probe, knobs: Knobs) -> Reply:
-    """Runs in a fresh fork, in which CUDA has not started."""
+class Workload(Protocol):
+    project: Project
+    defaults: Knobs
+
+    def load(self) -> None: ...
+
+    def call(self, knobs: Knobs) -> object: ...
+
+
+class GpuProbe:
+    def __init__(self, probe: Probe) -> None:
+        self._probe = probe
+
+    def answer(self, knobs: Knobs) -> Reply:
+        return in_fork(lambda: measure(self._probe, Function(self._probe), knobs))
+
+
+def measure(probe: Probe, workload: Workload, knobs: Knobs, *, has_workers: bool = False) -> Reply:
+    """Needs a fresh fork, in which CUDA has not started."""
     total = torch.cuda.get_device_properties(torch.cuda.current_device()).total_memory
     cap = probe.card.memory if probe.card else total
     if cap > total * 1.02:  # cards of one name differ a little
@@ -24,22 +42,21 @@ def answer(probe: Probe, knobs: Knobs) -> Reply:
     share = min(1.0, cap / total)
     if share < 1:
         torch.cuda.set_per_process_memory_fraction(share)
-    function = Engine(probe, share) if probe.target == VLLM_ENGINE else Function(probe)
     watch = _Watch()
     torch.cuda.memory._record_memory_history(context="alloc", stacks="python", max_entries=_MOST_EVENTS)
     try:
-        function.load()
-        returned = function.call(knobs)
+        workload.load()
+        returned = workload.call(knobs)
         torch.cuda.synchronize()
         found = Measurement(Outcome.PASSED, figures=reported(returned), ran_to_end=True)
     except BaseException as error:  # noqa: BLE001  whatever the probe raises is its result
-        found = failed(error, function.project, lambda cause: "on startup is less" in str(cause))
+        found = failed(error, workload.project, lambda cause: "on startup is less" in str(cause))
     # An engine on several cards allocates in its workers, and this process's zeros would mislead.
-    is_elsewhere = probe.target == VLLM_ENGINE and not torch.cuda.memory_reserved()
+    is_elsewhere = has_workers and not torch.cuda.memory_reserved()
     if found.outcome is not Outcome.CANNOT_TEST and not is_elsewhere:
         with contextlib.suppress(RuntimeError):  # after some errors CUDA answers nothing any more
-            found = combine(found, watch.state(min(cap, total)), function.project)
-    return Reply(knobs=function.defaults, measurement=found)
+            found = combine(found, watch.state(min(cap, total)), workload.project)
+    return Reply(knobs=workload.defaults, measurement=found)
 
 
 class _Watch:

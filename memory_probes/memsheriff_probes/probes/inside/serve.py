@@ -3,21 +3,21 @@
 import contextlib
 import faulthandler
 import os
+import pkgutil
 import resource
 import signal
 import sys
 import warnings
-from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
 from typing import NoReturn
 
 from memsheriff_probes.probes import host
+from memsheriff_probes.probes.built_in import Measurer
 from memsheriff_probes.probes.cards import DEFAULT_CARD
 from memsheriff_probes.probes.codec import decode, encode
 from memsheriff_probes.probes.inside.forks import in_fork
-from memsheriff_probes.probes.request import VLLM_CONFIG, VLLM_ENGINE, BadProbeError, Call, Mode, Probe, Reply
-from memsheriff_probes.probes.result import Knobs, Source
+from memsheriff_probes.probes.request import BadProbeError, Call, Probe, Reply
+from memsheriff_probes.probes.result import Source
+from memsheriff_probes.probes.sources import measurers_of, sources_of
 
 
 def serve(calls: int, replies: int, lifeline: int) -> NoReturn:
@@ -37,9 +37,10 @@ def serve(calls: int, replies: int, lifeline: int) -> NoReturn:
         try:
             ready = _choose_source(probe)
             send(ready)
-            answer = _answerer(probe, ready.source)
+            assert ready.source
+            measurer: Measurer = pkgutil.resolve_name(measurers_of(probe)[ready.source])(probe)
             for line in reader:
-                send(answer(decode(Call, line).knobs))
+                send(measurer.answer(decode(Call, line).knobs))
         except BadProbeError as error:
             send(Reply(mistake=str(error)))
     os._exit(0)
@@ -57,7 +58,8 @@ def _end_with_parent(lifeline: int) -> None:
 
 
 def _choose_source(probe: Probe) -> Reply:
-    if probe.target == VLLM_CONFIG or probe.mode is Mode.SIMULATED:
+    sources = sources_of(probe)
+    if Source.GPU not in sources:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""  # what slips past the pretence must not reach a real card
     warnings.filterwarnings("ignore", "Failed to initialize NumPy|Failed to read commit hash")
     try:
@@ -67,33 +69,17 @@ def _choose_source(probe: Probe) -> Reply:
             f"{sys.executable} cannot import torch ({error}); name the project's interpreter with --python, "
             "or install memsheriff's extra `probes`"
         ) from error
-    pretended = (probe.card or DEFAULT_CARD).name
-    if probe.target == VLLM_CONFIG:
-        return Reply(Source.CONFIG, pretended)
 
     def real_card() -> Reply:
         return Reply(card=torch.cuda.get_device_name() if torch.cuda.is_available() else None)
 
     # Even asking starts CUDA, after which a process cannot fork.
-    if probe.mode is not Mode.SIMULATED and (real := in_fork(real_card).card):
+    if Source.GPU in sources and (real := in_fork(real_card).card):
         return Reply(Source.GPU, f"{real}, capped to {probe.card.name}" if probe.card else real)
-    if probe.mode is Mode.GPU or probe.target == VLLM_ENGINE:
-        instead = VLLM_CONFIG if probe.target == VLLM_ENGINE else "--mode simulated"
-        raise BadProbeError(f"torch {torch.__version__} finds no GPU here; run this on one, or use {instead}")
+    if sources == [Source.GPU]:
+        raise BadProbeError(
+            f"torch {torch.__version__} finds no GPU here; run this on one, or use --mode simulated"
+        )
     torch.set_num_threads(1)  # a pool of threads does not survive a fork
     torch.empty(2, 2, device="meta").add(1).softmax(0)  # this loads much of torch, once for all forks
-    return Reply(Source.SIMULATED, pretended)
-
-
-def _answerer(probe: Probe, source: Source | None) -> Callable[[Knobs], Reply]:
-    if source is Source.CONFIG:
-        from memsheriff_probes.probes.inside.vllm_config import ConfigProbe
-
-        return ConfigProbe(probe).answer
-    if source is Source.GPU:
-        from memsheriff_probes.probes.inside import gpu
-
-        return lambda knobs: in_fork(partial(gpu.answer, probe, knobs))
-    from memsheriff_probes.probes.inside.simulated import SimulatedProbe
-
-    return SimulatedProbe(replace(probe, card=probe.card or DEFAULT_CARD)).answer
+    return Reply(sources[-1], (probe.card or DEFAULT_CARD).name)

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from memsheriff_probes.probes.request import VLLM_CONFIG, VLLM_ENGINE, BadProbeError, Mode, Probe
+from memsheriff_probes.probes.request import BadProbeError
 from memsheriff_probes.probes.result import Figure, Knobs, Measurement, Outcome, Shortage, Value
 from memsheriff_probes.probes.shortages import CAPTURE, DEVICE, KV_CACHE, shortage, size_after
 from memsheriff_probes.probes.transcript import without_escapes
@@ -63,20 +63,14 @@ def is_allowed(knob: str, value: Value) -> bool:
     return isinstance(value, bool) if knob in _SWITCHES else value in _CHOICES.get(knob, ())
 
 
-def check_engine_knobs(probe: Probe, knobs: Knobs) -> None:
+def check_knobs(knobs: Knobs) -> None:
     for knob, value in knobs.items():
         if knob not in ENGINE_KNOBS:
-            raise BadProbeError(f"{probe.target} has no knob {knob}; it has: {', '.join(ENGINE_KNOBS)}")
+            raise BadProbeError(f"vLLM has no knob {knob}; it has: {', '.join(ENGINE_KNOBS)}")
         if value is not None and not is_allowed(knob, value):
             other = f"a whole number from 1 to {_COUNTS[knob]}" if knob in _COUNTS else "true or false"
             takes = " or ".join(_CHOICES.get(knob, ())) or ("a number up to 1" if knob == _SHARE else other)
             raise BadProbeError(f"{knob} takes {takes}, not {value}")
-    if probe.target == VLLM_CONFIG and probe.mode is Mode.GPU:
-        raise BadProbeError(f"{VLLM_CONFIG} uses no GPU; leave out --mode, or use {VLLM_ENGINE}")
-    if probe.target == VLLM_ENGINE and probe.mode is Mode.SIMULATED:
-        raise BadProbeError(f"{VLLM_ENGINE} cannot be simulated; without a GPU, use {VLLM_CONFIG}")
-    if probe.target == VLLM_ENGINE and not probe.model:
-        raise BadProbeError(f"{VLLM_ENGINE} needs --model; a model is never taken from a log")
 
 
 def engine_knobs(requested: Mapping[str, str], settings: Mapping[str, str]) -> Knobs:

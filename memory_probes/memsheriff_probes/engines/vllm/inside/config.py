@@ -8,17 +8,15 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-import torch
-
+from memsheriff_probes.engines.vllm.inside import versions
+from memsheriff_probes.engines.vllm.inside.unbuilt import stand_in_for_build
+from memsheriff_probes.engines.vllm.knobs import ENGINE_KNOBS
 from memsheriff_probes.probes.cards import DEFAULT_CARD
-from memsheriff_probes.probes.inside import vllm_api
 from memsheriff_probes.probes.inside.forks import in_fork
 from memsheriff_probes.probes.inside.function import failed, reported
-from memsheriff_probes.probes.inside.unbuilt_vllm import stand_in_for_build
 from memsheriff_probes.probes.places import Project
 from memsheriff_probes.probes.request import BadProbeError, Probe, Reply
 from memsheriff_probes.probes.result import Knobs, Measurement, Outcome
-from memsheriff_probes.probes.vllm import ENGINE_KNOBS
 
 # The shape of an 8B Llama, so that defaults can be probed without a model hub.
 _STAND_IN_MODEL = {
@@ -51,11 +49,10 @@ class ConfigProbe:
         (scratch / "model").mkdir()
         (scratch / "model" / "config.json").write_text(json.dumps(_STAND_IN_MODEL))
         os.environ.pop("CUDA_VISIBLE_DEVICES", None)  # vLLM maps its pretend cards through this
-        os.environ.update(vllm_api.QUIET, VLLM_CACHE_ROOT=str(scratch), VLLM_PLUGINS="")
+        os.environ.update(versions.QUIET, VLLM_CACHE_ROOT=str(scratch), VLLM_PLUGINS="")
         os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")  # its lines would be read as a real engine's
-        torch.set_num_threads(1)
         sys.path.insert(0, str(probe.project_root))
-        vllm_api.require_vllm()
+        versions.require_vllm()
         try:
             stand_in_for_build(card, scratch)
             importlib.import_module("vllm.engine.arg_utils")
@@ -73,8 +70,8 @@ class ConfigProbe:
 
     def _measure(self, knobs: Knobs) -> Reply:
         try:
-            config = vllm_api.engine_arguments(self._model, knobs).create_engine_config(vllm_api.usage(knobs))
-            found = Measurement(Outcome.PASSED, figures=reported(vllm_api.readings(config)), ran_to_end=True)
+            config = versions.engine_arguments(self._model, knobs).create_engine_config(versions.usage(knobs))
+            found = Measurement(Outcome.PASSED, figures=reported(versions.readings(config)), ran_to_end=True)
         except BaseException as error:  # noqa: BLE001
             found = failed(error, self._project, _is_the_pretences_fault)
         return Reply(knobs=dict.fromkeys(ENGINE_KNOBS), measurement=replace(found, notes=self._notes))

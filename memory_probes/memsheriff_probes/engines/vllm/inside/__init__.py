@@ -1,0 +1,1 @@
+"""The part of vLLM's probes that runs in the child process."""

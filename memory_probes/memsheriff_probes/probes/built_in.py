@@ -1,0 +1,28 @@
+"""What an engine has to say about a probe of its own. `engines` lists them."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from memsheriff_probes.probes.request import Probe, Reply
+from memsheriff_probes.probes.result import Knobs, Measurement, Source
+
+
+class Measurer(Protocol):
+    """Lives in the child process, and measures one probe again and again."""
+
+    def __init__(self, probe: Probe) -> None: ...
+
+    def answer(self, knobs: Knobs) -> Reply: ...
+
+
+@dataclass(frozen=True)
+class BuiltIn:
+    name: str
+    # For each source that it has, `module:Measurer`. Only the child imports that, since it needs torch.
+    measurers: Mapping[Source, str]
+    check_knobs: Callable[[Knobs], None]  # raises BadProbeError
+    knobs_in_log: Callable[[Iterable[str]], Knobs | None]
+    # Adds what the engine printed to a measurement on a GPU.
+    with_output: Callable[[Measurement, Sequence[str]], Measurement] | None = None
+    needs_model: bool = False
