@@ -1,4 +1,4 @@
-"""The cards that can be simulated or imitated."""
+"""The cards that can be simulated or imitated. Hardware is a card and its memory."""
 
 import re
 from dataclasses import dataclass, replace
@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 
 @dataclass(frozen=True)
 class Card:
-    name: str
+    name: str  # which `card_named` turns into this card again
     product: str
     memory: int  # as torch reports it, which is less than the box says
     major: int
     minor: int
     processors: int
     is_rocm: bool = False
+    is_known: bool = True  # or only its name and memory are, and the rest is a stand-in
 
 
 def _gib(size: float) -> int:
@@ -31,14 +32,65 @@ CARDS = {
     )
 }
 DEFAULT_CARD = CARDS["H100"]
-_RESIZED = re.compile(r"(.*):(\d{1,4}(?:\.\d+)?) ?GIB")
+_OTHERS = (
+    Card("T4", "Tesla T4", _gib(14.56), 7, 5, 40),
+    Card("A10G", "NVIDIA A10G", _gib(22.06), 8, 6, 80),
+    Card("L40S", "NVIDIA L40S", _gib(44.4), 8, 9, 142),
+    Card("3090", "NVIDIA GeForce RTX 3090", _gib(23.57), 8, 6, 82),
+    Card("4090", "NVIDIA GeForce RTX 4090", _gib(23.52), 8, 9, 128),
+    Card("5090", "NVIDIA GeForce RTX 5090", _gib(31.36), 12, 0, 170),
+    Card("A100-40GB", "NVIDIA A100-SXM4-40GB", _gib(39.49), 8, 0, 108),
+    Card("A100-PCIe-40GB", "NVIDIA A100-PCIE-40GB", _gib(39.49), 8, 0, 108),
+    Card("A100-PCIe-80GB", "NVIDIA A100 80GB PCIe", _gib(79.25), 8, 0, 108),
+    Card("H100-PCIe", "NVIDIA H100 PCIe", _gib(79.19), 9, 0, 114),
+    Card("H100-NVL", "NVIDIA H100 NVL", _gib(93.1), 9, 0, 132),
+    Card("H200-NVL", "NVIDIA H200 NVL", _gib(139.8), 9, 0, 132),
+    # MIG slices, under the names that vLLM's pipeline has for them.
+    Card("H200-18GB", "NVIDIA H200 MIG 1g.18gb", _gib(16), 9, 0, 16),
+    Card("H200-35GB", "NVIDIA H200 MIG 1g.35gb", _gib(32.5), 9, 0, 26),
+    Card("H200-MIG-2g.35gb", "NVIDIA H200 MIG 2g.35gb", _gib(32.5), 9, 0, 32),
+)
+_SIZED = re.compile(r"(.*):\s*(\d{1,4}(?:\.\d+)?) ?GiB", re.IGNORECASE)
+_SLICE = re.compile(r"\bMIG\b.*", re.IGNORECASE)
+# The words that tell no two cards apart. A card is an SXM one unless it says otherwise.
+_FILLER = re.compile(r"NVIDIA|TESLA|GEFORCE|RTX|AMD|INSTINCT|OAM|SXM\d?|HBM\dE?")
+_LONGEST_NAME = 60
 
 
-def card_named(name: str) -> Card | None:
-    """Takes `h200`, a log's `NVIDIA H100 80GB HBM3`, or `A100:40GiB` for a card with other memory."""
-    resized = _RESIZED.fullmatch(name.upper())
-    words = re.split(r"[^A-Z0-9]+", resized[1] if resized else name.upper())
-    card = next((CARDS[word] for word in words if word in CARDS), None)
-    if card and resized:
-        return replace(card, name=f"{card.name}:{resized[2]}GiB", memory=_gib(float(resized[2])))
-    return None if ":" in name else card
+def _words(name: str) -> list[str]:
+    return re.findall(r"[A-Za-z0-9]+(?:\.[A-Za-z0-9]+)*", name)
+
+
+def _key(name: str) -> frozenset[str]:
+    return frozenset(word for word in _words(name.upper()) if not _FILLER.fullmatch(word))
+
+
+_BY_KEY = {_key(name): card for card in (*CARDS.values(), *_OTHERS) for name in (card.name, card.product)}
+
+
+def card_named(name: str, memory: int | None = None) -> Card | None:
+    """Takes `h200`, a log's `NVIDIA H200 MIG 1g.18gb`, or any name with a size, such as `4090:24GiB`.
+
+    `memory` is the bytes that a log shows, which win over ours. A card whose memory nobody tells is None.
+    """
+    if sized := _SIZED.fullmatch(name.strip()):
+        name, memory = sized[1], memory or _gib(float(sized[2]))
+    if ":" in name or not _key(name):
+        return None
+    card = _BY_KEY.get(_key(name))
+    if memory is None:
+        return card
+    size = round(memory / 2**30, 2)  # as logs print it
+    if size <= 0:
+        return None
+    if card and card.memory == _gib(size):
+        return card
+    card = card or _unlisted(name)
+    return replace(card, name=f"{card.name}:{size:g}GiB", memory=_gib(size))
+
+
+def _unlisted(name: str) -> Card:
+    """A slice has the architecture of the card that it is cut from. Of any other card we know nothing."""
+    plain = " ".join(_words(name))[:_LONGEST_NAME].strip()
+    like = _BY_KEY.get(_key(_SLICE.sub("", name))) or Card("", "", 0, 8, 0, 108, is_known=False)
+    return replace(like, name=plain.replace(" ", "-"), product=plain)
