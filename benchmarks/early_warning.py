@@ -12,7 +12,7 @@ from pathlib import Path
 from memsheriff.config import Config, Project, Settings
 from memsheriff.drift.backfill import backfill
 from memsheriff.sandbox.history import engine_log, plant
-from memsheriff.sandbox.pipeline import Step
+from memsheriff.sandbox.steps import Step
 from memsheriff.sandbox.world import PIPELINE, REPOSITORY, World, new_world
 from memsheriff.store.series import Filter, SeriesStore
 from memsheriff.watch import Installation

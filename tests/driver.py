@@ -13,7 +13,8 @@ from pathlib import Path
 import httpx
 
 from memsheriff.cli import run
-from memsheriff.sandbox.pipeline import Step, Webhook
+from memsheriff.sandbox.pipeline import Webhook
+from memsheriff.sandbox.steps import Step
 from memsheriff.sandbox.world import PIPELINE, REPOSITORY
 
 MEMSHERIFF = [sys.executable, "-m", "memsheriff"]

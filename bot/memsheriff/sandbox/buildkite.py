@@ -56,11 +56,13 @@ class BuildkiteStandIn:
         api.get("/{number}")(self._get)
         api.put("/{number}/cancel")(self._cancel)
         api.post("/{number}/annotations", status_code=201)(self._annotate)
+        api.get("/{number}/jobs")(self._jobs)
         api.get("/{number}/jobs/{job}/log")(self._log)
         api.put("/{number}/jobs/{job}/unblock")(self._unblock)
         api.put("/{number}/jobs/{job}/retry")(self._retry)
         app = self.traffic.new_app()
         app.include_router(api)
+        app.get(prefix.removesuffix("/builds"), dependencies=[Depends(self._admit)])(self._describe)
         app.get("/v2/access-token", dependencies=[Depends(self._admit)])(lambda: {"scopes": self.scopes})
         app.get("/{organisation}/{slug}/builds/{number}")(self._page)
         return app
@@ -81,7 +83,8 @@ class BuildkiteStandIn:
         if refusal:
             raise HTTPException(429, {"message": "You have exceeded your API rate limit.", **refusal})
         path = request.url.path
-        reads = "read_build_logs" if path.endswith("/log") else "read_builds"
+        reads = "read_builds" if "/builds" in path else "read_pipelines"
+        reads = "read_build_logs" if path.endswith("/log") else reads
         needed = reads if request.method == "GET" else "write_builds"
         if request.path_params and needed not in self.scopes:
             raise HTTPException(403, f"Your access token doesn't have the {needed} scope")
@@ -102,6 +105,21 @@ class BuildkiteStandIn:
         pipeline = self._pipeline(request)
         with pipeline.lock:
             return JSONResponse(_shown(pipeline, self._build(request), request))
+
+    def _describe(self, request: Request) -> Response:
+        return JSONResponse(self._pipeline(request).describe())
+
+    def _jobs(self, request: Request, after: int = 0, per_page: int = 30) -> Response:
+        """Unlike a build, this lists retried jobs by default, and has its links in the body."""
+        query, end = request.query_params, after + min(per_page, 100)
+        with self._pipeline(request).lock:
+            jobs = _in_states(self._build(request)["jobs"], query.getlist("state[]"))
+            jobs = [job for job in jobs if query.get("step_key") in (None, job.get("step_key"))]
+            if query.get("include_retried_jobs") == "false":
+                jobs = [job for job in jobs if not job.get("retried")]
+            following = str(request.url.include_query_params(after=end)) if len(jobs) > end else None
+            links = {"self": str(request.url), "next": following}
+            return JSONResponse({"items": jobs[after:end], "links": links})
 
     def _create(self, request: Request, wish: Json) -> Response:
         if missing := [name for name in ("commit", "branch") if not wish.get(name)]:
@@ -135,12 +153,12 @@ class BuildkiteStandIn:
             {"url": str(request.url), "content": log.decode(errors="replace"), "size": len(log)}
         )
 
-    def _unblock(self, request: Request) -> Response:
+    def _unblock(self, request: Request, body: Json | None = None) -> Response:
         pipeline, build, job = self._pipeline(request), self._live_build(request), self._job(request)
         with pipeline.lock:
             if job["type"] != "manual" or not job["unblockable"]:
                 raise HTTPException(400, "This job type cannot be unblocked")
-            pipeline.unblock(build, job)
+            pipeline.unblock(build, job, (body or {}).get("fields"))
             return JSONResponse(job)
 
     def _retry(self, request: Request) -> Response:
@@ -204,10 +222,16 @@ def _is_asked_for(build: Json, query: QueryParams) -> bool:
     )
 
 
+def _in_states(jobs: list[Json], states: list[str]) -> list[Json]:
+    return [job for job in jobs if not states or job.get("state") in states]
+
+
 def _shown(pipeline: Pipeline, build: Json, request: Request) -> Json:
-    shown, query = deepcopy(build), request.query_params
-    if query.get("include_retried_jobs") != "true":
-        shown["jobs"] = [job for job in shown["jobs"] if not job.get("retried")]
+    shown, query = {name: deepcopy(build[name]) for name in build if name != "jobs"}, request.query_params
+    if query.get("exclude_jobs") != "true":
+        jobs = _in_states(build["jobs"], query.getlist("job_states[]"))
+        with_retried = query.get("include_retried_jobs") == "true"
+        shown["jobs"] = [dict(job) for job in jobs if with_retried or not job.get("retried")]
     if query.get("exclude_pipeline") != "true":
         shown["pipeline"] = pipeline.describe()
     return shown

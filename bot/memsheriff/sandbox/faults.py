@@ -26,6 +26,7 @@ class Fault:
 @dataclass
 class Traffic:
     seen: list[tuple[str, int]] = field(default_factory=list)  # each request, and its answer's status
+    bytes_sent: int = 0
     faults: list[Fault] = field(default_factory=list)
     by_chance: Callable[[str], Fault | None] = lambda _line: None  # for a request that no fault names
 
@@ -55,6 +56,7 @@ class Traffic:
             else:
                 response = await call_next(request)
             response.headers.update(getattr(request.state, "headers", {}))
+            self.bytes_sent += int(response.headers.get("Content-Length", 0))
             self.seen.append((line, response.status_code))
             return response
 

@@ -5,7 +5,8 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from memsheriff.sandbox.agent import as_the_agent_logs_it
-from memsheriff.sandbox.pipeline import Json, Pipeline, Step
+from memsheriff.sandbox.pipeline import Json, Pipeline
+from memsheriff.sandbox.steps import Step
 
 _JOB_TIME = timedelta(minutes=10)
 
@@ -21,16 +22,15 @@ def plant(
 ) -> Json:
     """A build that ended `age` ago. Plant the oldest first.
 
-    The steps whose keys are in `logs` passed and printed that. The others wait behind gates, and
-    really run if one is opened. `fields` replace the build's own.
+    The steps whose keys are in `logs` passed and printed that. The others are left out, and
+    really run if they are asked for. `fields` replace the build's own.
     """
     ended = datetime.now(UTC) - age
     began, finished = (time.isoformat().replace("+00:00", "Z") for time in (ended - _JOB_TIME, ended))
-    gated = [replace(step, optional=True) for step in steps]
-    gates = {step.gate.format(key=step.key) for step in steps if step.key in logs}
+    optional = [replace(step, optional=True) for step in steps]
     with pipeline.lock:
-        build = pipeline.add_build(commit, gated, (), **fields)
-        build["jobs"] = [job for job in build["jobs"] if job["step_key"] not in gates]
+        ran = [step for step in optional if step.key in logs]
+        build = pipeline.add_build(commit, optional, ran, is_planted=True, **fields)
         for job in (job for job in build["jobs"] if job["step_key"] in logs):
             job.update(state="passed", exit_status=0, started_at=began, finished_at=finished)
             pipeline.logs[job["id"]] = as_the_agent_logs_it(logs[job["step_key"]].encode(), 0)

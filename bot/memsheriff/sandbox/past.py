@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from memsheriff.sandbox.history import engine_log, plant
-from memsheriff.sandbox.pipeline import Step
+from memsheriff.sandbox.steps import Step
 from memsheriff.sandbox.world import World
 
 DAYS = 21

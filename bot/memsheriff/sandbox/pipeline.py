@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any
@@ -18,27 +18,14 @@ import httpx
 
 from memsheriff.sandbox.agent import as_the_agent_logs_it, execute
 from memsheriff.sandbox.origin import Origin
+from memsheriff.sandbox.picker import UPLOADED, BadPickError, Round
+from memsheriff.sandbox.steps import Step
 
 Json = dict[str, Any]
 
 
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-
-
-@dataclass(frozen=True)
-class Step:
-    key: str | None
-    label: str
-    arguments: tuple[str, ...]  # for Python, or `bash` and a script
-    environment: Mapping[str, str] = field(default_factory=dict)
-    queue: str = "gpu"
-    optional: bool = True  # behind a gate, unless the build asks for it
-    gate: str = "block-{key}"
-    soft_fail: bool = False
-    permit_on_passed: bool = False
-    parallelism: int | None = None
-    minutes: float = 0  # that a finished job claims to have taken, on top of its true time
 
 
 @dataclass(frozen=True)
@@ -62,6 +49,8 @@ class Pipeline:
         self.lingers: bytes | None = None
         self.annotations: dict[tuple[int, str], Json] = {}
         self.execute = execute  # what cannot afford a process for each job plants the output instead
+        self.has_picker = False  # new builds leave optional steps out, and do not put them behind block steps
+        self.settings: Json = {}  # further fields of the pipeline's own description
         self.lock = threading.RLock()
         self._lingering: list[Callable[[], None]] = []
         self._declared: dict[str, Sequence[Step]] = {
@@ -69,6 +58,7 @@ class Pipeline:
         }  # by commit, as the pipeline file would have them
         self._steps: dict[str, Step] = {}
         self._gated: dict[str, list[Json]] = {}
+        self._rounds: dict[str, Round] = {}  # by upload job
         self._http = httpx.Client(trust_env=False)
         self._agent = ThreadPoolExecutor(1, "agent")
 
@@ -84,12 +74,22 @@ class Pipeline:
             "web_url": f"{self.url}/{self.name}",
             "repository": f"git@github.com:{self.origin.name}.git",
             "default_branch": "main",
+            **self.settings,
         }
 
     def add_build(
-        self, commit: str, steps: Sequence[Step], run: Collection[Step] = (), **fields: object
+        self,
+        commit: str,
+        steps: Sequence[Step],
+        run: Collection[Step] = (),
+        *,
+        is_planted: bool = False,
+        **fields: object,
     ) -> Json:
-        """`run` are the optional steps that start without a gate. `fields` replace the build's own."""
+        """`run` are the optional steps that start by themselves. `fields` replace the build's own.
+
+        No job of a planted build starts: the caller says how each ended.
+        """
         with self.lock:
             number = len(self.builds) + 101
             build: Json = {
@@ -110,17 +110,15 @@ class Pipeline:
             self.builds.append(build)
             if "meta_data" not in fields:
                 self._declared[commit] = steps
-            ready = []
-            for step in steps:
-                is_gated = step.optional and step not in run
-                gate = self._add_gate(build, step) if is_gated else None
-                shards = range(step.parallelism) if step.parallelism else [None]
-                jobs = [self._add_job(build, step, shard) for shard in shards]
-                if gate:
-                    self._gated[gate["id"]] = jobs
-                else:
-                    ready += jobs
-            self._schedule(build, ready)
+            left_out = [step for step in steps if step.optional and step not in run]
+            ready = self._add_steps(build, [step for step in steps if step not in left_out])
+            if not self.has_picker:
+                for step in left_out:
+                    gate = self._add_gate(build, step.gate.format(key=step.key), f"Run {step.label}")
+                    self._gated[gate["id"]] = self._add_steps(build, [step])
+            else:
+                self._open_round(build, Round(1, tuple(left_out)))
+            self._schedule(build, [] if is_planted else ready)
             return build
 
     def create(self, commit: str, **fields: Any) -> Json:
@@ -147,7 +145,9 @@ class Pipeline:
         for finish in lingering:
             finish()
 
-    def unblock(self, build: Json, gate: Json) -> None:
+    def unblock(self, build: Json, gate: Json, fields: Mapping[str, str] | None = None) -> None:
+        if fields:
+            build.setdefault("meta_data", {}).update(fields)
         gate.update(state="unblocked", unblockable=False, unblocked_at=now())
         self._schedule(build, self._gated[gate["id"]])
 
@@ -169,8 +169,9 @@ class Pipeline:
             return new
 
     def wait(self) -> None:
-        """Until every job scheduled so far has run."""
-        self._agent.submit(lambda: None).result()
+        """Until every job scheduled so far has run, and every job that those uploaded."""
+        for _ in range(2):
+            self._agent.submit(lambda: None).result()
 
     def close(self) -> None:
         self.webhook = None
@@ -201,11 +202,39 @@ class Pipeline:
         with suppress(httpx.HTTPError):  # a failed delivery is not sent again
             self._http.post(webhook.url, content=body, headers=headers)
 
-    def _add_gate(self, build: Json, step: Step) -> Json:
-        gate = {"id": str(uuid.uuid4()), "type": "manual", "label": f"Run {step.label}", "state": "blocked"}
-        build["jobs"].append(gate | {"step_key": step.gate.format(key=step.key), "unblockable": True})
-        added: Json = build["jobs"][-1]
-        return added
+    def _add_gate(self, build: Json, key: str, label: str) -> Json:
+        gate: Json = {"id": str(uuid.uuid4()), "type": "manual", "label": label, "state": "blocked"}
+        gate.update(step_key=key, unblockable=True)
+        build["jobs"].append(gate)
+        return gate
+
+    def _add_steps(self, build: Json, steps: Sequence[Step]) -> list[Json]:
+        return [
+            self._add_job(build, step, shard)
+            for step in steps
+            for shard in (range(step.parallelism) if step.parallelism else [None])
+        ]
+
+    def _open_round(self, build: Json, round_: Round) -> None:
+        if round_.left_out:
+            gate = self._add_gate(build, round_.name("run-more-jobs"), "Run more jobs")
+            (upload,) = self._gated[gate["id"]] = self._add_steps(build, [round_.upload_step])
+            self._rounds[upload["id"]] = round_
+
+    def _upload(self, build: Json, round_: Round) -> tuple[int, bytes]:
+        with self.lock:
+            meta_data = build.setdefault("meta_data", {})
+            try:
+                picked = round_.picked(meta_data)
+            except BadPickError as error:
+                return 1, str(error).encode()
+            uploaded = [*meta_data.get(UPLOADED, "").split(), *(str(step.key) for step in picked)]
+            meta_data[UPLOADED] = "\n".join(sorted(uploaded))
+            rest = tuple(step for step in round_.left_out if step not in picked)
+            jobs = self._add_steps(build, picked)
+            self._open_round(build, Round(round_.number + 1, rest))
+            self._schedule(build, jobs)
+            return 0, b"Uploaded"
 
     def _add_job(self, build: Json, step: Step, shard: int | None) -> Json:
         job_id = str(uuid.uuid4())
@@ -215,6 +244,7 @@ class Pipeline:
             "name": step.label.replace("%N", str((shard or 0) + 1)),
             "step_key": step.key,
             "state": "blocked",
+            "command": step.command,
             "web_url": f"{build['web_url']}#{job_id}",
             "agent_query_rules": [f"queue={step.queue}"],
             "parallel_group_index": shard,
@@ -240,20 +270,29 @@ class Pipeline:
         with self.lock:
             if job["state"] == "canceled":
                 return
+            needed = (j for j in build["jobs"] if j["step_key"] in step.depends_on and not j.get("retried"))
+            if any(other["state"] not in ("passed", "blocked") for other in needed):
+                job["state"] = "waiting_failed"
+                _settle(build)
+                return
             job.update(state="running", started_at=now())
         variables = {
             "BUILDKITE_BUILD_NUMBER": str(build["number"]),
             "BUILDKITE_PARALLEL_JOB": str(job["parallel_group_index"] or 0),
             "BUILDKITE_RETRY_COUNT": str(job["retries_count"]),
+            **build.get("env", {}),
             **step.environment,
             **self.environment,
         }
-        status, output = self.execute(
-            self.origin, build["commit"], step.arguments, variables, build.get("meta_data", {})
-        )
+        if round_ := self._rounds.get(job["id"]):
+            status, output = self._upload(build, round_)
+        else:
+            status, output = self.execute(
+                self.origin, build["commit"], step.arguments, variables, build.get("meta_data", {})
+            )
         log = as_the_agent_logs_it(output, status)
         with self.lock:
-            if self.lingers:
+            if self.lingers and not round_:
                 self.logs[job["id"]] = log[: log.index(b"\n", log.find(self.lingers)) + 10]
                 self._lingering.append(partial(self._finish, build, job, status, log))
                 return
@@ -265,6 +304,8 @@ class Pipeline:
                 return
             self.logs[job["id"]], step = log, self._steps[job["id"]]
             job.update(state="failed" if status else "passed", exit_status=status, finished_at=now())
+            if status == 125:  # the agent takes it for a container that could not be started
+                job.update(exit_status=-1, signal_reason="process_run_error")
             began = datetime.fromisoformat(job["started_at"]) - timedelta(minutes=step.minutes)
             job["started_at"] = began.isoformat(timespec="milliseconds").replace("+00:00", "Z")
             job["soft_failed"] = bool(status and step.soft_fail)

@@ -3,7 +3,8 @@
 import sys
 from pathlib import Path
 
-from memsheriff.sandbox.pipeline import Json, Step
+from memsheriff.sandbox.pipeline import Json
+from memsheriff.sandbox.steps import Step
 from memsheriff.sandbox.threads import Change, Edit, Scenario, step
 from memsheriff.sandbox.world import PIPELINE, PROBE_PIPELINE, REPOSITORY, World
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from memsheriff.sandbox.pipeline import Step
+from memsheriff.sandbox.steps import Step
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,8 @@ from memsheriff.http_server import address_of, listen, serving
 from memsheriff.sandbox.buildkite import BuildkiteStandIn
 from memsheriff.sandbox.github import GitHubStandIn
 from memsheriff.sandbox.origin import Origin
-from memsheriff.sandbox.pipeline import Pipeline, Step
+from memsheriff.sandbox.pipeline import Pipeline
+from memsheriff.sandbox.steps import Step
 
 PIPELINE, PROBE_PIPELINE, REPOSITORY = "sandbox/ci", "sandbox/probes", "sandbox/miniserve"
 
