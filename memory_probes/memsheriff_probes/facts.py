@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 # Raise this when the same log would give other readings or signatures. Stored facts of another
 # version are read again before they are compared, so that a better reader is no regression.
-READER_VERSION = 2
+READER_VERSION = 3
 
 SIZE_METRICS = frozenset(
     {
@@ -114,9 +114,11 @@ class LogFacts:
     readings: tuple[Reading, ...] = ()
     engines: tuple[EngineStart, ...] = ()
     tests: tuple[TestResult, ...] = ()
-    hardware: str | None = None
+    hardware: str | None = None  # the card's name, which a MIG slice shares with its whole card
     truncated: bool = False  # the log held more facts than the reader keeps
     sessions: tuple[Session, ...] = ()
+    card_memory: int | None = None  # bytes of one card, or of one slice, as the job sees it
+    card_count: int | None = None  # of the cards or slices that the log shows
 
     @property
     def cause(self) -> Cause:

@@ -1,4 +1,4 @@
-"""Recognises what a job says about itself: its command, its card, its exit status, its own metrics."""
+"""Recognises what a job says about itself: its command, its exit status, its own metrics."""
 
 import re
 
@@ -6,7 +6,6 @@ from memsheriff_probes.facts import SIZE_METRICS
 from memsheriff_probes.logs.messages import NUMBER, Figure, value_of
 
 _PROGRAMS = ("pytest", "python", "python3", "torchrun", "vllm serve", "mpirun", "bash")
-CARD_ANCHORS = (" NVIDIA ", " Tesla ", "AMD Instinct")
 CANCELLED = "Received cancellation signal"
 ANCHORS = (
     "Command (",
@@ -19,7 +18,6 @@ ANCHORS = (
     "exited with status",
     "Exited with status",
     "memsheriff: ",
-    *CARD_ANCHORS,
 )
 
 _COMMAND = re.compile(r"(?:\+\+\+|---|~~~) .{0,40}Command \(\d+/\d+\): (.+)")
@@ -31,10 +29,6 @@ _WORK = re.compile(
     rf"""(?:(?:[\w./-]*/)?(?:{"|".join(_PROGRAMS)}|python3\.\d+|sh) |\.[\w./-]+\.sh\b)"""
 )
 _EXIT = re.compile(r"(?:(?:^|\bError: )The command exited|^Exited) with status (-?\d{1,4})")
-_CARD = re.compile(
-    r"(?:\| +\d+ +|GPU \d+: )((?:NVIDIA|Tesla)(?: [\w.-]+){1,6}?)(?: +(?:On|Off) +\|| \(UUID)"
-    r"|(AMD Instinct MI\w+)"
-)
 _SOURCE = re.compile(r" source=(gpu|simulated|config)\b")
 _METRIC = re.compile(
     rf"memsheriff: ([A-Za-z_][\w.]{{0,79}})=({NUMBER}(?:[eE][+-]?\d\d?)?)"
@@ -52,11 +46,6 @@ def command(body: str, inside_test: bool) -> str | None:
 def exit_status(body: str) -> int | None:
     found = _EXIT.search(body) if "xited with status" in body else None
     return int(found[1]) if found else None
-
-
-def card(text: str) -> str | None:
-    found = _CARD.search(text)
-    return found[1] or found[2] if found else None
 
 
 def source(text: str) -> str | None:

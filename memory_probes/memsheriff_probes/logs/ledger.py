@@ -137,7 +137,7 @@ class Ledger:
             unnamed = Error(Standing.EXIT_STATUS, line, "Tests failed", command=self.command)
             self._add(better(session.best_stray, session.outside.error) or unnamed, session.outside)
 
-    def finish(self, hardware: str | None, truncated: bool) -> LogFacts:
+    def finish(self) -> LogFacts:
         session, ending = self._session, self._exit or self._killed
         interrupted = self.scope if self.scope.result is None else session.outside
         error = better(interrupted.error, session.outside.error)
@@ -155,8 +155,6 @@ class Ledger:
             readings=tuple(sorted(readings, key=lambda reading: reading.line)),
             engines=tuple(sorted(starts, key=lambda start: start.line)),
             tests=tuple(self._results.values()),
-            hardware=hardware,
-            truncated=truncated,
             sessions=tuple(self._sessions),
         )
 

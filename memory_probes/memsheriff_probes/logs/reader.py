@@ -3,12 +3,14 @@
 import os
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import islice
 from typing import IO
 
 from memsheriff_probes.facts import LogFacts, Result
 from memsheriff_probes.logs import error_lines, job_lines, pytest_lines
+from memsheriff_probes.logs.cards import Cards
 from memsheriff_probes.logs.error_reader import ErrorReader, figures_of
 from memsheriff_probes.logs.errors import LONGEST_RAW_TEXT, Error, Standing
 from memsheriff_probes.logs.framing import Framed, clean, process_of, unframe
@@ -42,7 +44,7 @@ def read_log(chunks: Iterable[bytes], patterns: Sequence[Message] = ()) -> LogFa
         route = routes.of(anchors)
         if route.only_figures:
             reader.read_figures(raw, route.only_figures)
-        elif not ((route.only_error and reader.has_its_error) or (route.only_card and reader.hardware)):
+        elif not (route.only_error and reader.has_its_error):
             reader.read(clean(raw), route)
     return reader.finish()
 
@@ -52,12 +54,19 @@ class _Reader:
         self._at = cursor
         self._ledger = Ledger()
         self._errors = ErrorReader(cursor, self._ledger, routes, self._record)
-        self.hardware: str | None = None
+        self._cards = Cards()
         self._room = MOST_READINGS
         self._truncated = False
 
     def finish(self) -> LogFacts:
-        return self._ledger.finish(self.hardware, self._truncated or self._room <= 0)
+        facts, cards = self._ledger.finish(), self._cards
+        return replace(
+            facts,
+            truncated=self._truncated or self._room <= 0,
+            hardware=cards.name,
+            card_memory=cards.memory(facts.readings),
+            card_count=cards.count(facts.engines),
+        )
 
     @property
     def has_its_error(self) -> bool:
@@ -92,6 +101,10 @@ class _Reader:
 
     def read(self, text: str, route: Route) -> None:
         ledger, framed = self._ledger, unframe(text)
+        if route.card:
+            self._cards.read(
+                text if "|" in framed.body else framed.body
+            )  # a table's edge looks like a margin
         if route.job and self._read_job_line(text, framed):
             return
         mark = pytest_lines.parse(framed.body) if route.pytest and self._has_room_for_tests() else None
@@ -130,7 +143,6 @@ class _Reader:
             ledger.note_kill(self._ending(Standing.AFTERMATH, body, 137))
         else:
             ledger.was_cancelled |= job_lines.CANCELLED in body
-            self.hardware = self.hardware or job_lines.card(text)
             return False
         return True
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import lru_cache
 
-from memsheriff_probes.logs import error_lines, job_lines, pytest_lines, tracebacks
+from memsheriff_probes.logs import cards, error_lines, job_lines, pytest_lines, tracebacks
 from memsheriff_probes.logs.formats import CATALOGUE
 from memsheriff_probes.logs.messages import Message, Role
 from memsheriff_probes.logs.scan import Scanner
@@ -13,24 +13,23 @@ from memsheriff_probes.logs.scan import Scanner
 class Route:
     pytest: bool
     job: bool
+    card: bool
     error: bool
     traceback: bool
     messages: tuple[Message, ...]
     only_error: bool
-    only_card: bool
     only_figures: Message | None  # set if the line can be nothing but this one-line message of readings
 
 
 class Routes:
     def __init__(self, patterns: tuple[Message, ...]) -> None:
         self._unspaced = [(m.anchor.replace(" ", ""), m) for m in (*patterns, *CATALOGUE)]
-        kinds = (pytest_lines, job_lines, error_lines, tracebacks)
+        kinds = (pytest_lines, job_lines, cards, error_lines, tracebacks)
         anchors: list[tuple[str, object]] = [
             *((anchor, kind) for kind in kinds for anchor in kind.ANCHORS),
             *((message.anchor, message) for message in (*patterns, *CATALOGUE)),
         ]
         self._meanings = [meaning for _, meaning in anchors]
-        self._cards = sum(1 << bit for bit, (text, _) in enumerate(anchors) if text in job_lines.CARD_ANCHORS)
         self.scanner = Scanner([anchor for anchor, _ in anchors])
         self.of = lru_cache(maxsize=4096)(self._route)
 
@@ -47,11 +46,11 @@ class Routes:
         return Route(
             pytest_lines in meanings,
             job_lines in meanings,
+            cards in meanings,
             error_lines in meanings,
             tracebacks in meanings,
             messages,
             all(map(_ranks_no_higher_than_logged, meanings)),
-            not anchors & ~self._cards,
             alone if is_plain else None,
         )
 
