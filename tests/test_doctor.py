@@ -5,8 +5,27 @@ import pytest
 from driver import ACCESS_TOKEN, eventually
 from logs import GREEN
 from maintainer import install_app
+from memsheriff.config import Project
+from memsheriff.doctor.pipeline_settings import PipelineSettings, check_settings
 from memsheriff.sandbox.faults import Fault
 from memsheriff.sandbox.world import PIPELINE, REPOSITORY
+
+VALIDATES = {"mode": "propose", "one_step": "vllm"}
+SKIPS = ["skip_builds_for_existing_commits", "skip_pull_request_builds_for_existing_commits"]
+ENDS = ["cancel_running_branch_builds", "skip_queued_branch_builds"]
+ALL_ON = dict.fromkeys(["publish_commit_status", "build_branches", *SKIPS, *ENDS], True)
+
+
+def pipeline_with(**settings):
+    """Each setting where Buildkite has it."""
+    own = {name: settings.pop(name) for name in list(settings) if name.startswith((*ENDS, "branch_"))}
+    return own | {"provider": {"id": "github", "settings": settings}}
+
+
+def clashes(project, **settings):
+    project = Project(pipeline=PIPELINE, repository=REPOSITORY, **project)
+    checks = check_settings(project, PipelineSettings(**pipeline_with(**settings)))
+    return {check.name.split()[-1]: check.detail for check in checks if check.health != "ok"}
 
 
 @pytest.fixture
@@ -18,8 +37,10 @@ def troubles(story, health="problem", part="detail"):
     return {c["name"]: c[part] for c in story.cli.json("doctor")["checks"] if c["health"] == health}
 
 
-def test_a_good_set_up_passes_and_the_page_agrees(story, monkeypatch):
+def test_a_good_set_up_passes_and_the_page_agrees(story, scopes, monkeypatch):
     story.configure(mode="propose")
+    scopes.append("read_pipelines")
+    story.pipeline.settings = pipeline_with(build_branches=True, branch_configuration="!memsheriff/*")
     build = story.ran(gpu=GREEN)
     service = story.serve(monkeypatch)
     assert "None has been accepted" in troubles(story, "warning")["Buildkite webhook"]
@@ -31,7 +52,7 @@ def test_a_good_set_up_passes_and_the_page_agrees(story, monkeypatch):
 
     assert result["ok"]
     assert page["checks"] == result["checks"]
-    assert {"Buildkite token", "Pipeline", "GitHub token", "Clone", "Push"} < {
+    assert {"Buildkite token", "Pipeline", "Pipeline settings", "GitHub token", "Clone", "Push"} < {
         c["name"] for c in page["checks"]
     }
     text = story.cli.text("doctor")
@@ -111,3 +132,62 @@ def test_a_renamed_pipeline_or_repository_is_a_problem(story):
 
     assert found.keys() == {"Pipeline", "Repository"}
     assert f"`{PIPELINE}`" in found["Pipeline"] and f"`{REPOSITORY}`" in found["Repository"]
+
+
+@pytest.mark.parametrize(
+    ("project", "expected"),
+    [
+        ({"mode": "report", "runners": ["build"], "one_step": "vllm"}, []),
+        ({"mode": "bisect", "one_step": "vllm"}, []),
+        ({"mode": "bisect", "runners": ["build"], "one_step": "vllm"}, ["publish_commit_status"]),
+        ({"mode": "propose"}, ["build_branches"]),
+        ({"mode": "propose", "fork": "bot/fork"}, []),
+        (VALIDATES, list(ALL_ON)),
+        (VALIDATES | {"fork": "bot/fork"}, ["publish_commit_status", *SKIPS, *ENDS]),
+    ],
+)
+def test_a_pipelines_setting_counts_only_where_it_meets_our_builds_or_branches(project, expected):
+    assert list(clashes(project, **ALL_ON)) == expected
+    assert clashes(project, **dict.fromkeys(ALL_ON, False)) == {}
+
+
+@pytest.mark.parametrize(
+    ("pattern", "admits_ours"),
+    [
+        (None, True),
+        ("", True),
+        ("!main", True),
+        ("main mem*", True),
+        ("!memsheriff/revert-*", True),
+        ("!memsheriff", True),
+        ("main release/*", False),
+        ("!main !memsheriff/*", False),
+        ("* !memsheriff/*", False),
+    ],
+)
+@pytest.mark.parametrize("setting", ["build_branches", *ENDS])
+def test_a_branch_filter_that_keeps_our_branches_out_settles_it(setting, pattern, admits_ours):
+    its_filter = f"{setting}_filter" if setting in ENDS else "branch_configuration"
+
+    assert (setting in clashes(VALIDATES, **{setting: True, its_filter: pattern})) == admits_ours
+
+
+def test_pushes_start_no_build_without_their_trigger_and_a_condition_is_not_judged():
+    condition = {"filter_enabled": True, "filter_condition": "build.branch == 'main'"}
+
+    assert clashes(VALIDATES, build_branches=True, trigger_mode="none") == {}
+    assert "not checked" in clashes(VALIDATES, build_branches=True, **condition)["build_branches"]
+
+
+def test_settings_that_cannot_be_read_are_not_passed(story, scopes):
+    assert "Pipeline settings" not in troubles(story, "warning")
+
+    story.configure(**VALIDATES)
+    assert "`read_pipelines`" in troubles(story, "warning", "advice")["Pipeline settings"]
+
+    scopes.append("read_pipelines")
+    assert "not checked" in troubles(story, "warning")["Pipeline settings"]
+
+    story.pipeline.settings = pipeline_with(skip_queued_branch_builds=True)
+    advice = troubles(story, "warning", "advice")["Pipeline setting skip_queued_branch_builds"]
+    assert advice == "Add `!memsheriff/*` to `skip_queued_branch_builds_filter`."

@@ -1,7 +1,7 @@
 """The checks that ask Buildkite and GitHub what the tokens may do. Each asks once, and does not wait long."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import httpx
@@ -9,6 +9,7 @@ from github import Auth
 from pydantic import BaseModel, ValidationError
 
 from memsheriff.config import Project, Settings
+from memsheriff.doctor import pipeline_settings
 from memsheriff.doctor.check import Check, Health, quoted
 from memsheriff.edges.github.api import Api, RateLimitedError, UnavailableError
 from memsheriff.edges.github.credentials import Credentials, credentials_of
@@ -60,13 +61,7 @@ def _buildkite(http: httpx.Client, settings: Settings, projects: tuple[Project, 
             return
         yield _scopes(answer, needed, advice)
         for project in projects:
-            others = dict.fromkeys(probe.pipeline for probe in project.probe if probe.pipeline)
-            for pipeline, branch in {project.pipeline: project.branch, **others}.items():
-                path = f"organizations/{pipeline.replace('/', '/pipelines/')}/builds"
-                answer = get(
-                    path, per_page="1", exclude_jobs="true", **({"branch": branch} if branch else {})
-                )
-                yield replace(_pipeline(answer, pipeline, branch), project=project.pipeline)
+            yield from (replace(check, project=project.pipeline) for check in _pipelines(get, project))
     except httpx.RequestError as error:
         yield _unreachable("Buildkite", root, error, "MEMSHERIFF_BUILDKITE_API_URL")
 
@@ -83,6 +78,28 @@ def _scopes(answer: httpx.Response, needed: list[str], advice: str) -> Check:
         detail = f"It has all that it needs, and also {', '.join(map(quoted, spare))}."
         return Check(name, Health.WARNING, detail, "Take away what the mode does not use.")
     return Check(name, Health.OK, f"It has {', '.join(map(quoted, needed))}.")
+
+
+def _pipelines(get: Callable[..., httpx.Response], project: Project) -> Iterator[Check]:
+    others = dict.fromkeys(probe.pipeline for probe in project.probe if probe.pipeline)
+    for pipeline, branch in {project.pipeline: project.branch, **others}.items():
+        path = f"organizations/{pipeline.replace('/', '/pipelines/')}"
+        query = {"per_page": "1", "exclude_jobs": "true", **({"branch": branch} if branch else {})}
+        answer = get(f"{path}/builds", **query)
+        yield _pipeline(answer, pipeline, branch)
+        if pipeline == project.pipeline and answer.is_success and pipeline_settings.settings_matter(project):
+            yield from _settings(get(path), project)
+
+
+def _settings(answer: httpx.Response, project: Project) -> list[Check]:
+    try:
+        settings = pipeline_settings.PipelineSettings.model_validate_json(answer.content)
+    except ValidationError:
+        why, advice = f"Buildkite did not list them ({answer.status_code})", "Check them by hand."
+        if answer.status_code == 403:
+            why, advice = "the token may not read them", "Give it `read_pipelines`, or check them by hand."
+        return [Check(pipeline_settings.NAME, Health.WARNING, f"They were not checked: {why}.", advice)]
+    return pipeline_settings.check_settings(project, settings)
 
 
 def _pipeline(answer: httpx.Response, pipeline: str, branch: str | None) -> Check:
