@@ -56,6 +56,7 @@ class BuildkiteStandIn:
         api.get("/{number}")(self._get)
         api.put("/{number}/cancel")(self._cancel)
         api.post("/{number}/annotations", status_code=201)(self._annotate)
+        api.get("/{number}/annotations")(self._annotations)
         api.get("/{number}/jobs")(self._jobs)
         api.get("/{number}/jobs/{job}/log")(self._log)
         api.put("/{number}/jobs/{job}/unblock")(self._unblock)
@@ -143,6 +144,15 @@ class BuildkiteStandIn:
         context = annotation.get("context", "default")
         self._pipeline(request).annotations[self._build(request)["number"], context] = annotation
         return JSONResponse({"context": context, "style": annotation.get("style")}, 201)
+
+    def _annotations(self, request: Request) -> list[Json]:
+        """Buildkite gives each one as HTML, and never its source."""
+        wanted = self._build(request)["number"]
+        return [
+            {"context": context, "style": one.get("style"), "body_html": escape(one["body"])}
+            for (number, context), one in self._pipeline(request).annotations.items()
+            if number == wanted
+        ]
 
     def _log(self, request: Request) -> Response:
         if (log := self._pipeline(request).logs.get(self._job(request)["id"])) is None:
