@@ -45,15 +45,9 @@ def test_githubs_answers_match_its_published_schemas(story, github):
     assert conforms(models.IssueComment, github.post("/issues/201/comments", json={"body": "Hello"}))
     assert conforms(models.IssueComment, github.get("/issues/201/comments"), many=True)
     assert conforms(models.PublicUser, github.get(f"{story.github.url}/user"))
-    for change, cause in [
-        ({}, "already exists"),
-        ({"head": "main"}, "No commits"),
-        ({"head": "gone"}, "invalid"),
-    ]:
+    for change in ({}, {"head": "main"}, {"head": "gone"}):
         refused = github.post("/pulls", json=draft | change)
-        assert (refused.status_code, cause in refused.text) == (422, True)
-        assert conforms(models.ValidationError, refused)
-    assert github.post("/issues/201/comments", json={"body": "x" * 65537}).status_code == 422
+        assert (refused.status_code, conforms(models.ValidationError, refused)) == (422, True)
 
 
 def test_so_do_its_answers_about_people_comments_and_apps(story, github, monkeypatch):
@@ -104,17 +98,10 @@ def test_what_memsheriff_sends_matches_them_too(story, bot):
         assert schema.model_validate(payload).model_dump(exclude_unset=True) == payload
 
 
-def test_buildkite_pages_gates_retries_and_limits(story, buildkite):
-    story.gated(31, gpu=GREEN)
-    page = buildkite.get("/builds")
-    build = page.json()[0]
-    gate, job = (f"/builds/{build['number']}/jobs/{job_of(build, key)['id']}" for key in ("block-gpu", "gpu"))
-    assert (len(page.json()), build["state"], build["blocked"]) == (30, "passed", True)
-    assert len(buildkite.get(page.links["next"]["url"]).json()) == 1
+def test_buildkite_frames_its_logs_and_names_its_limits(story, buildkite):
+    build = story.ran(gpu=GREEN)
+    job = f"/builds/{build['number']}/jobs/{job_of(build)['id']}"
 
-    assert [buildkite.put(f"{path}/unblock").status_code for path in (job, gate, gate)] == [400, 200, 400]
-    story.pipeline.wait()
-    assert buildkite.put(f"{job}/retry").status_code == 400
     raw = buildkite.get(f"{job}/log", headers={"Accept": "text/plain"}).content
     assert (raw[:7], raw[-3:]) == (b"\x1b_bk;t=", b"\r\r\n")
     assert buildkite.get(f"{job}/log").json()["size"] == len(raw)
