@@ -6,16 +6,24 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+import economy
+import scripted
 from driver import Cli, Story
 from fleet import Launcher, new_postgresql_database
 from maintainer import Bot
 from memsheriff.sandbox.origin import Origin
 from memsheriff.sandbox.world import new_world
+from memsheriff.store.database import Database
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
+
+
+def pytest_collection_finish():
+    economy.spare_the_collector()
+    economy.share_compiled_sql()
 
 
 def skip_outside_ci(reason):
@@ -30,6 +38,13 @@ def shared():
     if not SHARED.is_dir():
         skip_outside_ci("../shared/data is not beside the checkout")
     return SHARED
+
+
+@pytest.fixture(autouse=True, scope="session")
+def light_programs(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        economy.lighten_programs(tmp_path_factory.mktemp("programs"), monkeypatch)
+        yield
 
 
 @pytest.fixture(autouse=True)
@@ -58,7 +73,9 @@ def origin(tmp_path):
 
 @pytest.fixture
 def story(tmp_path, cli, monkeypatch):
+    monkeypatch.setattr(Database, "migrate", economy.migrate_by_copy)
     with new_world(tmp_path / "world") as world:
+        world.pipeline.execute = scripted.execute
         for name, value in world.settings.items():
             monkeypatch.setenv(f"MEMSHERIFF_{name.upper()}", value)
         for limit in world.buildkite.limits.values():

@@ -16,21 +16,10 @@ from memsheriff.cli import run
 from memsheriff.sandbox.pipeline import Webhook
 from memsheriff.sandbox.steps import Step
 from memsheriff.sandbox.world import PIPELINE, REPOSITORY
+from scripted import JOB
 
 MEMSHERIFF = [sys.executable, "-m", "memsheriff"]
 ACCESS_TOKEN = "test-access-token"
-
-# A scripted job prints the most specific log that its commit holds for it.
-JOB = """
-import os, re, sys
-e = os.environ
-names = [e.get("MACHINE"), e["BUILDKITE_RETRY_COUNT"] != "0" and "retry", e["BUILDKITE_PARALLEL_JOB"]]
-paths = [f"logs/{sys.argv[1]}.{name}" for name in names if name] + [f"logs/{sys.argv[1]}"]
-log = open(next(filter(os.path.exists, paths))).read()
-status = re.search(r"^exit (\\d+)$", log, re.M)
-print(log.replace(status[0], "") if status else log)
-sys.exit(int(status[1]) if status else "FAILED" in log)
-"""
 
 
 def step(key="gpu", *, log=None, label=None, **options):

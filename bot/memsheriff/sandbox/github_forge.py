@@ -11,7 +11,7 @@ import httpx
 
 from memsheriff.sandbox.github_shapes import Comment, Pull, Shapes
 from memsheriff.sandbox.origin import Origin
-from memsheriff.sandbox.pipeline import Json, Webhook
+from memsheriff.sandbox.pipeline import Json, Webhook, plain_client
 
 
 class Forge:
@@ -82,8 +82,8 @@ class Forge:
                 "X-GitHub-Delivery": str(uuid.uuid4()),
                 "X-Hub-Signature-256": f"sha256={digest}",
             }
-            with suppress(httpx.HTTPError):
-                return httpx.post(webhook.url, content=body, headers=headers, timeout=10, trust_env=False)
+            with suppress(httpx.HTTPError), plain_client() as client:
+                return client.post(webhook.url, content=body, headers=headers)
         return None
 
     def _land(self, pull: Pull, files: dict[str, str] | None) -> str:

@@ -13,6 +13,15 @@ _IDENTITY = {
     **{f"GIT_{role}_NAME": "Sandbox" for role in ("AUTHOR", "COMMITTER")},
     **{f"GIT_{role}_EMAIL": "sandbox@example.invalid" for role in ("AUTHOR", "COMMITTER")},
 }
+# No upkeep after each write: the repository lives for minutes.
+_CONFIG = """
+[core]
+fsync = none
+[maintenance]
+auto = false
+[receive]
+autogc = false
+"""
 
 
 class Origin:
@@ -23,6 +32,8 @@ class Origin:
         self.worktree.mkdir()
         self.git = Repository(self.path, _IDENTITY)
         self.git.run("init", "--quiet", "--bare", "--template=", "--initial-branch=main")
+        with (self.path / "config").open("a") as config:
+            config.write(_CONFIG)
         self.author = Repository(self.worktree, _IDENTITY | {"GIT_DIR": str(self.path), "GIT_WORK_TREE": "."})
 
     def read(self, path: str) -> str:
@@ -34,8 +45,8 @@ class Origin:
             (self.worktree / path).parent.mkdir(parents=True, exist_ok=True)
             (self.worktree / path).write_text(content)
         self.author.run("add", "--all")
-        self.author.run("commit", "--quiet", "--allow-empty", "--message", subject)
-        return self.git.resolve("HEAD")
+        said = self.author.text("-c", "core.abbrev=no", "commit", "--allow-empty", "--message", subject)
+        return said.partition("]")[0].split()[-1]  # as in "[main SHA] subject"
 
     def fork(self, name: str) -> Repository:
         self.git.run(

@@ -3,6 +3,7 @@
 import hashlib
 import hmac
 import json
+import ssl
 import threading
 import time
 import uuid
@@ -26,6 +27,11 @@ Json = dict[str, Any]
 
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def plain_client() -> httpx.Client:
+    """For webhooks to this machine. It trusts no certificate, since loading them is slow."""
+    return httpx.Client(trust_env=False, timeout=10, verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
 
 
 @dataclass(frozen=True)
@@ -59,7 +65,7 @@ class Pipeline:
         self._steps: dict[str, Step] = {}
         self._gated: dict[str, list[Json]] = {}
         self._rounds: dict[str, Round] = {}  # by upload job
-        self._http = httpx.Client(trust_env=False)
+        self._http = plain_client()
         self._agent = ThreadPoolExecutor(1, "agent")
 
     @property

@@ -1,0 +1,60 @@
+"""Spares each test the work that a service does once in its life. None of it changes a result."""
+
+import gc
+import tempfile
+from contextlib import closing
+from functools import cache
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from memsheriff.store.database import Database
+
+_MIGRATE = Database.migrate
+_GIT_CONFIG = """
+[core]
+fsync = none
+[maintenance]
+auto = false
+"""
+
+
+def spare_the_collector():
+    """What the imports made lives to the end, so the garbage collector need not visit it."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
+def share_compiled_sql():
+    """SQLAlchemy compiles a statement once for each engine's dialect, and every test has new engines."""
+    dialects, compiled = {}, {}
+
+    @sa.event.listens_for(sa.Engine, "engine_connect")
+    def share(connection):
+        if connection.dialect.name == "sqlite":
+            connection.dialect = dialects.setdefault("sqlite", connection.dialect)
+            connection.execution_options(compiled_cache=compiled)
+
+
+def lighten_programs(folder, monkeypatch):
+    """No upkeep after each git command, and no certificates to load, since every server is plain HTTP."""
+    (folder / "gitconfig").write_text(_GIT_CONFIG)
+    monkeypatch.setenv("GIT_CONFIG_SYSTEM", str(folder / "gitconfig"))
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    monkeypatch.setenv("SSL_CERT_DIR", str(folder))
+
+
+@cache
+def _migrated():
+    with tempfile.TemporaryDirectory() as folder:
+        with closing(Database(f"sqlite:///{folder}/new.db")) as database:
+            _MIGRATE(database)
+        return Path(folder, "new.db").read_bytes()
+
+
+def migrate_by_copy(database):
+    """A new SQLite file is a copy of one that the migrations made. Any other database is migrated."""
+    if database.is_sqlite and (file := Path(database.url.database)).parent.is_dir() and not file.exists():
+        file.write_bytes(_migrated())
+    else:
+        _MIGRATE(database)
