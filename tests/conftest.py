@@ -72,7 +72,7 @@ def origin(tmp_path):
 
 
 @pytest.fixture
-def story(tmp_path, cli, monkeypatch):
+def story(tmp_path, cli, launcher, monkeypatch):
     monkeypatch.setattr(Database, "migrate", economy.migrate_by_copy)
     with new_world(tmp_path / "world") as world:
         world.pipeline.execute = scripted.execute
@@ -80,7 +80,7 @@ def story(tmp_path, cli, monkeypatch):
             monkeypatch.setenv(f"MEMSHERIFF_{name.upper()}", value)
         for limit in world.buildkite.limits.values():
             limit.requests = 10_000
-        story = Story(world, cli)
+        story = Story(world, cli, launcher)
         yield story
         story.stop_services()
 

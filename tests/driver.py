@@ -3,8 +3,6 @@
 import hashlib
 import hmac
 import json
-import re
-import subprocess
 import sys
 import time
 from dataclasses import dataclass
@@ -17,6 +15,7 @@ from memsheriff.sandbox.pipeline import Webhook
 from memsheriff.sandbox.steps import Step
 from memsheriff.sandbox.world import PIPELINE, REPOSITORY
 from scripted import JOB
+from waiting import eventually
 
 MEMSHERIFF = [sys.executable, "-m", "memsheriff"]
 ACCESS_TOKEN = "test-access-token"
@@ -27,14 +26,6 @@ def step(key="gpu", *, log=None, label=None, **options):
 
 
 GPU = step()
-
-
-def eventually(condition, seconds=90):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.1)
-    return result
 
 
 def as_toml(value):
@@ -89,18 +80,14 @@ class Cli:
 
 
 class Service:
-    def __init__(self, secret):
-        self._secret = secret
-        self.output = Path(f"serve-{time.monotonic_ns()}.log")
-        with self.output.open("w") as output:
-            self.process = subprocess.Popen([*MEMSHERIFF, "serve", "--port", "0"], stderr=output)
+    def __init__(self, process, secret):
+        self.process, self._secret = process, secret
         self.url = eventually(self._address)
         self.http = httpx.Client(base_url=self.url, timeout=30)
 
     def _address(self):
-        assert self.process.poll() is None, self.output.read_text()
-        found = re.search(r"Serving on (\S+)\n", self.output.read_text())
-        return found and found[1]
+        assert self.process.status is None, self.process.log
+        return self.process.address
 
     def signature(self, body, age=0):
         timestamp = int(time.time()) - age
@@ -125,13 +112,12 @@ class Service:
 
     def kill(self):
         self.process.kill()
-        self.process.wait()
         self.http.close()
 
 
 class Story:
-    def __init__(self, world, cli):
-        self.world, self.cli = world, cli
+    def __init__(self, world, cli, launcher=None):
+        self.world, self.cli, self._launcher = world, cli, launcher
         self.pipeline, self.github, self.buildkite = world.pipeline, world.github, world.buildkite
         self.git = world.origin.git
         self._services = []
@@ -196,7 +182,8 @@ class Story:
 
     def serve(self, monkeypatch, webhooks=True):
         monkeypatch.setenv("MEMSHERIFF_ACCESS_TOKEN", ACCESS_TOKEN)
-        self._services.append(service := Service(self.world.webhook_secret))
+        process = self._launcher.start("serve", data_dir=None)
+        self._services.append(service := Service(process, self.world.webhook_secret))
         if webhooks:
             self.pipeline.webhook = Webhook(f"{service.url}/webhooks/buildkite", self.world.webhook_secret)
         return service

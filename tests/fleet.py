@@ -17,7 +17,7 @@ from pathlib import Path
 import httpx
 import psycopg
 
-from driver import eventually
+from waiting import eventually
 
 
 def new_postgresql_database():
@@ -71,8 +71,11 @@ class Process:
         if self.status is None:
             os.kill(self.pid, number)
 
-    def wait(self):
-        eventually(lambda: self.status is not None)
+    def terminate(self):
+        self.signal(signal.SIGTERM)
+
+    def wait(self, seconds=90):
+        eventually(lambda: self.status is not None, seconds)
         return self.status
 
     def kill(self):
@@ -92,23 +95,26 @@ class Process:
 
 class Launcher:
     def __init__(self):
-        self._parent = subprocess.Popen(
-            [sys.executable, __file__], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-        )
+        self._parent = None  # until it is first asked
         self._lock = threading.Lock()
         self.started = []
 
     def ask(self, **request):
         with self._lock:
+            self._parent = self._parent or subprocess.Popen(
+                [sys.executable, __file__], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+            )
             print(json.dumps(request), file=self._parent.stdin, flush=True)
             return json.loads(self._parent.stdout.readline())
 
     def start(self, command, **settings):
+        """It has a data folder of its own, unless `data_dir` names one or is None."""
         name = f"{command}-{uuid.uuid4().hex[:8]}"
         output = Path(f"{name}.log").absolute()
         output.touch()
+        settings = {"data_dir": name} | settings
         own = {
-            f"MEMSHERIFF_{key.upper()}": str(value) for key, value in ({"data_dir": name} | settings).items()
+            f"MEMSHERIFF_{key.upper()}": str(value) for key, value in settings.items() if value is not None
         }
         pid = self.ask(
             arguments=[command, "--port", "0"],
@@ -125,7 +131,8 @@ class Launcher:
 
     def close(self):
         self.kill_all()
-        self._parent.communicate()
+        if self._parent:
+            self._parent.communicate()
 
 
 def _become_memsheriff(request):

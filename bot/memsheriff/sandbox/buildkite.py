@@ -1,6 +1,7 @@
 """The Buildkite stand-in's REST API, and a plain page for each build's logs."""
 
 import math
+import threading
 import time
 from collections.abc import Callable
 from copy import deepcopy
@@ -8,12 +9,14 @@ from dataclasses import dataclass
 from datetime import datetime
 from html import escape
 
-from fastapi import APIRouter, Depends, FastAPI, HTTPException, Request, Response
-from fastapi.responses import HTMLResponse, JSONResponse
+from starlette.applications import Starlette
 from starlette.datastructures import QueryParams
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, JSONResponse, Response
 
 from memsheriff.sandbox.faults import Traffic
 from memsheriff.sandbox.pipeline import Json, Pipeline
+from memsheriff.sandbox.routes import Endpoint, Refusal, new_app, number_in, payload_of
 from memsheriff_probes.logs.framing import clean
 
 _TIME_FILTERS: dict[str, tuple[str, Callable[[datetime, datetime], bool]]] = {
@@ -47,51 +50,53 @@ class BuildkiteStandIn:
         self.traffic = Traffic()
         self.scopes = ["read_builds", "read_build_logs", "write_builds"]
         self.limits = {"rest": Limit(200), "rest_user": Limit(50)}
+        self._counting = threading.Lock()
 
-    def app(self) -> FastAPI:
-        prefix = "/v2/organizations/{organisation}/pipelines/{slug}/builds"
-        api = APIRouter(prefix=prefix, dependencies=[Depends(self._admit)])
-        api.get("")(self._list)
-        api.post("", status_code=201)(self._create)
-        api.get("/{number}")(self._get)
-        api.put("/{number}/cancel")(self._cancel)
-        api.post("/{number}/annotations", status_code=201)(self._annotate)
-        api.get("/{number}/annotations")(self._annotations)
-        api.get("/{number}/jobs")(self._jobs)
-        api.get("/{number}/jobs/{job}/log")(self._log)
-        api.put("/{number}/jobs/{job}/unblock")(self._unblock)
-        api.put("/{number}/jobs/{job}/retry")(self._retry)
-        app = self.traffic.new_app()
-        app.include_router(api)
-        app.get(prefix.removesuffix("/builds"), dependencies=[Depends(self._admit)])(self._describe)
-        app.get("/v2/access-token", dependencies=[Depends(self._admit)])(lambda: {"scopes": self.scopes})
-        app.get("/{organisation}/{slug}/builds/{number}")(self._page)
-        return app
+    def app(self) -> Starlette:
+        pipeline = "/v2/organizations/{organisation}/pipelines/{slug}"
+        build = f"{pipeline}/builds/{{number}}"
+        api = (
+            ("GET", "/v2/access-token", lambda _request: {"scopes": self.scopes}),
+            ("GET", pipeline, self._describe),
+            ("GET", f"{pipeline}/builds", self._list),
+            ("POST", f"{pipeline}/builds", self._create),
+            ("GET", build, self._get),
+            ("PUT", f"{build}/cancel", self._cancel),
+            ("POST", f"{build}/annotations", self._annotate),
+            ("GET", f"{build}/jobs", self._jobs),
+            ("GET", f"{build}/jobs/{{job}}/log", self._log),
+            ("PUT", f"{build}/jobs/{{job}}/unblock", self._unblock),
+            ("PUT", f"{build}/jobs/{{job}}/retry", self._retry),
+        )
+        page = Endpoint("GET", "/{organisation}/{slug}/builds/{number}", self._page)
+        admitted = [Endpoint(method, path, answer, [self._admit]) for method, path, answer in api]
+        return new_app(self.traffic, [*admitted, page])
 
-    async def _admit(self, request: Request) -> None:
+    def _admit(self, request: Request) -> None:
         if request.headers.get("Authorization") != f"Bearer {self.token}":
-            raise HTTPException(401, "Authentication required. Please supply a valid API Access Token")
+            raise Refusal(401, "Authentication required. Please supply a valid API Access Token")
         headers: dict[str, str] = {}
         request.state.headers = headers
         refusal = None
         for scope, limit in self.limits.items():
-            left, reset = limit.take()
+            with self._counting:
+                left, reset = limit.take()
             prefix = "RateLimit-User-" if scope == "rest_user" else "RateLimit-"
             headers |= {f"{prefix}Limit": str(limit.requests), f"{prefix}Remaining": str(max(0, left))}
             headers[f"{prefix}Reset"] = str(reset)
             if left < 0:
                 refusal = {"scope": scope, "limit": limit.requests, "current": limit.used, "reset": reset}
         if refusal:
-            raise HTTPException(429, {"message": "You have exceeded your API rate limit.", **refusal})
+            raise Refusal(429, {"message": "You have exceeded your API rate limit.", **refusal})
         path = request.url.path
         reads = "read_builds" if "/builds" in path else "read_pipelines"
         reads = "read_build_logs" if path.endswith("/log") else reads
         needed = reads if request.method == "GET" else "write_builds"
         if request.path_params and needed not in self.scopes:
-            raise HTTPException(403, f"Your access token doesn't have the {needed} scope")
+            raise Refusal(403, f"Your access token doesn't have the {needed} scope")
 
-    def _list(self, request: Request, page: int = 1, per_page: int = 30) -> Response:
-        pipeline, size = self._pipeline(request), min(per_page, 100)
+    def _list(self, request: Request) -> Response:
+        pipeline, page, size = self._pipeline(request), number_in(request, "page", 1), _page_size(request)
         with pipeline.lock:
             found = [
                 build for build in reversed(pipeline.builds) if _is_asked_for(build, request.query_params)
@@ -110,9 +115,10 @@ class BuildkiteStandIn:
     def _describe(self, request: Request) -> Response:
         return JSONResponse(self._pipeline(request).describe())
 
-    def _jobs(self, request: Request, after: int = 0, per_page: int = 30) -> Response:
+    def _jobs(self, request: Request) -> Response:
         """Unlike a build, this lists retried jobs by default, and has its links in the body."""
-        query, end = request.query_params, after + min(per_page, 100)
+        query, after = request.query_params, number_in(request, "after", 0)
+        end = after + _page_size(request)
         with self._pipeline(request).lock:
             jobs = _in_states(self._build(request)["jobs"], query.getlist("state[]"))
             jobs = [job for job in jobs if query.get("step_key") in (None, job.get("step_key"))]
@@ -122,11 +128,12 @@ class BuildkiteStandIn:
             links = {"self": str(request.url), "next": following}
             return JSONResponse({"items": jobs[after:end], "links": links})
 
-    def _create(self, request: Request, wish: Json) -> Response:
+    def _create(self, request: Request) -> Response:
+        wish = payload_of(request)
         if missing := [name for name in ("commit", "branch") if not wish.get(name)]:
-            raise HTTPException(422, {"message": "Validation Failed", "errors": missing})
+            raise Refusal(422, {"message": "Validation Failed", "errors": missing})
         if any(len(value) > 100_000 for value in wish.get("meta_data", {}).values()):
-            raise HTTPException(422, "A value of meta-data is at most 100 kB")
+            raise Refusal(422, "A value of meta-data is at most 100 kB")
         pipeline = self._pipeline(request)
         fields = {name: wish[name] for name in ("branch", "message", "env", "meta_data") if name in wish}
         with pipeline.lock:
@@ -136,11 +143,12 @@ class BuildkiteStandIn:
         pipeline, build = self._pipeline(request), self._build(request)
         with pipeline.lock:
             if build["state"] not in ("scheduled", "running", "failing"):
-                raise HTTPException(422, "Build can't be canceled because it's already finished.")
+                raise Refusal(422, "Build can't be canceled because it's already finished.")
             pipeline.cancel(build)
             return JSONResponse(_shown(pipeline, build, request))
 
-    def _annotate(self, request: Request, annotation: Json) -> Response:
+    def _annotate(self, request: Request) -> Response:
+        annotation = payload_of(request)
         context = annotation.get("context", "default")
         self._pipeline(request).annotations[self._build(request)["number"], context] = annotation
         return JSONResponse({"context": context, "style": annotation.get("style")}, 201)
@@ -156,28 +164,26 @@ class BuildkiteStandIn:
 
     def _log(self, request: Request) -> Response:
         if (log := self._pipeline(request).logs.get(self._job(request)["id"])) is None:
-            raise HTTPException(404, "No log found")
+            raise Refusal(404, "No log found")
         if request.headers.get("Accept") == "text/plain":
             return Response(log, media_type="text/plain")
         return JSONResponse(
             {"url": str(request.url), "content": log.decode(errors="replace"), "size": len(log)}
         )
 
-    def _unblock(self, request: Request, body: Json | None = None) -> Response:
+    def _unblock(self, request: Request) -> Response:
         pipeline, build, job = self._pipeline(request), self._live_build(request), self._job(request)
         with pipeline.lock:
             if job["type"] != "manual" or not job["unblockable"]:
-                raise HTTPException(400, "This job type cannot be unblocked")
-            pipeline.unblock(build, job, (body or {}).get("fields"))
+                raise Refusal(400, "This job type cannot be unblocked")
+            pipeline.unblock(build, job, payload_of(request).get("fields"))
             return JSONResponse(job)
 
     def _retry(self, request: Request) -> Response:
         pipeline, build, job = self._pipeline(request), self._live_build(request), self._job(request)
         with pipeline.lock:
             if job["type"] != "script" or not pipeline.may_retry(job):
-                raise HTTPException(
-                    400, "Only failed, timed out or canceled jobs can be retried, and only once"
-                )
+                raise Refusal(400, "Only failed, timed out or canceled jobs can be retried, and only once")
             return JSONResponse(pipeline.retry(build, job))
 
     def _page(self, request: Request) -> Response:
@@ -197,25 +203,29 @@ class BuildkiteStandIn:
             return pipeline
         if renamed := self.pipelines.get(self.former_names.get(name, "")):
             moved = f"{renamed.api_url}/builds{str(request.url).partition('/builds')[2]}"
-            raise HTTPException(301, "Moved Permanently", {"Location": moved})
-        raise HTTPException(404, "No pipeline found")
+            raise Refusal(301, "Moved Permanently", {"Location": moved})
+        raise Refusal(404, "No pipeline found")
 
     def _build(self, request: Request) -> Json:
         return _one(self._pipeline(request).builds, "number", request.path_params["number"], "No build found")
 
     def _live_build(self, request: Request) -> Json:
         if (build := self._build(request))["state"] == "canceled":
-            raise HTTPException(422, "Jobs of a canceled build cannot be run")
+            raise Refusal(422, "Jobs of a canceled build cannot be run")
         return build
 
     def _job(self, request: Request) -> Json:
         return _one(self._build(request)["jobs"], "id", request.path_params["job"], "No job found")
 
 
+def _page_size(request: Request) -> int:
+    return min(number_in(request, "per_page", 30), 100)
+
+
 def _one(items: list[Json], key: str, value: str, complaint: str) -> Json:
     if found := next((item for item in items if str(item[key]) == value), None):
         return found
-    raise HTTPException(404, complaint)
+    raise Refusal(404, complaint)
 
 
 def _is_asked_for(build: Json, query: QueryParams) -> bool:

@@ -2,13 +2,12 @@
 
 import asyncio
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import cast
 
-from fastapi import FastAPI, Request, Response
-from fastapi.responses import JSONResponse, StreamingResponse
-from starlette.exceptions import HTTPException
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
 
 
 @dataclass
@@ -38,47 +37,33 @@ class Traffic:
             if not line.startswith(("GET", "HEAD")) and "upload-pack" not in line
         ]
 
-    def new_app(self) -> FastAPI:
-        app = FastAPI(openapi_url=None)
-
-        @app.exception_handler(HTTPException)
-        def refuse(_request: Request, error: HTTPException) -> Response:
-            body = error.detail if isinstance(error.detail, dict) else {"message": error.detail}
-            return JSONResponse(body, error.status_code, error.headers)
-
-        @app.middleware("http")
-        async def watch(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
-            line = f"{request.method} {request.url.path}"
-            fault = next((f for f in self.faults if f.times and re.search(f.request, line)), None)
-            if fault := fault or self.by_chance(line):
-                fault.times -= 1
-                response = await _with_fault(fault, request, call_next)
-            else:
-                response = await call_next(request)
-            response.headers.update(getattr(request.state, "headers", {}))
-            self.bytes_sent += int(response.headers.get("Content-Length", 0))
-            self.seen.append((line, response.status_code))
-            return response
-
-        return app
+    async def answer(self, respond: Callable[[Request], Response], request: Request) -> Response:
+        """`respond` gives the true answer. It may block, and finds the body in `request.state`."""
+        line = f"{request.method} {request.url.path}"
+        request.state.body = await request.body()
+        fault = next((f for f in self.faults if f.times and re.search(f.request, line)), None)
+        if fault := fault or self.by_chance(line):
+            fault.times -= 1
+            response = await _with_fault(fault, request, respond)
+        else:
+            response = await run_in_threadpool(respond, request)
+        response.headers.update(getattr(request.state, "headers", {}))
+        self.bytes_sent += int(response.headers.get("Content-Length", 0))
+        self.seen.append((line, response.status_code))
+        return response
 
 
-async def _with_fault(
-    fault: Fault, request: Request, call_next: Callable[[Request], Awaitable[Response]]
-) -> Response:
-    if fault.seconds_late:
-        await request.body()
-        await asyncio.sleep(fault.seconds_late)
+async def _with_fault(fault: Fault, request: Request, respond: Callable[[Request], Response]) -> Response:
+    await asyncio.sleep(fault.seconds_late)
     # The wait for a 429 is named in the ways of both services.
     headers = {"Retry-After": "1"} if fault.status == 429 else {}
     response: Response = JSONResponse({"message": fault.message, "reset": 0}, fault.status or 200, headers)
     if fault.after_acting or not fault.status:
-        true = cast("StreamingResponse", await call_next(request))
-        body = b"".join([cast("bytes", chunk) async for chunk in true.body_iterator])
+        true = await run_in_threadpool(respond, request)
         if not fault.status:
-            response = Response(
-                body[: len(body) // 2] if fault.is_cut_off else body, true.status_code, true.headers
-            )
+            response = true
+            if fault.is_cut_off:
+                response.body = true.body[: len(true.body) // 2]
     if fault.then:
         await asyncio.to_thread(fault.then)
     return response

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 
 import jwt
-from fastapi import HTTPException, Request
+from starlette.requests import Request
 
 from memsheriff.sandbox.github_shapes import stamp
 from memsheriff.sandbox.pipeline import Json
+from memsheriff.sandbox.routes import Refusal
 
 _LONGEST_JWT_SECONDS = 600
 _PERMISSIONS = {"contents": "write", "issues": "write", "metadata": "read", "pull_requests": "write"}
@@ -56,18 +57,18 @@ class Access:
             return self.login
         scope, end = self.minted.get(token, ("", 0))
         if not self.app or end < time.time():
-            raise HTTPException(401, "Bad credentials", {"WWW-Authenticate": "Basic"})
+            raise Refusal(401, "Bad credentials", {"WWW-Authenticate": "Basic"})
         if scope != repository:
-            raise HTTPException(403, "Resource not accessible by integration")
+            raise Refusal(403, "Resource not accessible by integration")
         return f"{self.app.slug}[bot]"
 
     def require(self, permission: str, *, to_write: bool) -> None:
         if self.permissions.get(permission) not in (("write",) if to_write else ("read", "write")):
             who = "integration" if self.app else "personal access token"
-            raise HTTPException(403, f"Resource not accessible by {who}")
+            raise Refusal(403, f"Resource not accessible by {who}")
 
     def as_app(self, request: Request) -> App:
-        refusal = HTTPException(401, "A JSON web token could not be decoded")
+        refusal = Refusal(401, "A JSON web token could not be decoded")
         if not self.app:
             raise refusal
         token, required = request.headers.get("Authorization", "").removeprefix("Bearer "), ["exp", "iat"]
@@ -78,14 +79,14 @@ class Access:
         except jwt.PyJWTError as error:
             raise refusal from error
         if claims["exp"] > time.time() + _LONGEST_JWT_SECONDS:
-            raise HTTPException(401, "'Expiration time' claim ('exp') is too far in the future")
+            raise Refusal(401, "'Expiration time' claim ('exp') is too far in the future")
         return self.app
 
     def mint(self, app: App, installation: int, names: list[str]) -> Json:
         if not 0 < installation <= len(app.installed_on):
-            raise HTTPException(404, "Not Found")
+            raise Refusal(404, "Not Found")
         if set(names) - {app.installed_on[installation - 1].partition("/")[2]}:
-            raise HTTPException(422, "At least one repository does not exist, or is not the installation's")
+            raise Refusal(422, "At least one repository does not exist, or is not the installation's")
         token = f"ghs_{app.id}_{secrets.token_urlsafe(24)}.{secrets.token_urlsafe(24)}"
         self.minted[token] = (app.installed_on[installation - 1], time.time() + app.token_seconds)
         return {"token": token, "expires_at": stamp(timedelta(seconds=app.token_seconds))}
@@ -99,4 +100,4 @@ class Access:
                 limit.until = time.time() + limit.seconds
         if time.time() < limit.until:
             headers = {"Retry-After": str(limit.seconds)} if limit.names_the_wait else {}
-            raise HTTPException(403, "You have exceeded a secondary rate limit.", headers)
+            raise Refusal(403, "You have exceeded a secondary rate limit.", headers)

@@ -2,8 +2,8 @@
 
 import re
 
-from fastapi import Request, Response
-from fastapi.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import Response
 
 from memsheriff.sandbox.github_access import Access
 from memsheriff.sandbox.origin import Origin
@@ -16,13 +16,13 @@ done
 """
 
 
-async def answer_git(origin: Origin, access: Access, request: Request, repository: str) -> Response:
+def answer_git(origin: Origin, access: Access, request: Request, repository: str) -> Response:
     """Anyone may clone, and only a token may push. A bad token is refused even for a clone."""
     is_push = "receive-pack" in str(request.url)
     login = access.caller(request, repository) if is_push or "Authorization" in request.headers else ""
     if login:
         access.require("contents", to_write=is_push)
-    body = await request.body()
+    body = request.state.body
     if is_push and access.push_troubles and (ref := re.search(rb" (refs/[^\0]+)\0", body)):
         report = _rejection(ref[1].decode(), access.push_troubles.pop(0))
         return Response(report, media_type="application/x-git-receive-pack-result")
@@ -36,7 +36,7 @@ async def answer_git(origin: Origin, access: Access, request: Request, repositor
         "REMOTE_USER": login,
         **(_guard(origin) if is_push and not access.may_change_workflows else {}),
     }
-    status, headers, content = await run_in_threadpool(origin.answer_git, variables, body)
+    status, headers, content = origin.answer_git(variables, body)
     if is_push and (refused := re.search(rb"workflow (\S+) (\S+)\n", content)):
         content = _refusal(login, refused[1].decode(), refused[2].decode())
     return Response(content, status, headers)
