@@ -41,9 +41,9 @@ def shared():
 
 
 @pytest.fixture(autouse=True, scope="session")
-def light_programs(tmp_path_factory):
+def light_git(tmp_path_factory):
     with pytest.MonkeyPatch.context() as monkeypatch:
-        economy.lighten_programs(tmp_path_factory.mktemp("programs"), monkeypatch)
+        economy.spare_git_its_upkeep(tmp_path_factory.mktemp("git"), monkeypatch)
         yield
 
 
@@ -74,6 +74,7 @@ def origin(tmp_path):
 @pytest.fixture
 def story(tmp_path, cli, launcher, monkeypatch):
     monkeypatch.setattr(Database, "migrate", economy.migrate_by_copy)
+    economy.load_no_certificates(tmp_path, monkeypatch)
     with new_world(tmp_path / "world") as world:
         world.pipeline.execute = scripted.execute
         for name, value in world.settings.items():

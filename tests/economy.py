@@ -36,10 +36,13 @@ def share_compiled_sql():
             connection.execution_options(compiled_cache=compiled)
 
 
-def lighten_programs(folder, monkeypatch):
-    """No upkeep after each git command, and no certificates to load, since every server is plain HTTP."""
+def spare_git_its_upkeep(folder, monkeypatch):
     (folder / "gitconfig").write_text(_GIT_CONFIG)
     monkeypatch.setenv("GIT_CONFIG_SYSTEM", str(folder / "gitconfig"))
+
+
+def load_no_certificates(folder, monkeypatch):
+    """Each new HTTP client would read them all, though the stand-ins speak plain HTTP."""
     monkeypatch.delenv("SSL_CERT_FILE", raising=False)
     monkeypatch.setenv("SSL_CERT_DIR", str(folder))
 
