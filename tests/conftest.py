@@ -24,6 +24,7 @@ SHARED = Path(__file__).parents[2] / "shared" / "data"
 def pytest_collection_finish():
     economy.spare_the_collector()
     economy.share_compiled_sql()
+    economy.spare_sqlite_its_flushes()
 
 
 def skip_outside_ci(reason):

@@ -1,6 +1,7 @@
 """Spares each test the work that a service does once in its life. None of it changes a result."""
 
 import gc
+import sqlite3
 import tempfile
 from contextlib import closing
 from functools import cache
@@ -34,6 +35,15 @@ def share_compiled_sql():
         if connection.dialect.name == "sqlite":
             connection.dialect = dialects.setdefault("sqlite", connection.dialect)
             connection.execution_options(compiled_cache=compiled)
+
+
+def spare_sqlite_its_flushes():
+    """No test cuts the power."""
+
+    @sa.event.listens_for(sa.Pool, "connect")
+    def configure(connection, _record):
+        if isinstance(connection, sqlite3.Connection):
+            connection.execute("PRAGMA synchronous=OFF")
 
 
 def spare_git_its_upkeep(folder, monkeypatch):

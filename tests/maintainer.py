@@ -1,14 +1,12 @@
 """A maintainer's dealings with memsheriff. The worker's tasks run in this process, a sweep at a time."""
 
-import os
 import re
 from collections import Counter
-from difflib import unified_diff
 from functools import cache
-from pathlib import Path
 
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
+from inline_snapshot import external_file
 
 from logs import GREEN, RED
 from memsheriff.advance import advance
@@ -20,8 +18,6 @@ from memsheriff.sandbox.github_access import App
 from memsheriff.sandbox.world import PIPELINE, REPOSITORY
 from memsheriff.triage.intake import triage_waiting
 from memsheriff.watch import Installation
-
-SNAPSHOTS = Path(__file__).parent / "snapshots"
 
 
 class Bot:
@@ -124,7 +120,4 @@ def reads_as(name, *texts):
     """Compares with a snapshot, apart from commits and addresses."""
     text = re.sub(r"\n\n<!--.*?-->", "", "\n\n---\n\n".join(texts)) + "\n"
     steady = re.sub(r"\b[0-9a-f]{10}\b", "SHA", re.sub(r"\]\(http[^)]*\)", "]()", text))
-    if os.environ.get("UPDATE_SNAPSHOTS"):
-        (SNAPSHOTS / f"{name}.md").write_text(steady)
-    expected = (SNAPSHOTS / f"{name}.md").read_text()
-    assert steady == expected, "".join(unified_diff(expected.splitlines(True), steady.splitlines(True)))
+    assert steady == external_file(f"snapshots/{name}.md", format=".txt")
