@@ -12,12 +12,23 @@ import threading
 import traceback
 import uuid
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 
 import httpx
 import psycopg
 
 from waiting import eventually
+
+# What the service's libraries import only once it runs.
+_IMPORTED_LATE = (
+    "anyio._backends._asyncio",
+    "httpcore",
+    "pydantic.v1",
+    "sqlalchemy.dialects.postgresql.psycopg",
+    "sqlalchemy.dialects.sqlite",
+    "uvicorn.protocols.http.auto",
+)
 
 
 def new_postgresql_database():
@@ -159,10 +170,11 @@ def _become_memsheriff(request):
 
 
 def _answer_requests():
-    import sqlalchemy.dialects.postgresql.psycopg  # noqa: F401
-
     import memsheriff.cli
     import memsheriff.service.run  # noqa: F401
+
+    for name in _IMPORTED_LATE:
+        import_module(name)
 
     started, ends = set(), {}
     gc.freeze()  # or each child would copy the memory that its collector visits

@@ -22,6 +22,8 @@ auto = false
 [receive]
 autogc = false
 """
+_GREETING = "service=git-upload-pack"
+_Answer = tuple[int, dict[str, str], bytes]  # status, headers and body
 
 
 class Origin:
@@ -35,6 +37,7 @@ class Origin:
         with (self.path / "config").open("a") as config:
             config.write(_CONFIG)
         self.author = Repository(self.worktree, _IDENTITY | {"GIT_DIR": str(self.path), "GIT_WORK_TREE": "."})
+        self._greetings: dict[str, _Answer] = {}
 
     def read(self, path: str) -> str:
         file = self.worktree / path
@@ -61,8 +64,17 @@ class Origin:
         index = {"GIT_DIR": str(self.path), "GIT_WORK_TREE": ".", "GIT_INDEX_FILE": str(folder / ".index")}
         Repository(folder, _IDENTITY | index).run("read-tree", "--reset", "-u", commit)
 
-    def answer_git(self, variables: Mapping[str, str], body: bytes) -> tuple[int, dict[str, str], bytes]:
+    def answer_git(self, variables: Mapping[str, str], body: bytes) -> _Answer:
         """One request of git's smart HTTP protocol, answered by git itself."""
+        if not (variables["GIT_PROTOCOL"] == "version=2" and variables["QUERY_STRING"] == _GREETING):
+            return self._ask_backend(variables, body)
+        # Each fetch begins by asking what the server can do, which does not change.
+        path = variables["PATH_INFO"]
+        if not (answer := self._greetings.get(path)) or answer[0] != 200:
+            answer = self._greetings[path] = self._ask_backend(variables, body)
+        return answer
+
+    def _ask_backend(self, variables: Mapping[str, str], body: bytes) -> _Answer:
         environment = {
             "PATH": os.environ["PATH"],
             "GIT_PROJECT_ROOT": str(self.root),

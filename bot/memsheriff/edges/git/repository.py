@@ -1,9 +1,12 @@
 """Reads a git repository, and never changes it."""
 
+import re
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
-from typing import IO, Self, cast
+from typing import BinaryIO, Self, cast
 
 import git
 
@@ -22,6 +25,8 @@ _OVERRIDES = (
     "gc.autoDetach=false",
 )
 _ENVIRONMENT = {"GIT_TERMINAL_PROMPT": "0", "GIT_LITERAL_PATHSPECS": "1"}
+_WHOLE_HASH = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
+_MOST_REMEMBERED = 256
 
 
 class GitError(OutsideError):
@@ -32,6 +37,7 @@ class Repository:
     def __init__(self, path: Path, environment: Mapping[str, str] | None = None) -> None:
         self.path = path
         self._environment = {**_ENVIRONMENT, **(environment or {})}
+        self._remembered = lru_cache(_MOST_REMEMBERED)(self.text)
 
     @classmethod
     def open(cls, path: Path) -> Self:
@@ -56,14 +62,12 @@ class Repository:
         tolerate: Sequence[int] = (),
     ) -> tuple[int, bytes]:
         command = ["git", *(word for setting in _OVERRIDES for word in ("-c", setting)), *arguments]
-        with tempfile.TemporaryFile() as source:
-            source.write(stdin or b"")
-            source.seek(0)
+        with _as_file(stdin) as source:
             status, output, complaint = cast(
                 "tuple[int, bytes, str]",
-                git.Git(self.path).execute(  # type: ignore[call-overload]
+                git.Git(self.path).execute(
                     command,
-                    istream=cast("IO[bytes]", source),
+                    istream=source,
                     env={**self._environment, **(environment or {})},
                     with_extended_output=True,
                     with_exceptions=False,
@@ -102,7 +106,7 @@ class Repository:
         ).split()
 
     def parents(self, sha: str) -> list[str]:
-        return self.text("rev-list", "--parents", "-1", sha, "--").split()[1:]
+        return self._about(sha, "rev-list", "--parents", "-1", sha, "--").split()[1:]
 
     def commits(self, shas: Sequence[str]) -> list[Commit]:
         if not shas:
@@ -122,4 +126,21 @@ class Repository:
         return None if status or not output else self.commits([output.split()[0].decode()])[0]
 
     def changed_files(self, sha: str) -> list[str]:
-        return self.paths("diff-tree", "-r", "-z", "--name-only", "--no-renames", self.base_of(sha), sha)
+        listing = ("diff-tree", "-r", "-z", "--name-only", "--no-renames", self.base_of(sha), sha)
+        return [path for path in self._about(sha, *listing).split("\0") if path]
+
+    def _about(self, commit: str, *arguments: str) -> str:
+        """What a hash names never changes, so git is asked about it once. A branch may have moved."""
+        return (self._remembered if _WHOLE_HASH.fullmatch(commit) else self.text)(*arguments)
+
+
+@contextmanager
+def _as_file(content: bytes | None) -> Iterator[BinaryIO | None]:
+    """GitPython takes a command's input only as a file."""
+    if not content:
+        yield None
+        return
+    with tempfile.TemporaryFile() as file:
+        file.write(content)
+        file.seek(0)
+        yield file
