@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import BinaryIO, Self, cast
+from typing import BinaryIO, Self
 
 import git
 
@@ -63,17 +63,14 @@ class Repository:
     ) -> tuple[int, bytes]:
         command = ["git", *(word for setting in _OVERRIDES for word in ("-c", setting)), *arguments]
         with _as_file(stdin) as source:
-            status, output, complaint = cast(
-                "tuple[int, bytes, str]",
-                git.Git(self.path).execute(
-                    command,
-                    istream=source,
-                    env={**self._environment, **(environment or {})},
-                    with_extended_output=True,
-                    with_exceptions=False,
-                    stdout_as_string=False,
-                    strip_newline_in_stdout=False,
-                ),
+            status, output, complaint = git.Git(self.path).execute(
+                command,
+                istream=source,
+                env={**self._environment, **(environment or {})},
+                with_extended_output=True,
+                with_exceptions=False,
+                stdout_as_string=False,
+                strip_newline_in_stdout=False,
             )
         if status and status not in tolerate:
             raise GitError(f"git {arguments[0]} failed: {excerpt(complaint) or f'exit status {status}'}")
