@@ -1,12 +1,14 @@
 import os
 import tempfile
 from contextlib import closing
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 import economy
+import preloaded
 import scripted
 from driver import Cli, Story
 from fleet import Launcher, new_postgresql_database
@@ -108,6 +110,15 @@ def database_url(request, tmp_path, monkeypatch):
 def launcher():
     with closing(Launcher()) as launcher:
         yield launcher
+
+
+@pytest.fixture(scope="session")
+def warm_python(tmp_path_factory):
+    """For a probe's `--python`."""
+    if not find_spec("torch"):
+        skip_outside_ci("torch is not installed; `make test` installs it")
+    with preloaded.started(tmp_path_factory.mktemp("warm")) as python:
+        yield python
 
 
 @pytest.fixture
