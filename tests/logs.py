@@ -1,5 +1,7 @@
 """Writes small logs in the programs' own wording."""
 
+from memsheriff_probes.logs import read_log
+
 TEST = "tests/test_engine.py::test_serves"
 CORE = "(EngineCore pid=41) "
 WRAPPER = "RuntimeError: Engine core initialization failed. See root cause above."
@@ -12,6 +14,10 @@ BUSY = (
     "ValueError: Free memory on device cuda:0 (3.1/22.05 GiB) on startup is less than desired GPU memory "
     "utilization (0.9, 19.84 GiB)."
 )
+
+
+def read(log):
+    return read_log([log.encode()])
 
 
 def gib(number):

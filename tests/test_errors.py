@@ -21,6 +21,7 @@ from logs import (
     kv_short,
     passes,
     pytest_log,
+    read,
     start,
 )
 from memsheriff_probes.logs import read_log
@@ -43,10 +44,6 @@ def traceback(message, function="run", prefix="", source="work()"):
         message,
     ]
     return "".join(f"{prefix}{line}\n" for line in lines)
-
-
-def read(log):
-    return read_log([log.encode()])
 
 
 def found(log, *names):

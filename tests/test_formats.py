@@ -37,8 +37,14 @@ def metrics(result):
         ("TPU KV cache size: 1,024 tokens", {"kv_cache_tokens": 1024}),
         ("Available KV cache memory: -1.5 GiB", {"kv_cache_available": gib(-1.5)}),
         ("Estimated CUDA graph memory: 2.0 GiB total", {"cudagraph_memory_estimate": gib(2)}),
-        ("CUDA graph pool memory: 0.5 GiB (actual), 2.0 GiB (estimated)", {"cudagraph_memory": gib(0.5)}),
-        ("Encoder graph capturing finished in 1 secs, took 0.10 GiB", {}),
+        (
+            "CUDA graph pool memory: 0.5 GiB (actual), 2.0 GiB (estimated)",
+            {"cudagraph_memory": gib(0.5), "cudagraph_memory_estimate": gib(2)},
+        ),
+        (
+            "Encoder graph capturing finished in 1 secs, took 0.10 GiB (3 graphs)",
+            {"cudagraph_memory": gib(0.1)},
+        ),
         ("Loading weights took 3.10 seconds", {}),
         (
             "Capture cuda graph end. Time elapsed: 2 s. avail mem=9.00 GB. mem usage=1.00 GB.",

@@ -18,15 +18,22 @@ SIZE_METRICS = frozenset(
         "peak_activation",
         "weights",
         "non_torch",
+        "consumed_memory",  # weights and non-torch memory together
         "device_total",
         "device_free",
         "oom_requested",
         "reserved_unallocated",
     }
 )
-# Counts that somebody chose, in a test or as a default. All other metrics are measured.
+# Values that somebody chose, in a test or as a default. All other metrics are measured.
 SETTING_METRICS = frozenset(
-    {"max_cudagraph_capture_size", "max_model_len", "max_num_seqs", "max_num_batched_tokens"}
+    {
+        "max_cudagraph_capture_size",
+        "max_model_len",
+        "max_num_seqs",
+        "max_num_batched_tokens",
+        "gpu_memory_utilization",
+    }
 )
 
 
@@ -68,8 +75,21 @@ class Reading(NamedTuple):
     source: str = "log"
 
 
+class _OfACommand:
+    """A fact from the output of one of a job's commands."""
+
+    __slots__ = ()
+    command: str | None  # as it was run, where the log shows that
+    command_preview: str | None  # from a header: cut short and without its quotes, so never one to run
+
+    @property
+    def command_key(self) -> str | None:
+        """Tells the output of one command from another's, within a log and between runs."""
+        return self.command_preview or self.command
+
+
 @dataclass(frozen=True, slots=True)
-class EngineStart:
+class EngineStart(_OfACommand):
     test: str | None
     engine: int
     model: str | None
@@ -77,10 +97,11 @@ class EngineStart:
     command: str | None = None
     settings: Mapping[str, str] = field(default_factory=dict)  # what the engine ran with
     requested: Mapping[str, str] = field(default_factory=dict)  # what its caller asked for
+    command_preview: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
-class Failure:
+class Failure(_OfACommand):
     test: str | None
     cause: Cause
     signature: str
@@ -90,6 +111,7 @@ class Failure:
     command: str | None = None
     engine: int | None = None
     reported: str | None = None  # pytest's own message, where it hides the real error
+    command_preview: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,12 +122,13 @@ class TestResult:
 
 
 @dataclass(frozen=True, slots=True)
-class Session:
+class Session(_OfACommand):
     """One run of pytest."""
 
     command: str | None
     passed: int | None  # by its closing line
     names_all: bool  # every test that passed is among the log's results, as with `-v`
+    command_preview: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,10 +4,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from memsheriff_probes.facts import SETTING_METRICS, EngineStart, Reading
+from memsheriff_probes.logs.errors import Command
 from memsheriff_probes.logs.framing import rank_of
-from memsheriff_probes.logs.messages import Figure
+from memsheriff_probes.logs.messages import Figure, Stage
 
 _ROUNDING = 0.005 * 2**30
+_BUDGET = "kv_cache_available"
+_AFTER_THE_BUDGET = ("kv_cache_tokens", "kv_cache_needed", "gpu_blocks")
 _METRIC_OF_SETTING = {
     "max_seq_len": "max_model_len",
     "max_num_seqs": "max_num_seqs",
@@ -21,7 +24,7 @@ _METRIC_OF_SETTING = {
 @dataclass(slots=True)
 class _Start:
     line: int
-    command: str | None
+    command: Command
     index: int | None = None  # none for metric lines that no engine printed
     settings: Mapping[str, str] = field(default_factory=dict)
     requested: Mapping[str, str] = field(default_factory=dict)
@@ -31,6 +34,23 @@ class _Start:
     under_way: bool = False  # it has measured something, or failed
     # By figure, rank and, for a repeat that counts, its own line.
     lines: dict[tuple[str, float, bool, int | None, int], int] = field(default_factory=dict)
+    stages: dict[str, Stage] = field(default_factory=dict)  # by metric
+    disowned: set[Figure] = field(default_factory=set)
+    estimates_first: bool = False
+
+    def forget(self, metric: str) -> None:
+        self.lines = {key: line for key, line in self.lines.items() if key[0] != metric}
+
+    @property
+    def has_only_an_estimate(self) -> bool:
+        """An engine that keeps its first budget goes straight on to count its tokens, or finds it short."""
+        return (
+            self.estimates_first
+            and self.stages.get(_BUDGET, Stage.FIRST) < Stage.MEASURED
+            and not any(
+                m in _AFTER_THE_BUDGET or (m == _BUDGET and value <= 0) for m, value, *_ in self.lines
+            )
+        )
 
     @property
     def model(self) -> str | None:
@@ -52,12 +72,12 @@ class Engines:
     def rank(self, process: str) -> int | None:
         return rank_of(process, self._starts[-1].world if self._starts else (1, 1))
 
-    def prepare(self, line: int, command: str | None) -> None:
+    def prepare(self, line: int, command: Command) -> None:
         """A line that comes before an engine announces itself belongs to the next start."""
         if not self._starts or self._starts[-1].under_way or self._starts[-1].command != command:
             self._starts.append(_Start(line, command))
 
-    def request(self, line: int, command: str | None, arguments: Mapping[str, str]) -> None:
+    def request(self, line: int, command: Command, arguments: Mapping[str, str]) -> None:
         if self._starts and self._starts[-1].announced_by and self._starts[-1].requested != arguments:
             self.interrupt()
         self.prepare(line, command)
@@ -65,7 +85,9 @@ class Engines:
         # The length asked for is not always the length used, which other lines give.
         self.record(line, command, "", (f for f in _figures(arguments) if f[0] != "max_model_len"))
 
-    def announce(self, line: int, command: str | None, process: str, settings: Mapping[str, str]) -> bool:
+    def announce(
+        self, line: int, command: Command, process: str, settings: Mapping[str, str], estimates_first: bool
+    ) -> bool:
         """Returns whether this is a new engine."""
         world = (_size(settings, "tensor_parallel_size"), _size(settings, "pipeline_parallel_size"))
         rank = rank_of(process, world)
@@ -75,6 +97,11 @@ class Engines:
             self.prepare(line, command)
             start = self._starts[-1]
             start.line, start.settings, start.world = line, settings, world
+            start.estimates_first = estimates_first
+            # Other lengths so far were those of a draft model, or of one that was only looked at.
+            lengths = {figure for figure in _figures(settings) if figure[0] == "max_model_len"}
+            others = {key[:3] for key in start.lines if lengths and key[0] == "max_model_len"}
+            start.disowned = (start.disowned | others) - lengths
         self._starts[-1].announced_by.append(rank)
         self.record(line, command, "", _figures(settings))
         return is_new
@@ -83,14 +110,25 @@ class Engines:
         if self._starts:
             self._starts[-1].under_way = True
 
+    def revise(self, figures: list[Figure], stage: Stage, disowned: list[Figure]) -> None:
+        """Withdraws the figures that a message corrects, before its own are recorded."""
+        if not self._starts:
+            return
+        start = self._starts[-1]
+        start.disowned |= set(disowned) - set(figures)
+        for metric, _, _ in figures:
+            if stage > start.stages.get(metric, Stage.FIRST):
+                start.forget(metric)
+
     def record(
         self,
         line: int,
-        command: str | None,
+        command: Command,
         process: str,
         figures: Iterable[Figure],
         of_engine: bool = True,
         each_counts: bool = False,
+        stage: Stage = Stage.FIRST,
     ) -> int:
         """Returns how many of the figures are new. An engine repeats many, and errors echo them."""
         if not self._starts or self._starts[-1].command != command:
@@ -107,6 +145,10 @@ class Engines:
                 lines.setdefault((metric, value, is_size, None, 0), line)
                 continue
             start.under_way |= of_engine
+            if stage or start.stages:
+                if stage < start.stages.get(metric, Stage.FIRST):
+                    continue
+                start.stages[metric] = stage
             if lines.setdefault((metric, value, is_size, rank, 0), line) != line and each_counts:
                 lines[metric, value, is_size, rank, line] = line
         return len(lines) - known
@@ -118,26 +160,37 @@ class Engines:
     def starts(self, test: str | None) -> Iterator[EngineStart]:
         for s in self._starts:
             if s.index is not None:
-                yield EngineStart(test, s.index, s.model, s.line, s.command, s.settings, s.requested)
+                yield EngineStart(
+                    test,
+                    s.index,
+                    s.model,
+                    s.line,
+                    s.command.shown,
+                    s.settings,
+                    s.requested,
+                    s.command.preview,
+                )
 
-    def readings(self, test: str | None) -> Iterator[Reading]:
+    def readings(self, test: str | None, went_well: bool) -> Iterator[Reading]:
         for start in self._starts:
+            if not went_well and start.has_only_an_estimate:
+                start.forget(_BUDGET)
             model, index = start.model, start.index
             ranked = {(metric, value) for metric, value, _, rank, _ in start.lines if rank is not None}
             budgets: dict[int | None, float] = {}
             for (metric, value, is_size, rank, _), line in start.lines.items():
                 # Without a rank, a value that some rank has printed is only an echo of it.
-                if rank is None and (metric, value) in ranked:
+                if (rank is None and (metric, value) in ranked) or (metric, value, is_size) in start.disowned:
                     continue
                 # vLLM prints its budget rounded, and again to the byte.
-                is_budget = metric == "kv_cache_available" and index is not None
+                is_budget = metric == _BUDGET and index is not None
                 if is_budget and 0 < abs(value - budgets.setdefault(rank, value)) < _ROUNDING:
                     continue
                 yield Reading(
                     metric, value, line, test, model, rank, index, is_size, self._sources.get(line, "log")
                 )
 
-    def _is_another_rank(self, rank: int | None, settings: Mapping[str, str], command: str | None) -> bool:
+    def _is_another_rank(self, rank: int | None, settings: Mapping[str, str], command: Command) -> bool:
         """Under data parallelism or torchrun, every rank announces the one engine."""
         if not self._starts:
             return False

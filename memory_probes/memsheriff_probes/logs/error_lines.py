@@ -17,6 +17,8 @@ ANCHORS = (
 )
 EXIT_CAUSES = {
     137: (Cause.HOST_OOM, "killed"),  # any SIGKILL; only the job's state tells a timeout from it
+    -7: (Cause.HOST_OOM, "killed"),  # on Kubernetes, a container that stopped answering
+    -10: (Cause.INFRASTRUCTURE, "container"),  # and one that never connected
     125: (Cause.INFRASTRUCTURE, "container"),
     -1: (Cause.INFRASTRUCTURE, "agent-lost"),
 }

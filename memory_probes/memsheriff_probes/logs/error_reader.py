@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -12,10 +13,11 @@ from memsheriff_probes.logs.error_lines import ErrorLine, Found
 from memsheriff_probes.logs.errors import LONGEST_RAW_TEXT, Error, Standing
 from memsheriff_probes.logs.framing import QUIET_LEVELS, Framed, next_record
 from memsheriff_probes.logs.ledger import Ledger
-from memsheriff_probes.logs.messages import Figure, Message, Role
+from memsheriff_probes.logs.messages import Context, Figure, Message, Role
 from memsheriff_probes.logs.routes import Routes
 from memsheriff_probes.logs.scan import SIGHT, Cursor
-from memsheriff_probes.logs.tracebacks import ANY_EXCEPTION, CAPTURE, EXCEPTION, Trace, lines_below
+from memsheriff_probes.logs.tracebacks import ANY_EXCEPTION, EXCEPTION, Trace, lines_below
+from memsheriff_probes.shortages import CAPTURE
 
 _LINES_OF_A_HEAD = 2  # below its first
 _LONGEST_HEAD = 300
@@ -113,6 +115,8 @@ class ErrorReader:
             body, found, joined = self._unwrapped(at, framed, found)
         if any(message.role is Role.HARMLESS for message, _ in found):
             return
+        context = Context(body, partial(_whole, at, framed, body, joined), at.before)
+        found = [(m, match) for m, match in found if not m.only_if or m.only_if(context)]
         if not (error := error_lines.classify(body, found, from_pytest, raised)):
             return
         if error.known:
@@ -158,6 +162,11 @@ class ErrorReader:
             scope.error = replace(best, cause=cause)  # a later line has said where it happened
         elif line.standing == best.standing:
             scope.went_on = False
+
+
+def _whole(at: Place, framed: Framed, body: str, skip: int) -> str:
+    below = islice(lines_below(at.after(), framed.process, framed.level), skip, None)
+    return " ".join([body[:LONGEST_RAW_TEXT], *below])
 
 
 def figures_of(

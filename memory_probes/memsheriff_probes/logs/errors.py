@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property, lru_cache
 from itertools import islice
+from typing import NamedTuple
 
 from memsheriff_probes.facts import Cause, Failure
 from memsheriff_probes.logs.framing import printable
@@ -20,6 +21,17 @@ _VARYING = re.compile(
     re.VERBOSE,
 )
 _QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"|\[[^\]]*\]")
+
+
+class Command(NamedTuple):
+    """What a log shows of the command that is running."""
+
+    text: str | None = None
+    preview: str | None = None
+
+    @property
+    def shown(self) -> str | None:
+        return self.text or self.preview
 
 
 class Standing(IntEnum):
@@ -45,7 +57,7 @@ class Error:
     text: str
     cause: Cause = Cause.TEST_FAILURE
     name: str = ""  # of the catalogue's message, if it is one
-    command: str | None = None
+    command: Command = field(default_factory=Command)
     engine: int | None = None
     process: str = ""
     trace: Trace = field(default_factory=Trace)
@@ -84,7 +96,8 @@ class Error:
             line=self.line,
             text=self.excerpt,
             frames=tuple(excerpt(str(frame)) for frame in own)[::-1],
-            command=self.command,
+            command=self.command.shown,
+            command_preview=self.command.preview,
             engine=self.engine,
             reported=None if summary.rstrip(".…") in self.excerpt else summary,
         )

@@ -1,6 +1,7 @@
 """Separates a message from what Buildkite, loggers, Ray and progress bars put around it."""
 
 import re
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -69,6 +70,13 @@ def _after_bars(text: str) -> str:
     if not end and (bar := text.rfind("%|", 0, error if error > 0 else len(text))) >= 0:
         end = text.find("]", bar) + 1
     return text[end:]
+
+
+def bodies_below(after: bytes) -> Iterator[str]:
+    """The next few lines that are not blank."""
+    for raw in after.split(b"\n", 8)[1:8]:
+        if body := unframe(clean(raw).rstrip("\r")).body.strip():
+            yield body
 
 
 def next_record(body: str) -> Framed | None:

@@ -1,18 +1,18 @@
-"""Recognises what a job says about itself: its command, its exit status, its own metrics."""
+"""Recognises what a job says about itself: its exit status and its own metrics."""
 
 import re
 
 from memsheriff_probes.facts import SIZE_METRICS
 from memsheriff_probes.logs.messages import NUMBER, Figure, value_of
 
-_PROGRAMS = ("pytest", "python", "python3", "torchrun", "vllm serve", "mpirun", "bash")
 CANCELLED = "Received cancellation signal"
+# On Kubernetes the agent says these where it would print an exit status.
+_CONTAINER_STATUSES = {
+    "but then stopped communicating without exiting": -7,
+    "containers never connected to the agent": -10,
+}
 ANCHORS = (
-    "Command (",
-    *(f"{program} " for program in _PROGRAMS),
-    # With their ends, since every frame of a traceback holds a path or a name that begins like these.
-    *(f"python3.{minor} " for minor in range(9, 16)),
-    *(f".sh{end}" for end in " \n\r\x1b"),
+    *_CONTAINER_STATUSES,
     "Killed",
     CANCELLED,
     "exited with status",
@@ -20,14 +20,6 @@ ANCHORS = (
     "memsheriff: ",
 )
 
-_COMMAND = re.compile(r"(?:\+\+\+|---|~~~) .{0,40}Command \(\d+/\d+\): (.+)")
-# The agent's prompt, or the shell's trace. Its own git and docker commands are of no interest.
-_PROMPT = re.compile(r"(?:\$|\++) (?!docker |git |echo |buildkite-agent )(.{1,2400})")
-_SEPARATOR = re.compile(r" ?(?:&&|;) ")
-_WORK = re.compile(
-    r"""(?:(?:\w+=(?:"[^"]*"|'[^']*'|\S*)|env|time|timeout\ \S+|(?:uv|poetry)\ run)\ ){0,20}+"""
-    rf"""(?:(?:[\w./-]*/)?(?:{"|".join(_PROGRAMS)}|python3\.\d+|sh) |\.[\w./-]+\.sh\b)"""
-)
 _EXIT = re.compile(r"(?:(?:^|\bError: )The command exited|^Exited) with status (-?\d{1,4})")
 _SOURCE = re.compile(r" source=(gpu|simulated|config)\b")
 _METRIC = re.compile(
@@ -36,16 +28,14 @@ _METRIC = re.compile(
 )
 
 
-def command(body: str, inside_test: bool) -> str | None:
-    if found := _COMMAND.match(body):
-        return found[1]
-    prompt = None if inside_test else _PROMPT.match(body)
-    return prompt[1] if prompt and any(map(_WORK.match, _SEPARATOR.split(prompt[1]))) else None
-
-
 def exit_status(body: str) -> int | None:
     found = _EXIT.search(body) if "xited with status" in body else None
-    return int(found[1]) if found else None
+    if found:
+        return int(found[1])
+    is_the_agents = body.startswith("One or more containers ")
+    return next(
+        (status for words, status in _CONTAINER_STATUSES.items() if is_the_agents and words in body), None
+    )
 
 
 def source(text: str) -> str | None:

@@ -2,14 +2,14 @@
 
 from memsheriff_probes.facts import Cause, Failure, LogFacts, Result, Session, TestResult, same_path
 from memsheriff_probes.logs.engines import Engines
-from memsheriff_probes.logs.errors import Error, Standing, better, excerpt
+from memsheriff_probes.logs.errors import Command, Error, Standing, better, excerpt
 from memsheriff_probes.logs.pytest_lines import Tally, title_of
 from memsheriff_probes.logs.sessions import OpenSession, Scope
 
 
 class Ledger:
     def __init__(self) -> None:
-        self.command: str | None = None
+        self.command = Command()
         self.in_section = False
         self.is_over = False  # what follows the job's exit line is clean-up
         self.was_cancelled = False  # as a timeout does, so that how it was ended explains nothing
@@ -18,7 +18,7 @@ class Ledger:
         self.scope = self._session.outside
         self._sessions: dict[Session, None] = {}
         self._results: dict[tuple[str, Result], TestResult] = {}
-        self._failures: dict[tuple[str | None, str, str | None], Failure] = {}
+        self._failures: dict[tuple[str | None, str, Command], Failure] = {}
         self._survived: Error | None = None  # the latest error that did not visibly end the job
         self._exit: Error | None = None
         self._killed: Error | None = None  # stands for the exit line, unless the job goes on
@@ -29,9 +29,9 @@ class Ledger:
         closed = len(self._failures) + len(self._results) + len(self._sessions)
         return closed + len(session.tests) + len(session.unnamed)
 
-    def begin_command(self, command: str) -> None:
+    def begin_command(self, command: Command) -> None:
         self.begin_session(has_banner=False)
-        self.command = excerpt(command)
+        self.command = command
 
     def begin_session(self, *, has_banner: bool = True) -> None:
         self._close_session()
@@ -81,7 +81,7 @@ class Ledger:
         if self.scope.test and not self.in_section:
             self._settle(self.scope, result, line)
             self.scope, self.is_over = session.outside, False
-        elif not (session.has_banner or session.tests or session.is_reporting or self.command):
+        elif not (session.has_banner or session.tests or session.is_reporting or any(self.command)):
             # The log's start is cut off, inside this test.
             if result is Result.FAILED:
                 session.headless = session.outside.error
@@ -148,7 +148,11 @@ class Ledger:
             error = error or self._survived or ending
         if error and self._ended_the_job(error, interrupted, ending is not None):
             self._add(error, interrupted)
-        readings = [r for test, engines in self._engines.items() for r in engines.readings(test)]
+        readings = [
+            r
+            for test, engines in self._engines.items()
+            for r in engines.readings(test, self._went_well(test))
+        ]
         starts = [s for test, engines in self._engines.items() for s in engines.starts(test)]
         return LogFacts(
             failures=tuple(sorted(self._failures.values(), key=lambda failure: failure.line or 0)),
@@ -158,12 +162,15 @@ class Ledger:
             sessions=tuple(self._sessions),
         )
 
+    def _went_well(self, test: str | None) -> bool:
+        return (test, Result.PASSED) in self._results if test else not self._failures
+
     def _ended_the_job(self, error: Error, scope: Scope, job_failed: bool) -> bool:
         if scope.test:
             return True  # the log ends inside this test
         if self._failures:
             # After pytest's own account, only a later command or the machine can add a failure.
-            explained = any(failure.command == error.command for failure in self._failures.values())
+            explained = any(command == error.command for _, _, command in self._failures)
             return not explained and error.standing < Standing.EXIT_STATUS
         # Interpreters print harmless exceptions as they shut down.
         has_results = self._results or self._session.tally

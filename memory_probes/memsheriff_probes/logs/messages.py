@@ -5,6 +5,7 @@ A template is the message's own words, with placeholders in braces:
     {weights}     a reading of that metric; a size needs its unit in the log
     {name:size}   a size of a metric of your own; {name:bytes} if the log prints bare bytes
     {name:shared} a size that shares the unit of the next one, as in "1.3/24.0 GiB"
+    {_:size}      a size that is no reading
     {}            any number, with or without a unit
     {...}         up to 200 characters of other text
     {a|b|}        one of these words
@@ -13,17 +14,18 @@ Templates hold no regular expressions, so none of them can backtrack badly.
 """
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import Enum, IntEnum, auto
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 from memsheriff_probes.facts import SIZE_METRICS, Cause
+from memsheriff_probes.shortages import UNIT_BYTES
 
 NUMBER = r"-?\d{1,20}(?:,\d{3}){0,6}(?:\.\d{1,20})?"
 _UNIT = r"[KMGT]i?B|[KMGT]\b|bytes|B\b"
 _SHORTEST_ANCHOR = 4
-# By a unit's first letter. Every program in the catalogue means a power of 1024, also by GB or a bare G.
-_BYTES = {"b": 1, "B": 1, "k": 2**10, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
 
 
 class Role(Enum):
@@ -37,6 +39,23 @@ class Role(Enum):
     HARMLESS = auto()  # sounds like a failure and is none
 
 
+class Stage(IntEnum):
+    """An engine can size its KV cache several times over. Only the figures of its last stage count."""
+
+    FIRST = 0
+    REDUCED = 1
+    MEASURED = 2
+    FINAL = 3
+
+
+class Context(NamedTuple):
+    """An error, for the messages whose own words do not settle what it means."""
+
+    line: str
+    whole: Callable[[], str]  # with the lines that it was wrapped onto
+    above: Callable[[], bytes]  # the raw log before it
+
+
 # A metric, its value, and whether that is a size in bytes.
 Figure = tuple[str, float, bool]
 
@@ -45,7 +64,7 @@ Figure = tuple[str, float, bool]
 def value_of(number: str, unit: str | None = None) -> float:
     value = float(number.replace(",", ""))
     if unit:
-        return round(value * _BYTES[unit[0]])
+        return round(value * UNIT_BYTES[unit[0]])
     return int(value) if value.is_integer() else value
 
 
@@ -69,7 +88,8 @@ class Template:
     def figures(self, match: re.Match[str]) -> list[Figure]:
         figures = []  # most templates have one slot, for which a comprehension costs more than the rest
         for metric, number, unit, is_size in self._slots:
-            figures.append((metric, value_of(match[number], match[unit]), is_size))
+            if metric != "_":
+                figures.append((metric, value_of(match[number], match[unit]), is_size))
         return figures
 
     def _slot(self, slot: str) -> str:
@@ -85,7 +105,7 @@ class Template:
         kind = kind or ("size" if metric in SIZE_METRICS else "")
         number = 2 * len(self._slots) + 1
         self._slots.append((metric, number, number + (3 if kind == "shared" else 1), bool(kind)))
-        return rf"(?<![\d.])((?>{NUMBER}))" + (rf" ?({_UNIT})" if kind == "size" else "()")
+        return rf"(?<![\d.])((?>{NUMBER}))" + (rf"\)? ?({_UNIT})" if kind == "size" else "()")
 
 
 def _literal(text: str) -> str:
@@ -108,6 +128,11 @@ class Message:
     name: str = ""
     role: Role = Role.PLAIN
     each_counts: bool = False  # printing one value twice is two readings, and no echo
+    only_if: Callable[[Context], bool] | None = None  # of an error
+    stage: Stage = Stage.FIRST
+    disowns: str = ""  # a template on the same line, whose figure is not the engine's wherever it stands
+    # Of an engine's start: whether, by these words, its first KV budget may be only an estimate.
+    early_if: Callable[[str], bool] | None = None
 
     def __post_init__(self) -> None:
         if len(self.anchor) < _SHORTEST_ANCHOR:
@@ -128,6 +153,22 @@ class Message:
         return tuple(map(Template, self.details))
 
     @property
+    def revises(self) -> bool:
+        return bool(self.stage or self.disowns)
+
+    def disowned(self, match: re.Match[str]) -> list[Figure]:
+        template = Template(self.disowns)
+        found = template.regex.search(match.string, match.start())
+        return template.figures(found) if found else []
+
+    @property
     def anchor(self) -> str:
         """The fixed text by which the scanner finds this message."""
         return max((literal.strip() for literal in self.head.literals), key=len)
+
+
+def allocation(
+    template: str, *details: str, role: Role = Role.PLAIN, only_if: Callable[[Context], bool] | None = None
+) -> Message:
+    """A card's refusal of memory. Every program's has the same signature."""
+    return Message(template, Cause.DEVICE_OOM, details, "allocation", role, only_if=only_if)

@@ -11,11 +11,12 @@ from typing import IO
 from memsheriff_probes.facts import LogFacts, Result
 from memsheriff_probes.logs import error_lines, job_lines, pytest_lines
 from memsheriff_probes.logs.cards import Cards
+from memsheriff_probes.logs.commands import Commands
 from memsheriff_probes.logs.error_reader import ErrorReader, figures_of
 from memsheriff_probes.logs.errors import LONGEST_RAW_TEXT, Error, Standing
-from memsheriff_probes.logs.framing import Framed, clean, process_of, unframe
+from memsheriff_probes.logs.framing import Framed, bodies_below, clean, process_of, unframe
 from memsheriff_probes.logs.ledger import Ledger
-from memsheriff_probes.logs.messages import Figure, Message, Role
+from memsheriff_probes.logs.messages import Figure, Message, Role, Stage
 from memsheriff_probes.logs.routes import Route, Routes
 from memsheriff_probes.logs.scan import CHUNK, Cursor
 from memsheriff_probes.logs.settings import parse_settings
@@ -54,7 +55,7 @@ class _Reader:
         self._at = cursor
         self._ledger = Ledger()
         self._errors = ErrorReader(cursor, self._ledger, routes, self._record)
-        self._cards = Cards()
+        self._cards, self._commands = Cards(), Commands()
         self._room = MOST_READINGS
         self._truncated = False
 
@@ -105,13 +106,13 @@ class _Reader:
             self._cards.read(
                 text if "|" in framed.body else framed.body
             )  # a table's edge looks like a margin
-        if route.job and self._read_job_line(text, framed):
+        if self._read_job_line(framed.body, route):
             return
         mark = pytest_lines.parse(framed.body) if route.pytest and self._has_room_for_tests() else None
         if isinstance(mark, pytest_lines.Begins):
             ledger.begin_test(mark.test, self._at.line)
             text, framed = mark.rest, unframe(mark.rest)
-            if route.job and self._read_job_line(text, framed):
+            if self._read_job_line(framed.body, route):
                 return
             mark = pytest_lines.parse(framed.body)
         if mark is not None and not isinstance(mark, pytest_lines.Ends | pytest_lines.Begins):
@@ -133,11 +134,17 @@ class _Reader:
         self._truncated |= self._ledger.size >= MOST_TESTS
         return not self._truncated
 
-    def _read_job_line(self, text: str, framed: Framed) -> bool:
-        ledger, body = self._ledger, framed.body
-        if (command := job_lines.command(body, bool(ledger.scope.test))) and self._has_room_for_tests():
-            ledger.begin_command(command)
-        elif status := job_lines.exit_status(body):
+    def _read_job_line(self, body: str, route: Route) -> bool:
+        ledger = self._ledger
+        if route.command:
+            below = bodies_below(self._at.after())
+            command = self._commands.begun_by(body, below, bool(ledger.scope.test))
+            if command and self._has_room_for_tests():
+                ledger.begin_command(command)
+                return True
+        if not route.job:
+            return False
+        if status := job_lines.exit_status(body):
             ledger.end_job(self._ending(Standing.EXIT_STATUS, body, status))
         elif body.strip() == "Killed" and not ledger.is_over:
             ledger.note_kill(self._ending(Standing.AFTERMATH, body, 137))
@@ -200,7 +207,8 @@ class _Reader:
         engines = ledger.scope.engines
         if message.role is Role.ENGINE_START:
             settings = parse_settings(match.string[match.end() :])
-            if engines.announce(line, ledger.command, framed.process, settings):
+            is_early = message.early_if is not None and message.early_if(match[0])
+            if engines.announce(line, ledger.command, framed.process, settings, is_early):
                 ledger.begin_engine()
             self._room -= _COST_OF_AN_ENGINE
         elif message.role is Role.ARGUMENTS:
@@ -211,19 +219,29 @@ class _Reader:
                 engines.prepare(line, ledger.command)
             for each in message.head.regex.finditer(match.string, match.start()):
                 figures, _ = figures_of(self._at, framed, message, each)
-                is_new = self._record(framed.process, figures, each_counts=message.each_counts)
+                if message.revises:
+                    engines.revise(figures, message.stage, message.disowned(each))
+                is_new = self._record(
+                    framed.process, figures, each_counts=message.each_counts, stage=message.stage
+                )
                 if is_new and message.role is not Role.PRELUDE:
                     ledger.note_progress(framed.process)
 
     def _record(
-        self, process: str, figures: list[Figure], *, of_engine: bool = True, each_counts: bool = False
+        self,
+        process: str,
+        figures: list[Figure],
+        *,
+        of_engine: bool = True,
+        each_counts: bool = False,
+        stage: Stage = Stage.FIRST,
     ) -> int:
         """Returns how many of the figures are new."""
         if not figures or self._room <= 0:
             return 0
         ledger = self._ledger
         new = ledger.scope.engines.record(
-            self._at.line, ledger.command, process, figures, of_engine, each_counts
+            self._at.line, ledger.command, process, figures, of_engine, each_counts, stage
         )
         self._room -= new
         return new

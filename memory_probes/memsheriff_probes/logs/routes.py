@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import lru_cache
 
-from memsheriff_probes.logs import cards, error_lines, job_lines, pytest_lines, tracebacks
+from memsheriff_probes.logs import cards, commands, error_lines, job_lines, pytest_lines, tracebacks
 from memsheriff_probes.logs.formats import CATALOGUE
 from memsheriff_probes.logs.messages import Message, Role
 from memsheriff_probes.logs.scan import Scanner
@@ -13,6 +13,7 @@ from memsheriff_probes.logs.scan import Scanner
 class Route:
     pytest: bool
     job: bool
+    command: bool
     card: bool
     error: bool
     traceback: bool
@@ -24,7 +25,7 @@ class Route:
 class Routes:
     def __init__(self, patterns: tuple[Message, ...]) -> None:
         self._unspaced = [(m.anchor.replace(" ", ""), m) for m in (*patterns, *CATALOGUE)]
-        kinds = (pytest_lines, job_lines, cards, error_lines, tracebacks)
+        kinds = (pytest_lines, job_lines, commands, cards, error_lines, tracebacks)
         anchors: list[tuple[str, object]] = [
             *((anchor, kind) for kind in kinds for anchor in kind.ANCHORS),
             *((message.anchor, message) for message in (*patterns, *CATALOGUE)),
@@ -42,10 +43,15 @@ class Routes:
         meanings = [meaning for bit, meaning in enumerate(self._meanings) if anchors >> bit & 1]
         messages = tuple(meaning for meaning in meanings if isinstance(meaning, Message))
         alone = messages[0] if messages and len(meanings) == 1 else None
-        is_plain = alone and alone.role in (Role.PLAIN, Role.PRELUDE) and not (alone.cause or alone.details)
+        is_plain = (
+            alone
+            and alone.role in (Role.PLAIN, Role.PRELUDE)
+            and not (alone.cause or alone.details or alone.revises)
+        )
         return Route(
             pytest_lines in meanings,
             job_lines in meanings,
+            commands in meanings,
             cards in meanings,
             error_lines in meanings,
             tracebacks in meanings,

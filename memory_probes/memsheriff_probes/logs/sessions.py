@@ -7,7 +7,7 @@ from functools import reduce
 
 from memsheriff_probes.facts import Cause, Result, Session
 from memsheriff_probes.logs.engines import Engines
-from memsheriff_probes.logs.errors import Error, Standing, better
+from memsheriff_probes.logs.errors import Command, Error, Standing, better
 from memsheriff_probes.logs.pytest_lines import Tally
 
 # Each of these still holds the text above it. Most are replaced or repeated, and never need parsing.
@@ -80,12 +80,12 @@ class OpenSession:
             self.strays.append(self.outside.error)
             self.outside.error = None
 
-    def summary(self, command: str | None) -> Session | None:
+    def summary(self, command: Command) -> Session | None:
         scopes, passed = self.scopes, self.tally.passed if self.tally else None
         if not (scopes or self.tally or self.has_banner):
             return None
         if passed is None:
-            return Session(command, None, self.is_verbose)
+            return Session(command.shown, None, self.is_verbose, command.preview)
         named = sum(scope.result is Result.PASSED for scope in scopes)
         # With `-s`, a test's own output can swallow its PASSED.
         unfinished = [scope for scope in scopes if scope.result is None]
@@ -94,7 +94,8 @@ class OpenSession:
                 scope.result = Result.PASSED
             named = passed
         # Even `-v` leaves a few unnamed, such as doctests.
-        return Session(command, passed, named >= passed or (self.is_verbose and 2 * named > passed))
+        names_all = named >= passed or (self.is_verbose and 2 * named > passed)
+        return Session(command.shown, passed, names_all, command.preview)
 
     def name_headless(self) -> Scope | None:
         """Any other failed test that was not seen running came before the one that the cut went through."""
@@ -105,7 +106,7 @@ class OpenSession:
         scope.error, self.headless = better(self.headless, scope.error), None
         return scope
 
-    def real_errors(self, command: str | None) -> Iterator[tuple[Error, Scope]]:
+    def real_errors(self, command: Command) -> Iterator[tuple[Error, Scope]]:
         """Each failed test's error. A stray one stands in for a wrapper, if it is clear whose it is."""
         failed = sorted((s for s in self.scopes if s.result is Result.FAILED), key=lambda scope: scope.line)
         own = [s.error or Error(Standing.EXIT_STATUS, s.line, "FAILED", command=command) for s in failed]

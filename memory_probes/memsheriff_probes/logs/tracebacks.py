@@ -6,6 +6,7 @@ from itertools import chain, islice
 from typing import Literal, NamedTuple
 
 from memsheriff_probes.logs.framing import QUIET_LEVELS, Framed, clean, unframe
+from memsheriff_probes.shortages import CAPTURE
 
 HEADER = "Traceback (most recent call last)"
 IGNORED = "Exception ignored "  # the interpreter's words above a traceback that stops nothing
@@ -18,10 +19,6 @@ EXCEPTION = re.compile(
 )
 # Any class can be raised, so this counts only where an exception must stand.
 ANY_EXCEPTION = re.compile(r"(?:[\w<>]{1,60}\.){0,8}(?:_?[A-Z]\w{1,80}|(?<=\.)\w{1,80})(?::(?: |$)|$)")
-CAPTURE = re.compile(
-    r"capture_model|_capture_cudagraphs|profile_cudagraph_memory|capture_end|torch\.cuda\.graph\("
-    r"|capture_one_batch_size|init_cuda_graphs"  # SGLang
-)
 _FRAME = re.compile(r'File "(?P<file>[^"]{1,400})", line (?P<line>\d+), in (?P<function>\S+)')
 _PYTEST_FRAME = re.compile(r"(?P<file>\S{1,400}\.py):(?P<line>\d+): in (?P<function>\S+)")
 _PYTEST_PLACE = re.compile(r"(\S{1,400}\.py):(\d{1,9}): ?$")

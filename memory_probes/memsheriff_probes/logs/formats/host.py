@@ -25,6 +25,5 @@ MESSAGES = (
             "killed by signal: Killed",
         )
     ),
-    Message("DefaultCPUAllocator: {can't allocate|not enough} memory", Cause.HOST_OOM, name="allocation"),
     Message("[Errno 12] Cannot allocate memory", Cause.HOST_OOM, name="allocation", role=Role.RAISED),
 )

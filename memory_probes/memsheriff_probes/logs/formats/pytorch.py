@@ -1,42 +1,27 @@
-"""PyTorch on CUDA, ROCm and XPU, and the CUDA libraries beneath it.
+"""PyTorch on any backend, and the libraries beneath it.
 
 Which allocation fails, and so which wording appears, varies between runs of one broken commit.
 They therefore share one name, and with it one signature.
 """
 
+from memsheriff_probes import shortages
 from memsheriff_probes.facts import Cause
-from memsheriff_probes.logs.messages import Message, Role
+from memsheriff_probes.logs.messages import Context, Message, Role, allocation
 
-OOM_FIGURES = (
-    "Tried to allocate {oom_requested}",
-    "has a total {capacity|capacty} of {device_total} of which {device_free} is free",
-    "; {device_total} total capacity",
-    "; {device_free} free",
-    "and {reserved_unallocated} is reserved by PyTorch but unallocated",
-)
+
+def _is_the_drivers(error: Context) -> bool:
+    return shortages.DRIVER.search(error.line) is not None
+
 
 MESSAGES = (
-    Message("{CUDA|HIP|XPU} out of memory{.| occurred}", Cause.DEVICE_OOM, OOM_FIGURES, name="allocation"),
+    *(allocation(wording, *shortages.DEVICE_FIGURES) for wording in shortages.DEVICE_WORDINGS),
+    allocation("Failed to CUDA calloc {oom_requested}"),
+    allocation("out of memory", only_if=_is_the_drivers),
     *(
-        Message(wording, Cause.DEVICE_OOM, name="allocation")
-        for wording in (
-            "{CUDA|HIP} {error|Error}: out of memory",
-            "CUDA_ERROR_OUT_OF_MEMORY",
-            "BLAS_STATUS_ALLOC_FAILED",
-            "Cuda failure {2 |}'out of memory'",
-            "Triton Error [{CUDA|HIP}]: {...}out of memory",
-            "Failed to CUDA calloc {oom_requested}",
-            # On a MIG slice, PyTorch trips over NVML while it composes its own out-of-memory message.
-            "NVML_SUCCESS == r INTERNAL ASSERT",
-            # The stable ABI drops the allocator's own message.
-            'torch_call_dispatcher({ |}"aten::{new_empty|empty}',
-        )
+        allocation(wording, *shortages.DEVICE_FIGURES, role=Role.RAISED)
+        for wording in shortages.RAISED_DEVICE_WORDINGS
     ),
-    # What is left of the message when pytest cuts its summary short.
-    *(
-        Message(wording, Cause.DEVICE_OOM, name="allocation", role=Role.RAISED)
-        for wording in ("torch.{cuda.|}OutOfMemoryError", "{CUDA|HIP|XPU} out of memory")
-    ),
+    *(Message(wording, Cause.HOST_OOM, name="allocation") for wording in shortages.HOST_WORDINGS),
     Message("ChildFailedError", role=Role.WRAPPER),
     Message("ProcessRaisedException", role=Role.WRAPPER),
 )

@@ -1,8 +1,8 @@
 """SGLang. Its `avail mem` is free device memory at that moment, and never the KV budget."""
 
 from memsheriff_probes.facts import Cause
-from memsheriff_probes.logs.formats.pytorch import OOM_FIGURES
 from memsheriff_probes.logs.messages import Message, Role
+from memsheriff_probes.shortages import DEVICE_FIGURES
 
 _KV_SHORT = Cause.KV_CACHE_SHORT
 
@@ -21,7 +21,7 @@ MESSAGES = (
     Message(
         "{cuda|CUDA} graph failed: {...}{out of memory|ALLOC_FAILED}",
         Cause.CAPTURE_OOM,
-        OOM_FIGURES,
+        DEVICE_FIGURES,
         "allocation",
     ),
     Message("The memory capacity is unbalanced", Cause.DEVICE_BUSY, name="busy-at-start", role=Role.RAISED),

@@ -13,6 +13,5 @@ MESSAGES = (
     ),
     Message("Memory dynamically allocated during inference (inside torch){...}: {peak_activation}"),
     Message("Memory used outside torch{...}: {non_torch}"),
-    Message("CUDA runtime error in {...}: out of memory", Cause.DEVICE_OOM, name="allocation"),
     Message("maxTokensInPagedKvCache must be large enough", Cause.KV_CACHE_SHORT, name="kv-cache-budget"),
 )
