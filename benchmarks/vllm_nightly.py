@@ -40,7 +40,9 @@ from memsheriff_bisect import Verdict
 CASES = Path(__file__).absolute().parents[2] / "shared" / "data" / "history" / "suspects.json"
 CULPRIT = "4988df2eb8"
 MOST_CALLS = 150
-PATIENCE_SECONDS, AFTERMATH_SECONDS = 150, 5
+PATIENCE_SECONDS = 100
+# After the draft, the other failures get time to share the picker's rounds and to reach their verdicts.
+AFTERMATH_SECONDS, AFTERMATH_RUNS = 5, 30
 # The commits keep their real dates, and would be too old to revert. All else is the default.
 CONFIG = f"""
 [[project]]
@@ -75,6 +77,7 @@ class Replay:
         self._runs: list[str] = []
         self.to_first_run: Cost | None = None
         self.to_draft: Cost | None = None
+        self.to_end: Cost | None = None
         world.pipeline.execute = self._execute
         state = Path("state").absolute()
         _spare_the_first_clone(world, state)
@@ -90,6 +93,8 @@ class Replay:
             self.to_draft = self._cost()
             pipeline.deliver("build.finished", self.nightly)  # a repeat must not bring a second draft
             time.sleep(AFTERMATH_SECONDS)
+            _wait(self._others_had_their_turn, PATIENCE_SECONDS)
+        self.to_end = self._cost()
 
     def misses(self) -> Iterator[str]:
         incident, found = self._script.incident, self._investigation()
@@ -98,9 +103,11 @@ class Replay:
             yield f"{CULPRIT} is not confirmed: {found and found.decision.reason}"
         if (drafts := [pull.draft for pull in self._drafts()]) != [True]:
             yield f"{len(drafts)} pull requests for {CULPRIT}, and not one draft: {found and found.refusal}"
-        for step, blamed in self._confirmed_others():
+        for step, blamed in self.confirmed_others():
             if blamed != [self._script.others[step]]:
                 yield f"{step} is blamed on the wrong commit, {blamed}"
+        if self._script.others and set(self._runs) <= {incident.job}:
+            yield "no other failure got a run, so nothing competed with it"
         uploads = (job for job in self._jobs() if str(job["step_key"]).startswith("upload-more-jobs"))
         if failed := [job["web_url"] for job in uploads if job["state"] == "failed"]:
             yield f"a pick failed these upload jobs: {', '.join(failed)}"
@@ -135,12 +142,16 @@ class Replay:
     def _drafts(self) -> list[Pull]:
         return [pull for pull in self._world.github.opened if CULPRIT in pull.head]
 
-    def _confirmed_others(self) -> Iterator[tuple[str, list[str]]]:
+    def confirmed_others(self) -> Iterator[tuple[str, list[str]]]:
         store = Investigations(self._database)
         for one in store.of_build(PIPELINE, self.nightly["number"]):
             step = store.lead(one.id).steps[0]
             if step in self._script.others and one.decision.verdict is Verdict.CONFIRMED:
                 yield step, [culprit.sha for culprit in one.decision.culprits]
+
+    def _others_had_their_turn(self) -> bool:
+        steps = (step for step, _ in self.confirmed_others())
+        return len(self._runs) >= AFTERMATH_RUNS or set(steps) == self._script.others.keys()
 
     def _investigation(self) -> Investigation | None:
         store, test = Investigations(self._database), self._script.incident.test
@@ -164,7 +175,7 @@ def _spare_the_first_clone(world: World, state: Path) -> None:
 def _wait(condition: Callable[[], object], seconds: float) -> bool:
     deadline = time.monotonic() + seconds
     while not condition() and time.monotonic() < deadline:
-        time.sleep(0.05)
+        time.sleep(0.2)
     return bool(condition())
 
 
@@ -180,12 +191,13 @@ def run_case(day: Day, way: str, others: int, keep: Path | None) -> bool:
         launcher = stack.enter_context(closing(Launcher()))
         with closing(Replay(world, day, day.script(others), launcher)) as replay:
             replay.play()
-            misses = list(replay.misses())
-        jobs, size = replay.nightly["jobs"], len(json.dumps(replay.nightly))
-        red = sum(job["state"] == "failed" and not job.get("retry_source") for job in jobs)
+            misses, confirmed = list(replay.misses()), len(list(replay.confirmed_others()))
+        jobs = [job for job in replay.nightly["jobs"] if not job.get("retry_source")]
+        red, size = sum(job["state"] == "failed" for job in jobs), len(json.dumps(jobs))
         print(f"With {way}. The nightly has {len(jobs)} jobs, {red} of them red, in {size / 1e6:.1f} MB.")
         print(f"  To the memory failure's first run: {replay.to_first_run}")
         print(f"  To its draft: {replay.to_draft}")
+        print(f"  To the end: {replay.to_end}, {confirmed} other failures confirmed")
         for pull in world.github.opened:
             print(f"  Opened from {pull.head}: {pull.title}")
         print("\n".join(f"  MISS: {miss}" for miss in misses) or "  Every check passes.", flush=True)
