@@ -31,6 +31,6 @@ def test_builds_that_run_for_ever_cost_a_bounded_number_of_requests(story, bot):
 
     listed = list(chain(*bot.watch.buildkite.builds(PIPELINE, "main", unfinished=True)))
 
-    assert (listed[0].number, len(story.buildkite.traffic.seen)) == (newest["number"], 3)
+    assert (listed[0].number, len(story.buildkite.traffic.seen)) == (newest["number"], 1)
     newest["state"] = "waiting"
     assert not bot.watch.buildkite.build(PIPELINE, newest["number"]).is_over

@@ -7,12 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import sqlalchemy as sa
 
 from driver import GPU, eventually, step
 from logs import RED, gib
 from maintainer import reads_as
 from memsheriff.commands.accept import accept_series
 from memsheriff.commands.actions import Asker, dismiss
+from memsheriff.drift.backfill import backfill
 from memsheriff.drift.tend import tend
 from memsheriff.ingest.builds import poll
 from memsheriff.report.cases import load_case
@@ -255,25 +257,38 @@ def test_backfill_resumes_shows_old_findings_and_retention_keeps_their_reports(b
     assert len(bot.watch.builds.jobs_of_steps(["gpu", "creeps"])) == 4 + 2
 
 
-def test_green_jobs_leave_half_the_rate_limit_and_a_new_reader_starts_new_series(bot):
+def test_green_jobs_leave_half_the_rate_limit(bot):
     story, branch = bot.story, Branch(bot.story)
-    branch.land(28, gpu=green())
+    branch.land(15, gpu=green())
     limit = story.buildkite.limits["rest_user"]
     limit.requests, limit.seconds = 50, 600
 
-    sweep(bot)
+    bot.sweep()
     tend(bot.watch)
-    assert 20 < len(logs_read(story)) < 25
-    assert limit.used == 25 + 2, "half, and then the two requests of the poll for failures"
 
-    limit.requests = 10_000
-    del story.pipeline.logs[story.pipeline.builds[-2]["jobs"][0]["id"]]
+    assert (limit.used, len(logs_read(story))) == (25, 25 - 1 - 15), "after the list, and each build's jobs"
+
+
+def test_a_new_reader_carries_a_series_on_unless_it_reads_other_values(bot):
+    branch = Branch(bot.story)
+    branch.land(3, days=20, gpu=green())
+    branch.land(3)
+    backfill(bot.watch, 30)
+    before = {one.metric: one.id for one in series(bot)}
+    with (
+        bot.watch.database.write() as connection
+    ):  # as a reader would that knew no slices, and misread weights
+        connection.execute(sa.text("update series set hardware = 'NVIDIA', family = 'old ' || id"))
+        connection.execute(sa.text(f"update points set value = 1 where series = {before['weights']}"))
+
     bot.restart(extra='[[pattern]]\ntext = "Pool holds {pool_bytes}"')
     sweep(bot)
-    store = SeriesStore(bot.watch.database)
-    (current,) = series(bot, metric="weights")
-    assert (current.reader, len(store.points(current.id))) == (bot.watch.reader, 27)
-    assert len(series(bot, metric="weights", with_retired=True)) == 2
+
+    now = {one.metric: one for one in series(bot, hardware="NVIDIA L4")}
+    points = {metric: len(SeriesStore(bot.watch.database).points(one.id)) for metric, one in now.items()}
+    assert now["kv_cache_available"].id == before["kv_cache_available"]
+    assert (points["kv_cache_available"], points["weights"]) == (6, 3)
+    assert not found(bot)
 
 
 def test_a_series_can_be_accepted_and_each_part_switched_off(bot):

@@ -88,6 +88,8 @@ def _step_of_a_failure(watch: Watch, history: History, investigation: Investigat
         return turn
     _release_strangers(watch, history, investigation, others, everyone=False)
     if culprit := culprit_to_remedy(investigation):
+        if refusal := runs.left_alone(watch, investigation):
+            return _Turn(replace(investigation, refusal=refusal))
         proposed = propose(watch, investigation, culprit)
         return _Turn(proposed, bool(proposed.awaiting))
     return _Turn(
@@ -139,7 +141,8 @@ def _with_suspects(
     watch: Watch, investigation: Investigation, subject: Subject, lead: Member
 ) -> Investigation:
     shas = [commit.sha for commit in investigation.range]
-    if {suspect.sha for suspect in investigation.suspects} == set(shas):
+    ranked = {suspect.sha for suspect in investigation.suspects}
+    if ranked - {commit.sha for commit in investigation.docs_only} == set(shas):
         return investigation
     green = log_of(watch, watch.builds.job(lead.baseline)).facts if lead.baseline else None
     red, repository = subject.log.facts, watch.mirror.repository
@@ -156,7 +159,7 @@ def _with_suspects(
 def _history(watch: Watch, investigation: Investigation) -> History:
     """A mirror that is merely behind, as after a restore, must not pass for a force-push."""
     history, builds = watch.mirror.history(), watch.builds.builds_by_commit()
-    newest = max(builds, key=lambda commit: builds[commit][-1])
+    newest = max(builds, key=lambda commit: builds[commit][-1].number)
     needed = (newest, *(commit.sha for commit in investigation.range[-1:]))
     return history if all(sha in history.position for sha in needed) else watch.mirror.fetch()
 

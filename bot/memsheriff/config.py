@@ -3,6 +3,7 @@
 import re
 import tomllib
 from enum import StrEnum
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -18,6 +19,7 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from memsheriff.ci import Job
 from memsheriff.errors import BadInputError
 from memsheriff_probes.facts import Cause
 from memsheriff_probes.logs import Message
@@ -138,6 +140,12 @@ class DriftSettings(_Table):
     pull_request_logs: int = Field(default=30, ge=1)
 
 
+def _is_a_cause(cause: Cause) -> Cause:
+    if cause is Cause.NONE:
+        raise ValueError("none is no failure's cause")
+    return cause
+
+
 class Project(_Table):
     pipeline: Annotated[str, _shaped(_PAIR, "a Buildkite organisation/slug, such as vllm/ci")]
     repository: Annotated[str, _shaped(_PAIR, "a GitHub owner/name, such as vllm-project/vllm")]
@@ -155,7 +163,12 @@ class Project(_Table):
         "PRIORITY",
         "CONTINUE_ON_FAILURE",
         "VLLM_CI_ONLY_STEP_KEYS",
+        "VLLM_CI_INCLUDE_STEP_KEYS",
+        "VLLM_CI_PLATFORM",
     )
+    # The failures that are bisected and remedied. All others are only triaged.
+    causes: tuple[Annotated[Cause, AfterValidator(_is_a_cause)], ...] = tuple(Cause)
+    steps: tuple[str, ...] = ("*",)  # keys or labels; * and ? are wildcards
     runners: tuple[Literal["rerun", "build"], ...] = ("rerun",)
     # The variables that make the pipeline run only some steps, or the name of a preset.
     one_step: Annotated[dict[str, str] | None, BeforeValidator(_one_step)] = None
@@ -180,6 +193,13 @@ class Project(_Table):
     refresh_minutes: float = Field(default=360, ge=0, allow_inf_nan=False)
     drift: DriftSettings = DriftSettings()
     retention_days: int = Field(default=180, ge=0, le=36500)  # 0 keeps everything
+
+    def selects_step(self, job: Job) -> bool:
+        names = (job.key or "", job.step, job.name)
+        return any(fnmatchcase(name, pattern) for name in names for pattern in self.steps)
+
+    def selects(self, job: Job, cause: Cause) -> bool:
+        return self.selects_step(job) and (cause in self.causes or cause is Cause.NONE)
 
     @model_validator(mode="after")
     def _builds_hold_one_step(self) -> Self:

@@ -75,6 +75,7 @@ class Refusal:
 
 class Action(StrEnum):
     UNBLOCK = "unblock"
+    PICK = "pick"
     RETRY = "retry"
     BUILD = "build"
     PROBE_JOB = "probe_job"
@@ -130,20 +131,21 @@ class Run:
     commit: str
     step: str
     action: Action
-    target: str  # the gate to unblock, the job to retry, or the tag of a build of ours
+    target: str  # the gate to unblock, the job to retry, or the tag of a pick or of a build of ours
     requested_at: datetime
-    minutes: float  # of GPU jobs: an estimate, until it is over
+    minutes: float  # of each card in use: an estimate, until it is over
     build: int | None = None
     earlier_jobs: tuple[str, ...] = ()  # of its step and build, and over before it was asked for
     state: RunState = RunState.INTENDED
-    # For a build of ours.
     step_keys: tuple[str, ...] = ()
+    # For a build of ours.
     like_build: int | None = None  # the build whose set-up variables it copies
     branch: str | None = None  # without one, it gets a label of its own
     url: str | None = None
     probe: ProbeCall | None = None
     started_at: datetime | None = None
     result: ProbeResult | None = None
+    cards: float = 1  # that each of its jobs holds
 
     @property
     def is_open(self) -> bool:
@@ -152,7 +154,8 @@ class Run:
     @property
     def counts(self) -> bool:
         """Towards the search's budget. A run on a proposal's branch is no part of the search."""
-        return self.on_gpu and not self.branch and self.state is not RunState.REFUSED
+        never_began = self.state is RunState.FINISHED and self.build and not self.started_at
+        return self.on_gpu and not (self.branch or never_began) and self.state is not RunState.REFUSED
 
     @property
     def on_gpu(self) -> bool:
@@ -165,7 +168,7 @@ class Run:
 
     def with_jobs(self, jobs: Sequence[Job], *, is_over: bool) -> Self:
         starts, now = [job.started_at for job in jobs if job.started_at], datetime.now(UTC)
-        spent = sum(replace(job, finished_at=job.finished_at or now).minutes for job in jobs)
+        spent = self.cards * sum(replace(job, finished_at=job.finished_at or now).minutes for job in jobs)
         state = RunState.FINISHED if is_over else RunState.RUNNING if starts else RunState.QUEUED
         minutes = spent if is_over else max(spent, self.minutes)
         return replace(self, state=state, minutes=minutes, started_at=min(starts, default=None))
@@ -283,6 +286,8 @@ class Investigation:
     earlier: tuple[Commit, ...] = ()
     good: Commit | None = None
     range: tuple[Commit, ...] = ()
+    # Taken out of the range: CI has no steps for them, and each has its parent's result.
+    docs_only: tuple[Commit, ...] = ()
     series: Series | None = None  # the reading that the search follows
     suspects: tuple[Suspect, ...] = ()  # likeliest first
     probing: Probing | None = None

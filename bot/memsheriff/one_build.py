@@ -82,7 +82,8 @@ def _work(watch: Watch, number: int, longest_pause: float) -> str | None:
             return note
         done |= waiting
         pause = 0.25
-        while (waiting := {one for one in waiting if advance(watch, one)}) and not watch.look_only:
+        # Memory failures were triaged first, and so have the lowest numbers.
+        while (waiting := {one for one in sorted(waiting) if advance(watch, one)}) and not watch.look_only:
             time.sleep(pause)
             pause = min(1.25 * pause, longest_pause)
         # Round again, since a failure that had joined an investigation may have left it.

@@ -8,7 +8,7 @@ from memsheriff.drift.collect import LOCK, collect
 from memsheriff.drift.examine import examine
 from memsheriff.drift.opening import place_findings
 from memsheriff.errors import Problems
-from memsheriff.ingest.builds import save_watched
+from memsheriff.ingest.builds import need_jobs, save_watched
 from memsheriff.store.backlog import Backlog
 from memsheriff.watch import Watch
 
@@ -28,6 +28,9 @@ def backfill(watch: Watch, days: float) -> Loaded:
     """It writes nothing outside, and leaves half of the rate limit to the service."""
     since = datetime.now(UTC) - timedelta(days=days)
     builds = _list(watch, since)
+    for build in watch.builds.lacking_jobs(since):
+        watch.buildkite.wait_for_spare()
+        need_jobs(watch, build)
     backlog, jobs = Backlog(watch.database, watch.pipeline, watch.reader, since), 0
     with Problems() as problems:
         while backlog.next_jobs(1):

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 from memsheriff.ci import Job
 from memsheriff.commits import History
 from memsheriff.errors import Problems
+from memsheriff.ingest.builds import need_jobs
 from memsheriff.ingest.logs import fetch_log, log_of
 from memsheriff.ingest.samples import samples_of
 from memsheriff.store.backlog import Backlog
@@ -23,6 +24,15 @@ def may_read(watch: Watch) -> bool:
     since = datetime.now(UTC) - _FAILURES_GO_FIRST
     is_urgent = any(job.finished_at and job.finished_at > since for job in watch.builds.awaiting_triage())
     return watch.buildkite.has_spare and not is_urgent
+
+
+def fetch_finished_jobs(watch: Watch, since: datetime) -> bool:
+    """Lists of builds hold no jobs, so each finished build is fetched once. False if some are left."""
+    for build in watch.builds.lacking_jobs(since):
+        if not may_read(watch):
+            return False
+        need_jobs(watch, build)
+    return True
 
 
 def collect(watch: Watch, backlog: Backlog, problems: Problems, *, before_triage: bool = False) -> int:

@@ -57,7 +57,7 @@ def check_pulls(watch: Watch) -> None:
         SeriesStore(watch.database).steps(watch.pipeline),
     )
     if watch.project.drift.pull_requests and steps and may_read(watch):
-        _poll(watch, checks, steps)
+        _poll(watch, checks)
     hedged = checks.hedged(datetime.now(UTC) - _CORRECTED_FOR)
     with Problems() as problems:
         for act, number in (*((_check, c.pull) for c in checks.due()), *((_correct, c.pull) for c in hedged)):
@@ -68,13 +68,13 @@ def check_pulls(watch: Watch) -> None:
                     act(watch, checks, check, steps)
 
 
-def _poll(watch: Watch, checks: PullChecks, steps: list[str]) -> None:
+def _poll(watch: Watch, checks: PullChecks) -> None:
     now = datetime.now(UTC)
     newest = since = max(watch.builds.cursor(_CURSOR).polled_to or now, now - _OLDEST)
     for page in watch.buildkite.builds(watch.pipeline, None, finished_from=since - POLL_OVERLAP):
         for build in page:
             newest = max(newest, build.finished_at or newest)
-            if build.pull and not build.tag and any(job.ran and job.step in steps for job in build.jobs):
+            if build.pull and not build.tag and build.state != "skipped":
                 with watch.exclusive(lock_of(build.pull)):
                     check = checks.of(build.pull)
                     if build.number >= (check.build or 0) and build.finished_at != check.finished_at:
@@ -102,7 +102,8 @@ def _check(watch: Watch, checks: PullChecks, check: PullCheck, steps: list[str])
         return give_up(f"It is not a pull request against `{watch.project.branch}`.")
     head = pull.head.sha
     page = next(watch.buildkite.builds(watch.pipeline, None, commit=head), [])
-    builds = [build for build in page if (build.pull, build.commit, build.tag) == (check.pull, head, None)]
+    own = (build for build in page if (build.pull, build.commit, build.tag) == (check.pull, head, None))
+    builds = (watch.buildkite.build(watch.pipeline, build.number) for build in own)
     if not (build := next((b for b in builds if any(job.ran for job in b.jobs)), None)):
         return give_up(f"No job of `{watch.pipeline}` has finished on its newest commit, `{head[:10]}`.")
     base = watch.github.merge_base(head)

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
-from memsheriff.drift.collect import LOCK, collect
+from memsheriff.drift.collect import LOCK, collect, fetch_finished_jobs
 from memsheriff.drift.examine import examine
 from memsheriff.drift.opening import place_findings
 from memsheriff.drift.pulls import check_pulls
@@ -19,7 +19,9 @@ def tend(watch: Watch) -> None:
     with Problems() as problems:
         with watch.exclusive(LOCK):
             prune(watch)
-            if watch.project.drift.green_jobs:
+            # Also without the early warning, since a job is red until the store has a pass of it.
+            is_complete = fetch_finished_jobs(watch, datetime.now(UTC) - _CATCH_UP)
+            if is_complete and watch.project.drift.green_jobs:
                 _read_and_examine(watch, problems)
         check_pulls(watch)
 

@@ -5,12 +5,12 @@ import logging
 from collections.abc import Iterable
 from dataclasses import replace
 from datetime import timedelta
-from itertools import islice
 
 from memsheriff.ci import Build, Job
 from memsheriff.commits import History
 from memsheriff.config import Project
 from memsheriff.errors import RejectedError
+from memsheriff.store.builds import ALL_JOBS, FAILED_JOBS
 from memsheriff.watch import Watch
 
 log = logging.getLogger(__name__)
@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 TRIGGERED = " > "  # joins a trigger's step to the step that ran on its behalf
 # A build can appear in Buildkite's list a little after the time at which it finished.
 POLL_OVERLAP = timedelta(minutes=5)
+_FIRST_POLL = 30  # builds
+_STEPS_ONE_BY_ONE = 2  # after so many of one build, it is cheaper in requests to fetch all its jobs
 
 
 def why_not_watched(build: Build, project: Project) -> str | None:
@@ -31,14 +33,49 @@ def why_not_watched(build: Build, project: Project) -> str | None:
     return None
 
 
-def sync_build(watch: Watch, number: int) -> Build:
-    build = watch.buildkite.build(watch.pipeline, number)
-    save_watched(watch, [build])
+def sync_build(watch: Watch, number: int, *, only_failed: bool = False) -> Build:
+    """Stores a build as it is now, with all its jobs or with those that failed."""
+    build = watch.buildkite.build(watch.pipeline, number, only_failed=only_failed)
+    for watched in save_watched(watch, [build]):
+        watch.builds.save_jobs(watched, FAILED_JOBS if only_failed else ALL_JOBS)
     return build
 
 
+def sync_step(watch: Watch, build: Build, key: str | None) -> None:
+    """Stores one step's jobs as they are now, or without a key all jobs."""
+    if not key:
+        sync_build(watch, build.number)
+        return
+    found = watch.buildkite.jobs_of_step(watch.pipeline, build, key)
+    jobs = tuple(replace(job, setup=build.setup, environment=build.environment) for job in found)
+    watch.builds.save_jobs(replace(build, jobs=jobs), key)
+
+
+def need_jobs(watch: Watch, build: Build, key: str | None = None, *, afresh: bool = False) -> bool:
+    """Makes sure that the store has one step's jobs, or without a key all. True if it had to fetch them."""
+    fetched = watch.builds.fetched(build.number)
+    if fetched & {ALL_JOBS, key} and not afresh:
+        return False
+    is_one_too_many = not afresh and len(fetched - {FAILED_JOBS}) >= _STEPS_ONE_BY_ONE
+    try:
+        sync_step(watch, build, None if is_one_too_many else key)
+    except RejectedError as error:
+        if error.status != 404:
+            raise
+        watch.builds.save_jobs(build, ALL_JOBS)  # Buildkite has deleted it, so there is no more to have
+    return True
+
+
+def jobs_beside(watch: Watch, job: Job) -> list[Job]:
+    """All the jobs of a job's build."""
+    if build := watch.builds.build(job.build):
+        need_jobs(watch, build)
+    return watch.builds.jobs_of_build(job.build)
+
+
 def save_own_build(watch: Watch, build: Build) -> None:
-    watch.builds.save([with_digests(build, watch.project)])
+    watch.builds.save([build := with_digests(build, watch.project)])
+    watch.builds.save_jobs(build, ALL_JOBS)
 
 
 def notice(watch: Watch, number: int) -> None:
@@ -51,13 +88,13 @@ def notice(watch: Watch, number: int) -> None:
 
 
 def poll(watch: Watch) -> None:
-    """Catches what webhooks missed. The very first poll takes one page of builds."""
+    """Catches what webhooks missed. The very first poll takes only the newest builds."""
     branch = watch.project.branch
     since = watch.builds.cursor(branch).polled_to
     pages = watch.buildkite.builds(watch.pipeline, branch, finished_from=since and since - POLL_OVERLAP)
     newest = since
-    for page in pages if since else islice(pages, 1):
-        _save_news(watch, page)
+    for page in pages if since else [next(pages, [])[:_FIRST_POLL]]:
+        _save_news(watch, page, with_retried=since is not None)
         newest = max(
             filter(None, [newest, *(build.finished_at or build.created_at for build in page)]), default=None
         )
@@ -114,14 +151,18 @@ def expand_trigger(watch: Watch, trigger: Job) -> list[Job]:
         for job in triggered.jobs
         if job.kind == "script"
     ]
-    watch.builds.save([replace(parent, jobs=tuple(jobs))])
+    watch.builds.save_jobs(replace(parent, jobs=tuple(jobs)), None)
     return jobs
 
 
-def _save_news(watch: Watch, builds: Iterable[Build]) -> None:
+def _save_news(watch: Watch, builds: Iterable[Build], *, with_retried: bool = False) -> None:
+    """`with_retried`: also the failures in builds that passed after all, which cost a request to find."""
     for build in save_watched(watch, builds):
-        if any(job.state in ("failed", "timed_out") for job in build.jobs):
-            notice(watch, build.number)
+        if build.state in ("scheduled", "running") or (build.state == "passed" and not with_retried):
+            continue
+        if not (build.is_over and watch.builds.fetched(build.number) & {ALL_JOBS, FAILED_JOBS}):
+            sync_build(watch, build.number, only_failed=True)
+        notice(watch, build.number)
 
 
 def save_watched(watch: Watch, builds: Iterable[Build]) -> list[Build]:
@@ -142,6 +183,5 @@ def with_digests(build: Build, project: Project) -> Build:
         digest(names & project.setup_env),
         digest(names - {*project.harmless_env, *(project.one_step or ())}),
     )
-    return replace(
-        build, jobs=tuple(replace(job, setup=setup, environment=environment) for job in build.jobs)
-    )
+    jobs = tuple(replace(job, setup=setup, environment=environment) for job in build.jobs)
+    return replace(build, jobs=jobs, setup=setup, environment=environment)

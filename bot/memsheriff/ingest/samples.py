@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 
 from memsheriff.ci import Job
+from memsheriff.ingest.hardware import hardware_of
 from memsheriff.store.series_writer import Sample, SeriesKey, digest
 from memsheriff_probes.comparison import Side, sides
 from memsheriff_probes.facts import LogFacts
@@ -18,7 +19,7 @@ def samples_of(project: str, job: Job, facts: LogFacts) -> list[Sample]:
     """The first reading of each series, which is the one that a search follows."""
     found: dict[SeriesKey, Sample] = {}
     for side in (side for group in sides(facts).values() for side in group):
-        for sample in _of_engine(project, job, facts.hardware or job.queue, side):
+        for sample in _of_engine(project, job, hardware_of(job, facts), side):
             found.setdefault(sample.key, sample)
     return list(found.values())[:_MOST]
 

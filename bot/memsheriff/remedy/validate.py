@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from memsheriff.ci import Job
+from memsheriff.ingest.hardware import gpu_minutes
 from memsheriff.ingest.logs import log_of
 from memsheriff.investigation import Action, Investigation, Member, Proposal, Run, Trial, Validation
 from memsheriff.remedy.trial_runs import Pending, probe_on, started
@@ -85,6 +86,8 @@ def _run_jobs(
     ):
         return Validation(Trial.NOT_RUN, "No failing job is a step with a key that may be run.")
     keys = tuple(dict.fromkeys(job.key for job in runnable if job.key))
+    minutes = sum(job.minutes for job in runnable)
+    on_all_cards = sum(gpu_minutes(job, log_of(watch, job).facts) for job in runnable)
     for attempt in range(_TRIES):
         wanted = Run(
             investigation.id,
@@ -94,10 +97,11 @@ def _run_jobs(
             # A `retry` raises `extra_runs`, and so gets builds of its own.
             tag_of(project.pipeline, _STEP, proposal.head, keys, investigation.extra_runs, attempt),
             datetime.now(UTC),
-            sum(job.minutes for job in runnable),
+            on_all_cards,
             step_keys=keys,
             like_build=failed[0].build,
             branch=proposal.branch,
+            cards=on_all_cards / minutes if minutes else 1,
         )
         run = started(watch, investigation, wanted)
         if isinstance(run, str):

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from memsheriff.ci import Build, Job
+from memsheriff.ingest.hardware import hardware_of
 from memsheriff.investigation import Investigation, Log, Member, Run, RunState, Sighting
 from memsheriff.store.follow_ups import FollowUp
 from memsheriff.store.series import Move, lead_among
-from memsheriff.triage.judge import Subject, hardware_of
+from memsheriff.triage.judge import Subject
 from memsheriff_probes.comparison import Comparison, compare
 from memsheriff_probes.facts import LogFacts
 
@@ -74,5 +75,5 @@ class Case:
 
     @property
     def gpu_minutes(self) -> float:
-        """Of the jobs that have ended. A job on several cards counts once."""
+        """Of the jobs that have ended, for each of their cards."""
         return sum(run.minutes for run in self.runs if not run.is_open)

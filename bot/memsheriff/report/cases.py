@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from enum import Enum, auto
 
 from memsheriff.ci import Job
+from memsheriff.ingest.hardware import same_hardware
 from memsheriff.investigation import Investigation, Log, Member
 from memsheriff.report.case import Case, JobLog, Red
 from memsheriff.store import bulk
 from memsheriff.store.database import Database
-from memsheriff.triage.judge import Subject, same_hardware, subject_of
+from memsheriff.triage.judge import Subject, subject_of
 from memsheriff.triage.mirrors import mirrors_of
 from memsheriff_probes.facts import LogFacts, Result
 

@@ -44,7 +44,13 @@ def search_blocks(case: Case) -> Iterator[Block]:
     cost = f"{count(case.reruns, 'rerun')}, {count(round(case.gpu_minutes), 'GPU minute')}"
     yield Heading("Bisect")
     proof = with_code(decision.reason) if decision.verdict is Verdict.CONFIRMED else ""
-    yield Paragraph((f"{count(len(investigation.range), 'commit')}, {cost}. ", proof))
+    commits = count(len(investigation.range) + len(investigation.docs_only), "commit")
+    yield Paragraph((f"{commits}, {cost}. ", proof))
+    if investigation.docs_only:
+        names = joined(commit_link(investigation, commit.sha) for commit in investigation.docs_only)
+        yield Paragraph(
+            ("Changed only docs, so CI has no steps for it and its parent's result stands: ", names, ".")
+        )
     if len(decision.culprits) > 1:
         yield _shares(investigation)
     roles = _roles(case)

@@ -6,11 +6,12 @@ from typing import TypeVar
 
 from memsheriff.ci import Job
 from memsheriff.commits import History
+from memsheriff.ingest.hardware import same_hardware
 from memsheriff.ingest.logs import log_of
 from memsheriff.ingest.samples import samples_of
 from memsheriff.investigation import Investigation, Member, Refusal, Sighting, Triage
 from memsheriff.store.series import Move
-from memsheriff.triage.judge import ABSENT, MISHAP, OTHER_HARDWARE, failures_of, same_hardware, subject_of
+from memsheriff.triage.judge import ABSENT, MISHAP, OTHER_HARDWARE, failures_of, subject_of
 from memsheriff.triage.track import Tracker
 from memsheriff.watch import Watch
 from memsheriff_bisect import Decision, Observation, Outcome, Question, decide

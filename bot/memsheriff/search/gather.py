@@ -6,10 +6,10 @@ from itertools import islice, pairwise, takewhile
 
 from memsheriff.ci import Job
 from memsheriff.commits import History
+from memsheriff.ingest.hardware import same_hardware
 from memsheriff.ingest.running import log_so_far
 from memsheriff.investigation import Investigation, Run, Sighting
 from memsheriff.search.by_reading import ReadingTracker
-from memsheriff.triage.judge import same_hardware
 from memsheriff.triage.track import Tracker
 from memsheriff.watch import Watch
 from memsheriff_bisect import Outcome
@@ -73,8 +73,7 @@ def gather(
             if sha != good or s.fresh or s.outcome is Outcome.GOOD or by_reading
         ]
 
-    first = max(0, history.position[good] - watch.project.lookback_commits)
-    older = map(results, reversed(history.shas[first : history.position[good]]))
+    older = map(results, tracker.history_before(good))
     newer = map(results, history.shas[history.position[investigation.range[-1].sha] + 1 :])
     before = _since_the_last_breakage([s for s in _some(older, _RESULTS_BEFORE) if not s.fresh])
     later = _some(newer, _RESULTS_AFTER)

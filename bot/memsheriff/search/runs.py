@@ -1,6 +1,6 @@
 """Starts, follows and stops runs, whatever their runner, inside the project's budgets."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 from memsheriff.errors import RejectedError
 from memsheriff.investigation import Action, Investigation, Refusal, Run, RunState
 from memsheriff.search.runners import BY_ACTION
+from memsheriff.triage.priority import ahead_of
 from memsheriff.watch import Watch
 
 BUSY = "runs_at_once"
@@ -15,7 +16,7 @@ _ON_AGENTS = "runs"
 
 
 def start(watch: Watch, investigation: Investigation, run: Run) -> Refusal | None:
-    """Also none if another investigation has just asked for the same run."""
+    """Also none if another investigation has just asked for the same run, or the runner has to wait."""
     store = watch.investigations
     with _exclusive(watch, run):
         # A budget is checked and spent in one go.
@@ -25,10 +26,14 @@ def start(watch: Watch, investigation: Investigation, run: Run) -> Refusal | Non
             if not store.intend(watch.pipeline, run := replace(run, requested_at=datetime.now(UTC))):
                 return None
         try:
-            store.save_run(BY_ACTION[run.action].send(watch, run))
+            sent = BY_ACTION[run.action].send(watch, run)
         except RejectedError:
             store.withdraw(run)  # it is known not to have happened
             raise
+        if sent:
+            store.save_run(sent)
+        else:
+            store.withdraw(run)
     return None
 
 
@@ -58,6 +63,21 @@ def tidy(watch: Watch) -> None:
     for run in store.open_runs(watch.pipeline):
         if run.investigation not in wanted:
             cancel(watch, run)
+
+
+def left_alone(watch: Watch, investigation: Investigation) -> Refusal | None:
+    """If the project's settings do not select it, and no maintainer has asked for it."""
+    lead = watch.investigations.lead(investigation.id)
+    job, project = watch.builds.job(lead.job), watch.project
+    if project.selects(job, lead.cause) or investigation.extra_runs or investigation.wish:
+        return None
+    if not project.selects_step(job):
+        return Refusal(
+            "steps", "Its step is not among `steps`. `/memsheriff bisect` searches it all the same."
+        )
+    return Refusal(
+        "causes", f"`{lead.cause}` is not among `causes`. `/memsheriff bisect` searches it all the same."
+    )
 
 
 def minutes_today(watch: Watch) -> float:
@@ -96,7 +116,7 @@ def _on_agents(watch: Watch) -> list[Run]:
     return [run for run in open_runs if run.on_gpu and run.action is not Action.PROBE_HERE]
 
 
-def _no_room(watch: Watch) -> Refusal | None:
+def _no_room(watch: Watch, ahead: Sequence[Investigation]) -> Refusal | None:
     # A rerun cannot be cancelled, so one that has timed out keeps its place until its job ends.
     late = watch.investigations.timed_out_runs(watch.pipeline)
     stuck = sum(any(job.is_under_way for job in watch.builds.jobs_of_run(run)) for run in late)
@@ -104,12 +124,18 @@ def _no_room(watch: Watch) -> Refusal | None:
         return Refusal(
             "no_agent", "Its earlier runs have timed out, and their jobs are still queued or running."
         )
-    if len(_on_agents(watch)) >= room:
+
+    def is_full() -> bool:
+        """A memory failure's search keeps its place between two runs."""
+        running = _on_agents(watch)
+        return len(running) + len({one.id for one in ahead} - {run.investigation for run in running}) >= room
+
+    if is_full() and not ahead:  # whoever waits behind a memory failure leaves it the requests too
         for other in _on_agents(watch):
             _follow(watch, other)
-    is_full = len(_on_agents(watch)) >= room
-    detail = f"It waits for its turn: `runs_at_once` is {watch.project.runs_at_once}."
-    return Refusal(BUSY, detail) if is_full else None
+    first = ", and memory failures go first" if ahead else ""
+    detail = f"It waits for its turn: `runs_at_once` is {watch.project.runs_at_once}{first}."
+    return Refusal(BUSY, detail) if is_full() else None
 
 
 def _is_shared(watch: Watch, run: Run) -> bool:
@@ -125,6 +151,8 @@ def _over_budget(watch: Watch, investigation: Investigation, run: Run) -> Refusa
     project, store = watch.project, watch.investigations
     if not (project.mode.may_rerun or run.action is Action.PROBE_HERE):
         return Refusal("mode", "Mode `report` allows no reruns.")
+    if refusal := left_alone(watch, investigation):
+        return refusal
     if not run.on_gpu:
         return None
     allowed = project.max_runs + investigation.extra_runs
@@ -133,8 +161,13 @@ def _over_budget(watch: Watch, investigation: Investigation, run: Run) -> Refusa
             f"The budget of {allowed} reruns is spent. `/memsheriff retry` or a higher `max_runs` resumes it."
         )
         return Refusal("budget", detail)
-    if run.action is not Action.PROBE_HERE and (refusal := _no_room(watch)):
+    ahead = ahead_of(watch, investigation.id)
+    if run.action is not Action.PROBE_HERE and (refusal := _no_room(watch, ahead)):
         return refusal
+    if any(one.refusal and one.refusal.rule == "gpu_minutes" for one in ahead):
+        return Refusal(
+            "gpu_minutes", "A memory failure is waiting for the day's GPU minutes, and goes first."
+        )
     if (spent := minutes_today(watch)) + run.minutes > project.gpu_minutes_per_day:
         return Refusal(
             "gpu_minutes",

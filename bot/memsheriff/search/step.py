@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from itertools import pairwise
-from statistics import median_high
-from typing import NamedTuple
 
 from memsheriff.ci import Job
 from memsheriff.commits import History
+from memsheriff.edges.git.repository import Repository
 from memsheriff.investigation import Investigation, Refusal, Run, Sighting
 from memsheriff.search import runs
 from memsheriff.search.by_probe import (
@@ -21,14 +21,15 @@ from memsheriff.search.by_probe import (
 )
 from memsheriff.search.by_reading import affordable, decide_by_reading, reworded
 from memsheriff.search.gather import Gathered, gather
+from memsheriff.search.offers import Offer, offers_for
 from memsheriff.search.probe_calls import call_for, step_of
-from memsheriff.search.runners import BY_NAME, Place
 from memsheriff.search.runners.base import forbidden
 from memsheriff.search.runners.rerun import gate_key
 from memsheriff.triage.judge import ABSENT, MISHAP
 from memsheriff.triage.track import Tracker
 from memsheriff.watch import Watch
 from memsheriff_bisect import Decision, Observation, Outcome, Question, Verdict, decide
+from memsheriff_bisect.suspects.files import Kind, kind_of
 
 
 @dataclass(frozen=True)
@@ -38,14 +39,48 @@ class Step:
     runs: tuple[Run, ...] = ()  # to be started
     needless: tuple[Run, ...] = ()  # under way, with nothing more to tell
     is_waiting: bool = False
-
-
-class _Offer(NamedTuple):
-    cost: float
-    run: Run
+    unread: tuple[str, ...] = ()  # commits whose builds have to be read before this plan can hold
 
 
 def search_step(watch: Watch, history: History, investigation: Investigation, tracker: Tracker) -> Step:
+    """Reads the builds of the commits that the search wants, and plans again with what they offer."""
+    while True:
+        step = _plan(watch, history, _without_docs(watch, investigation, tracker), tracker)
+        if not step.unread:
+            return step
+        for sha in step.unread:
+            tracker.fetch_all_jobs(sha)
+
+
+def _without_docs(watch: Watch, investigation: Investigation, tracker: Tracker) -> Investigation:
+    """A commit that changes only docs, and for which CI therefore has no steps, has its parent's result."""
+
+    def has_no_steps(sha: str) -> bool:
+        builds = tracker.builds_at(sha)
+        if tracker.jobs_at(sha) or not all(b.is_over and tracker.has_all_jobs(b) for b in builds):
+            return False
+        return not any(j.picker_round for j in watch.builds.jobs_with_keys([b.number for b in builds], ()))
+
+    repository = watch.mirror.repository
+    docs = [
+        c for c in investigation.range[:-1] if has_no_steps(c.sha) and _changes_only_docs(repository, c.sha)
+    ]
+    gone, decision = {commit.sha for commit in docs}, investigation.decision
+    return replace(
+        investigation,
+        range=tuple(commit for commit in investigation.range if commit.sha not in gone),
+        docs_only=(*investigation.docs_only, *docs),
+        decision=replace(decision, range=tuple(sha for sha in decision.range if sha not in gone)),
+    )
+
+
+@lru_cache(maxsize=4096)
+def _changes_only_docs(repository: Repository, sha: str) -> bool:
+    files = repository.changed_files(sha)
+    return bool(files) and all(kind_of(file) is Kind.PROSE for file in files)
+
+
+def _plan(watch: Watch, history: History, investigation: Investigation, tracker: Tracker) -> Step:
     tried = watch.investigations.runs_of_steps(watch.pipeline, tracker.subject.steps)
     own = [run for run in tried if run.investigation == investigation.id]
     found = gather(watch, history, investigation, tracker, own)
@@ -79,7 +114,7 @@ def _job_step(
 ) -> Step:
     own = [run for run in tried if run.investigation == investigation.id]
     under_way = _under_way(watch, investigation, tracker, tried)
-    offers = _offers(watch, investigation, tracker, found.inside, tried, under_way)
+    offers = offers_for(watch, investigation, tracker, found.inside, tried, under_way)
     offers = affordable(investigation, found.inside, offers)
     if len(tracker.subject.steps) > 1:  # the test has moved, and the commit's other step may hold it
         found = replace(
@@ -97,6 +132,12 @@ def _job_step(
     decision = decision_with(under_way - answered)
     if answered and decision.culprits:  # what a proof still lacks may be just their results
         decision = decision_with(under_way)
+    of_interest = (
+        *decision.wanted,
+        *(s.job.commit for s in found.inside if s.outcome is Outcome.BAD and decision.culprits),
+    )
+    if unread := tuple(sha for sha in of_interest if sha in offers and not offers[sha].run):
+        return Step(investigation, found.inside, unread=unread)
     if decision.verdict is Verdict.CONFIRMED:
         if not investigation.triage.is_move:
             decision = _up_to_the_failure(decision, found.inside)
@@ -110,7 +151,7 @@ def _job_step(
         return Step(replace(investigation, refusal=refusal), found.inside)
     spent = answered - _may_be_in_the_proof(investigation)
     needless = tuple(run for run in own if run.is_open and run.commit in spent)
-    wanted = tuple(offers[sha].run for sha in decision.wanted)
+    wanted = tuple(run for sha in decision.wanted if (run := offers[sha].run))
     return Step(investigation, found.inside, wanted, needless, is_waiting=bool(under_way))
 
 
@@ -118,7 +159,7 @@ def _question(
     watch: Watch,
     investigation: Investigation,
     found: Gathered,
-    offers: Mapping[str, _Offer],
+    offers: Mapping[str, Offer],
     running: set[str],
 ) -> Question:
     assert investigation.good, "only a regression is searched"
@@ -173,38 +214,6 @@ def _is_worth_waiting_for(watch: Watch, job: Job) -> bool:
     return bool(since and datetime.now(UTC) - since < timedelta(minutes=limit))
 
 
-def _offers(
-    watch: Watch,
-    investigation: Investigation,
-    tracker: Tracker,
-    sightings: Sequence[Sighting],
-    tried: Sequence[Run],
-    under_way: set[str],
-) -> dict[str, _Offer]:
-    """The cheapest way to run each commit once more."""
-    project, red = watch.project, tracker.subject.job
-    shas = [commit.sha for commit in investigation.commits if commit.sha not in under_way]
-    keys = {key for sha in shas for job in tracker.jobs_at(sha) if (key := gate_key(project, job))}
-    gates = watch.builds.jobs_of_steps(keys)
-    runners = sorted((BY_NAME[name] for name in project.runners), key=lambda runner: runner.cost)
-    minutes = median_high(
-        _minutes_of_step(tracker, job) for job in (red, *(sighting.job for sighting in sightings))
-    )
-    offers = {}
-    for sha in shas:
-        seen = [sighting for sighting in sightings if sighting.job.commit == sha]
-        place = Place(investigation.id, sha, red, minutes, tracker.jobs_at(sha), gates, seen, tried)
-        found = (_Offer(runner.cost, run) for runner in runners if (run := runner.offer(project, place)))
-        if offer := next(found, None):
-            offers[sha] = offer
-    return offers
-
-
-def _minutes_of_step(tracker: Tracker, job: Job) -> float:
-    """All its shards run together."""
-    return sum(j.minutes for j in tracker.jobs_at(job.commit) if j.build == job.build and not j.retried)
-
-
 def _up_to_the_failure(decision: Decision, sightings: Sequence[Sighting]) -> Decision:
     """A commit that took more memory when the job was already red did not break it."""
     failing = {sighting.job.commit for sighting in sightings if sighting.outcome is Outcome.BAD}
@@ -217,14 +226,14 @@ def _up_to_the_failure(decision: Decision, sightings: Sequence[Sighting]) -> Dec
 
 
 def _unless_it_is_the_build(
-    decision: Decision, sightings: Sequence[Sighting], offers: Mapping[str, _Offer]
+    decision: Decision, sightings: Sequence[Sighting], offers: Mapping[str, Offer]
 ) -> Decision:
     """Failures that are all in one build may come from that build, such as from its variables."""
     bad = [s.job for s in sightings if s.outcome is Outcome.BAD]
     if len({job.build for job in bad}) != 1:
         return decision
     offer = offers.get(bad[0].commit)
-    if offer and offer.run.build != bad[0].build:
+    if offer and offer.run and offer.run.build != bad[0].build:
         reason = "It has failed in only one build, and can run in another."
         return replace(decision, verdict=Verdict.SUSPECT, reason=reason, wanted=(bad[0].commit,))
     if any(
@@ -250,7 +259,7 @@ def _with_ends(investigation: Investigation, sightings: Sequence[Sighting]) -> I
 
 def _why_no_run(watch: Watch, job: Job) -> Refusal:
     gate = gate_key(watch.project, job)
-    lacking = f"No build that would tell more has a closed `{gate}` gate" if gate else "The step has no key"
+    lacking = f"No build that would tell more can still start it, by `{gate}` or by the picker"
     return forbidden(watch.project, job) or Refusal(
-        "nothing_to_run", f"{lacking}, and no job is left to retry."
+        "nothing_to_run", f"{lacking if gate else 'The step has no key'}, and no job is left to retry."
     )

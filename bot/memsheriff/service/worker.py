@@ -19,6 +19,7 @@ from memsheriff.service.queue import Kind, Queue, Task
 from memsheriff.store.fleet import shared
 from memsheriff.store.setbacks import Setbacks
 from memsheriff.triage.intake import triage_waiting
+from memsheriff.triage.priority import must_give_way
 from memsheriff.watch import Installation, Watch
 
 log = logging.getLogger(__name__)
@@ -100,7 +101,7 @@ class Worker:
         if not (newest := watch.events.unhandled(watch.pipeline).get(build)):
             return
         try:
-            sync_build(watch, build)
+            sync_build(watch, build, only_failed=True)
         except RejectedError as error:
             if error.status != 404:
                 raise
@@ -122,7 +123,11 @@ class Worker:
                 self._queue.put(Task(Kind.ADVANCE, watch.pipeline, opened))
 
     def _advance(self, watch: Watch, investigation: int) -> None:
+        if must_give_way(watch, investigation):
+            return  # the sweep asks again
         advance(watch, investigation)
+        if watch.builds.awaiting_triage() and not must_give_way(watch):
+            self._put_unless_set_back(Task(Kind.TRIAGE, watch.pipeline))
 
     def _warn(self, watch: Watch, _number: int) -> None:
         tend(watch)

@@ -6,12 +6,21 @@ from datetime import UTC, datetime
 
 import sqlalchemy as sa
 
-from memsheriff.ci import Build, Job
+from memsheriff.ci import PICKER_FIELD, Build, Job
 from memsheriff.investigation import Run
 from memsheriff.store.database import Database, row_of
-from memsheriff.store.tables import builds, cursors, jobs
+from memsheriff.store.tables import builds, cursors, job_lists, jobs
+
+# The selections of a build's jobs. Any other is a step's key, which cannot hold an asterisk.
+ALL_JOBS, FAILED_JOBS = "*", "*failed"
 
 _NEVER = datetime.max.replace(tzinfo=UTC)
+_IS_CURRENT = sa.and_(
+    job_lists.c.project == builds.c.project,
+    job_lists.c.build == builds.c.number,
+    job_lists.c.state == builds.c.state,
+    job_lists.c.finished_at.is_not_distinct_from(builds.c.finished_at),
+)
 _FAILED_HARD = (jobs.c.state.in_(["failed", "timed_out"]), ~jobs.c.soft_failed)
 
 
@@ -31,35 +40,49 @@ class Builds:
 
     def save(self, found: Collection[Build]) -> None:
         build_rows = [row_of(build, builds, project=self._project) for build in found]
-        job_rows = [
-            row_of(job, jobs, project=self._project, triage="unasked")
-            for build in found
-            for job in build.jobs
-        ]
-        with self._database.write() as connection:
-            if build_rows:
-                insert = self._database.upsert(builds)
-                changes = {name: insert.excluded[name] for name in ("commit", "state", "finished_at")}
+        insert = self._database.upsert(builds)
+        changes = {name: insert.excluded[name] for name in ("commit", "state", "finished_at")}
+        if build_rows:
+            with self._database.write() as connection:
                 connection.execute(
                     insert.on_conflict_do_update(index_elements=builds.primary_key, set_=changes), build_rows
                 )
-            if job_rows:
+
+    def save_jobs(self, build: Build, selection: str | None) -> None:
+        """Of a stored build. They are all of its jobs that `selection` names."""
+        rows = [row_of(job, jobs, project=self._project, triage="unasked") for job in build.jobs]
+        with self._database.write() as connection:
+            if rows:
                 insert = self._database.upsert(jobs)
-                changes = {
-                    name: insert.excluded[name] for name in job_rows[0] if name not in ("id", "triage")
-                }
+                changes = {name: insert.excluded[name] for name in rows[0] if name not in ("id", "triage")}
                 # Answers can arrive out of order, and a finished job never starts again.
                 current = jobs.c.finished_at.is_(None) | insert.excluded.finished_at.is_not(None)
                 connection.execute(
-                    insert.on_conflict_do_update(index_elements=["id"], set_=changes, where=current), job_rows
+                    insert.on_conflict_do_update(index_elements=["id"], set_=changes, where=current), rows
                 )
+            if selection:
+                row = row_of(build, job_lists, project=self._project, build=build.number, selection=selection)
+                mark = self._database.upsert(job_lists).values(row)
+                connection.execute(mark.on_conflict_do_update(index_elements=job_lists.primary_key, set_=row))
+
+    def fetched(self, number: int) -> set[str]:
+        """The selections of a build's jobs that have been stored since it last changed."""
+        query = sa.select(job_lists.c.selection).join(builds, _IS_CURRENT)
+        own = query.where(builds.c.project == self._project, builds.c.number == number)
+        return {row["selection"] for row in self._database.read(own)}
+
+    def with_all_jobs(self) -> set[int]:
+        query = sa.select(builds.c.number).join(job_lists, _IS_CURRENT)
+        whole = query.where(builds.c.project == self._project, job_lists.c.selection == ALL_JOBS)
+        return {row["number"] for row in self._database.read(whole)}
+
+    def lacking_jobs(self, since: datetime) -> list[Build]:
+        """Those that have finished since then, and whose jobs are not all stored. Newest first."""
+        is_whole = sa.exists().where(_IS_CURRENT, job_lists.c.selection == ALL_JOBS)
+        return self._builds(builds.c.finished_at >= since, ~is_whole)[::-1]
 
     def build(self, number: int) -> Build | None:
-        query = sa.select(builds, sa.false().label("is_pull_request"))
-        found = self._database.load(
-            Build, query.where(builds.c.project == self._project, builds.c.number == number)
-        )
-        return found[0] if found else None
+        return next(iter(self._builds(builds.c.number == number)), None)
 
     def job(self, job_id: str) -> Job:
         return self._jobs(jobs.c.id == job_id)[0]
@@ -70,17 +93,19 @@ class Builds:
     def jobs_of_run(self, run: Run) -> list[Job]:
         return [job for job in self.jobs_of_build(run.build) if run.owns(job)] if run.build else []
 
-    def jobs_of_steps(self, steps: Collection[str]) -> list[Job]:
-        return self._jobs(jobs.c.step.in_(steps))
+    def jobs_of_steps(self, steps: Collection[str], commit: str | None = None) -> list[Job]:
+        return self._jobs(jobs.c.step.in_(steps), *([jobs.c.commit == commit] if commit else []))
 
-    def builds_by_commit(self) -> dict[str, list[int]]:
+    def jobs_with_keys(self, numbers: Collection[int], keys: Collection[str]) -> list[Job]:
+        """In these builds, together with the picker's own."""
+        is_wanted = jobs.c.key.in_(keys) | jobs.c.key.contains(f"-{PICKER_FIELD}")
+        return self._jobs(jobs.c.build.in_(numbers), is_wanted)
+
+    def builds_by_commit(self) -> dict[str, list[Build]]:
         """CI's own, and not those that memsheriff created."""
-        found: dict[str, list[int]] = {}
-        query = sa.select(builds.c.commit, builds.c.number).where(
-            builds.c.project == self._project, builds.c.tag.is_(None)
-        )
-        for row in self._database.read(query.order_by(builds.c.number)):
-            found.setdefault(row["commit"], []).append(row["number"])
+        found: dict[str, list[Build]] = {}
+        for build in self._builds(builds.c.tag.is_(None)):
+            found.setdefault(build.commit, []).append(build)
         return found
 
     def awaiting_triage(self) -> list[Job]:
@@ -110,6 +135,10 @@ class Builds:
         )
         with self._database.write() as connection:
             connection.execute(insert.on_conflict_do_update(index_elements=cursors.primary_key, set_=changes))
+
+    def _builds(self, *conditions: sa.ColumnElement[bool]) -> list[Build]:
+        query = sa.select(builds, sa.false().label("is_pull_request")).order_by(builds.c.number)
+        return self._database.load(Build, query.where(builds.c.project == self._project, *conditions))
 
     def _jobs(self, *conditions: sa.ColumnElement[bool]) -> list[Job]:
         found = self._database.load(Job, jobs.select().where(jobs.c.project == self._project, *conditions))

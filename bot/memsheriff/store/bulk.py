@@ -11,13 +11,13 @@ from memsheriff.investigation import Action, Investigation, Log, Member, Run, Si
 from memsheriff.store import tables
 from memsheriff.store.database import Database, adapter_of
 from memsheriff.store.follow_ups import FollowUp
-from memsheriff.store.logs import reading_of
+from memsheriff.store.logs import log_of, reading_of
 from memsheriff.store.oversight_tables import follow_ups
 from memsheriff.store.series import Move, SeriesStore, StoredFinding
 from memsheriff.store.series_tables import findings, points, series
 from memsheriff.store.tables import builds, jobs, members, observations, runs
 from memsheriff_bisect import Outcome
-from memsheriff_probes.facts import EngineStart, Failure, LogFacts, Session, TestResult
+from memsheriff_probes.facts import EngineStart, Failure, LogFacts, TestResult
 
 T = TypeVar("T")
 BuildKey = tuple[str, int]  # a project and a build's number
@@ -101,17 +101,14 @@ def logs_of(database: Database, ids: Collection[str], tests: Collection[str] | N
         rows(table, narrowed=True) for table in (tables.readings, tables.engine_starts, tables.test_results)
     )
     return {
-        (job := row["job"]): Log(
+        (job := row["job"]): log_of(
+            row,
             LogFacts(
                 tuple(_as(Failure, one) for one in failures[job]),
                 tuple(map(reading_of, readings[job])),
                 tuple(_as(EngineStart, one) for one in engines[job]),
                 tuple(_as(TestResult, one) for one in results[job]),
-                row["hardware"],
-                row["truncated"],
-                tuple(Session(**session) for session in row["sessions"]),
             ),
-            row["error"],
         )
         for row in database.read(tables.logs.select().where(tables.logs.c.job.in_(ids)))
     }

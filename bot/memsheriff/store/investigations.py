@@ -1,6 +1,6 @@
 """Investigations, with their members, observations and runs."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import datetime
 
@@ -12,6 +12,7 @@ from memsheriff.store.database import Database, row_of
 from memsheriff.store.oversight_tables import DIRECTED, directions
 from memsheriff.store.tables import investigations, jobs, members, observations, runs
 from memsheriff_bisect import Outcome
+from memsheriff_probes.facts import Cause
 
 
 class Investigations:
@@ -64,6 +65,11 @@ class Investigations:
             investigations.c.project == project, investigations.c.is_open, ~investigations.c.look_only
         )
         return [row["id"] for row in self._database.read(query)]
+
+    def open_for(self, project: str, causes: Collection[Cause]) -> list[Investigation]:
+        """The open ones with a failure of one of these causes."""
+        own, failing = investigations.c, sa.select(members.c.investigation).where(members.c.cause.in_(causes))
+        return self._find(own.project == project, own.is_open, ~own.look_only, own.id.in_(failing))
 
     def of_build(self, project: str, number: int) -> list[Investigation]:
         """Those that explain one of the build's failures, or that reran one of its jobs."""
@@ -153,7 +159,7 @@ class Investigations:
 
     def timed_out_runs(self, project: str) -> list[Run]:
         """Those in CI's own builds."""
-        in_own_build = runs.c.action.in_([Action.UNBLOCK, Action.RETRY])
+        in_own_build = runs.c.action.in_([Action.UNBLOCK, Action.PICK, Action.RETRY])
         return self._runs(runs.c.project == project, runs.c.state == RunState.TIMED_OUT, in_own_build)
 
     def minutes_since(self, project: str, since: datetime) -> float:

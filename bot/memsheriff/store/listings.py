@@ -18,7 +18,16 @@ from memsheriff_bisect import Verdict
 RECENT = timedelta(days=30)  # a step that has not run for so long is no longer called red
 _NEVER_RED = (Triage.FLAKE, Triage.INFRASTRUCTURE, Triage.ALREADY_FIXED, Triage.DRIFT, Triage.IMPROVEMENT)
 # Stopped by one of these, it goes on by itself, or is over.
-_NEEDS_NOBODY = ("runs_at_once", "gpu_minutes", "daily_cap", "recovered", "already_reverted", "dismissed")
+_NEEDS_NOBODY = (
+    "runs_at_once",
+    "gpu_minutes",
+    "daily_cap",
+    "recovered",
+    "already_reverted",
+    "dismissed",
+    "causes",
+    "steps",
+)
 
 
 class State(StrEnum):
@@ -79,7 +88,7 @@ def blamed_for(database: Database, of: StoredSeries, limit: int) -> list[int]:
         sa.select(members.c.investigation)
         .select_from(members.join(jobs).outerjoin(logs))
         .where(jobs.c.project == of.project, jobs.c.step == of.step, jobs.c.setup == of.setup, is_its_test)
-        .where(logs.c.hardware.is_(None) | (logs.c.hardware == of.hardware))
+        .where(logs.c.hardware.is_(None) | sa.literal(of.hardware or "").startswith(logs.c.hardware))
     )
     is_failure = own.triage.not_in([triage for triage in Triage if triage.is_move])
     query = sa.select(own.id).where(

@@ -30,6 +30,8 @@ class Logs:
             summary = {
                 "reader": reader,
                 "hardware": facts.hardware,
+                "card_memory": facts.card_memory,
+                "card_count": facts.card_count,
                 "truncated": facts.truncated,
                 "sessions": [asdict(session) for session in facts.sessions],
                 "error": log.error,
@@ -44,11 +46,7 @@ class Logs:
         rows = self._database.read(tables.logs.select().where(tables.logs.c.job == job))
         if not rows or reader not in (None, rows[0]["reader"]):
             return None
-        row = rows[0]
-        facts = self._facts(job, row["reader"])
-        sessions = tuple(Session(**session) for session in row["sessions"])
-        facts = replace(facts, hardware=row["hardware"], truncated=row["truncated"], sessions=sessions)
-        return Log(facts, row["error"])
+        return log_of(rows[0], self._facts(job, rows[0]["reader"]))
 
     def _load_facts(self, job: str, _reader: str) -> LogFacts:
         def of(table: sa.Table) -> sa.Executable:
@@ -60,6 +58,13 @@ class Logs:
             engines=tuple(self._database.load(EngineStart, of(tables.engine_starts))),
             tests=tuple(self._database.load(TestResult, of(tables.test_results))),
         )
+
+
+def log_of(row: sa.RowMapping, parts: LogFacts) -> Log:
+    """From a row of `logs`, and the facts that have tables of their own."""
+    own = {name: row[name] for name in ("hardware", "card_memory", "card_count", "truncated")}
+    sessions = tuple(Session(**session) for session in row["sessions"])
+    return Log(replace(parts, sessions=sessions, **own), row["error"])
 
 
 def reading_of(row: sa.RowMapping) -> Reading:

@@ -8,7 +8,16 @@ import sqlalchemy as sa
 from memsheriff.ci import Build
 from memsheriff.store.database import Database
 from memsheriff.store.series_tables import collected, findings, points, pull_checks, series
-from memsheriff.store.tables import builds, events, investigations, jobs, logs, members, observations
+from memsheriff.store.tables import (
+    builds,
+    events,
+    investigations,
+    job_lists,
+    jobs,
+    logs,
+    members,
+    observations,
+)
 
 
 class Pruning:
@@ -64,6 +73,8 @@ class Pruning:
             connection.execute(collected.delete().where(collected.c.job.in_(own)))
             connection.execute(logs.delete().where(logs.c.job.in_(going)))
             connection.execute(jobs.delete().where(*self._of(build), jobs.c.id.not_in(kept)))
+            listed = (job_lists.c.project == self._project, job_lists.c.build == build)
+            connection.execute(job_lists.delete().where(*listed))
             if not kept:
                 connection.execute(
                     builds.delete().where(builds.c.project == self._project, builds.c.number == build)

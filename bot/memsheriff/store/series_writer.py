@@ -19,6 +19,7 @@ from memsheriff.store.series_tables import collected, findings, points, series
 from memsheriff_probes.facts import Reading
 
 _AT_ONCE = 5000  # of the values that one statement may hold
+_SAME_READING = ("metric", "source", "test", "model", "engine", "rank", "settings", "read")
 _OF_A_POINT = ("job", "position", "commit", "value", "line", "failure_line")
 
 
@@ -70,6 +71,7 @@ class SeriesWriter:
             connection.execute(mark.on_conflict_do_update(index_elements=["job"], set_={"reader": reader}))
             for start in range(0, len(rows), _AT_ONCE):
                 self._add(connection, reader, rows[start : start + _AT_ONCE], is_rerun)
+            _carry_on(connection, job, reader)
 
     def _add(
         self, connection: sa.Connection, reader: str, rows: list[dict[str, Any]], is_rerun: bool
@@ -104,8 +106,10 @@ class SeriesWriter:
         ).all()
         ids = {(row.family, row.settings): row.id for row in known if row.reader == reader}
         own = [ids[row["family"], row["settings"]] for row in rows]
+        point = self._database.upsert(points)
+        read_again = {name: point.excluded[name] for name in ("value", "line", "failure_line")}
         connection.execute(
-            self._database.upsert(points).on_conflict_do_nothing(),
+            point.on_conflict_do_update(index_elements=points.primary_key, set_=read_again),
             [
                 {"series": number, "is_rerun": is_rerun} | {name: row[name] for name in _OF_A_POINT}
                 for number, row in zip(own, rows, strict=True)
@@ -169,6 +173,35 @@ class SeriesWriter:
                 connection.execute(
                     findings.update().where(*covered).values(state=FindingState.ACCEPTED, accepted_by=by)
                 )
+
+
+def _carry_on(connection: sa.Connection, job: Job, reader: str) -> None:
+    """Where two readers take the same value from a job, the newer one continues the older one's series.
+
+    So history, findings and what was accepted outlive an upgrade, also one that names the hardware better.
+    A reading that the newer reader takes differently starts afresh, and so never looks like a shift.
+    """
+    query = (
+        sa.select(series, points.c.value.label("read"))
+        .join_from(series, points)
+        .where(points.c.job == job.id)
+    )
+    rows = connection.execute(query).mappings().all()
+    older = {tuple(row[name] for name in _SAME_READING): row for row in rows if row["reader"] != reader}
+    for new in (row for row in rows if row["reader"] == reader):
+        old = older.pop(tuple(new[name] for name in _SAME_READING), None)
+        has_findings = sa.exists().where(findings.c.series == new["id"])
+        if not old or new["accepted"] is not None or connection.execute(sa.select(has_findings)).scalar():
+            continue
+        read_again = sa.select(points.c.job).where(points.c.series == new["id"])
+        connection.execute(points.delete().where(points.c.series == old["id"], points.c.job.in_(read_again)))
+        connection.execute(points.update().where(points.c.series == new["id"]).values(series=old["id"]))
+        connection.execute(series.delete().where(series.c.id == new["id"]))
+        newest = new if new["position"] >= old["position"] else old
+        values = {name: newest[name] for name in series.c.keys() if name not in ("id", "accepted")}  # noqa: SIM118
+        values |= {name: new[name] for name in ("hardware", "family", "reader", "words", "is_examined")}
+        values["is_current"] = old["is_current"] or new["is_current"]
+        connection.execute(series.update().where(series.c.id == old["id"]).values(values))
 
 
 def _series_row(job: Job, position: int, reader: str, sample: Sample) -> dict[str, object]:

@@ -81,6 +81,19 @@ builds = sa.Table(
     sa.Column("tag", sa.Text),
     sa.Column("created_at", Time),
     sa.Column("finished_at", Time),
+    _required("is_scheduled", sa.Boolean, server_default=sa.false()),
+    *(_required(name, sa.Text, server_default="") for name in ("setup", "environment")),
+)
+
+# Which of a build's jobs have been fetched. A row holds for as long as the build is as it then was.
+job_lists = sa.Table(
+    "job_lists",
+    metadata,
+    _required("project", sa.Text, primary_key=True),
+    _required("build", sa.Integer, primary_key=True, autoincrement=False),
+    _required("selection", sa.Text, primary_key=True),
+    _required("state", sa.Text),
+    sa.Column("finished_at", Time),
 )
 
 jobs = sa.Table(
@@ -110,6 +123,8 @@ logs = sa.Table(
     _required("job", sa.Text, sa.ForeignKey("jobs.id"), primary_key=True),
     _required("reader", sa.Text),
     sa.Column("hardware", sa.Text),
+    sa.Column("card_memory", sa.BigInteger),
+    sa.Column("card_count", sa.Integer),
     _required("truncated", sa.Boolean),
     _required("sessions", sa.JSON),
     sa.Column("error", sa.Text),
@@ -171,6 +186,7 @@ investigations = sa.Table(
         _required(name, sa.JSON)
         for name in ("decision", "earlier", "range", "suspects", "culprit_files", "told")
     ),
+    _required("docs_only", sa.JSON, server_default="[]"),
     *(
         sa.Column(name, sa.JSON(none_as_null=True))
         for name in ("good", "series", "probing", "refusal", "proposal")
@@ -217,6 +233,7 @@ runs = sa.Table(
     *(_required(name, sa.JSON) for name in ("earlier_jobs", "step_keys")),
     *(sa.Column(name, sa.Text) for name in ("branch", "url")),
     _required("minutes", sa.Double),
+    _required("cards", sa.Double, server_default="1"),
     sa.Column("started_at", Time),
     *(sa.Column(name, sa.JSON(none_as_null=True)) for name in ("probe", "result")),
     _required("requested_at", Time),

@@ -4,9 +4,12 @@ import re
 from collections.abc import Collection, Iterable
 from functools import cached_property
 
-from memsheriff.ci import Job
+from memsheriff.ci import Build, Job
+from memsheriff.edges.git.pipeline_files import declared_steps
+from memsheriff.ingest.builds import jobs_beside
+from memsheriff.ingest.hardware import same_hardware
 from memsheriff.ingest.logs import log_of
-from memsheriff.triage.judge import Subject, same_hardware
+from memsheriff.triage.judge import Subject
 from memsheriff.watch import Watch
 
 # Each log costs one of Buildkite's 50 requests a minute.
@@ -19,16 +22,23 @@ class FormerSteps:
         self._tried: set[tuple[str, int | None]] = set()
 
     def find(
-        self, builds: Iterable[int], known: Collection[str], *, is_absent: bool, is_new: bool
+        self, commit: str, builds: Iterable[Build], known: Collection[str], *, is_absent: bool, is_new: bool
     ) -> str | None:
         """`is_absent`: our step ran in these builds without the test. `is_new`: it did not exist yet."""
         if len(self._tried) >= _MOST_CANDIDATES:
             return None
         ours, test = self._subject.job, self._subject.failure.test
-        current = {job.step for job in self._neighbours}
-        jobs = [job for number in builds for job in self._watch.builds.jobs_of_build(number)]
+        jobs = [job for build in builds for job in self._watch.builds.jobs_of_build(build.number)]
+        declared = declared_steps(self._watch.mirror.repository, ours.commit)
+        if ours.key not in declared and not is_absent and any(job.picker_round for job in jobs):
+            # Nothing shows that our step was not merely left out, so only its own label may stand for it.
+            jobs = [job for job in jobs if _label(job) == _label(ours)]
+        current = {job.step for job in self._neighbours} | {job.step for job in jobs if job.key in declared}
         ran = [job for job in jobs if job.ran and job.step not in known and job.setup == ours.setup]
         gone = [job for job in ran if job.step not in current]
+        # A step that has since been removed is the likeliest, and may have last run further back.
+        removed = declared_steps(self._watch.mirror.repository, commit).keys() - declared.keys()
+        is_new = is_new and not removed
         if not test:
             # A script names no test, so only its label can show that just the key has changed.
             return next((job.step for job in gone if _label(job) == _label(ours)), None)
@@ -55,7 +65,7 @@ class FormerSteps:
 
     @cached_property
     def _neighbours(self) -> list[Job]:
-        return self._watch.builds.jobs_of_build(self._subject.job.build)
+        return jobs_beside(self._watch, self._subject.job)
 
     def _ran_it(self, job: Job, test: str) -> bool:
         subject, facts = self._subject, log_of(self._watch, job).facts

@@ -7,11 +7,12 @@ from datetime import UTC, datetime, timedelta
 from memsheriff.ci import Job
 from memsheriff.commits import History
 from memsheriff.errors import Problems
-from memsheriff.ingest.builds import expand_trigger, list_back_to, notice, poll
+from memsheriff.ingest.builds import expand_trigger, list_back_to, need_jobs, notice, poll
 from memsheriff.ingest.logs import log_of
 from memsheriff.investigation import Investigation, Member, Triage
 from memsheriff.triage.judge import Subject, failures_of, says_nothing, subject_of
 from memsheriff.triage.mechanism import Mechanism
+from memsheriff.triage.priority import must_give_way
 from memsheriff.triage.ranges import first_control, with_range
 from memsheriff.triage.rules import Finding, classify, classify_alone
 from memsheriff.triage.steps import step_of
@@ -29,18 +30,19 @@ _BLAMELESS = (Triage.FLAKE, Triage.INFRASTRUCTURE, Triage.LEFTOVER_MEMORY)
 
 
 def triage_waiting(watch: Watch) -> None:
+    """Failures that have to give way to a memory failure go on waiting."""
     with watch.exclusive("triage"):
         if _not_ours(watch, watch.builds.awaiting_triage()):
             poll(watch)  # baselines and fixes may be in builds of which no webhook has told us
-            _triage(watch, watch.builds.awaiting_triage())
+            _triage(watch, watch.builds.awaiting_triage(), may_give_way=True)
 
 
 def triage_build(watch: Watch, number: int) -> None:
     with watch.exclusive("triage"):
-        _triage(watch, watch.builds.hard_failures(number))
+        _triage(watch, watch.builds.hard_failures(number), may_give_way=False)
 
 
-def _triage(watch: Watch, failed: list[Job]) -> None:
+def _triage(watch: Watch, failed: list[Job], *, may_give_way: bool) -> None:
     """One job that cannot be dealt with does not hold up the others. Its error is raised at the end."""
     with Problems() as problems:
         jobs: dict[Job, None] = {}
@@ -48,12 +50,29 @@ def _triage(watch: Watch, failed: list[Job]) -> None:
             with problems.put_off():
                 jobs |= dict.fromkeys(_failed_behind(watch, job))
         history = watch.mirror.fetch() if jobs else History(())
+        is_memory: dict[Job, bool] = {}
+        for job in jobs:
+            with problems.put_off():
+                is_memory[job] = job.commit in history.position and _ran_out_of_memory(watch, job)
+        known = {job.id for job in (*failed, *jobs)}
         # The oldest failure opens the investigation, and the quickest job is the cheapest to rerun.
         for job in sorted(
-            jobs, key=lambda job: (history.position.get(job.commit, -1), job.minutes, job.name)
+            is_memory, key=lambda j: (not is_memory[j], history.position.get(j.commit, -1), j.minutes, j.name)
         ):
+            if may_give_way and not is_memory[job] and (must_give_way(watch) or _has_news(watch, known)):
+                return
             with problems.put_off():
                 _triage_job(watch, history, job)
+
+
+def _ran_out_of_memory(watch: Watch, job: Job) -> bool:
+    return any(failure.cause.ran_out_of_memory for failure in failures_of(job, log_of(watch, job)))
+
+
+def _has_news(watch: Watch, known: set[str]) -> bool:
+    """A failure that has arrived meanwhile may be one of memory."""
+    arrived = [job for job in watch.builds.awaiting_triage() if job.id not in known]
+    return any(not watch.logs.load(job.id) for job in _not_ours(watch, arrived))
 
 
 def without_search(finding: Finding) -> Decision:
@@ -71,7 +90,9 @@ def shares_cause(watch: Watch, history: History, investigation: Investigation, m
         return False
     if not set(investigation.decision.range) & set(history.between(baseline.commit, job.commit)):
         return False
-    lead = watch.investigations.lead(investigation.id)
+    lead, selects = watch.investigations.lead(investigation.id), watch.project.selects
+    if selects(job, member.cause) and not selects(watch.builds.job(lead.job), lead.cause):
+        return False  # it would never be bisected there
     theirs = _mechanism(watch, lead, investigation.first_bad, investigation.last_good)
     ours = _mechanism(watch, member, member.job, member.baseline)
     return theirs.matches(ours, is_culprits=bool(investigation.decision.culprits))
@@ -85,10 +106,11 @@ def _mechanism(watch: Watch, member: Member, red: str, green: str) -> Mechanism:
 
 
 def _not_ours(watch: Watch, jobs: list[Job]) -> list[Job]:
-    """Our own reruns are expected to fail, and open no investigation."""
+    """Our own reruns are expected to fail, and open no investigation. Nor does someone's bad pick."""
     others = []
     for job in jobs:
-        if any(run.owns(job) for run in watch.investigations.runs_in_build(watch.pipeline, job.build)):
+        runs = watch.investigations.runs_in_build(watch.pipeline, job.build)
+        if job.picker_round or any(run.owns(job) for run in runs):
             watch.builds.mark_triaged(job)
         else:
             others.append(job)
@@ -213,10 +235,16 @@ def _has_stayed_red(watch: Watch, history: History, first: Job, job: Job) -> boo
     if first.commit not in history.position:
         return False
     low, high = sorted(history.position[end.commit] for end in (first, job))
-    between = (
-        o for o in watch.builds.jobs_of_steps([first.step]) if low < history.position.get(o.commit, -1) < high
-    )
-    return not any(other.passed and other.shard == first.shard for other in between)
+    builds = watch.builds.builds_by_commit()
+    for sha in history.shas[low + 1 : high]:
+        for build in builds.get(sha, ()):
+            need_jobs(watch, build, first.key)
+        if any(
+            other.passed and other.shard == first.shard
+            for other in watch.builds.jobs_of_steps([first.step], sha)
+        ):
+            return False
+    return True
 
 
 def _member(subject: Subject, finding: Finding, track: Track | None) -> Member:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from memsheriff.ci import Job
+from memsheriff.ingest.hardware import hardware_of, same_hardware
 from memsheriff.investigation import Log, Member, Sighting
 from memsheriff_bisect import Outcome
 from memsheriff_probes.facts import Cause, Failure, LogFacts, Result
@@ -46,17 +47,6 @@ def _find(job: Job, log: Log, test: str | None, signature: str) -> Failure:
     failures = failures_of(job, log)
     same_test = [failure for failure in failures if failure.test == test] or failures
     return next((failure for failure in same_test if failure.signature == signature), same_test[0])
-
-
-def hardware_of(job: Job, facts: LogFacts) -> str | None:
-    return facts.hardware or job.queue
-
-
-def same_hardware(one: Job, one_facts: LogFacts, other: Job, other_facts: LogFacts) -> bool:
-    """The card's name decides if both logs give it, since queues get renamed."""
-    if one_facts.hardware and other_facts.hardware:
-        return one_facts.hardware == other_facts.hardware
-    return not (one.queue and other.queue) or one.queue == other.queue
 
 
 def failures_of(job: Job, log: Log) -> list[Failure]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from memsheriff.ci import Job
+from memsheriff.ingest.builds import jobs_beside
 from memsheriff.ingest.logs import log_of
 from memsheriff.watch import Watch
 
@@ -21,7 +22,7 @@ def mirrors_of(job: Job, jobs_of_build: Iterable[Job]) -> list[Job]:
 
 
 def read_mirrors(watch: Watch, job: Job) -> None:
-    for mirror in mirrors_of(job, watch.builds.jobs_of_build(job.build)):
+    for mirror in mirrors_of(job, jobs_beside(watch, job)):
         log_of(watch, mirror)
 
 

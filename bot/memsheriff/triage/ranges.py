@@ -26,5 +26,6 @@ def with_range(
         earlier=commits[:place],
         good=commits[place],
         range=commits[place + 1 :],
+        docs_only=(),
         decision=decision,
     )

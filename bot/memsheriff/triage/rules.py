@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from memsheriff.ci import Job
+from memsheriff.ingest.hardware import hardware_of
 from memsheriff.investigation import Log, Sighting, Triage
-from memsheriff.triage.judge import ABSENT, OTHER_HARDWARE, Subject, hardware_of
+from memsheriff.triage.judge import ABSENT, OTHER_HARDWARE, Subject
 from memsheriff.triage.steps import TAKERS, needs_less, same_settings, shows_the_step, step_of
 from memsheriff.triage.track import Track
 from memsheriff_bisect import Outcome
@@ -192,8 +193,12 @@ def _never_passed(track: Track, log_of: LogOf) -> Finding | None:
         return Finding(
             Triage.NEW_TEST, f"It has no baseline: build {lacking.job.build} did not run this test."
         )
+    if track.looked_back:
+        commits = f"the {track.looked_back} commits before it"
+        reason = f"It has no baseline in {commits}, and `lookback_commits` allows no look further back."
+        return Finding(Triage.UNKNOWN, reason)
     if track.earlier or track.step_existed:
         return Finding(
-            Triage.UNKNOWN, "No earlier build ran this test and passed it, so there is no baseline."
+            Triage.UNKNOWN, "None of the earlier builds that were read ran this test and passed it."
         )
     return Finding(Triage.NEW_TEST, "It has no baseline: no earlier build has this step.")

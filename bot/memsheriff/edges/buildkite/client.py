@@ -10,7 +10,7 @@ import httpx
 from pydantic import TypeAdapter, ValidationError
 
 from memsheriff.ci import TAG, Build, Job
-from memsheriff.edges.buildkite.payloads import BuildPayload
+from memsheriff.edges.buildkite.payloads import BuildPayload, JobsPage
 from memsheriff.edges.buildkite.rate_limit import RateLimit
 from memsheriff.errors import OutsideError, RejectedError
 from memsheriff.shared import Shared
@@ -23,10 +23,9 @@ _Query = dict[str, str | list[str]]
 _TIMEOUT = httpx.Timeout(60, connect=10)
 _PAUSES = (0.25, 1, 3)  # the sweep tries again after that
 _MOST_RATE_LIMIT_WAITS = 5
-# A vLLM build lists 300 jobs, so a larger page would run to tens of megabytes.
-_PAGE = 30
-# A build behind a gate with `blocked_state: running` never ends, so these can pile up without limit.
-_MOST_UNFINISHED_PAGES = 3
+_PAGE = 100
+# A vLLM build's jobs come to 2.5 MB, so no list of builds holds them.
+_BARE: _Query = {"exclude_jobs": "true", "exclude_pipeline": "true"}
 _BUILDS = TypeAdapter(list[BuildPayload])
 _ADVICE = {401: "; check MEMSHERIFF_BUILDKITE_TOKEN", 403: "; check the scopes of MEMSHERIFF_BUILDKITE_TOKEN"}
 
@@ -59,12 +58,37 @@ class Buildkite:
         while not self._limit.has_spare:
             self._limit.pause(0.5)
 
-    def build(self, pipeline: str, number: int) -> Build:
-        return self._build(pipeline, number)[0]
+    def build(self, pipeline: str, number: int, *, only_failed: bool = False) -> Build:
+        """With all its jobs, or with those that failed."""
+        query: _Query = {"include_retried_jobs": "true", "exclude_pipeline": "true"}
+        if only_failed:
+            query["job_states[]"] = ["failed", "timed_out"]
+        return self._call("GET", f"{_path(pipeline)}/builds/{number}", _parse_build, query)
+
+    def jobs_of_step(self, pipeline: str, build: Build, key: str) -> list[Job]:
+        """Every shard and every attempt."""
+        path, jobs = f"{_path(pipeline)}/builds/{build.number}/jobs", list[Job]()
+
+        def parse(response: httpx.Response) -> tuple[tuple[Job, ...], str | None]:
+            page = JobsPage.model_validate_json(response.read())
+            return page.jobs(build), page.links.next
+
+        query: _Query = {"step_key": key, "per_page": str(_PAGE)}
+        while True:
+            found, following = self._call("GET", path, parse, query)
+            jobs += found
+            if not (found and following):
+                return jobs
+            query |= httpx.URL(following).params  # its cursor, and not its address
 
     def source(self, pipeline: str, number: int) -> tuple[str | None, str | None]:
         """The clone address and default branch of a build's pipeline."""
-        described = self._build(pipeline, number)[1].pipeline
+        described = self._call(
+            "GET",
+            f"{_path(pipeline)}/builds/{number}",
+            lambda response: BuildPayload.model_validate_json(response.read()).pipeline,
+            {"exclude_jobs": "true"},
+        )
         return (described.repository, described.default_branch) if described else (None, None)
 
     def builds(
@@ -77,9 +101,8 @@ class Buildkite:
         created_to: datetime | None = None,
         unfinished: bool = False,
     ) -> Iterator[list[Build]]:
-        """Pages of builds, the most recently created first."""
-        query: _Query = {"include_retried_jobs": "true", "exclude_pipeline": "true"}
-        query |= {name: value for name, value in (("branch", branch), ("commit", commit)) if value}
+        """Pages of builds without their jobs, the most recently created first."""
+        query = _BARE | {name: value for name, value in (("branch", branch), ("commit", commit)) if value}
         for name, time in (("finished_from", finished_from), ("created_to", created_to)):
             if time:
                 query[name] = _time(time)
@@ -98,7 +121,8 @@ class Buildkite:
                     return  # Buildkite refuses to page any deeper
                 raise
             yield builds
-            if not (has_more and builds) or (unfinished and page == _MOST_UNFINISHED_PAGES):
+            # A build behind a gate with `blocked_state: running` never ends, so those pile up without limit.
+            if not (has_more and builds) or unfinished:
                 return
 
     def read_log(self, pipeline: str, job: Job, consume: Callable[[Iterable[bytes]], T]) -> T:
@@ -106,8 +130,9 @@ class Buildkite:
         path = f"{_job_path(pipeline, job)}/log"
         return self._call("GET", path, lambda response: consume(response.iter_bytes()), accept="text/plain")
 
-    def unblock(self, pipeline: str, gate: Job) -> None:
-        self._call("PUT", f"{_job_path(pipeline, gate)}/unblock", httpx.Response.read)
+    def unblock(self, pipeline: str, gate: Job, fields: Mapping[str, str] | None = None) -> None:
+        body = {"fields": dict(fields)} if fields else None
+        self._call("PUT", f"{_job_path(pipeline, gate)}/unblock", httpx.Response.read, body=body)
 
     def retry(self, pipeline: str, job: Job) -> None:
         self._call("PUT", f"{_job_path(pipeline, job)}/retry", httpx.Response.read)
@@ -133,11 +158,11 @@ class Buildkite:
 
     def tagged(self, pipeline: str, tag: str, since: datetime) -> Build | None:
         """Buildkite has no idempotency key, so this is how a request without an answer is looked up."""
-        query: _Query = {f"meta_data[{TAG}]": tag, "created_from": _time(since), "exclude_pipeline": "true"}
+        query = _BARE | {f"meta_data[{TAG}]": tag, "created_from": _time(since)}
         found = self._call(
             "GET", f"{_path(pipeline)}/builds", lambda r: _BUILDS.validate_json(r.read()), query
         )
-        return next((build for payload in found if (build := payload.build()).tag == tag), None)
+        return next((self.build(pipeline, one.number) for one in found if one.build().tag == tag), None)
 
     def cancel(self, pipeline: str, number: int) -> Build:
         return self._call("PUT", f"{_path(pipeline)}/builds/{number}/cancel", _parse_build)
@@ -147,15 +172,6 @@ class Buildkite:
         # A path that is not UTF-8 cannot be sent as git gave it.
         body = {"context": context, "style": style, "body": markdown}
         self._call("POST", f"{_path(pipeline)}/builds/{number}/annotations", httpx.Response.read, body=body)
-
-    def _build(self, pipeline: str, number: int) -> tuple[Build, BuildPayload]:
-        def parse(response: httpx.Response) -> tuple[Build, BuildPayload]:
-            payload = BuildPayload.model_validate_json(response.read())
-            return payload.build(), payload
-
-        return self._call(
-            "GET", f"{_path(pipeline)}/builds/{number}", parse, {"include_retried_jobs": "true"}
-        )
 
     def _call(
         self,

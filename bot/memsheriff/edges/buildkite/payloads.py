@@ -2,12 +2,14 @@
 
 import json
 import re
+from collections.abc import Iterator
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
-from memsheriff.ci import TAG, Build, Job
+from memsheriff.ci import PICKER_FIELD, TAG, Build, Job
 from memsheriff_probes.logs.errors import excerpt
 
 _EMOJI = re.compile(r"(?<!\w):[a-z0-9_+-]+:")
@@ -50,7 +52,7 @@ class _JobPayload(BaseModel):
     finished_at: _Time | None = None
     triggered_build: _Triggered | None = None
 
-    def job(self, build: "BuildPayload") -> Job:
+    def job(self, build: Build) -> Job:
         name = excerpt(_EMOJI.sub("", self.name or self.label or "")) or self.step_key or "unnamed step"
         step = self.step_key or self._without_shard(name)
         if self.matrix and self.step_key:
@@ -69,7 +71,7 @@ class _JobPayload(BaseModel):
             step=step,
             name=name,
             state=self.state or "unknown",
-            url=self.web_url or (f"{build.web_url}#{self.id}" if build.web_url else None),
+            url=self.web_url or (f"{build.url}#{self.id}" if build.url else None),
             queue=next(queues, None),
             shard=self.parallel_group_index,
             soft_failed=self.soft_failed,
@@ -91,6 +93,25 @@ class _JobPayload(BaseModel):
         return f"{name[: last.start()]}%N{name[last.end() :]}" if last else name
 
 
+def _jobs_of(build: Build, payloads: list[dict[str, Any]]) -> tuple[Job, ...]:
+    # Waiters are only separators, and may lack even an id.
+    return tuple(
+        _JobPayload.model_validate(job).job(build) for job in payloads if job.get("type") != "waiter"
+    )
+
+
+class _Links(BaseModel):
+    next: str | None = None
+
+
+class JobsPage(BaseModel):
+    items: list[dict[str, Any]]
+    links: _Links = _Links()
+
+    def jobs(self, build: Build) -> tuple[Job, ...]:
+        return _jobs_of(build, self.items)
+
+
 class _PipelinePayload(BaseModel):
     repository: str | None = None
     default_branch: str | None = None
@@ -102,6 +123,7 @@ class BuildPayload(BaseModel):
     branch: str
     state: str = "unknown"
     web_url: str | None = None
+    source: str | None = None
     pull_request: Any = None
     env: dict[str, Any] | None = None
     meta_data: dict[str, Any] | None = None
@@ -111,9 +133,7 @@ class BuildPayload(BaseModel):
     pipeline: _PipelinePayload | None = None
 
     def build(self) -> Build:
-        # Waiters are only separators, and may lack even an id.
-        jobs = (_JobPayload.model_validate(job) for job in self.jobs or [] if job.get("type") != "waiter")
-        return Build(
+        build = Build(
             number=self.number,
             commit=self.commit,
             branch=self.branch,
@@ -122,11 +142,19 @@ class BuildPayload(BaseModel):
             is_pull_request=bool(self.pull_request),
             created_at=self.created_at,
             finished_at=self.finished_at,
-            jobs=tuple(job.job(self) for job in jobs),
             variables={name: str(value) for name, value in (self.env or {}).items()},
             pull=self._pull(),
             tag=str(tag)[:64] if (tag := (self.meta_data or {}).get(TAG)) else None,
+            picked=frozenset(self._picked()),
+            is_scheduled=self.source == "schedule",
         )
+        return replace(build, jobs=_jobs_of(build, self.jobs or []))
+
+    def _picked(self) -> Iterator[str]:
+        """Each round's text field and check boxes, and the list of what has been uploaded."""
+        for name, keys in (self.meta_data or {}).items():
+            if name.startswith(PICKER_FIELD):
+                yield from str(keys).replace(",", " ").split()
 
     def _pull(self) -> int | None:
         number = str(self.pull_request.get("id")) if isinstance(self.pull_request, dict) else ""

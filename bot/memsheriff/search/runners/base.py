@@ -1,12 +1,14 @@
 """What every runner does."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from memsheriff.ci import Job
 from memsheriff.config import Project
+from memsheriff.errors import RejectedError
+from memsheriff.ingest.builds import sync_step
 from memsheriff.investigation import Action, Refusal, Run, Sighting
 from memsheriff.watch import Watch
 
@@ -18,9 +20,12 @@ class Place:
     investigation: int
     commit: str
     red: Job
-    minutes: float  # that a run of the step takes
+    minutes: float  # that a run of the step takes, on all its cards
+    cards: int  # that each of its jobs holds
     jobs: Sequence[Job]
-    gates: Sequence[Job]
+    neighbours: Sequence[Job]  # in the commit's builds: its gates, the picker, and what it depends on
+    dead_builds: Collection[int]  # cancelled, or with a failed image: the step cannot start there
+    pickable: Sequence[Job]  # a job from elsewhere, of each of its steps that the picker knows here
     sightings: Sequence[Sighting]
     tried: Sequence[Run]  # by any investigation, on any commit
 
@@ -28,8 +33,8 @@ class Place:
 class Runner(Protocol):
     actions: tuple[Action, ...]
 
-    def send(self, watch: Watch, run: Run) -> Run:
-        """Asks for a run that is stored as an intent, and returns its new state."""
+    def send(self, watch: Watch, run: Run) -> Run | None:
+        """Asks for a run that is stored as an intent, and returns its new state. None if it has to wait."""
 
     def follow(self, watch: Watch, run: Run) -> Run | None:
         """An open run's state now. None if the request for it never arrived."""
@@ -49,7 +54,31 @@ class JobRunner(Runner, Protocol):
 def forbidden(project: Project, *jobs: Job) -> Refusal | None:
     """A release step that failed has a gate like any other, and must stay shut all the same."""
     for job in jobs:
-        for word in project.never_run:
-            if re.search(rf"(?<![a-z]){re.escape(word.lower())}", f"{job.key or ''} {job.name}".lower()):
-                return Refusal("never_run", f"`{job.name}` holds the word `{word}`, so it is never rerun.")
+        if word := forbidden_word(project, f"{job.key or ''} {job.name}"):
+            return Refusal("never_run", f"`{job.name}` holds the word `{word}`, so it is never rerun.")
     return None
+
+
+def forbidden_word(project: Project, name: str) -> str | None:
+    found = (
+        word for word in project.never_run if re.search(rf"(?<![a-z]){re.escape(word.lower())}", name.lower())
+    )
+    return next(found, None)
+
+
+def refreshed_jobs(watch: Watch, run: Run) -> list[Job] | None:
+    """The jobs of a run in CI's own build, as they are now. None if the build has been deleted."""
+    jobs, build = watch.builds.jobs_of_run(run), watch.builds.build(run.build or 0)
+    if are_over(jobs) or not build:
+        return jobs
+    try:
+        sync_step(watch, build, next(iter(run.step_keys), None))
+    except RejectedError as error:
+        if error.status != 404:
+            raise
+        return None
+    return watch.builds.jobs_of_run(run)
+
+
+def are_over(jobs: Sequence[Job]) -> bool:
+    return bool(jobs) and all(job.is_over for job in jobs)

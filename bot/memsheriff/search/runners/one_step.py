@@ -48,6 +48,7 @@ class OneStep:
             place.minutes,
             step_keys=(red.key,),
             like_build=red.build,
+            cards=place.cards,
         )
 
     def send(self, watch: Watch, run: Run) -> Run:

@@ -1,7 +1,7 @@
-"""The default runner: unblocks or retries the job on a commit's own build. It creates no build."""
+"""Unblocks or retries the job in a commit's own build."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -10,7 +10,7 @@ from memsheriff.config import Project
 from memsheriff.errors import RejectedError
 from memsheriff.ingest.builds import sync_build
 from memsheriff.investigation import Action, Run, RunState
-from memsheriff.search.runners.base import Place, forbidden
+from memsheriff.search.runners.base import Place, are_over, forbidden, refreshed_jobs
 from memsheriff.triage.judge import MISHAP
 from memsheriff.watch import Watch
 from memsheriff_bisect import Outcome
@@ -31,7 +31,8 @@ class Rerun:
     def offer(self, project: Project, place: Place) -> Run | None:
         used = {run.target for run in place.tried}
         for action, target, job in _choices(project, place):
-            if target.id not in used and not job.elsewhere and not forbidden(project, target, job):
+            is_possible = not (target.id in used or job.elsewhere or job.build in place.dead_builds)
+            if is_possible and not forbidden(project, target, job):
                 return Run(
                     place.investigation,
                     job.commit,
@@ -39,9 +40,11 @@ class Rerun:
                     action,
                     target.id,
                     datetime.now(UTC),
-                    job.minutes if action is Action.RETRY else place.minutes,
+                    job.minutes * place.cards if action is Action.RETRY else place.minutes,
                     job.build,
                     tuple(j.id for j in place.jobs if j.build == job.build and not j.is_held),
+                    step_keys=(job.key,) if job.key else (),
+                    cards=place.cards,
                 )
         return None
 
@@ -64,18 +67,11 @@ class Rerun:
         return replace(run, state=RunState.QUEUED)
 
     def follow(self, watch: Watch, run: Run) -> Run | None:
-        assert run.build, "a rerun is in a build that exists"
-        if not _are_over(watch.builds.jobs_of_run(run)):
-            try:
-                sync_build(watch, run.build)
-            except RejectedError as error:
-                if error.status != 404:
-                    raise
-                return replace(run, state=RunState.TIMED_OUT, minutes=0)  # the build has been deleted
-        jobs = watch.builds.jobs_of_run(run)
+        if (jobs := refreshed_jobs(watch, run)) is None:
+            return replace(run, state=RunState.TIMED_OUT, minutes=0)
         if run.state is RunState.INTENDED and not _has_arrived(watch, run):
             return None
-        return run.with_jobs(jobs, is_over=_are_over(jobs))
+        return run.with_jobs(jobs, is_over=are_over(jobs))
 
     def cancel(self, watch: Watch, run: Run) -> bool:
         return False
@@ -84,7 +80,7 @@ class Rerun:
 def _choices(project: Project, place: Place) -> Iterator[tuple[Action, Job, Job]]:
     """What to do to which job, and the job that then runs. Best first."""
     for job in place.jobs:
-        for gate in place.gates if job.is_held else ():
+        for gate in place.neighbours if job.is_held else ():
             is_its_gate = (gate.build, gate.key, gate.kind) == (job.build, gate_key(project, job), "manual")
             if is_its_gate and gate.state == "blocked" and gate.unblockable:
                 yield Action.UNBLOCK, gate, job
@@ -107,7 +103,3 @@ def _has_arrived(watch: Watch, run: Run) -> bool:
         or target.state == "unblocked"
         or any(not j.is_held for j in watch.builds.jobs_of_run(run))
     )
-
-
-def _are_over(jobs: Sequence[Job]) -> bool:
-    return bool(jobs) and not any(job.is_held or job.is_under_way for job in jobs)

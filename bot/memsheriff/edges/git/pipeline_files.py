@@ -1,0 +1,69 @@
+"""The steps that a commit's `.buildkite` folder declares, keyed as vLLM's generator keys them."""
+
+import re
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from memsheriff.ci import DeclaredStep
+from memsheriff.edges.git.repository import Repository
+
+_FOLDER = ".buildkite"
+_GENERATOR_SETTINGS = f"{_FOLDER}/ci_config.yaml"  # its `job_dirs` leave out the files of other pipelines
+
+
+def declared_steps(repository: Repository, commit: str) -> Mapping[str, DeclaredStep]:
+    """By key. Empty for a pipeline that is not defined in the repository."""
+    return _of_commit(repository.path, commit)
+
+
+@lru_cache(maxsize=4096)
+def _of_commit(path: Path, commit: str) -> Mapping[str, DeclaredStep]:
+    entries = (entry.partition("\t") for entry in Repository(path).paths("ls-tree", "-rz", commit, _FOLDER))
+    return _of_files(
+        path, tuple((name, head.split()[2]) for head, _, name in entries if name.endswith((".yml", ".yaml")))
+    )
+
+
+@lru_cache(maxsize=64)
+def _of_files(path: Path, files: tuple[tuple[str, str], ...]) -> Mapping[str, DeclaredStep]:
+    """`files` are names and blobs. Few commits change any, so most share one result."""
+    settings = next((_document(path, blob) for name, blob in files if name == _GENERATOR_SETTINGS), {})
+    folders = tuple(f"{folder.rstrip('/')}/" for folder in _strings(settings.get("job_dirs"))) or (_FOLDER,)
+    documents = (_document(path, blob) for name, blob in files if name.startswith(folders))
+    return {step.key: step for document in documents for step in _steps(document)}
+
+
+@lru_cache(maxsize=1024)
+def _document(path: Path, blob: str) -> dict[str, Any]:
+    """A file that cannot be read declares nothing, so none of its steps is ever asked for."""
+    try:
+        document = yaml.load(Repository(path).run("cat-file", "blob", blob)[1], yaml.CSafeLoader)
+    except (yaml.YAMLError, ValueError):
+        return {}
+    return document if isinstance(document, dict) else {"steps": document}
+
+
+def _steps(document: dict[str, Any]) -> Iterator[DeclaredStep]:
+    for group in (document, *_tables(document.get("steps"))):
+        for step in _tables(group.get("steps")):
+            label = str(step.get("label") or "")
+            key = str(step.get("key") or re.sub(r"[ ,+:./]", "-", re.sub(r"[()%]", "", label.lower())))
+            if not key:
+                continue
+            yield DeclaredStep(key, label, _strings(step.get("depends_on", group.get("depends_on"))))
+            mirrors = step.get("mirror")
+            for vendor, mirror in mirrors.items() if isinstance(mirrors, dict) else ():
+                if isinstance(mirror, dict):
+                    yield DeclaredStep(f"{vendor}-{key}", label, _strings(mirror.get("depends_on")))
+
+
+def _tables(value: object) -> list[dict[str, Any]]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def _strings(value: object) -> tuple[str, ...]:
+    return tuple(item for item in (value if isinstance(value, list) else [value]) if isinstance(item, str))
