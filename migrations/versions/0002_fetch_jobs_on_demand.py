@@ -32,3 +32,5 @@ def upgrade() -> None:
     op.add_column("logs", sa.Column("card_count", sa.Integer()))
     op.add_column("investigations", sa.Column("docs_only", sa.JSON(), nullable=False, server_default="[]"))
     op.add_column("runs", sa.Column("cards", sa.Double(), nullable=False, server_default="1"))
+    for table in ("failures", "engine_starts"):
+        op.add_column(table, sa.Column("command_preview", sa.Text()))

@@ -35,6 +35,8 @@ def _print_json(facts: LogFacts) -> None:
     head = {
         "cause": facts.cause,
         "hardware": facts.hardware,
+        "card_memory": facts.card_memory,
+        "card_count": facts.card_count,
         "truncated": facts.truncated,
         "failures": failures,
     }

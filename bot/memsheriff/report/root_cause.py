@@ -55,6 +55,8 @@ def error_blocks(failure: Failure) -> Iterator[Block]:
         inside.append(Paragraph(("pytest reported only: ", Code(failure.reported))))
     if failure.command:
         inside.append(Paragraph(("Command: ", Code(failure.command))))
+    elif failure.command_preview:
+        inside.append(Paragraph(("In the part of the log that is headed ", Code(failure.command_preview))))
     if inside:
         yield Fold("Traceback and command", tuple(inside))
 

@@ -58,7 +58,9 @@ def rank_suspects(
 
 def _clues(failure: Failure | None, job: str, red: LogFacts, text: str) -> Clues:
     failure = failure or Failure(test=None, cause=Cause.NONE, signature="", line=None, text="")
-    named = _TEST.search(text) or _TEST_FILE.search(f"{failure.command or ''} {text}")
+    named = _TEST.search(text) or _TEST_FILE.search(
+        f"{failure.command or failure.command_preview or ''} {text}"
+    )
     test = failure.test or (named[0] if named else "")
     frames = _FRAME.findall("\n".join(failure.frames)) or _FRAME.findall(text)
     rest = _FRAME.sub("", text.replace(test, ""))

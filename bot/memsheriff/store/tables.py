@@ -148,7 +148,7 @@ engine_starts = sa.Table(
     metadata,
     _id(),
     _of_log(),
-    *(sa.Column(name, sa.Text) for name in ("test", "model", "command")),
+    *(sa.Column(name, sa.Text) for name in ("test", "model", "command", "command_preview")),
     *(_required(name, sa.Integer) for name in ("engine", "line")),
     *(_required(name, sa.JSON) for name in ("settings", "requested")),
 )
@@ -168,7 +168,7 @@ failures = sa.Table(
     _id(),
     _of_log(),
     *(_required(name, sa.Text) for name in ("cause", "signature", "text")),
-    *(sa.Column(name, sa.Text) for name in ("test", "command", "reported")),
+    *(sa.Column(name, sa.Text) for name in ("test", "command", "command_preview", "reported")),
     *(sa.Column(name, sa.Integer) for name in ("line", "engine")),
     _required("frames", sa.JSON),
 )

@@ -108,12 +108,14 @@ def judge(subject: Subject, job: Job, log: Log, siblings: Sequence[Job]) -> Sigh
 def _doubt_that_it_ran(subject: Subject, green: LogFacts) -> str | None:
     """Of a job that passed, and whose log does not name the test."""
     failure = subject.failure
-    own = [s for s in green.sessions if failure.command and s.command == failure.command]
+    own = [s for s in green.sessions if failure.command_key and s.command_key == failure.command_key]
     sessions = own or green.sessions
     if not sessions:
         return NOTHING_RAN if failure.test and not green.readings else None
     if all(session.passed == 0 for session in sessions):
-        is_of_pytest = failure.test or any(s.command == failure.command for s in subject.log.facts.sessions)
+        is_of_pytest = failure.test or any(
+            s.command_key == failure.command_key for s in subject.log.facts.sessions
+        )
         return NOTHING_RAN if is_of_pytest else None
     is_complete = all(session.names_all for session in sessions) and not green.truncated
     return ABSENT if failure.test and is_complete else None

@@ -76,7 +76,7 @@ def _follows_its_own_engine(subject: Subject) -> bool:
     earlier = {
         start.engine
         for start in facts.engines
-        if (start.test, start.command) == (failure.test, failure.command)
+        if (start.test, start.command_key) == (failure.test, failure.command_key)
         and start.engine < (failure.engine or 0)
     }
     if not failure.test and facts.sessions:

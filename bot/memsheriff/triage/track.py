@@ -23,6 +23,7 @@ _MOST_WITHOUT_THE_TEST = 3
 _MOST_WITHOUT_THE_STEP = 100  # commits in a row: two of vLLM's nightlies, in which it may have another name
 _RESULTS_BEFORE_BASELINE = 10
 _NEAR = 20  # commits before the baseline whose jobs are worth a request each. Beyond, only nightlies' are
+_FEW_FAILURES = 3
 _STRIDE = 10  # commits between checks that the store reaches back far enough
 
 
@@ -53,7 +54,9 @@ class Tracker:
     def __init__(self, watch: Watch, history: History, subject: Subject) -> None:
         self._watch, self._history, self.subject = watch, history, subject
         self._former = FormerSteps(watch, subject)
-        self._needs_all_jobs = False
+        # The failures that wait behind this one will want the same builds.
+        is_one_of_many = len(watch.builds.awaiting_triage()) > _FEW_FAILURES
+        self._needs_all_jobs = is_one_of_many and not subject.failure.cause.ran_out_of_memory
         self.reload()
 
     def reload(self) -> None:
@@ -286,7 +289,7 @@ class Tracker:
     def _follow(self, commit: str, is_absent: bool) -> bool:
         """Looks for the step that ran the failing test before ours did."""
         position = self._history.position[commit]
-        self._needs_all_jobs = not is_absent  # the next commit most likely lacks it too
+        self._needs_all_jobs |= not is_absent  # the next commit most likely lacks it too
         self.fetch_all_jobs(commit)
         is_new = not is_absent and not any(self._jobs.get(sha) for sha in self._history.shas[:position])
         step = self._former.find(

@@ -50,7 +50,7 @@ def fit_test(scene: Scene) -> Fixes:
     failure = scene.failure
     if not failure or not (knobs := knobs_for(scene)):
         return Fixes(())
-    name = scene.test or script_in(failure.command or "")
+    name = scene.test or script_in(failure.command or failure.command_preview or "")
     try:
         code = _read(scene, find_test(scene.bench, name, scene.model)) if name else _Code()
     except NotFoundError as error:
