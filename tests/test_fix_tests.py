@@ -307,11 +307,6 @@ def test_a_test_that_needs_its_length_gets_more_of_the_card(cli, origin):
     ("output", "knob", "value"),
     [
         (engine() + error(MAMBA), "max_num_seqs", 256),
-        (
-            engine(-0.3) + error("ValueError: No available memory for the cache blocks."),
-            "gpu_memory_utilization",
-            0.95,
-        ),
         (engine() + error(OOM), "PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True"),
         (engine() + error(OOM.replace("4.00 GiB", "4.00 MiB")), "max_num_seqs", 32),
     ],

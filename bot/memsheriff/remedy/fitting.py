@@ -14,11 +14,13 @@ _MARGIN = 0.2
 _LEAST_MARGIN = 0.05  # accepted only to stay above what the test needs
 _SHORTEST = 128
 _MODEST_LENGTH, _MODEST_SEQUENCES = 1024, 32  # where the log gives nothing to compute from
-_USUAL_UTILIZATION, _HIGH_UTILIZATION, _HIGHEST_UTILIZATION = 0.9, 0.95, 0.98
+_HIGHEST_UTILIZATION = 0.98
+_UTILIZATION_STEPS = (0.9, 0.95, _HIGHEST_UTILIZATION)
 _LARGEST_STEP = 0.2
 _LEAST_FRAGMENTED = 256 << 20
 _EXPANDABLE = "expandable_segments:True"
 _UNMEASURED = "The log gives no figure to compute this from, so only a run can show that it is enough."
+_IF_HIGHER = "Neither the log nor the code gives the present value. This helps only if that is higher."
 
 
 @dataclass(frozen=True)
@@ -122,7 +124,7 @@ def _modest_length(_: Scene, current: Current, needs: Needs) -> Target | None:
         f"{length:,} is a power of two, at least {_MODEST_LENGTH:,}, that covers it with a margin "
         f"of {_MARGIN:.0%}."
     )
-    return Target(length, (_needs_step(needs), room, _UNMEASURED))
+    return Target(length, (_needs_step(needs), room, *([] if current else [_IF_HIGHER]), _UNMEASURED))
 
 
 def _sequences_for_blocks(scene: Scene, _: Current, __: Needs) -> Target | None:
@@ -144,7 +146,7 @@ def _sequences_for_blocks(scene: Scene, _: Current, __: Needs) -> Target | None:
 def _fewer_sequences(_: Scene, current: Current, __: Needs) -> Target | None:
     grows = "Activations, sampler buffers and captured graphs grow with the number of sequences."
     if not isinstance(current, int | float):
-        return Target(_MODEST_SEQUENCES, (f"{grows} Engines default to hundreds.", _UNMEASURED))
+        return Target(_MODEST_SEQUENCES, (grows, _IF_HIGHER, _UNMEASURED))
     if current < 4:
         return None
     sequences = _power_of_two(current / 4)  # a halving is often too timid, and each try costs a GPU run
@@ -155,14 +157,12 @@ def _fewer_sequences(_: Scene, current: Current, __: Needs) -> Target | None:
 
 
 def _utilization(scene: Scene, current: Current, _: Needs) -> Target | None:
-    now = current if isinstance(current, int | float) else _USUAL_UTILIZATION
-    if now >= _HIGHEST_UTILIZATION:
+    # Without the present share, any number could be a cut. A cache of a given size takes no notice of it.
+    if not isinstance(current, int | float) or scene.logged("kv_cache_memory_bytes"):
         return None
-    steps = (
-        []
-        if now == current
-        else [f"Neither the test nor the log gives the present value, so it is taken as {now:g}."]
-    )
+    if (now := current) >= _HIGHEST_UTILIZATION:
+        return None
+    steps: list[str] = []
     missing, card = _missing(scene), _card(scene, now)
     if missing and card:
         more = missing[0] / card[0]
@@ -177,11 +177,7 @@ def _utilization(scene: Scene, current: Current, _: Needs) -> Target | None:
         if scene.reading("kv_cache_needed"):
             return Target(value, tuple(steps))
         now = max(now, value - 0.01)
-    value = next(
-        v
-        for v in (_USUAL_UTILIZATION, _HIGH_UTILIZATION, _HIGHEST_UTILIZATION)
-        if v > now + 0.025 or v == _HIGHEST_UTILIZATION
-    )
+    value = next((step for step in _UTILIZATION_STEPS if step > now + 0.025), _HIGHEST_UTILIZATION)
     value = min(value, round(now + _LARGEST_STEP, 2))  # a small share is there to leave room for others
     return Target(value, (*steps, f"The next step is {value:g}.", _UNMEASURED))
 
@@ -202,6 +198,8 @@ def _missing(scene: Scene) -> tuple[float, str] | None:
 def _card(scene: Scene, utilization: float) -> tuple[float, str] | None:
     if total := scene.reading("device_total"):
         return total.value, f"The card has {_size(total)}."
+    if memory := scene.red.card_memory:
+        return memory, f"The job's card has {amount(memory, True)}."
     weights, available = scene.reading("weights"), scene.reading("kv_cache_available")
     if not weights or not available or utilization <= 0 or weights.value + available.value <= 0:
         return None

@@ -1,7 +1,7 @@
 """Fits the failing test into its card, by one setting in the one place that configures it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import libcst as cst
 
@@ -10,6 +10,7 @@ from memsheriff.remedy.fitting import Fit, Target, knobs_for
 from memsheriff.remedy.scene import Scene
 from memsheriff.remedy.source import places
 from memsheriff.remedy.source import python as py
+from memsheriff.remedy.source.defaults import default_of
 from memsheriff.remedy.source.edits import Splice, line_at
 from memsheriff.remedy.source.failing_test import FailingTest, NotFoundError, find_test, script_in
 from memsheriff.remedy.source.launches import survey
@@ -25,6 +26,9 @@ from memsheriff_probes.facts import Cause
 _NO_ENGINE = (
     "No engine setting to change: neither the log nor the test's code shows an engine starting. "
     "Smaller inputs may help. If the log names no test, give it with `--test`."
+)
+_NO_SETTING = (
+    "No setting of the test helps: each is as tight as it can usefully be, or its present value is not known."
 )
 _NO_TEST = "the log names no test; give it with `--test`"
 
@@ -67,7 +71,7 @@ def fit_test(scene: Scene) -> Fixes:
         allocator = (_propose(scene, name, code, knob, fit) for knob, fit in knobs if knob == ALLOCATOR)
         return Fixes(tuple(filter(None, allocator)), (_NO_ENGINE,))
     proposals = [p for knob, fit in knobs if (p := _propose(scene, name, code, knob, fit))]
-    notes = () if proposals else ("The test's settings are already as tight as they can usefully be.",)
+    notes = () if proposals else (_NO_SETTING,)
     return Fixes(tuple(sorted(proposals, key=lambda proposal: proposal.patch is None)), notes)
 
 
@@ -117,6 +121,10 @@ def _propose(scene: Scene, name: str | None, code: _Code, knob: str, fit: Fit) -
     except AmbiguousError as error:
         doubt = str(error)
     current = slot.value if slot and logged is None else logged
+    # The log's own list of arguments, or else the test's code, has to show that nobody set the knob.
+    is_unset = knob not in scene.requested and not slot and (scene.requested or (code.launches and not doubt))
+    default = default_of(scene.bench, knob) if current is None and is_unset else None
+    current = default.value if default else current
     reaches = (
         [slot.reach]
         if slot
@@ -126,6 +134,9 @@ def _propose(scene: Scene, name: str | None, code: _Code, knob: str, fit: Fit) -
     demands = code.shared if is_shared else code.own
     if not (target := fit(scene, current, demands.needs)):
         return None
+    if default:
+        source = f"Nothing sets `{knob}`, and {quoted(default.place)} gives it {default.value:g}."
+        target = replace(target, steps=(source, *target.steps))
     doubt = target.obstacle or doubt or _doubt(knob, slot, logged, demands)
     change, subject = (
         KnobChange(knob, current, target.value),
