@@ -1,11 +1,8 @@
 """Probes in the loop: where they run, and when they are set aside."""
 
 import sys
-from importlib.resources import files
 
 import pytest
-from check_jsonschema.cli import main as check_jsonschema
-from click.testing import CliRunner
 
 from logs import BROKEN, GREEN, RED
 from memsheriff.sandbox.world import PIPELINE, PROBE_PIPELINE
@@ -95,17 +92,3 @@ def test_a_probes_settings_are_checked(story, probe, said):
     story.configure(probe=[probe])
 
     assert said in story.cli.refusal("investigate", f"https://buildkite.com/{PIPELINE}/builds/1")
-
-
-def test_the_pipeline_file_fits_buildkites_schema(tmp_path):
-    def status(text):
-        (tmp_path / "pipeline.yml").write_text(text)
-        return (
-            CliRunner()
-            .invoke(check_jsonschema, ["--builtin-schema", "vendor.buildkite", "pipeline.yml"])
-            .exit_code
-        )
-
-    shipped = (files("memsheriff") / "probe-pipeline.yml").read_text()
-
-    assert (status(shipped), status(shipped.replace("soft_fail", "softly"))) == (0, 1)

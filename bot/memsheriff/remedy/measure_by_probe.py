@@ -67,7 +67,7 @@ class _Rig:
         self._hunks = hunks
         self._watch, self._investigation, self._call = watch, investigation, call
         self._bench, self._branch, self._may_run = bench, branch, may_run
-        self._known = probed(watch, call)
+        self._known = probed(watch, investigation, call)
 
     def run(self, subset: Subset) -> Run:
         bench, watch = self._bench, self._watch

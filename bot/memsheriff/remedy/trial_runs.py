@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from memsheriff.investigation import Investigation, ProbeCall, Run
 from memsheriff.search import runs
-from memsheriff.search.probe_calls import results_of, run_of, step_of
+from memsheriff.search.probe_calls import last_fresh_start, results_of, run_of, step_of
 from memsheriff.watch import Watch
 from memsheriff_probes.probes.result import ProbeResult
 
@@ -27,16 +27,17 @@ def started(watch: Watch, investigation: Investigation, wanted: Run) -> Run | st
     return stored()
 
 
-def probed(watch: Watch, call: ProbeCall) -> dict[str, ProbeResult | None]:
+def probed(watch: Watch, investigation: Investigation, call: ProbeCall) -> dict[str, ProbeResult | None]:
     runs.follow(watch, watch.investigations.runs_of_steps(watch.pipeline, [step_of(call)]))
-    return results_of(watch.investigations.runs_of_steps(watch.pipeline, [step_of(call)]))
+    tried = watch.investigations.runs_of_steps(watch.pipeline, [step_of(call)])
+    return results_of(tried, last_fresh_start(watch, investigation))
 
 
 def probe_on(
     watch: Watch, investigation: Investigation, call: ProbeCall, commit: str, branch: str | None
 ) -> ProbeResult | Pending | None:
     """None if it cannot test. `branch` holds the commit, unless the watched branch does."""
-    if commit in (results := probed(watch, call)):
+    if commit in (results := probed(watch, investigation, call)):
         return results[commit]
     over = [r for r in watch.investigations.runs_of_steps(watch.pipeline, [step_of(call)]) if not r.is_open]
     wanted = replace(run_of(watch.project, investigation.id, call, commit, over), branch=branch)

@@ -10,6 +10,8 @@ from pathlib import Path
 
 from memsheriff.sandbox.origin import Origin
 
+SHELL = "/bin/sh"  # as under the Kubernetes stack and the docker plugin
+
 
 def execute(
     origin: Origin,
@@ -17,15 +19,18 @@ def execute(
     arguments: Sequence[str],
     variables: Mapping[str, str],
     meta_data: Mapping[str, str],
+    *,
+    has_agent: bool = True,
 ) -> tuple[int, bytes]:
-    """`arguments` are for Python, or `bash` and a step's script."""
+    """`arguments` are for Python, or `SHELL` and its own. The docker plugin leaves the agent outside."""
     with tempfile.TemporaryDirectory(prefix="memsheriff-agent-") as home:
         folder, tools = Path(home, "checkout"), Path(home, "tools")
         folder.mkdir()
         origin.export(commit, folder)
-        _provide(tools, meta_data)
+        if has_agent:
+            _provide(tools, meta_data)
         done = subprocess.run(
-            list(arguments) if arguments[0] == "bash" else [sys.executable, "-SBu", *arguments],
+            list(arguments) if arguments[0] == SHELL else [sys.executable, "-SBu", *arguments],
             cwd=folder,
             env={"PATH": f"{tools}{os.pathsep}{os.environ['PATH']}", "PYTHONUTF8": "1", **variables},
             stdout=subprocess.PIPE,

@@ -49,6 +49,8 @@ def project_settings(scenario: Scenario) -> Json:
     probe: Json = {"command": [sys.executable, "-S", "ci/plan.py", *scenario.plan]}
     if scenario.target:
         probe = {"target": scenario.target, "python": sys.executable, "sweep": scenario.sweep}
+    if scenario.card:
+        probe["card"] = scenario.card
     return {
         "pipeline": PIPELINE,
         "repository": REPOSITORY,

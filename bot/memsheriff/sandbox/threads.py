@@ -26,6 +26,7 @@ class Scenario:
     culprit: Change
     target: str | None = None  # its probe, which needs torch
     sweep: tuple[str, ...] = ()
+    card: str | None = None  # for the probe, where the job's log shows none
     plan: tuple[str, ...] = ()  # or else the arguments of the sample's own
     stays_green: bool = False
 
@@ -103,6 +104,7 @@ _PADDING = Scenario(
     ),
     target="miniserve/ragged.py:input_buffers",
     sweep=("max_num_tokens",),
+    card="TPU-v6e:31.25GiB",
     stays_green=True,
 )
 _WRONG_DIMENSION = Scenario(

@@ -9,6 +9,7 @@ from pathlib import Path
 import yaml
 
 from memsheriff.http_server import address_of, listen, serving
+from memsheriff.sandbox.agent import SHELL
 from memsheriff.sandbox.buildkite import BuildkiteStandIn
 from memsheriff.sandbox.github import GitHubStandIn
 from memsheriff.sandbox.origin import Origin
@@ -49,7 +50,7 @@ def _probe_steps() -> list[Step]:
         Step(
             step["key"],
             step["label"],
-            ("bash", "-ec", script),
+            (SHELL, "-ec", script),
             queue="cpu",
             optional=False,
             soft_fail=step["soft_fail"],

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from memsheriff.investigation import Investigation, ProbeCall, Probing, Run, Sighting
-from memsheriff.search.probe_calls import results_of, run_of, step_of
+from memsheriff.search.probe_calls import last_fresh_start, results_of, run_of, step_of
 from memsheriff.watch import Watch
 from memsheriff.wording import quoted
 from memsheriff_bisect import Culprit, Decision, Observation, Outcome, Question, Verdict, decide
@@ -35,7 +35,10 @@ def probe_step(
     tried = [
         r for r in watch.investigations.runs_of_steps(watch.pipeline, [step_of(call)]) if r.commit in commits
     ]
-    results, running = results_of(tried), tuple(run.commit for run in tried if run.is_open)
+    # Probing again would put a proven culprit back in doubt for as long as it takes.
+    is_proven = investigation.decision.verdict is Verdict.CONFIRMED
+    since = investigation.opened_at if is_proven else last_fresh_start(watch, investigation)
+    results, running = results_of(tried, since), tuple(run.commit for run in tried if run.is_open)
     probing = Probing(step_of(call), call)
 
     def runs(wanted: Sequence[str]) -> tuple[Run, ...]:

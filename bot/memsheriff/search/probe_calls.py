@@ -1,5 +1,6 @@
 """Which probe stands in for a failing job, and its runs."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -7,9 +8,10 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from memsheriff.config import ProbeSettings, Project
-from memsheriff.investigation import BUNDLE, Action, ProbeCall, Run
+from memsheriff.investigation import BUNDLE, Action, Investigation, ProbeCall, Run
 from memsheriff.search.runners.own_build import tag_of
 from memsheriff.triage.judge import Subject
+from memsheriff.watch import Watch
 from memsheriff_probes.engines import BUILT_IN
 from memsheriff_probes.engines.vllm.knobs import engine_knobs
 from memsheriff_probes.probes.cards import card_named
@@ -44,17 +46,29 @@ def step_of(call: ProbeCall) -> str:
     return f"probe-{tag_of(call.pipeline, call.arguments)[:8]}"
 
 
-def results_of(runs: Sequence[Run]) -> dict[str, ProbeResult | None]:
-    """By commit. None where it cannot test, and no entry where another run is worth making."""
-    found: dict[str, ProbeResult | None] = {}
-    since = datetime.now(UTC) - _TRIED_AGAIN_AFTER
-    for run in runs:
-        tries = sum(r.commit == run.commit and not r.is_open and r.requested_at > since for r in runs)
-        if run.result:
-            found[run.commit] = None if run.result.measurement.outcome is Outcome.CANNOT_TEST else run.result
-        elif not run.is_open and tries >= _TRIES:
-            found.setdefault(run.commit, None)
-    return found
+def last_fresh_start(watch: Watch, investigation: Investigation) -> datetime:
+    """When the set-up may last have been mended: a day ago, or at a later opening or `retry`."""
+    trail = watch.oversight.trail(investigation.id)
+    retries = (entry.at for entry in trail if entry.action == "retry" and not entry.rule)
+    return max(datetime.now(UTC) - _TRIED_AGAIN_AFTER, investigation.opened_at, *retries)
+
+
+def results_of(runs: Sequence[Run], since: datetime | None = None) -> dict[str, ProbeResult | None]:
+    """By commit. None where it cannot test, and no entry where another run is worth making.
+
+    A measurement stands for good. "Cannot test" stands only if it was tried after `since`, by default a day
+    ago: a missing module or a failed download looks the same whether the commit or the machine is at fault.
+    """
+    since = since or datetime.now(UTC) - _TRIED_AGAIN_AFTER
+    recent = [run for run in runs if not run.is_open and run.requested_at >= since]
+    tries = Counter(run.commit for run in recent)
+    untestable = {run.commit: None for run in recent if run.result or tries[run.commit] >= _TRIES}
+    measured = {
+        run.commit: run.result
+        for run in runs
+        if run.result and run.result.measurement.outcome is not Outcome.CANNOT_TEST
+    }
+    return untestable | measured
 
 
 def run_of(project: Project, investigation: int, call: ProbeCall, commit: str, earlier: Sequence[Run]) -> Run:
@@ -78,8 +92,8 @@ def _arguments(settings: ProbeSettings, subject: Subject) -> tuple[str, ...]:
         place = (subject.failure.test, subject.failure.engine)
         starts = (start for start in subject.log.facts.engines if (start.test, start.engine) == place)
         knobs = next((engine_knobs(start.requested, start.settings) for start in starts), {})
-    # Only a name from our own list of cards comes from the log.
-    seen = None if settings.gpu else card_named(subject.log.facts.hardware or "")
+    facts = subject.log.facts
+    seen = None if settings.gpu else card_named(facts.hardware or "unnamed", facts.card_memory)
     options = {
         "mode": "gpu" if settings.gpu else "simulated",
         "card": settings.card or (seen and seen.name),

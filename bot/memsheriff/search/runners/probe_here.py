@@ -10,7 +10,7 @@ from functools import partial
 from memsheriff.edges.git.scratch import scratch_worktree
 from memsheriff.edges.process import run_to_end
 from memsheriff.investigation import BUNDLE, Action, Run, RunState
-from memsheriff.search.probe_output import cannot_test, read_probe
+from memsheriff.search.probe_output import cannot_test, read_probe, unfit_to_run
 from memsheriff.watch import Watch
 from memsheriff_probes.probes.bundle import bundle
 
@@ -27,6 +27,8 @@ class ProbeHere:
         assert run.probe, "a probe's run has its call"
         if run.commit not in watch.mirror.history().position:  # only merged code has been reviewed
             return replace(run, state=RunState.REFUSED, minutes=0)
+        if result := unfit_to_run(run.probe):
+            return replace(run, state=RunState.FINISHED, result=result)
         log.info("Probing %s on this host", run.commit[:10])
         probe, began = run.probe, time.monotonic()
         with (
