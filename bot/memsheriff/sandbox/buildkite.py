@@ -63,6 +63,7 @@ class BuildkiteStandIn:
             ("GET", build, self._get),
             ("PUT", f"{build}/cancel", self._cancel),
             ("POST", f"{build}/annotations", self._annotate),
+            ("GET", f"{build}/annotations", self._annotations),
             ("GET", f"{build}/jobs", self._jobs),
             ("GET", f"{build}/jobs/{{job}}/log", self._log),
             ("PUT", f"{build}/jobs/{{job}}/unblock", self._unblock),
@@ -153,14 +154,15 @@ class BuildkiteStandIn:
         self._pipeline(request).annotations[self._build(request)["number"], context] = annotation
         return JSONResponse({"context": context, "style": annotation.get("style")}, 201)
 
-    def _annotations(self, request: Request) -> list[Json]:
+    def _annotations(self, request: Request) -> Response:
         """Buildkite gives each one as HTML, and never its source."""
         wanted = self._build(request)["number"]
-        return [
+        listed = [
             {"context": context, "style": one.get("style"), "body_html": escape(one["body"])}
             for (number, context), one in self._pipeline(request).annotations.items()
             if number == wanted
         ]
+        return JSONResponse(listed)
 
     def _log(self, request: Request) -> Response:
         if (log := self._pipeline(request).logs.get(self._job(request)["id"])) is None:
