@@ -29,7 +29,7 @@ from rig import cpu_seconds, rig
 
 from driver import eventually, step  # isort: skip
 from logs import RED, info  # isort: skip
-from memsheriff.http_server import address_of, listen
+from memsheriff.edges.http_server import address_of, listen
 
 WEBHOOKS, CONNECTIONS, ROUNDS = 2000, 50, 3
 BUILDS, JOBS, LOG_BYTES = 10, 100, 20 << 20

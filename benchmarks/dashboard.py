@@ -17,8 +17,8 @@ import sqlalchemy as sa
 from dashboard_data import INVESTIGATIONS, PROJECT, SERIES, WIDEST, seed
 
 from memsheriff.config import Config, Project, Settings
-from memsheriff.http_server import address_of, listen, serving
-from memsheriff.watch import Installation
+from memsheriff.context import Installation
+from memsheriff.edges.http_server import address_of, listen, serving
 from memsheriff.web.app import create_app
 from memsheriff.web.views import strip
 

@@ -5,23 +5,16 @@ import sqlite3
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-from memsheriff.commits import Commit
-from memsheriff.investigation import (
-    Action,
-    Investigation,
-    Member,
-    Proposal,
-    PullState,
-    Refusal,
-    Run,
-    RunState,
-    Triage,
-)
-from memsheriff.store import oversight_tables, series_tables, tables
+from memsheriff.model.audit import AuditEntry
+from memsheriff.model.blame import Blame, Ending, Fate
+from memsheriff.model.commits import Commit
+from memsheriff.model.investigation import Investigation, Triage, TriagedFailure
+from memsheriff.model.proposals import Proposal, PullState
+from memsheriff.model.reasons import Refusal
+from memsheriff.model.runs import Action, Run, RunState
+from memsheriff.model.series import StoredFinding
+from memsheriff.store import people_tables, series_tables, tables
 from memsheriff.store.database import row_of
-from memsheriff.store.follow_ups import Ending, Fate, FollowUp
-from memsheriff.store.oversight import AuditEntry
-from memsheriff.store.series import StoredFinding
 from memsheriff_bisect import Culprit, Decision, Verdict
 from memsheriff_bisect.drift import Shape
 from memsheriff_probes.facts import Cause, Failure
@@ -125,9 +118,9 @@ def _investigation(connection, number):
         first_bad=job,
         is_open=number > INVESTIGATIONS - 100,
     )
-    lead = step * SERIES // STEPS + len(METRICS)
-    signature = f"series:{lead}" if triage is Triage.DRIFT else "kv_cache_short:ValueError"
-    member = Member(
+    primary = step * SERIES // STEPS + len(METRICS)
+    signature = f"series:{primary}" if triage is Triage.DRIFT else "kv_cache_short:ValueError"
+    triaged = TriagedFailure(
         job, _TEST, Cause.KV_CACHE_SHORT, signature, triage, "", (f"step-{step}",), _job(build - 40, step)
     )
     proposal = Proposal(
@@ -136,16 +129,16 @@ def _investigation(connection, number):
     if triage is Triage.REGRESSION:
         found = replace(found, proposal=proposal, refusal=Refusal("budget", "Spent.") if number % 3 else None)
     yield tables.investigations, [row_of(found, tables.investigations)]
-    yield tables.members, [row_of(member, tables.members, investigation=number)]
+    yield tables.triaged_failures, [row_of(triaged, tables.triaged_failures, investigation=number)]
     yield from _search(number, build, step, at)
     entry = AuditEntry(PROJECT, at, "maintainer", "dashboard", "retry", "It goes on.", investigation=number)
-    yield oversight_tables.audit, [row_of(entry, oversight_tables.audit)]
+    yield people_tables.audit, [row_of(entry, people_tables.audit)]
     if triage is Triage.DRIFT:
         moved = StoredFinding(
             0, PROJECT, 0, Shape.SHIFT, True, build - 40, build, good, commits[-1], 6 * GIB, 5 * GIB, 0, 1, at
         )
         rows = (
-            row_of(replace(moved, series=lead + i, investigation=number), series_tables.findings)
+            row_of(replace(moved, series=primary + i, investigation=number), series_tables.findings)
             for i in range(20)
         )
         yield series_tables.findings, [row | {"id": None} for row in rows]
@@ -153,21 +146,19 @@ def _investigation(connection, number):
     connection.execute(
         tables.jobs.update().where(tables.jobs.c.id == job).values(state="failed", exit_status=1)
     )
-    failure = Failure(_TEST, member.cause, signature, 50, "ValueError: the KV cache is too small", engine=0)
+    failure = Failure(_TEST, triaged.cause, signature, 50, "ValueError: the KV cache is too small", engine=0)
     yield tables.failures, [row_of(failure, tables.failures, job=job)]
     if triage is Triage.REGRESSION and number % 4 == 0:
         ending = None if found.is_open else Ending(Fate.MERGED, "Merged.")
         state = PullState.OPEN if found.is_open else PullState.MERGED
-        follow_up = FollowUp(
-            PROJECT, culprit.sha, (number,), at, proposal=proposal, pull_state=state, ending=ending
-        )
-        insert = oversight_tables.follow_ups.insert().prefix_with("OR IGNORE")
-        connection.execute(insert, row_of(follow_up, oversight_tables.follow_ups))
+        blame = Blame(PROJECT, culprit.sha, (number,), at, proposal=proposal, pull_state=state, ending=ending)
+        insert = people_tables.blames.insert().prefix_with("OR IGNORE")
+        connection.execute(insert, row_of(blame, people_tables.blames))
 
 
 def _search(number, build, step, at):
     ends, reruns = (40, 0), (20, 10, 15, 18, 17, 16, 15, 16)
-    sightings = [
+    observations = [
         {
             "investigation": number,
             "job": _job(build - back, step),
@@ -178,7 +169,7 @@ def _search(number, build, step, at):
         }
         for back in (*ends, *reruns)
     ]
-    yield tables.observations, sightings
+    yield tables.observations, observations
     run = Run(number, "", f"step-{step}", Action.UNBLOCK, "", at, 12, state=RunState.FINISHED)
     runs = (
         replace(run, commit=f"{build - back:040x}", target=f"{number}-{place}", build=build - back)

@@ -10,12 +10,12 @@ from contextlib import closing
 from pathlib import Path
 
 from memsheriff.config import Config, Project, Settings
+from memsheriff.context import Installation
 from memsheriff.drift.backfill import backfill
 from memsheriff.sandbox.history import engine_log, plant
 from memsheriff.sandbox.steps import Step
 from memsheriff.sandbox.world import PIPELINE, REPOSITORY, World, new_world
 from memsheriff.store.series import Filter, SeriesStore
-from memsheriff.watch import Installation
 
 COMMITS, JOBS, EVERY_COMMIT, TESTS = 40, 300, 30, 10
 REQUESTS_A_DAY = 50 * 60 * 24
@@ -43,7 +43,7 @@ def main() -> None:
         config = Config(project=(Project(pipeline=PIPELINE, repository=REPOSITORY),))
         with closing(Installation(settings, config)) as installation:
             began = time.thread_time()  # the stand-ins answer on other threads
-            loaded = backfill(installation.watches[PIPELINE], 1)
+            loaded = backfill(installation.contexts[PIPELINE], 1)
             seconds, store = time.thread_time() - began, SeriesStore(installation.database)
             series, findings = store.count(Filter()), len(store.investigations(PIPELINE))
         requests = len(world.buildkite.traffic.seen)

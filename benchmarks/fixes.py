@@ -20,7 +20,7 @@ from pathlib import Path
 import yaml
 
 from memsheriff.edges.git.repository import Repository
-from memsheriff.remedy.fix import propose_fixes
+from memsheriff.patches.fix import propose_fixes
 from memsheriff_probes.logs import read_log
 
 SHORTFALL = (

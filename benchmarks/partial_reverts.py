@@ -6,7 +6,7 @@ A pair is two hunks that cannot be tested apart, such as a rename and its use.
 import random
 from statistics import mean
 
-from memsheriff.remedy.subsets import Measure, next_step
+from memsheriff.patches.subsets import Measure, next_step
 from memsheriff_bisect import Outcome
 
 TRIALS = 200

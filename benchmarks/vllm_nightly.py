@@ -29,7 +29,7 @@ from vllm_pipeline import uses_a_gpu
 
 from memsheriff.edges.git.mirror import Mirror
 from memsheriff.edges.git.repository import Repository
-from memsheriff.investigation import Investigation
+from memsheriff.model.investigation import Investigation
 from memsheriff.sandbox.github_shapes import Pull
 from memsheriff.sandbox.pipeline import Json, Webhook
 from memsheriff.sandbox.world import PIPELINE, REPOSITORY, World, new_world
@@ -145,7 +145,7 @@ class Replay:
     def confirmed_others(self) -> Iterator[tuple[str, list[str]]]:
         store = Investigations(self._database)
         for one in store.of_build(PIPELINE, self.nightly["number"]):
-            step = store.lead(one.id).steps[0]
+            step = store.primary(one.id).steps[0]
             if step in self._script.others and one.decision.verdict is Verdict.CONFIRMED:
                 yield step, [culprit.sha for culprit in one.decision.culprits]
 
@@ -156,7 +156,7 @@ class Replay:
     def _investigation(self) -> Investigation | None:
         store, test = Investigations(self._database), self._script.incident.test
         of_the_nightly = store.of_build(PIPELINE, self.nightly["number"])
-        return next((one for one in of_the_nightly if store.lead(one.id).test == test), None)
+        return next((one for one in of_the_nightly if store.primary(one.id).test == test), None)
 
 
 def _kind_of(request: str) -> str:

@@ -2,7 +2,9 @@
 
 from alembic import context
 
-from memsheriff.store import fleet_tables, oversight_tables, series_tables  # noqa: F401 (for the metadata)
+from memsheriff.store import people_tables as oversight_tables  # noqa: F401 (for the metadata)
+from memsheriff.store import series_tables  # noqa: F401 (for the metadata)
+from memsheriff.store import worker_tables as fleet_tables  # noqa: F401 (for the metadata)
 from memsheriff.store.tables import metadata
 
 

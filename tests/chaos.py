@@ -21,13 +21,13 @@ from pathlib import Path
 import httpx
 
 from fleet import new_postgresql_database
-from memsheriff.errors import StoreError
+from memsheriff.model.errors import StoreError
 from memsheriff.sandbox.faults import Fault
 from memsheriff.sandbox.world import PIPELINE, REPOSITORY, new_world
 from memsheriff.store.database import Database
 from memsheriff.store.investigations import Investigations
-from memsheriff.store.setbacks import Setbacks
 from memsheriff.store.tables import events
+from memsheriff.store.task_failures import TaskFailures
 from planting import JOB_MINUTES, MAX_RUNS, plant_regressions
 
 LEASE, RUNS_AT_ONCE = 3, 6
@@ -263,8 +263,8 @@ class Round:
         problems, counts = self._untidy(), self.outcome.counts
         if not has_settled:
             stuck = [(one.id, one.refusal, one.awaiting, one.error) for one in found if one.is_open]
-            problems.append(f"it did not settle: {stuck} {Setbacks(self._database).failing()}")
-        keys = [store.lead(one.id).steps[0] for one in found]
+            problems.append(f"it did not settle: {stuck} {TaskFailures(self._database).failing()}")
+        keys = [store.primary(one.id).steps[0] for one in found]
         if sorted(keys) != sorted(self._culprits):
             problems.append(f"not one investigation for each regression: {sorted(keys)}")
         for one, key in zip(found, keys, strict=True):

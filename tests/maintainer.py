@@ -9,15 +9,15 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from inline_snapshot import external_file
 
 from logs import GREEN, RED
-from memsheriff.advance import advance
 from memsheriff.commands.comments import answer_comments, poll_comments
 from memsheriff.config import load_config, load_settings
+from memsheriff.context import Installation
+from memsheriff.drafts.follow import follow_through
 from memsheriff.ingest.builds import poll
-from memsheriff.remedy.follow import follow_through
+from memsheriff.investigate.advance import advance
 from memsheriff.sandbox.github_access import App
 from memsheriff.sandbox.world import PIPELINE, REPOSITORY
 from memsheriff.triage.intake import triage_waiting
-from memsheriff.watch import Installation
 
 
 class Bot:
@@ -31,8 +31,8 @@ class Bot:
         self.story.configure(mode=mode, **project)
         settings = load_settings()
         self._installation = Installation(settings, load_config(settings, required=True))
-        self.watch = self._installation.watches[PIPELINE]
-        self.watch.inbox.cursor()
+        self.context = self._installation.contexts[PIPELINE]
+        self.context.inbox.cursor()
 
     def close(self):
         if self._installation:
@@ -55,16 +55,16 @@ class Bot:
         return draft
 
     def sweep(self):
-        poll(self.watch)
-        triage_waiting(self.watch)
-        for number in self.watch.investigations.open_ids(PIPELINE):
-            while advance(self.watch, number):
+        poll(self.context)
+        triage_waiting(self.context)
+        for number in self.context.investigations.open_ids(PIPELINE):
+            while advance(self.context, number):
                 self.story.pipeline.wait()
-        follow_through(self.watch)
+        follow_through(self.context)
 
     def listen(self):
-        poll_comments([self.watch])
-        answer_comments([self.watch])
+        poll_comments([self.context])
+        answer_comments([self.context])
 
     def say(self, number, text, author="maintainer"):
         """Gives the reply, if there is one."""
@@ -84,7 +84,7 @@ class Bot:
 
     @property
     def investigation(self):
-        return self.watch.investigations.get(1)
+        return self.context.investigations.get(1)
 
     @property
     def rule(self):
@@ -92,7 +92,7 @@ class Bot:
 
     @property
     def fates(self):
-        blamed = self.watch.follow_ups.of_investigation(1)
+        blamed = self.context.blames.of_investigation(1)
         return Counter(one.ending.fate for one in blamed if one.ending)
 
 

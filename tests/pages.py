@@ -10,9 +10,9 @@ import sqlalchemy as sa
 from driver import ACCESS_TOKEN, step
 from logs import GREEN, OOM, error, fails, pytest_log
 from memsheriff.config import load_config, load_settings
-from memsheriff.http_server import address_of, listen, serving
+from memsheriff.context import Installation
+from memsheriff.edges.http_server import address_of, listen, serving
 from memsheriff.sandbox.history import engine_log
-from memsheriff.watch import Installation
 from memsheriff.web.app import create_app
 from memsheriff.web.settings import load_web_settings
 from warning import SHORT, Branch, sweep

@@ -58,7 +58,7 @@ def test_public_reading_opens_neither_the_actions_nor_the_set_up(bot, serve):
     assert site.visitor.post(PAUSE, data={"action": "pause"}).status_code == 401
     assert site.visitor.post(f"/api/v1{PAUSE}", json={"action": "pause"}).status_code == 401
     assert "Sign in to use the buttons" in words(site.visitor.get("/"))
-    assert not bot.watch.oversight.pause()
+    assert not bot.context.overrides.pause()
 
 
 def test_a_button_needs_the_forms_own_token_and_acts_once(bot, serve):
@@ -72,11 +72,11 @@ def test_a_button_needs_the_forms_own_token_and_acts_once(bot, serve):
 
     assert [press(), press(csrf=earlier), press({"Sec-Fetch-Site": "cross-site"}, csrf=csrf)] == [403] * 3
     assert site.visitor.post(f"/api/v1{PAUSE}", json={"action": "pause"}).status_code == 401  # a cookie alone
-    assert not bot.watch.oversight.pause()
+    assert not bot.context.overrides.pause()
 
     assert [press(csrf=csrf), press(csrf=csrf)] == [303, 303]
 
-    assert bot.watch.oversight.pause().by == "day shift"
+    assert bot.context.overrides.pause().by == "day shift"
     assert [(e["action"], e["via"]) for e in site.api("/activity")["entries"]] == [("pause", "dashboard")]
 
 

@@ -1,16 +1,16 @@
 from driver import GPU, step
 from logs import gib
 from maintainer import reads_as
-from memsheriff.drift.tend import tend
 from memsheriff.ingest.builds import poll
 from memsheriff.sandbox.history import plant
+from memsheriff.service.early_warning import warn_early
 from warning import SHORT, WIDER, Branch, green, logs_read, series, sweep
 
 
 def test_a_hedged_comment_is_corrected_when_its_merge_base_is_read(bot):
     def warn():
-        poll(bot.watch)
-        tend(bot.watch)
+        poll(bot.context)
+        warn_early(bot.context)
 
     bot.restart(extra=SHORT)
     branch = Branch(bot.story)

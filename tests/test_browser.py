@@ -9,8 +9,8 @@ from playwright.sync_api import expect, sync_playwright
 from conftest import skip_outside_ci
 from driver import ACCESS_TOKEN, eventually
 from logs import GREEN, OOM, RED
-from memsheriff.advance import advance
 from memsheriff.ingest.builds import poll
+from memsheriff.investigate.advance import advance
 from memsheriff.triage.intake import triage_waiting
 from pages import MARKUP, PAGES, dashboard, drift, out_of_memory
 
@@ -92,10 +92,10 @@ def test_every_page_is_accessible_fits_a_phone_and_shows_markup_as_text(bot, sit
 
 def test_an_investigation_updates_live_and_keeps_what_the_reader_opened(bot, site, page):
     culprit, _ = bot.story.regression(GREEN, RED)
-    poll(bot.watch)
-    triage_waiting(bot.watch)
+    poll(bot.context)
+    triage_waiting(bot.context)
     bot.story.pipeline.agent_is_free.clear()  # or the first rerun could be over as soon as it is sent
-    advance(bot.watch, 1)
+    advance(bot.context, 1)
     sign_in(page, "/investigations/1")
     expect(page.locator("#strip")).to_contain_text("8 left")
     expect(page.locator("#strip .running")).to_have_count(1)

@@ -14,7 +14,7 @@ from maintainer import reads_as
 from memsheriff.commands import actions
 from memsheriff.commands.parse import Command, Typo, commands_in
 from memsheriff.commands.webhook import GitHubHint, read_hint, signature_matches
-from memsheriff.errors import OutsideError
+from memsheriff.model.errors import OutsideError
 from memsheriff.sandbox.faults import Fault
 from memsheriff.sandbox.github_shapes import stamp
 from memsheriff.sandbox.pipeline import Webhook
@@ -57,8 +57,8 @@ def test_all_that_acts_needs_write_permission_and_a_visitor_cannot_keep_it_talki
         bot.github.access.roles[who := f"triager{index // 5}"] = "triage"
         assert "by the rule `permission`" in bot.say(draft.number, f"/memsheriff {command}", who)
 
-    assert (bot.investigation, bot.watch.oversight.pause(), draft.state) == (before, None, "open")
-    assert [entry.rule for entry in bot.watch.oversight.trail()] == ["permission"] * 10
+    assert (bot.investigation, bot.context.overrides.pause(), draft.state) == (before, None, "open")
+    assert [entry.rule for entry in bot.context.overrides.trail()] == ["permission"] * 10
     assert bot.say(draft.number, "/memsheriff help", who) is None
 
 
@@ -67,7 +67,7 @@ def test_where_github_will_not_name_a_permission_nobody_is_obeyed(bot):
 
     reply = bot.say(bot.github.open("A change").number, "/memsheriff pause")
 
-    assert ("`permission_unknown`" in reply, bot.watch.oversight.pause()) == (True, None)
+    assert ("`permission_unknown`" in reply, bot.context.overrides.pause()) == (True, None)
 
 
 def test_bots_edits_quotes_and_old_comments_are_ignored(bot):
@@ -81,7 +81,7 @@ def test_bots_edits_quotes_and_old_comments_are_ignored(bot):
 
     bot.listen()
 
-    assert (bot.watch.oversight.trail(), bot.github.traffic.writes) == ([], [])
+    assert (bot.context.overrides.trail(), bot.github.traffic.writes) == ([], [])
 
 
 @pytest.mark.parametrize(
@@ -198,7 +198,7 @@ def test_bisect_takes_only_commits_of_the_branch_and_narrows_the_range(bot):
 
     found = bot.investigation
     assert ([commit.sha for commit in found.range], found.extra_runs) == ([parent, culprit], 5)
-    assert {run.commit for run in bot.watch.investigations.runs(1)} <= {parent, culprit}
+    assert {run.commit for run in bot.context.investigations.runs(1)} <= {parent, culprit}
     assert len(story.buildkite.traffic.writes) == 1
 
 
@@ -220,7 +220,7 @@ def test_no_command_goes_beyond_the_mode_and_neither_does_its_answer(bot):
 
     bot.say(pull.number, "/memsheriff revert\n/memsheriff fix\n/memsheriff retry")
 
-    trail = [(entry.action, entry.rule) for entry in reversed(bot.watch.oversight.trail(1))]
+    trail = [(entry.action, entry.rule) for entry in reversed(bot.context.overrides.trail(1))]
     assert trail == [*((name, "mode") for name in ("retry", "bisect", "revert", "fix")), ("retry", None)]
     assert bot.github.traffic.writes == []
 
@@ -233,7 +233,7 @@ def test_a_command_acts_once_though_its_reply_is_lost_and_holds_up_no_other(bot)
 
     with pytest.raises(OutsideError):
         bot.listen()
-    assert bot.watch.oversight.pause().by == "maintainer"
+    assert bot.context.overrides.pause().by == "maintainer"
     bot.listen()
 
     assert (bot.investigation.extra_runs, len(retry.reactions)) == (20, 1)
@@ -243,10 +243,10 @@ def test_a_command_acts_once_though_its_reply_is_lost_and_holds_up_no_other(bot)
 def test_a_button_is_the_same_action_with_the_same_audit_trail(bot):
     draft, asker = bot.drafted(), actions.Asker("operator", "dashboard", key="form-1")
 
-    entry = actions.dismiss(bot.watch, asker, 1)
+    entry = actions.dismiss(bot.context, asker, 1)
     bot.sweep()
 
-    assert bot.watch.oversight.trail() == [entry] == [actions.dismiss(bot.watch, asker, 1)]
+    assert bot.context.overrides.trail() == [entry] == [actions.dismiss(bot.context, asker, 1)]
     assert (entry.by, entry.via, entry.action, entry.investigation) == ("operator", "dashboard", "dismiss", 1)
     assert (draft.state, bot.fates) == ("closed", {"closed": 1})
 
@@ -275,7 +275,7 @@ def test_the_service_takes_signed_deliveries_once_and_believes_only_github(story
     eventually(lambda: bot.comment(draft.number, f"reply:{asked.id}"))
     github.accept(draft)
     eventually(lambda: "**Merged:**" in bot.told(bot.culprit))
-    assert [entry.action for entry in bot.watch.oversight.trail()] == ["status"]
+    assert [entry.action for entry in bot.context.overrides.trail()] == ["status"]
 
 
 def test_the_service_polls_for_a_delivery_that_it_missed(story, bot, monkeypatch):
@@ -283,7 +283,7 @@ def test_the_service_polls_for_a_delivery_that_it_missed(story, bot, monkeypatch
 
     story.serve(monkeypatch)
 
-    assert eventually(bot.watch.oversight.pause).by == "maintainer"
+    assert eventually(bot.context.overrides.pause).by == "maintainer"
 
 
 def test_githubs_published_signature_and_its_default_content_type():

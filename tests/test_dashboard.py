@@ -5,11 +5,11 @@ import pytest
 from driver import ACCESS_TOKEN, eventually, step
 from logs import BROKEN, GREEN, RED, TEST, engine, fails, gib, kv_short, passes, pytest_log
 from memsheriff.config import load_config, load_settings
-from memsheriff.errors import OutsideError
+from memsheriff.context import Installation
+from memsheriff.model.errors import OutsideError
 from memsheriff.sandbox.faults import Fault
 from memsheriff.service.attempts import attempt
 from memsheriff.service.queue import Kind, Task
-from memsheriff.watch import Installation
 from pages import PAGES, Dashboard, dashboard, drift, out_of_memory, words
 from warning import found, sweep
 
@@ -40,7 +40,7 @@ def test_the_overview_warns_until_buildkite_has_answered(bot, site):
     bot.story.buildkite.traffic.faults.append(Fault("/builds$", status=404))
     settings = load_settings()
     with closing(Installation(settings, load_config(settings, required=True))) as installation:
-        attempt(installation, Task(Kind.POLL, bot.watch.pipeline), bot.sweep)
+        attempt(installation, Task(Kind.POLL, bot.context.pipeline), bot.sweep)
 
     assert "404" in site.api("/overview")["projects"][0]["poll_error"]
     assert "Buildkite answered 404" in site.text("/")
@@ -137,7 +137,7 @@ def test_an_action_does_not_wait_for_the_next_sweep(bot, monkeypatch):
     draft = bot.drafted()
     bot.restart(poll_seconds=3600)
     service = bot.story.serve(monkeypatch, webhooks=False)
-    site = Dashboard(service.url, bot.watch.database)
+    site = Dashboard(service.url, bot.context.database)
     eventually(lambda: 'kind="follow",outcome="done"' in service.get("/metrics").text)  # of the first sweep
 
     with site.visitor:
@@ -193,7 +193,10 @@ def test_a_series_labels_the_culprit_of_its_own_tests_failure(bot, site):
     paths = {one["test"] == TEST: f"/series/{one['id']}" for one in listed}
 
     (breakage,) = site.api(paths[True])["breakages"]
-    assert (breakage["label"], breakage["position"]) == (label, bot.watch.mirror.history().position[culprit])
+    assert (breakage["label"], breakage["position"]) == (
+        label,
+        bot.context.mirror.history().position[culprit],
+    )
     assert f"{label} broke the test" in site.text(paths[True])
     assert label not in site.text(paths[False])
 
@@ -255,9 +258,9 @@ def test_no_query_count_grows_with_the_rows_shown(bot, site):
     site.act("/projects/sandbox/ci", "resume")
 
     everyone = found(bot)
-    largest = max(everyone, key=lambda one: len(bot.watch.investigations.members(one.id)))
+    largest = max(everyone, key=lambda one: len(bot.context.investigations.triaged_failures(one.id)))
     assert len(everyone) >= 5
-    assert len(bot.watch.investigations.members(largest.id)) > 2
+    assert len(bot.context.investigations.triaged_failures(largest.id)) > 2
     assert [site.queries(path) for path in (*lists, f"/investigations/{largest.id}", "/series/1")] == few
 
 

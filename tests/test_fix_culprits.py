@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from fixing import arguments, changed, commit, fix, patched
 from logs import GREEN, OOM, RED, engine, error, fails, kv_short, passes, pytest_log
-from memsheriff.remedy.subsets import Answer, Measure, next_step
+from memsheriff.patches.subsets import Answer, Measure, next_step
 from memsheriff.sandbox import threads
 from memsheriff_bisect import Outcome
 

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from fixing import arguments, changed, commit, fix, patched
 from logs import BROKEN, BUSY, GREEN, OOM, TEST, engine, error, fails, info, kv_short, pytest_log
-from memsheriff.remedy.source import python as py
-from memsheriff.remedy.source.edits import appended, spliced
+from memsheriff.patches.source import python as py
+from memsheriff.patches.source.edits import appended, spliced
 
 FILE = "tests/test_engine.py"
 PLAIN = 'def test_serves():\n    LLM(model="org/model")\n'

@@ -12,15 +12,15 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from driver import eventually, job_of, step
 from logs import GREEN, RED, fails, kv_short, pytest_log
-from memsheriff.advance import advance
 from memsheriff.config import load_config, load_settings
+from memsheriff.context import Installation
 from memsheriff.ingest.builds import poll
+from memsheriff.investigate.advance import advance
 from memsheriff.sandbox.faults import Fault
 from memsheriff.sandbox.world import PIPELINE
 from memsheriff.store.database import Database
-from memsheriff.store.setbacks import Setbacks
+from memsheriff.store.task_failures import TaskFailures
 from memsheriff.triage.intake import triage_waiting
-from memsheriff.watch import Installation
 
 ROOT = Path(__file__).parents[1]
 
@@ -33,7 +33,7 @@ def host(story):
         def host(name):
             settings = load_settings().model_copy(update={"data_dir": Path(name)})
             installation = Installation(settings, load_config(settings, required=True))
-            return stack.enter_context(closing(installation)).watches[PIPELINE]
+            return stack.enter_context(closing(installation)).contexts[PIPELINE]
 
         yield host
 
@@ -52,10 +52,10 @@ def measured(process, name):
 
 
 def test_a_lock_keeps_hosts_apart(database_url, host):
-    watches, inside, most = [host("a"), host("b")], [], []
+    contexts, inside, most = [host("a"), host("b")], [], []
 
     def visit(index):
-        with watches[index % 2].exclusive("runs"):
+        with contexts[index % 2].exclusive("runs"):
             inside.append(index)
             threading.Event().wait(0.01)
             most.append(len(inside))
@@ -71,11 +71,11 @@ def test_hosts_share_buildkites_rate_limit(postgresql, story, host):
     number = story.ran(gpu=GREEN)["number"]
     limit = story.buildkite.limits["rest_user"]
     limit.requests, limit.seconds = 6, 2
-    watches = [host(name) for name in "abc"]
-    watches[0].buildkite.build(PIPELINE, number)
+    contexts = [host(name) for name in "abc"]
+    contexts[0].buildkite.build(PIPELINE, number)
 
     with ThreadPoolExecutor(9) as pool:
-        list(pool.map(lambda watch: watch.buildkite.build(PIPELINE, number), watches * 3))
+        list(pool.map(lambda context: context.buildkite.build(PIPELINE, number), contexts * 3))
 
     assert [status for _, status in story.buildkite.traffic.seen] == [200] * 10
 
@@ -155,16 +155,16 @@ def test_a_revoked_token_is_reported_and_its_replacement_resumes_the_work(databa
     short_regression(story, lease_seconds=3)
     refused = launch("worker", github_token="a-revoked-token", log_format="json")
     with closing(Database(database_url)) as database:
-        setbacks = Setbacks(database)
+        task_failures = TaskFailures(database)
         refused.ready()
-        eventually(lambda: [s for s in setbacks.failing() if s.kind == "triage" and s.failures > 1])
-        assert all(s.is_denied and "MEMSHERIFF_GITHUB_TOKEN" in s.error for s in setbacks.failing())
+        eventually(lambda: [s for s in task_failures.failing() if s.kind == "triage" and s.failures > 1])
+        assert all(s.is_denied and "MEMSHERIFF_GITHUB_TOKEN" in s.error for s in task_failures.failing())
         assert refused.get("/readyz").status_code == 200
         refused.kill()
 
         replaced = launch("worker", log_format="json")
 
-        eventually(lambda: story.github.comments and not setbacks.failing())
+        eventually(lambda: story.github.comments and not task_failures.failing())
     assert ("ERROR", "triage") in [
         (e["level"], e.get("task")) for e in map(json.loads, refused.log.splitlines())
     ]
@@ -182,10 +182,10 @@ def test_a_task_that_keeps_failing_backs_off_and_holds_up_nothing(story, launch)
     story.ran(gpu=RED)
 
     with closing(Database("sqlite:///state/memsheriff.db")) as database:
-        (setback,) = eventually(lambda: [s for s in Setbacks(database).failing() if s.failures > 5])
+        (failure,) = eventually(lambda: [s for s in TaskFailures(database).failing() if s.failures > 5])
 
-    assert (setback.kind, setback.number, setback.is_denied) == ("sync", broken["number"], False)
-    assert (setback.retry_at - setback.since).total_seconds() > 3  # 0.05, 0.1, 0.2, 0.4, 0.8 and 1.5 s
+    assert (failure.kind, failure.number, failure.is_denied) == ("sync", broken["number"], False)
+    assert (failure.retry_at - failure.since).total_seconds() > 3  # 0.05, 0.1, 0.2, 0.4, 0.8 and 1.5 s
     eventually(lambda: "regression" in service.log)
     assert measured(service, "webhooks_total") == 1
     assert f"sandbox/ci, sync {broken['number']}: " in service.get("/").text

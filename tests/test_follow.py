@@ -5,7 +5,7 @@ import pytest
 from driver import GPU, step
 from logs import GREEN, RED
 from maintainer import reads_as
-from memsheriff.errors import OutsideError
+from memsheriff.model.errors import OutsideError
 from memsheriff.sandbox.faults import Fault
 
 

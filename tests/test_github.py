@@ -15,12 +15,12 @@ from maintainer import install_app
 from memsheriff.config import load_settings
 from memsheriff.edges.git.mirror import TokenRefusedError
 from memsheriff.edges.github import client
-from memsheriff.errors import OutsideError, RejectedError
-from memsheriff.report.document import Code, Excerpt, Paragraph
-from memsheriff.report.markdown import to_markdown
+from memsheriff.model.errors import OutsideError, RejectedError
 from memsheriff.sandbox.faults import Fault
 from memsheriff.sandbox.github_access import SecondaryLimit
 from memsheriff.sandbox.world import REPOSITORY
+from memsheriff.text.document import Code, Excerpt, Paragraph
+from memsheriff.text.markdown import to_markdown
 
 FORK = "sheriffs/miniserve"
 MANIFEST = Path(__file__).parents[1] / "docs" / "github-app.json"
@@ -156,7 +156,7 @@ def test_a_limit_that_names_no_time_means_a_minute(story, bot):
     with pytest.raises(OutsideError, match="no request for 60 s"):
         bot.say(story.github.open("A change").number, "/memsheriff pause")
 
-    assert bot.watch.oversight.pause()
+    assert bot.context.overrides.pause()
 
 
 def test_a_locked_conversation_or_a_refused_reaction_costs_only_itself(story, bot):
@@ -174,7 +174,7 @@ def test_threads_get_their_own_answers(story, bot):
     numbers = [story.github.open(f"Change {index}").number for index in range(16)]
 
     with ThreadPoolExecutor(8) as pool:
-        assert [pull.number for pull in pool.map(bot.watch.github.pull_request, numbers)] == numbers
+        assert [pull.number for pull in pool.map(bot.context.github.pull_request, numbers)] == numbers
 
 
 def test_even_the_raw_text_of_a_quotation_commands_no_bot_and_closes_no_issue():
@@ -193,12 +193,12 @@ def test_a_new_comment_counts_though_its_two_times_differ_or_it_cannot_be_read_y
     story.github.traffic.faults.append(lag := Fault(r"GET .*/comments/\d+$", 404))
     assert not bot.say(number, "/memsheriff pause")
     bot.listen()
-    assert bot.watch.oversight.pause()
+    assert bot.context.overrides.pause()
 
     lag.times = 1  # a deleted one is given up
     monkeypatch.setattr(client, "_LONGEST_LAG_SECONDS", 0)
     bot.say(number, "/memsheriff resume")
-    assert bot.watch.inbox.unhandled() == []
+    assert bot.context.inbox.unhandled() == []
 
 
 def test_a_commits_pull_request_is_one_of_this_repository_and_of_this_branch(story, bot):
@@ -209,9 +209,9 @@ def test_a_commits_pull_request_is_one_of_this_repository_and_of_this_branch(sto
     backport.sha, backport.merged = upstream.sha, upstream.merged = sha, True
     story.github.pulls = dict(reversed(story.github.pulls.items()))
 
-    assert bot.watch.github.merged_by(sha).number == own.number
+    assert bot.context.github.merged_by(sha).number == own.number
     own.merged = backport.merged = False
-    assert bot.watch.github.merged_by(sha) is None
+    assert bot.context.github.merged_by(sha) is None
 
 
 def test_a_push_that_github_could_not_decide_or_does_not_permit_is_tried_again(story, bot):
@@ -239,7 +239,7 @@ def test_a_refused_token_leaves_the_hosts_own_git_login_alone(story, bot, monkey
     story.github.access.token = "another"
 
     with pytest.raises(TokenRefusedError):
-        bot.watch.mirror.fetch()
+        bot.context.mirror.fetch()
 
     assert saved.read_text() == login
 
@@ -249,9 +249,9 @@ def test_a_renamed_repository_is_still_read_and_a_write_names_the_cause(story, b
     story.github.former_name = "sandbox/former"
     bot.restart(repository="sandbox/former")
 
-    assert (bot.watch.github.pull_request(number).number, bot.watch.mirror.fetch().tip) == (number, sha)
+    assert (bot.context.github.pull_request(number).number, bot.context.mirror.fetch().tip) == (number, sha)
     with pytest.raises(OutsideError, match="has been renamed"):
-        bot.watch.github.keep_comment(number, "note", "Hello")
+        bot.context.github.keep_comment(number, "note", "Hello")
 
     install_app(story, monkeypatch)
     bot.restart(repository="sandbox/former")
@@ -268,5 +268,5 @@ def test_only_a_shut_conversation_is_final(story, bot):
     ]:
         story.github.traffic.faults.append(Fault("POST", 403, message=message))
         with pytest.raises(OutsideError) as raised:
-            bot.watch.github.keep_comment(pull.number, "note", "Hello")
+            bot.context.github.keep_comment(pull.number, "note", "Hello")
         assert isinstance(raised.value, RejectedError) == is_final

@@ -1,10 +1,10 @@
 import pytest
 
 from logs import gib
-from memsheriff.ci import Job
-from memsheriff.ingest.hardware import hardware_of, same_hardware
-from memsheriff.investigation import Log
-from memsheriff.triage.judge import failures_of
+from memsheriff.model.ci import Job
+from memsheriff.model.hardware import hardware_of, same_hardware
+from memsheriff.model.observations import Log
+from memsheriff.model.subject import failures_of
 from memsheriff_probes.facts import LogFacts
 
 H200 = "NVIDIA H200"

@@ -7,12 +7,12 @@ import pytest
 
 from driver import GPU, job_of, step
 from logs import BROKEN, GREEN, RED
-from memsheriff.advance import advance
-from memsheriff.drift.tend import tend
-from memsheriff.errors import OutsideError
+from memsheriff.drafts.follow import holding
 from memsheriff.ingest.builds import poll
-from memsheriff.remedy.follow import holding
+from memsheriff.investigate.advance import advance
+from memsheriff.model.errors import OutsideError
 from memsheriff.sandbox.faults import Fault
+from memsheriff.service.early_warning import warn_early
 from memsheriff.triage.intake import triage_waiting
 from warning import SHORT, WIDER, Branch, found, green
 
@@ -22,30 +22,30 @@ def test_a_failure_is_noticed_though_we_open_a_gate_in_its_build_before_we_hear_
     story.ran(steps, gpu=GREEN, other=GREEN)
     parent = story.build(story.commit(other=BROKEN), steps, run=False)
     story.ran(gpu=RED)
-    poll(bot.watch)
-    triage_waiting(bot.watch)
+    poll(bot.context)
+    triage_waiting(bot.context)
     story.pipeline.unblock(parent, job_of(parent, "block-other"))
     story.pipeline.wait()
 
-    while advance(bot.watch, 1):
+    while advance(bot.context, 1):
         story.pipeline.wait()
-    poll(bot.watch)
-    triage_waiting(bot.watch)
+    poll(bot.context)
+    triage_waiting(bot.context)
 
     assert job_of(parent)["state"] == "passed"
-    assert bot.watch.investigations.lead(2).job == job_of(parent, "other")["id"]
+    assert bot.context.investigations.primary(2).job == job_of(parent, "other")["id"]
 
 
 def test_triage_goes_on_while_an_investigation_is_busy(bot):
     bot.break_the_job()
-    poll(bot.watch)
-    triage_waiting(bot.watch)
+    poll(bot.context)
+    triage_waiting(bot.context)
     bot.story.ran()
     bot.story.ran((step("other"),), other=BROKEN)
-    poll(bot.watch)
+    poll(bot.context)
 
-    with ThreadPoolExecutor(1) as pool, bot.watch.exclusive("1"):
-        pool.submit(triage_waiting, bot.watch).result(60)
+    with ThreadPoolExecutor(1) as pool, bot.context.exclusive("1"):
+        pool.submit(triage_waiting, bot.context).result(60)
 
     assert len(found(bot)) == 2
 
@@ -60,13 +60,13 @@ def test_a_triggered_build_that_cannot_be_read_holds_up_no_other_failure(bot, mo
     )
     red["jobs"][0] |= {name: job_of(red)[name] for name in ("started_at", "finished_at")}
     bot.story.buildkite.traffic.faults.append(Fault("/amd/builds/7", 500, times=10**6))
-    poll(bot.watch)
+    poll(bot.context)
 
     with pytest.raises(OutsideError, match="500"):
-        triage_waiting(bot.watch)
+        triage_waiting(bot.context)
 
     assert [one.triage for one in found(bot)] == ["regression"]
-    assert [job.name for job in bot.watch.builds.awaiting_triage()] == ["AMD"]
+    assert [job.name for job in bot.context.builds.awaiting_triage()] == ["AMD"]
 
 
 def test_a_green_log_that_cannot_be_read_does_not_stop_the_early_warning(bot, monkeypatch):
@@ -76,10 +76,10 @@ def test_a_green_log_that_cannot_be_read_does_not_stop_the_early_warning(bot, mo
     branch.land(7, gpu=green())
     branch.land(5, gpu=WIDER)
     bot.story.buildkite.traffic.faults.append(Fault(f"{job_of(branch.build)['id']}/log", 500, times=10**6))
-    poll(bot.watch)
+    poll(bot.context)
 
     with pytest.raises(OutsideError, match="500"):
-        tend(bot.watch)
+        warn_early(bot.context)
 
     assert [one.triage for one in found(bot)] == ["drift"]
 
@@ -89,11 +89,11 @@ def test_two_pipelines_of_one_repository_take_turns_at_a_culprit(bot):
     bot.restart(mode="bisect")
     bot.sweep()
     bot.restart(mode="propose")
-    other = replace(bot.watch, project=bot.watch.project.model_copy(update={"pipeline": "sandbox/amd"}))
+    other = replace(bot.context, project=bot.context.project.model_copy(update={"pipeline": "sandbox/amd"}))
     (culprit,) = bot.investigation.decision.culprits
 
     with ThreadPoolExecutor(1) as pool, holding(other, [culprit.sha]):
-        step = pool.submit(advance, bot.watch, 1)
+        step = pool.submit(advance, bot.context, 1)
         assert not wait([step], timeout=2).done
 
     assert len(bot.github.opened) == 1

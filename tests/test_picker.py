@@ -191,7 +191,7 @@ def test_the_memory_failure_of_a_busy_nightly_gets_the_first_run_and_keeps_its_p
 
     bot.sweep()
     assert set(picks(story)) == {"gpu"}
-    assert len(bot.watch.investigations.newest(9)) == 1
+    assert len(bot.context.investigations.newest(9)) == 1
 
     bot.sweep()
     assert any("a0" in keys for keys in picks(story))

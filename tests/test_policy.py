@@ -7,10 +7,10 @@ import pytest
 from driver import step
 from logs import BROKEN, GREEN
 from maintainer import reads_as
-from memsheriff.commits import Commit
-from memsheriff.fixes import Fix, Fixes, Strategy
-from memsheriff.remedy import candidates, signs
-from memsheriff.remedy.propose import propose
+from memsheriff.drafts import candidates, signs
+from memsheriff.drafts.propose import propose
+from memsheriff.model.commits import Commit
+from memsheriff.model.fixes import Fix, Fixes, Strategy
 from memsheriff_bisect import Culprit
 
 
@@ -147,7 +147,7 @@ def test_with_several_culprits_each_author_hears_and_none_is_reverted(bot):
     other, found = bot.github.pulls[pull.number - 1], bot.investigation
     both = replace(found.decision, culprits=(*found.decision.culprits, Culprit(other.sha, 0.99, -1.0)))
 
-    result = propose(bot.watch, replace(found, decision=both), pull.sha)
+    result = propose(bot.context, replace(found, decision=both), pull.sha)
 
     assert (result.refusal.rule, bot.github.opened) == ("several_culprits", [])
     assert "`several_culprits`" in bot.told(pull) and "`several_culprits`" in bot.told(other)
@@ -176,7 +176,7 @@ def test_the_daily_cap_holds_the_next_draft_back_but_not_its_comment(bot):
     requests = len(bot.github.traffic.seen)
     bot.sweep()
 
-    waiting = bot.watch.investigations.get(2)
+    waiting = bot.context.investigations.get(2)
     assert (waiting.refusal.rule, waiting.is_open, len(bot.github.opened)) == ("daily_cap", True, 1)
     assert "`daily_cap`" in bot.comment(waiting.commit(second).pull_request)
     assert not any(line.endswith("/pulls") for line, _ in bot.github.traffic.seen[requests:])

@@ -21,11 +21,11 @@ from logs import GREEN, OOM, RED, engine, error, fails, pytest_log
 from maintainer import Bot
 from memsheriff.commands import actions
 from memsheriff.config import ProbeSettings
-from memsheriff.investigation import Action, Run, RunState
+from memsheriff.model.runs import Action, Run, RunState
+from memsheriff.runners import probe_job
+from memsheriff.runners.probe_calls import call_for, results_of
 from memsheriff.sandbox.agent import execute
 from memsheriff.sandbox.world import PROBE_PIPELINE
-from memsheriff.search.probe_calls import call_for, results_of
-from memsheriff.search.runners import probe_job
 from memsheriff_probes.logs import read_log
 from memsheriff_probes.probes.result import Measurement, Outcome, ProbeResult, Source
 
@@ -128,7 +128,7 @@ def test_a_mended_set_up_is_tried_again_on_retry(story):
         bot.sweep()
         assert "not found" in bot.investigation.probing.given_up
 
-        actions.retry(bot.watch, actions.Asker("maintainer", "dashboard"), 1)
+        actions.retry(bot.context, actions.Asker("maintainer", "dashboard"), 1)
         bot.sweep()
 
         assert "does not reproduce" in bot.investigation.probing.given_up

@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from forms import FORMS
-from memsheriff.report.document import Code
-from memsheriff.report.markdown import to_markdown
 from memsheriff.report.probes import comparison_blocks, result_blocks
+from memsheriff.text.document import Code
+from memsheriff.text.markdown import to_markdown
 from memsheriff_probes.logs import read_log
 from memsheriff_probes.probes.card_state import CardState, combine
 from memsheriff_probes.probes.changes import compare_sites

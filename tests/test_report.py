@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from logs import GREEN, RED, fails, passes, pytest_log
-from memsheriff.report.document import Code, Excerpt, Link, Paragraph, Table
-from memsheriff.report.markdown import MAX_LENGTH, to_markdown
+from memsheriff.text.document import Code, Excerpt, Link, Paragraph, Table
+from memsheriff.text.markdown import MAX_LENGTH, to_markdown
 
 MARKDOWN = MarkdownIt("commonmark").enable("table")
 

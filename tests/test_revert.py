@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from memsheriff.remedy.dependents import Hunk, follow
+from memsheriff.patches.dependents import Hunk, follow
 
 
 def lines(**changed):

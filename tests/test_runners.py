@@ -8,8 +8,8 @@ import pytest
 
 from driver import GPU, eventually, job_of, step
 from logs import BROKEN, GREEN, RED, engine, error, fails, kv_short, passes, pytest_log
-from memsheriff.advance import advance
-from memsheriff.errors import OutsideError
+from memsheriff.investigate.advance import advance
+from memsheriff.model.errors import OutsideError
 from memsheriff.sandbox.faults import Fault
 
 BUILDS = {"mode": "bisect", "runners": ["build"], "one_step": "vllm"}
@@ -107,7 +107,7 @@ def test_a_run_keeps_its_place_while_its_request_may_still_arrive(bot, runner):
     with pytest.raises(OutsideError, match="504"):
         bot.sweep()
 
-    assert advance(bot.watch, 1)
+    assert advance(bot.context, 1)
 
     assert len(bot.story.requests_to_run) == 1
 

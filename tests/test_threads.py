@@ -3,8 +3,8 @@
 import re
 
 from maintainer import reads_as
-from memsheriff.advance import advance
 from memsheriff.drift.backfill import backfill
+from memsheriff.investigate.advance import advance
 from memsheriff.sandbox.scenario import build_history, project_settings, start_nightly
 from memsheriff.sandbox.threads import SCENARIOS
 from probing import torch_installed  # noqa: F401
@@ -79,9 +79,9 @@ def test_14467_removed_padding_is_named_and_credited(story, bot, torch_installed
     better = build_history(story.world, scenario, 18)
     start_nightly(story.world, scenario)
     story.pipeline.wait()
-    backfill(bot.watch, days=1)
+    backfill(bot.context, days=1)
 
-    while advance(bot.watch, 1):
+    while advance(bot.context, 1):
         story.world.probes.wait()
         story.pipeline.wait()
 

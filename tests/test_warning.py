@@ -15,13 +15,13 @@ from maintainer import reads_as
 from memsheriff.commands.accept import accept_series
 from memsheriff.commands.actions import Asker, dismiss
 from memsheriff.drift.backfill import backfill
-from memsheriff.drift.tend import tend
 from memsheriff.ingest.builds import poll
 from memsheriff.report.cases import load_case
 from memsheriff.report.compose import report
-from memsheriff.report.markdown import to_markdown
 from memsheriff.sandbox.faults import Fault
+from memsheriff.service.early_warning import warn_early
 from memsheriff.store.series import SeriesStore
+from memsheriff.text.markdown import to_markdown
 from memsheriff_probes.probes.result import (
     Figure,
     Measurement,
@@ -37,7 +37,7 @@ from warning import SHORT, WIDER, Branch, found, green, logs_read, series, sweep
 
 
 def written(bot, investigation):
-    return to_markdown(report(load_case(bot.watch.database, investigation)))
+    return to_markdown(report(load_case(bot.context.database, investigation)))
 
 
 def test_with_every_build_green_the_service_finds_the_commit_and_tells_its_author(story, monkeypatch):
@@ -98,7 +98,7 @@ def test_dismissing_a_drop_corrects_its_comment(bot):
     branch.land(4, gpu=WIDER)
     sweep(bot)
 
-    dismiss(bot.watch, Asker("operator", "dashboard"), 1)
+    dismiss(bot.context, Asker("operator", "dashboard"), 1)
     sweep(bot)
 
     (comment,) = bot.github.comments
@@ -160,14 +160,14 @@ def test_a_failure_that_explains_the_step_keeps_it(bot):
     culprit = branch.land(2, ran=False, gpu=RED, other=WIDER)
     bot.story.build(bot.story.commit(), branch.steps)
 
-    poll(bot.watch)
-    tend(bot.watch)
+    poll(bot.context)
+    warn_early(bot.context)
     assert logs_read(bot.story) == [], "the failure waits for triage, and goes first"
     sweep(bot)
 
     (failure,) = found(bot)
     assert (failure.triage, failure.decision.range) == ("regression", (culprit,))
-    assert "other" in {move.series.step for move in SeriesStore(bot.watch.database).moves_of(failure.id)}
+    assert "other" in {move.series.step for move in SeriesStore(bot.context.database).shifts_of(failure.id)}
 
 
 def probe_prints(available, *paddings):
@@ -248,13 +248,13 @@ def test_backfill_resumes_shows_old_findings_and_retention_keeps_their_reports(b
     reads_as("old_findings", *reports)
 
     bot.restart(extra=SHORT, retention_days=5)
-    bot.watch.builds.move_cursor("*retention", polled_to=None)
+    bot.context.builds.move_cursor("*retention", polled_to=None)
     branch.land(ran=("lint",))
     sweep(bot)
 
     assert [written(bot, one) for one in found(bot)] == reports
-    assert SeriesStore(bot.watch.database).points(closest.id) == []
-    assert len(bot.watch.builds.jobs_of_steps(["gpu", "creeps"])) == 4 + 2
+    assert SeriesStore(bot.context.database).points(closest.id) == []
+    assert len(bot.context.builds.jobs_of_steps(["gpu", "creeps"])) == 4 + 2
 
 
 def test_green_jobs_leave_half_the_rate_limit(bot):
@@ -264,7 +264,7 @@ def test_green_jobs_leave_half_the_rate_limit(bot):
     limit.requests, limit.seconds = 50, 600
 
     bot.sweep()
-    tend(bot.watch)
+    warn_early(bot.context)
 
     assert (limit.used, len(logs_read(story))) == (25, 25 - 1 - 15), "after the list, and each build's jobs"
 
@@ -273,10 +273,10 @@ def test_a_new_reader_carries_a_series_on_unless_it_reads_other_values(bot):
     branch = Branch(bot.story)
     branch.land(3, days=20, gpu=green())
     branch.land(3)
-    backfill(bot.watch, 30)
+    backfill(bot.context, 30)
     before = {one.metric: one.id for one in series(bot)}
     with (
-        bot.watch.database.write() as connection
+        bot.context.database.write() as connection
     ):  # as a reader would that knew no slices, and misread weights
         connection.execute(sa.text("update series set hardware = 'NVIDIA', family = 'old ' || id"))
         connection.execute(sa.text(f"update points set value = 1 where series = {before['weights']}"))
@@ -285,7 +285,7 @@ def test_a_new_reader_carries_a_series_on_unless_it_reads_other_values(bot):
     sweep(bot)
 
     now = {one.metric: one for one in series(bot, hardware="NVIDIA L4")}
-    points = {metric: len(SeriesStore(bot.watch.database).points(one.id)) for metric, one in now.items()}
+    points = {metric: len(SeriesStore(bot.context.database).points(one.id)) for metric, one in now.items()}
     assert now["kv_cache_available"].id == before["kv_cache_available"]
     assert (points["kv_cache_available"], points["weights"]) == (6, 3)
     assert not found(bot)
@@ -302,10 +302,10 @@ def test_a_series_can_be_accepted_and_each_part_switched_off(bot):
 
     bot.restart("report", extra=SHORT)
     sweep(bot)
-    accept_series(bot.watch, Asker("maintainer", "dashboard"), series(bot)[0].id)
+    accept_series(bot.context, Asker("maintainer", "dashboard"), series(bot)[0].id)
     sweep(bot)
     assert [one.refusal.rule for one in found(bot)] == ["accepted"]
-    assert [(entry.by, entry.action) for entry in bot.watch.oversight.trail()] == [("maintainer", "accept")]
+    assert [(entry.by, entry.action) for entry in bot.context.overrides.trail()] == [("maintainer", "accept")]
 
     bot.restart("report", extra=f"{SHORT}min_size_mib = 1024")
     branch.land(3, gpu=green(4, graphs=2, capture=2048))

@@ -4,9 +4,9 @@ from datetime import timedelta
 
 from driver import GPU
 from logs import TEST
-from memsheriff.drift.tend import tend
 from memsheriff.sandbox.history import engine_log, plant
 from memsheriff.sandbox.world import PIPELINE
+from memsheriff.service.early_warning import warn_early
 from memsheriff.store.series import Filter, SeriesStore
 
 SHORT = "[project.drift]\nmin_history = 6\n"
@@ -51,16 +51,16 @@ class Branch:
 
 def sweep(bot):
     bot.sweep()
-    tend(bot.watch)
+    warn_early(bot.context)
     bot.sweep()
 
 
 def found(bot):
-    return bot.watch.investigations.newest(100)[::-1]
+    return bot.context.investigations.newest(100)[::-1]
 
 
 def series(bot, **wanted):
-    return SeriesStore(bot.watch.database).page(Filter(PIPELINE, **wanted))
+    return SeriesStore(bot.context.database).page(Filter(PIPELINE, **wanted))
 
 
 def logs_read(story):

@@ -19,8 +19,8 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from memsheriff.ci import Job
-from memsheriff.errors import BadInputError
+from memsheriff.model.ci import Job
+from memsheriff.model.errors import BadInputError
 from memsheriff_probes.facts import Cause
 from memsheriff_probes.logs import Message
 from memsheriff_probes.probes.cards import CARDS, card_named

@@ -5,13 +5,13 @@ import time
 import uuid
 from dataclasses import dataclass
 
-from memsheriff.ci import TAG
 from memsheriff.config import Project, Settings
 from memsheriff.edges.buildkite.client import Buildkite
 from memsheriff.edges.git.mirror import Mirror
 from memsheriff.edges.github.api import Api
 from memsheriff.edges.github.client import GitHub
 from memsheriff.edges.github.credentials import credentials_of
+from memsheriff.model.ci import TAG
 
 _MOST_LOOKS = 300
 _SHORT_PAUSE = 0.05

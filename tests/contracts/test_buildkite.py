@@ -9,7 +9,7 @@ from check_jsonschema.cli import main as check_jsonschema
 from click.testing import CliRunner
 
 from memsheriff.edges.buildkite import client
-from memsheriff.errors import RejectedError
+from memsheriff.model.errors import RejectedError
 
 HOUR = timedelta(hours=1)
 

@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from memsheriff.edges.github import client
-from memsheriff.errors import RejectedError
-from memsheriff.investigation import PullState
+from memsheriff.model.errors import RejectedError
+from memsheriff.model.proposals import PullState
 
 
 def comments_on(repository, pull):

@@ -25,7 +25,7 @@ from memsheriff.cli import (
     suspects,
     worker,
 )
-from memsheriff.errors import BadInputError, MemsheriffError
+from memsheriff.model.errors import BadInputError, MemsheriffError
 
 _LAST_SECONDS = 2
 

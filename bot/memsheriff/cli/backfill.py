@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from memsheriff.cli.common import AsJson, print_json, show_progress
-from memsheriff.errors import BadInputError
+from memsheriff.model.errors import BadInputError
 
 
 def backfill(
@@ -15,13 +15,13 @@ def backfill(
 ) -> None:
     """Load the readings of past builds, and show what moved. Run it again to resume."""
     from memsheriff.config import load_config, load_settings
+    from memsheriff.context import Installation
     from memsheriff.drift import backfill as loading
     from memsheriff.report.cases import load_case
     from memsheriff.report.drift import backfill_blocks
     from memsheriff.report.summary import summarise
-    from memsheriff.report.terminal import print_document
     from memsheriff.store.series import Filter, SeriesStore
-    from memsheriff.watch import Installation
+    from memsheriff.text.terminal import print_document
 
     show_progress()
     settings = load_settings()
@@ -34,10 +34,10 @@ def backfill(
     projects = []
     with closing(Installation(settings, config)) as installation:
         store = SeriesStore(installation.database)
-        for name, watch in installation.watches.items():
-            loaded, series = loading.backfill(watch, days), store.count(Filter(name))
-            found = filter(None, map(watch.investigations.get, store.investigations(name)))
-            cases = [load_case(watch.database, one) for one in found]
+        for name, context in installation.contexts.items():
+            loaded, series = loading.backfill(context, days), store.count(Filter(name))
+            found = filter(None, map(context.investigations.get, store.investigations(name)))
+            cases = [load_case(context.database, one) for one in found]
             if as_json:
                 summaries = [summarise(case).model_dump(mode="json") for case in cases]
                 projects.append(

@@ -36,11 +36,12 @@ def bisect(
     """  # noqa: E501
     from memsheriff.edges.git.repository import Repository
     from memsheriff.edges.process import withheld
+    from memsheriff.model.local_runs import LocalRun
     from memsheriff.report.commands import bisect_report
-    from memsheriff.report.terminal import print_document
+    from memsheriff.runners.local import local_runner
     from memsheriff.search import by_command
-    from memsheriff.search.local import LocalRun, local_runner
     from memsheriff.search.suspects import rank_suspects
+    from memsheriff.text.terminal import print_document
 
     show_progress()
     repository = Repository.open(repo)

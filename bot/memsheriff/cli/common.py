@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from memsheriff.errors import BadInputError
+from memsheriff.model.errors import BadInputError
 from memsheriff_probes.facts import LogFacts
 from memsheriff_probes.logs import Message, UnreadableLogError, read_file
 

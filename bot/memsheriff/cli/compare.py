@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from memsheriff.cli.common import AsJson, Full, own_patterns, print_json, read_log_file
-from memsheriff.errors import BadInputError
+from memsheriff.model.errors import BadInputError
 
 
 def compare(
@@ -27,8 +27,8 @@ def compare(
     """Show what moved between two logs, engine start by engine start."""
     from memsheriff.report.gate import gate_json, gate_report
     from memsheriff.report.logs import compare_json, compare_report
-    from memsheriff.report.markdown import to_markdown
-    from memsheriff.report.terminal import print_document
+    from memsheriff.text.markdown import to_markdown
+    from memsheriff.text.terminal import print_document
     from memsheriff_probes import comparison
     from memsheriff_probes.gate import GateError, gate, parse_limit
 

@@ -22,11 +22,11 @@ def demo(
     full: Full = False,
 ) -> None:
     """Run the whole loop on a sandbox, then keep serving its pages. It needs no token and no GPU."""
-    from memsheriff.errors import BadInputError
-    from memsheriff.http_server import listen
+    from memsheriff.edges.http_server import listen
+    from memsheriff.model.errors import BadInputError
     from memsheriff.report.compose import report
-    from memsheriff.report.terminal import print_document
     from memsheriff.sandbox.demo import run_demo
+    from memsheriff.text.terminal import print_document
 
     show_progress()
     try:

@@ -15,12 +15,12 @@ def doctor(
 ) -> None:
     """Check the configuration, the tokens, their scopes and the last webhook. It writes nothing outside."""
     from memsheriff.config import load_config, load_settings
+    from memsheriff.context import Installation
     from memsheriff.doctor.check import Health
     from memsheriff.doctor.findings import as_document
     from memsheriff.doctor.local import local_checks
     from memsheriff.doctor.remote import remote_checks
-    from memsheriff.report.terminal import print_document
-    from memsheriff.watch import Installation
+    from memsheriff.text.terminal import print_document
     from memsheriff.web.settings import load_web_settings
 
     settings = load_settings()

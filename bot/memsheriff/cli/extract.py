@@ -24,7 +24,7 @@ def extract(
         _print_json(facts)
         return
     from memsheriff.report.logs import extract_report
-    from memsheriff.report.terminal import print_document
+    from memsheriff.text.terminal import print_document
 
     print_document(extract_report(facts), unfold=full)
 

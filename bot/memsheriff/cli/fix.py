@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 from memsheriff.cli.common import AsJson, Full, Repo, own_patterns, print_json, read_log_file, show_progress
-from memsheriff.errors import BadInputError
-from memsheriff.fixes import Fixes
-from memsheriff.wording import quoted
+from memsheriff.model.errors import BadInputError
+from memsheriff.model.fixes import Fixes
+from memsheriff.text.inert import quoted
 from memsheriff_probes.facts import Failure, LogFacts
 
 
@@ -42,10 +42,10 @@ def fix(
     With --culprit and a COMMAND, it also looks for the fewest hunks to undo. COMMAND runs in a scratch checkout, as for bisect.
     """  # noqa: E501
     from memsheriff.edges.git.repository import Repository
-    from memsheriff.remedy.fix import check_culprit, is_about_memory, propose_fixes
-    from memsheriff.remedy.measure import measure_locally
+    from memsheriff.patches.fix import check_culprit, is_about_memory, propose_fixes
+    from memsheriff.patches.measure import measure_locally
     from memsheriff.report.fixes import fixes_report
-    from memsheriff.report.terminal import print_document
+    from memsheriff.text.terminal import print_document
 
     if command and not culprit:
         raise BadInputError(

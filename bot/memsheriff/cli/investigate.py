@@ -25,11 +25,11 @@ def investigate(
 ) -> None:
     """Investigate one build without a webhook. It writes nothing outside unless you pass --act."""
     from memsheriff.config import load_config, load_settings
-    from memsheriff.one_build import investigate_build
+    from memsheriff.investigate.one_build import investigate_build
     from memsheriff.report.compose import report
-    from memsheriff.report.markdown import to_markdown
     from memsheriff.report.summary import summarise
-    from memsheriff.report.terminal import print_document
+    from memsheriff.text.markdown import to_markdown
+    from memsheriff.text.terminal import print_document
 
     show_progress()
     settings = load_settings()

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from memsheriff.cli.common import AsJson, Full
-from memsheriff.errors import BadInputError
+from memsheriff.model.errors import BadInputError
 from memsheriff_probes.probes.cards import CARDS
 from memsheriff_probes.probes.request import TIMEOUT, BadProbeError, Mode
 
@@ -55,7 +55,7 @@ def probe(
     Exit status 125 means that the probe could not test.
     """
     from memsheriff.report.probes import comparison_blocks, result_blocks
-    from memsheriff.report.terminal import print_document
+    from memsheriff.text.terminal import print_document
     from memsheriff_probes.logs.source import UnreadableLogError, plain_bytes
     from memsheriff_probes.probes import command
     from memsheriff_probes.probes.transcript import log_lines, result_lines

@@ -18,10 +18,10 @@ def revert(
     """Try a revert, as a dry run: whether it applies, and what depends on the commit."""
     from memsheriff.config import DEFAULT_AUTHOR
     from memsheriff.edges.git.repository import Repository
-    from memsheriff.errors import BadInputError
-    from memsheriff.remedy.revert import make_revert
+    from memsheriff.model.errors import BadInputError
+    from memsheriff.patches.revert import make_revert
     from memsheriff.report.commands import revert_report
-    from memsheriff.report.terminal import print_document
+    from memsheriff.text.terminal import print_document
 
     repository = Repository.open(repo)
     result = make_revert(repository, repository.resolve(sha), repository.resolve(onto), DEFAULT_AUTHOR)

@@ -25,7 +25,7 @@ def serve(
 ) -> None:
     """Run the service for the projects in memsheriff.toml: webhooks, poll, worker and pages."""
     from memsheriff.config import load_config, load_settings
-    from memsheriff.http_server import address_of, listen
+    from memsheriff.edges.http_server import address_of, listen
     from memsheriff.service.logs import start_logging
     from memsheriff.service.run import running_service
     from memsheriff.web.settings import load_web_settings

@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from memsheriff.cli.common import AsJson, Full, Repo, own_patterns, print_json, read_log_file
-from memsheriff.errors import BadInputError
+from memsheriff.model.errors import BadInputError
 from memsheriff_probes.comparison import compare
 from memsheriff_probes.facts import Failure, LogFacts
 from memsheriff_probes.logs import Message, UnreadableLogError
@@ -45,9 +45,9 @@ def suspects(
 
     from memsheriff.edges.git.repository import Repository
     from memsheriff.report.suspects import suspects_report
-    from memsheriff.report.terminal import print_document
     from memsheriff.search.by_command import commit_range
     from memsheriff.search.suspects import rank_suspects
+    from memsheriff.text.terminal import print_document
 
     if log == baseline == "-":
         raise BadInputError("only one of the two logs can be standard input")

@@ -19,10 +19,10 @@ def worker(
 ) -> None:
     """Run a worker alone. Any number can share one PostgreSQL database with `serve`."""
     from memsheriff.config import load_config, load_settings
-    from memsheriff.http_server import address_of, listen, serving
+    from memsheriff.context import Installation
+    from memsheriff.edges.http_server import address_of, listen, serving
     from memsheriff.service.logs import start_logging
     from memsheriff.service.worker import Worker
-    from memsheriff.watch import Installation
     from memsheriff.web.operations import operations_app
 
     settings = load_settings()

@@ -1,33 +1,36 @@
 """Carries commands from GitHub's comments to the actions, and answers them.
 
 A delivery only says which comment to read. Its text, its writer and their permission come from GitHub.
-All `watches` are of one repository.
+All `contexts` are of one repository.
 """
 
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
-from memsheriff.advance import advance
 from memsheriff.commands import accept, actions
 from memsheriff.commands.actions import Asker
 from memsheriff.commands.parse import Command, Typo, commands_in
 from memsheriff.commands.target import Target, by_number, of_pull_request
+from memsheriff.context import ProjectContext
+from memsheriff.drafts.follow import follow_through
+from memsheriff.edges import clock
 from memsheriff.edges.github.client import NotYetError
 from memsheriff.edges.github.payloads import DatedComment
-from memsheriff.errors import MemsheriffError, Problems, RejectedError
-from memsheriff.investigation import Ground, Refusal, Remedy
-from memsheriff.remedy.follow import follow_through
+from memsheriff.investigate.advance import advance
+from memsheriff.model.audit import AuditEntry
+from memsheriff.model.errors import MemsheriffError, Problems, RejectedError
+from memsheriff.model.investigation import Ground
+from memsheriff.model.proposals import Remedy
+from memsheriff.model.reasons import Refusal
 from memsheriff.report import replies
 from memsheriff.report.case import Case
 from memsheriff.report.cases import load_case
-from memsheriff.report.document import Block
-from memsheriff.report.markdown import to_markdown
 from memsheriff.report.notes import SIGNATURE
-from memsheriff.store.oversight import AuditEntry
-from memsheriff.watch import Watch
+from memsheriff.text.document import Block
+from memsheriff.text.markdown import to_markdown
 
 log = logging.getLogger(__name__)
 
@@ -54,50 +57,52 @@ class _Request:
     is_maintainer: bool = False
 
 
-def poll_comments(watches: Sequence[Watch]) -> None:
+def poll_comments(contexts: Sequence[ProjectContext]) -> None:
     """GitHub never repeats a delivery that failed. What was written before the first poll is left alone."""
-    watch = watches[0]
-    began_at, polled_to = watch.inbox.cursor()
-    since = max(polled_to - _POLL_OVERLAP, datetime.now(UTC) - _OLDEST)
-    comments = list(watch.github.comments_since(since))
+    context = contexts[0]
+    began_at, polled_to = context.inbox.cursor()
+    since = max(polled_to - _POLL_OVERLAP, clock.now() - _OLDEST)
+    comments = list(context.github.comments_since(since))
     wanted = [
         comment.id for comment in comments if comment.created_at >= began_at and commands_in(comment.body)
     ]
-    watch.inbox.add_polled(wanted, polled_to)
-    if any(one.project.mode.may_propose and not one.oversight.pause() for one in watches):
-        watch.github.remove_repeats(comments)  # before the cursor moves, so that a failure here is made good
-    watch.inbox.add_polled([], max([polled_to, *(comment.updated_at for comment in comments)]))
+    context.inbox.add_polled(wanted, polled_to)
+    if any(one.project.mode.may_propose and not one.overrides.pause() for one in contexts):
+        context.github.remove_repeats(
+            comments
+        )  # before the cursor moves, so that a failure here is made good
+    context.inbox.add_polled([], max([polled_to, *(comment.updated_at for comment in comments)]))
 
 
-def answer_comments(watches: Sequence[Watch]) -> None:
+def answer_comments(contexts: Sequence[ProjectContext]) -> None:
     """All commands act, in the order written, before any is answered, so that no reply holds up a `pause`."""
-    watch, obeyed = watches[0], []
-    with Problems() as problems, watch.exclusive("comments"):
-        for number in watch.inbox.unhandled():
+    context, obeyed = contexts[0], []
+    with Problems() as problems, context.exclusive("comments"):
+        for number in context.inbox.unhandled():
             with problems.put_off(), suppress(NotYetError):
-                comment = watch.github.comment(number)
-                if comment and _counts(watch, comment) and (requests := _obey(watches, comment)):
+                comment = context.github.comment(number)
+                if comment and _counts(context, comment) and (requests := _obey(contexts, comment)):
                     obeyed.append((comment, requests))
                 else:
-                    watch.inbox.mark_handled(number)
+                    context.inbox.mark_handled(number)
         for comment, requests in obeyed:
             with problems.put_off():
-                _answer(watches, comment, requests)
-                watch.inbox.mark_handled(comment.id)
+                _answer(contexts, comment, requests)
+                context.inbox.mark_handled(comment.id)
 
 
-def _counts(watch: Watch, comment: DatedComment) -> bool:
+def _counts(context: ProjectContext, comment: DatedComment) -> bool:
     # Anyone with write access can edit another's comment, so an edited one is nobody's word.
-    is_new = not comment.is_edited and datetime.now(UTC) - comment.created_at < _OLDEST
-    return bool(is_new and comment.user and not comment.user.is_bot and not watch.github.is_ours(comment))
+    is_new = not comment.is_edited and clock.now() - comment.created_at < _OLDEST
+    return bool(is_new and comment.user and not comment.user.is_bot and not context.github.is_ours(comment))
 
 
-def _obey(watches: Sequence[Watch], comment: DatedComment) -> list[_Request]:
+def _obey(contexts: Sequence[ProjectContext], comment: DatedComment) -> list[_Request]:
     assert comment.user, "it counts"
-    login, first = comment.user.login, watches[0]
+    login, first = comment.user.login, contexts[0]
     is_maintainer = first.github.may_write(login)
     if not is_maintainer:
-        earlier = first.oversight.asked_by(login, datetime.now(UTC) - timedelta(hours=1))
+        earlier = first.overrides.asked_by(login, clock.now() - timedelta(hours=1))
         if (
             sum(not (e.key or "").startswith(f"github:{comment.id}:") for e in earlier)
             >= _MOST_FROM_A_VISITOR
@@ -105,7 +110,7 @@ def _obey(watches: Sequence[Watch], comment: DatedComment) -> list[_Request]:
             return []
     return [
         _request(
-            watches,
+            contexts,
             Asker(login, "github", f"github:{comment.id}:{index}"),
             command,
             comment.issue,
@@ -116,11 +121,15 @@ def _obey(watches: Sequence[Watch], comment: DatedComment) -> list[_Request]:
 
 
 def _request(
-    watches: Sequence[Watch], asker: Asker, command: Command | Typo, issue: int, is_maintainer: bool | None
+    contexts: Sequence[ProjectContext],
+    asker: Asker,
+    command: Command | Typo,
+    issue: int,
+    is_maintainer: bool | None,
 ) -> _Request:
     def unchanged(name: str, refusal: Refusal | None = None, target: Target | None = None) -> _Request:
         return _Request(
-            command, (actions.note(watches[0], asker, name, refusal),), target, bool(is_maintainer)
+            command, (actions.note(contexts[0], asker, name, refusal),), target, bool(is_maintainer)
         )
 
     if isinstance(command, Typo) or command.name == "help":
@@ -131,14 +140,16 @@ def _request(
         return unchanged(name, _PERMISSION_UNKNOWN if is_maintainer is None else _NO_PERMISSION)
     if name in ("pause", "resume"):
         switch = actions.pause if name == "pause" else actions.resume
-        return _Request(command, tuple(switch(watch, asker) for watch in watches))
+        return _Request(command, tuple(switch(context, asker) for context in contexts))
     if name == "check":
-        return _Request(command, tuple(accept.check(watch, asker, issue) for watch in watches))
-    target = of_pull_request(watches, issue) if number is None else by_number(watches, number)
+        return _Request(command, tuple(accept.check(context, asker, issue) for context in contexts))
+    target = of_pull_request(contexts, issue) if number is None else by_number(contexts, number)
     if name == "status" and (target or number is None):
         return unchanged(name, target=target)
     if name == "accept" and number is None and not target:
-        entries = tuple(filter(None, (accept.accept_before_merge(watch, asker, issue) for watch in watches)))
+        entries = tuple(
+            filter(None, (accept.accept_before_merge(context, asker, issue) for context in contexts))
+        )
         return _Request(command, entries) if entries else unchanged(name, _NOTHING_MOVED)
     if not target:
         unknown = Refusal(_NO_TARGET.rule, f"There is no investigation {number} of this repository.")
@@ -147,7 +158,7 @@ def _request(
 
 
 def _act(target: Target, asker: Asker, command: Command) -> AuditEntry:
-    where, commit = (target.watch, asker, target.investigation), command.commit or target.commit
+    where, commit = (target.context, asker, target.investigation), command.commit or target.commit
     match command.name:
         case "bisect":
             return actions.bisect(*where, command.ends)
@@ -165,10 +176,10 @@ def _act(target: Target, asker: Asker, command: Command) -> AuditEntry:
             return actions.ask_for(*where, Remedy(command.name), commit)
 
 
-def _answer(watches: Sequence[Watch], comment: DatedComment, requests: list[_Request]) -> None:
+def _answer(contexts: Sequence[ProjectContext], comment: DatedComment, requests: list[_Request]) -> None:
     """A reaction and a reply are writes, so a mode that allows no comments obeys in silence."""
-    concerned = [request.target.watch for request in requests if request.target] or watches
-    speaker = next((watch for watch in concerned if watch.project.mode.may_propose), None)
+    concerned = [request.target.context for request in requests if request.target] or contexts
+    speaker = next((context for context in concerned if context.project.mode.may_propose), None)
     if speaker:
         is_amiss = any(isinstance(r.command, Typo) or r.entries[0].rule for r in requests)
         speaker.github.react(comment.id, "confused" if is_amiss else "+1")
@@ -178,17 +189,19 @@ def _answer(watches: Sequence[Watch], comment: DatedComment, requests: list[_Req
     for target in changed:
         # Taken now, so that the reply can say what came of it. The sweep takes a failed step again.
         with suppress(MemsheriffError):
-            advance(target.watch, target.investigation)
-            follow_through(target.watch)
+            advance(target.context, target.investigation)
+            follow_through(target.context)
     if speaker:
-        reply = to_markdown((*_reply(watches, requests, changed), SIGNATURE))
+        reply = to_markdown((*_reply(contexts, requests, changed), SIGNATURE))
         try:
             speaker.github.keep_comment(comment.issue, f"reply:{comment.id}", reply, edit=False)
         except RejectedError as error:
             log.warning("%s", error)
 
 
-def _reply(watches: Sequence[Watch], requests: list[_Request], changed: list[Target]) -> Iterator[Block]:
+def _reply(
+    contexts: Sequence[ProjectContext], requests: list[_Request], changed: list[Target]
+) -> Iterator[Block]:
     shown = {target.investigation: target for target in changed}
     wants_help = False
     for request in requests:
@@ -202,24 +215,24 @@ def _reply(watches: Sequence[Watch], requests: list[_Request], changed: list[Tar
         elif request.target:
             shown[request.target.investigation] = request.target
         else:
-            yield from _overview(watches, request.is_maintainer)
+            yield from _overview(contexts, request.is_maintainer)
     for target in shown.values():
-        watch = target.watch
-        follow_up = watch.follow_ups.get(target.commit) if target.commit else None
-        yield from replies.status(_case(watch, target.investigation), follow_up, watch.oversight.pause())
+        context = target.context
+        blame = context.blames.get(target.commit) if target.commit else None
+        yield from replies.status(_case(context, target.investigation), blame, context.overrides.pause())
     if wants_help:
         yield from replies.HELP
 
 
-def _overview(watches: Sequence[Watch], is_maintainer: bool) -> Iterator[Block]:
+def _overview(contexts: Sequence[ProjectContext], is_maintainer: bool) -> Iterator[Block]:
     yield replies.NOTHING_HERE
-    for watch in watches if is_maintainer else ():
-        newest = watch.investigations.newest(_MOST_LISTED, project=watch.pipeline)
-        cases = [load_case(watch.database, investigation) for investigation in newest]
-        yield from replies.overview(watch.project, cases, watch.oversight.pause())
+    for context in contexts if is_maintainer else ():
+        newest = context.investigations.newest(_MOST_LISTED, project=context.pipeline)
+        cases = [load_case(context.database, investigation) for investigation in newest]
+        yield from replies.overview(context.project, cases, context.overrides.pause())
 
 
-def _case(watch: Watch, number: int) -> Case:
-    investigation = watch.investigations.get(number)
+def _case(context: ProjectContext, number: int) -> Case:
+    investigation = context.investigations.get(number)
     assert investigation, "none is ever deleted"
-    return load_case(watch.database, investigation)
+    return load_case(context.database, investigation)

@@ -8,8 +8,8 @@ from typing import Any
 from urllib.parse import parse_qs
 
 from memsheriff.commands.parse import commands_in
-from memsheriff.errors import BadInputError
 from memsheriff.ingest.webhook import token_matches
+from memsheriff.model.errors import BadInputError
 
 # A comment and its issue's text hold 65,536 characters each, and an escape can take twelve bytes.
 MAX_BODY_BYTES = 2 << 20

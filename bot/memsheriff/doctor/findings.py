@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from memsheriff.doctor.check import Check, Health
-from memsheriff.report.document import Block, Bullets, Document, Heading, Paragraph, Strong, Text, with_code
-from memsheriff.report.figures import count
+from memsheriff.text.document import Block, Bullets, Document, Heading, Paragraph, Strong, Text, with_code
+from memsheriff.text.figures import count
 
 
 def tally(checks: Sequence[Check]) -> str:

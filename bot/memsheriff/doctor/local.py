@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
+from memsheriff.context import Installation, ProjectContext
 from memsheriff.doctor.check import Check, Health
+from memsheriff.edges import clock
 from memsheriff.store.activity import last_webhook
-from memsheriff.watch import Installation, Watch
 
 _SHORTEST_TOKEN = 16
 _QUIET = timedelta(days=2)
@@ -14,8 +15,8 @@ _QUIET = timedelta(days=2)
 
 def local_checks(installation: Installation) -> list[Check]:
     checks = list(_shared(installation))
-    for watch in installation.watches.values():
-        checks += [replace(check, project=watch.pipeline) for check in _heard(installation, watch)]
+    for context in installation.contexts.values():
+        checks += [replace(check, project=context.pipeline) for check in _heard(installation, context)]
     return checks
 
 
@@ -39,8 +40,8 @@ def _shared(installation: Installation) -> Iterator[Check]:
         )
 
 
-def _heard(installation: Installation, watch: Watch) -> Iterator[Check]:
-    name, last = "Buildkite webhook", last_webhook(watch.database, watch.pipeline)
+def _heard(installation: Installation, context: ProjectContext) -> Iterator[Check]:
+    name, last = "Buildkite webhook", last_webhook(context.database, context.pipeline)
     advice = "Check that Buildkite sends `build.finished` and `job.finished` to `/webhooks/buildkite`."
     if not installation.settings.buildkite_webhook_secret:
         detail = "No secret is set, so every delivery is refused and only the poll finds failures."
@@ -49,13 +50,13 @@ def _heard(installation: Installation, watch: Watch) -> Iterator[Check]:
         yield Check(name, Health.WARNING, "None has been accepted yet.", advice)
     else:
         detail = f"The last was `{last.kind}` for build {last.build}, at {_time(last.received_at)}."
-        is_quiet = datetime.now(UTC) - last.received_at > _QUIET
+        is_quiet = clock.now() - last.received_at > _QUIET
         yield Check(name, Health.WARNING, detail, advice) if is_quiet else Check(name, Health.OK, detail)
-    if polled_to := watch.builds.cursor(watch.project.branch).polled_to:
+    if polled_to := context.builds.cursor(context.project.branch).polled_to:
         yield Check("Poll", Health.OK, f"It has read the builds that finished by {_time(polled_to)}.")
     else:
         yield Check("Poll", Health.WARNING, "It has seen no finished build yet.", "`memsheriff serve` polls.")
-    if pause := watch.oversight.pause():
+    if pause := context.overrides.pause():
         detail = f"`{pause.by}` paused it at {_time(pause.since)}."
         yield Check(
             "Pause", Health.WARNING, detail, "Resume it on the overview, or with `/memsheriff resume`."

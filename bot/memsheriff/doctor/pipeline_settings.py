@@ -7,8 +7,8 @@ from pydantic import BaseModel
 
 from memsheriff.config import Project
 from memsheriff.doctor.check import Check, Health, quoted
-from memsheriff.investigation import Remedy
-from memsheriff.wording import branch_of
+from memsheriff.model.proposals import Remedy
+from memsheriff.text.inert import branch_of
 
 NAME = "Pipeline settings"
 _OUR_BRANCHES = [branch_of(remedy, "0" * 40) for remedy in Remedy]

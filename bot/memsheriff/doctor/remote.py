@@ -9,13 +9,13 @@ from github import Auth
 from pydantic import BaseModel, ValidationError
 
 from memsheriff.config import Project, Settings
+from memsheriff.context import Installation, reveal
 from memsheriff.doctor import pipeline_settings
 from memsheriff.doctor.check import Check, Health, quoted
 from memsheriff.edges.github.api import Api, RateLimitedError, UnavailableError
 from memsheriff.edges.github.credentials import Credentials, credentials_of
 from memsheriff.edges.github.payloads import PullRequest
-from memsheriff.errors import OutsideError
-from memsheriff.watch import Installation, reveal
+from memsheriff.model.errors import OutsideError
 
 _PATIENCE_SECONDS = 10
 _PIPELINE = re.compile(r"/organizations/([\w.-]+)/pipelines/([\w.-]+)/builds")

@@ -2,15 +2,16 @@
 
 import logging
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
+from memsheriff.context import ProjectContext
 from memsheriff.drift.collect import LOCK, collect
 from memsheriff.drift.examine import examine
 from memsheriff.drift.opening import place_findings
-from memsheriff.errors import Problems
+from memsheriff.edges import clock
 from memsheriff.ingest.builds import need_jobs, save_watched
+from memsheriff.model.errors import Problems
 from memsheriff.store.backlog import Backlog
-from memsheriff.watch import Watch
 
 log = logging.getLogger(__name__)
 
@@ -24,35 +25,35 @@ class Loaded:
     jobs: int
 
 
-def backfill(watch: Watch, days: float) -> Loaded:
+def backfill(context: ProjectContext, days: float) -> Loaded:
     """It writes nothing outside, and leaves half of the rate limit to the service."""
-    since = datetime.now(UTC) - timedelta(days=days)
-    builds = _list(watch, since)
-    for build in watch.builds.lacking_jobs(since):
-        watch.buildkite.wait_for_spare()
-        need_jobs(watch, build)
-    backlog, jobs = Backlog(watch.database, watch.pipeline, watch.reader, since), 0
+    since = clock.now() - timedelta(days=days)
+    builds = _list(context, since)
+    for build in context.builds.lacking_jobs(since):
+        context.buildkite.wait_for_spare()
+        need_jobs(context, build)
+    backlog, jobs = Backlog(context.database, context.pipeline, context.reader, since), 0
     with Problems() as problems:
         while backlog.next_jobs(1):
-            watch.buildkite.wait_for_spare()
-            with watch.exclusive(LOCK):  # without a service, nobody would ever triage
-                jobs += collect(watch, backlog, problems, before_triage=True)
+            context.buildkite.wait_for_spare()
+            with context.exclusive(LOCK):  # without a service, nobody would ever triage
+                jobs += collect(context, backlog, problems, before_triage=True)
             log.info(
-                "%s: %d jobs read, at least %d to go", watch.pipeline, jobs, sum(backlog.steps().values())
+                "%s: %d jobs read, at least %d to go", context.pipeline, jobs, sum(backlog.steps().values())
             )
-        with watch.exclusive(LOCK):
-            examine(watch, ())
-            place_findings(watch)
+        with context.exclusive(LOCK):
+            examine(context, ())
+            place_findings(context)
     return Loaded(builds, jobs)
 
 
-def _list(watch: Watch, since: datetime) -> int:
-    known, top = watch.builds.cursor(CURSOR), datetime.now(UTC) - _STILL_RUNNING
-    pages, listed, may_skip = watch.buildkite.builds(watch.pipeline, watch.project.branch), 0, True
+def _list(context: ProjectContext, since: datetime) -> int:
+    known, top = context.builds.cursor(CURSOR), clock.now() - _STILL_RUNNING
+    pages, listed, may_skip = context.buildkite.builds(context.pipeline, context.project.branch), 0, True
     while page := next(pages, None):
-        listed += len(save_watched(watch, (b for b in page if not b.created_at or b.created_at >= since)))
+        listed += len(save_watched(context, (b for b in page if not b.created_at or b.created_at >= since)))
         reached = max(since, page[-1].created_at or since)
-        log.info("%s: %d builds listed, back to %s", watch.pipeline, listed, f"{reached:%Y-%m-%d %H:%M}")
+        log.info("%s: %d builds listed, back to %s", context.pipeline, listed, f"{reached:%Y-%m-%d %H:%M}")
         if (
             may_skip
             and known.listed_from
@@ -61,12 +62,12 @@ def _list(watch: Watch, since: datetime) -> int:
         ):
             reached, may_skip = known.listed_from, False
             # Buildkite's times have milliseconds and its filter has none.
-            pages = watch.buildkite.builds(
-                watch.pipeline, watch.project.branch, created_to=reached + timedelta(seconds=1)
+            pages = context.buildkite.builds(
+                context.pipeline, context.project.branch, created_to=reached + timedelta(seconds=1)
             )
         if reached <= (known.polled_to or top):  # until then, the stretch listed earlier is worth more
-            watch.builds.move_cursor(CURSOR, listed_from=reached, polled_to=top)
+            context.builds.move_cursor(CURSOR, listed_from=reached, polled_to=top)
         if reached <= since:
             break
-        watch.buildkite.wait_for_spare()
+        context.buildkite.wait_for_spare()
     return listed

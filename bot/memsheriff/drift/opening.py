@@ -3,17 +3,20 @@
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
-from memsheriff.commits import History
+from memsheriff.context import ProjectContext
 from memsheriff.drift.examine import values_of
-from memsheriff.investigation import Investigation, Member, Refusal, Triage
-from memsheriff.report.document import plain
+from memsheriff.edges import clock
+from memsheriff.model.commits import History
+from memsheriff.model.investigation import Investigation, Triage, TriagedFailure
+from memsheriff.model.reasons import Refusal
+from memsheriff.model.series import FindingState, Shift, StoredFinding, primary_signature
 from memsheriff.report.drift_words import movement
-from memsheriff.store.series import FindingState, Move, SeriesStore, StoredFinding, lead_signature
+from memsheriff.store.series import SeriesStore
 from memsheriff.store.series_writer import SeriesWriter
+from memsheriff.text.document import plain
 from memsheriff.triage.ranges import with_range
-from memsheriff.watch import Watch
 from memsheriff_bisect import Decision, Verdict, drift
 from memsheriff_probes.facts import Cause
 
@@ -30,19 +33,21 @@ _RECENT_INVESTIGATIONS = 200
 _FOLLOWED = timedelta(days=30)
 
 
-def place_findings(watch: Watch) -> None:
-    store = SeriesStore(watch.database)
-    if not (moves := store.moves_in_play(watch.pipeline, datetime.now(UTC) - _FOLLOWED)):
+def place_findings(context: ProjectContext) -> None:
+    store = SeriesStore(context.database)
+    if not (shifts := store.shifts_in_play(context.pipeline, clock.now() - _FOLLOWED)):
         return
-    history = watch.mirror.history()
-    moves = [move for move in moves if move.finding.changed.sha in history.position]
-    homeless = _without_a_home(watch, history, moves)
-    settings, members = watch.project.drift, []
-    recent = watch.investigations.newest(_RECENT_INVESTIGATIONS, project=watch.pipeline) if homeless else []
-    for move in homeless:
-        is_worse, finding = _is_worse(move, moves), move.finding
-        if home := next((one for one in recent if _may_join(watch, history, one, move, is_worse)), None):
-            _join(watch, home, [move])
+    history = context.mirror.history()
+    shifts = [shift for shift in shifts if shift.finding.changed.sha in history.position]
+    homeless = _without_a_home(context, history, shifts)
+    settings, members = context.project.drift, []
+    recent = (
+        context.investigations.newest(_RECENT_INVESTIGATIONS, project=context.pipeline) if homeless else []
+    )
+    for shift in homeless:
+        is_worse, finding = _is_worse(shift, shifts), shift.finding
+        if home := next((one for one in recent if _may_join(context, history, one, shift, is_worse)), None):
+            _join(context, home, [shift])
         elif (settings.drops if is_worse else settings.improvements) and (
             settings.creep or finding.shape is drift.Shape.SHIFT
         ):
@@ -55,30 +60,32 @@ def place_findings(watch: Watch) -> None:
                 finding.noise,
                 finding.confidence,
             )
-            members.append(drift.SeriesFinding(move, change, is_worse))
+            members.append(drift.SeriesFinding(shift, change, is_worse))
     for group in drift.group_findings(members):
-        _open(watch, history, [member.series for member in group.members], group.is_worse)
+        _open(context, history, [member.series for member in group.members], group.is_worse)
 
 
-def _without_a_home(watch: Watch, history: History, moves: Sequence[Move]) -> list[Move]:
+def _without_a_home(context: ProjectContext, history: History, shifts: Sequence[Shift]) -> list[Shift]:
     """Findings join on overlap. Those that the search has since ruled out need another home."""
-    by_home: dict[int | None, list[Move]] = defaultdict(list)
-    for move in moves:
-        by_home[move.finding.investigation].append(move)
+    by_home: dict[int | None, list[Shift]] = defaultdict(list)
+    for shift in shifts:
+        by_home[shift.finding.investigation].append(shift)
     homeless = by_home.pop(None, [])
     for number, own in by_home.items():
-        home = watch.investigations.get(number or 0)
+        home = context.investigations.get(number or 0)
         assert home, "none is ever deleted"
         # The lead's range is the one that is searched, so only the search's end can send it away.
-        lead = watch.investigations.lead(home.id).signature if home.is_open else None
+        primary = context.investigations.primary(home.id).signature if home.is_open else None
         homeless += [
-            m for m in own if lead != lead_signature(m.series) and not _explains(history, home, m.finding)
+            m
+            for m in own
+            if primary != primary_signature(m.series) and not _explains(history, home, m.finding)
         ]
     return homeless
 
 
 def _explains(history: History, investigation: Investigation, finding: StoredFinding) -> bool:
-    if not investigation.triage.is_move:
+    if not investigation.triage.is_shift:
         is_live = investigation.is_open and not investigation.look_only
         if not (is_live or investigation.decision.verdict is Verdict.CONFIRMED):
             return False
@@ -89,12 +96,12 @@ def _explains(history: History, investigation: Investigation, finding: StoredFin
 
 
 def _may_join(
-    watch: Watch, history: History, investigation: Investigation, move: Move, is_worse: bool
+    context: ProjectContext, history: History, investigation: Investigation, shift: Shift, is_worse: bool
 ) -> bool:
-    if not _explains(history, investigation, move.finding):
+    if not _explains(history, investigation, shift.finding):
         return False
-    if investigation.triage.is_move:
-        known, own = SeriesStore(watch.database).findings_of(investigation.id), move.finding
+    if investigation.triage.is_shift:
+        known, own = SeriesStore(context.database).findings_of(investigation.id), shift.finding
         # A much larger move, over more commits, may well hide a second cause.
         is_wider = own.first_changed - own.last_good > len(
             investigation.decision.range or investigation.range
@@ -104,17 +111,19 @@ def _may_join(
             f.shape for f in known
         }
         return is_alike and not is_another
-    is_of_memory = investigation.series or watch.investigations.lead(investigation.id).cause.ran_out_of_memory
-    return bool(is_worse and is_of_memory and move.finding.shape is drift.Shape.SHIFT)
+    is_of_memory = (
+        investigation.series or context.investigations.primary(investigation.id).cause.ran_out_of_memory
+    )
+    return bool(is_worse and is_of_memory and shift.finding.shape is drift.Shape.SHIFT)
 
 
-def _is_worse(move: Move, moves: Sequence[Move]) -> bool:
+def _is_worse(shift: Shift, shifts: Sequence[Shift]) -> bool:
     """An engine has one budget. A part that shrank while the KV cache shrank too is no improvement."""
-    own = move.finding
+    own = shift.finding
     together = (
         other
-        for other in moves
-        if other.series.engine_start == move.series.engine_start
+        for other in shifts
+        if other.series.engine_start == shift.series.engine_start
         and max(own.last_good, other.finding.last_good) < min(own.first_changed, other.finding.first_changed)
     )
     return min(
@@ -122,53 +131,60 @@ def _is_worse(move: Move, moves: Sequence[Move]) -> bool:
     ).finding.is_worse
 
 
-def _join(watch: Watch, home: Investigation, moves: Sequence[Move]) -> None:
-    writer = SeriesWriter(watch.database, watch.pipeline)
-    writer.assign([move.finding for move in moves], home.id)
+def _join(context: ProjectContext, home: Investigation, shifts: Sequence[Shift]) -> None:
+    writer = SeriesWriter(context.database, context.pipeline)
+    writer.assign([shift.finding for shift in shifts], home.id)
     if home.refusal and home.refusal.rule == "accepted":  # a nightly step shows the same change a day later
         by = next(
-            (f.accepted_by for f in SeriesStore(watch.database).findings_of(home.id) if f.accepted_by), ""
+            (f.accepted_by for f in SeriesStore(context.database).findings_of(home.id) if f.accepted_by), ""
         )
-        writer.accept(by, {move.series.id: move.finding.first_changed for move in moves})
+        writer.accept(by, {shift.series.id: shift.finding.first_changed for shift in shifts})
 
 
-def _open(watch: Watch, history: History, moves: Sequence[Move], is_worse: bool) -> None:
-    def worth(move: Move) -> tuple[object, ...]:
-        finding = move.finding
+def _open(context: ProjectContext, history: History, shifts: Sequence[Shift], is_worse: bool) -> None:
+    def worth(shift: Shift) -> tuple[object, ...]:
+        finding = shift.finding
         is_over, width = finding.state is not FindingState.STANDING, finding.first_changed - finding.last_good
-        return is_over, finding.is_worse != is_worse, width, move.series.precedence, -finding.share
+        return is_over, finding.is_worse != is_worse, width, shift.series.precedence, -finding.share
 
-    lead = min(moves, key=worth)
-    finding, values = lead.finding, values_of(watch, history, lead.series)
+    primary = min(shifts, key=worth)
+    finding, values = primary.finding, values_of(context, history, primary.series)
     before = next((v for v in reversed(values) if v.position <= finding.last_good), None)
     after = next((v for v in values if v.position >= finding.first_changed), None)
     if not (before and after):
         return  # their points have passed the retention time
-    triage, now = Triage.DRIFT if is_worse else Triage.IMPROVEMENT, datetime.now(UTC)
-    is_old = now - (watch.builds.job(after.job).finished_at or now) > _NEWS
+    triage, now = Triage.DRIFT if is_worse else Triage.IMPROVEMENT, clock.now()
+    is_old = now - (context.builds.job(after.job).finished_at or now) > _NEWS
     refusal = RECOVERED if finding.state is not FindingState.STANDING else _OLD if is_old else None
-    reason = f"{plain(movement(lead)).replace('`', '')}."
+    reason = f"{plain(movement(primary)).replace('`', '')}."
     unsearched = "It was not searched." if refusal else "The search has not begun."
     draft = Investigation(
         0,
-        watch.pipeline,
+        context.pipeline,
         triage,
         reason,
         now,
         Decision(Verdict.INCONCLUSIVE, CREEPS if finding.shape is drift.Shape.GRADUAL else unsearched),
-        watch.web_url,
+        context.web_url,
         is_open=not refusal,
-        series=lead.series.in_log,
+        series=primary.series.in_log,
         last_good=before.job,
         first_bad=after.job,
         refusal=refusal,
     )
-    series = lead.series
-    member = Member(
-        after.job, series.test, Cause.NONE, lead_signature(series), triage, reason, (series.step,), before.job
+    series = primary.series
+    triaged = TriagedFailure(
+        after.job,
+        series.test,
+        Cause.NONE,
+        primary_signature(series),
+        triage,
+        reason,
+        (series.step,),
+        before.job,
     )
-    draft = with_range(watch, history, draft, finding.last_good, finding.first_changed)
-    number = SeriesWriter(watch.database, watch.pipeline).open(
-        draft, member, [move.finding for move in moves]
+    draft = with_range(context, history, draft, finding.last_good, finding.first_changed)
+    number = SeriesWriter(context.database, context.pipeline).open(
+        draft, triaged, [shift.finding for shift in shifts]
     )
     log.info("Investigation %d, %s: %s", number, series.name, reason)

@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 from datetime import timedelta
 
-from memsheriff.ci import Build, Job
-from memsheriff.commits import History
 from memsheriff.config import Project
-from memsheriff.errors import RejectedError
+from memsheriff.context import ProjectContext
+from memsheriff.model.ci import Build, Job
+from memsheriff.model.commits import History
+from memsheriff.model.errors import RejectedError
 from memsheriff.store.builds import ALL_JOBS, FAILED_JOBS
-from memsheriff.watch import Watch
 
 log = logging.getLogger(__name__)
 
@@ -33,108 +33,108 @@ def why_not_watched(build: Build, project: Project) -> str | None:
     return None
 
 
-def sync_build(watch: Watch, number: int, *, only_failed: bool = False) -> Build:
+def sync_build(context: ProjectContext, number: int, *, only_failed: bool = False) -> Build:
     """Stores a build as it is now, with all its jobs or with those that failed."""
-    build = watch.buildkite.build(watch.pipeline, number, only_failed=only_failed)
-    for watched in save_watched(watch, [build]):
-        watch.builds.save_jobs(watched, FAILED_JOBS if only_failed else ALL_JOBS)
+    build = context.buildkite.build(context.pipeline, number, only_failed=only_failed)
+    for watched in save_watched(context, [build]):
+        context.builds.save_jobs(watched, FAILED_JOBS if only_failed else ALL_JOBS)
     return build
 
 
-def sync_step(watch: Watch, build: Build, key: str | None) -> None:
+def sync_step(context: ProjectContext, build: Build, key: str | None) -> None:
     """Stores one step's jobs as they are now, or without a key all jobs."""
     if not key:
-        sync_build(watch, build.number)
+        sync_build(context, build.number)
         return
-    found = watch.buildkite.jobs_of_step(watch.pipeline, build, key)
+    found = context.buildkite.jobs_of_step(context.pipeline, build, key)
     jobs = tuple(replace(job, setup=build.setup, environment=build.environment) for job in found)
-    watch.builds.save_jobs(replace(build, jobs=jobs), key)
+    context.builds.save_jobs(replace(build, jobs=jobs), key)
 
 
-def need_jobs(watch: Watch, build: Build, key: str | None = None, *, afresh: bool = False) -> bool:
+def need_jobs(context: ProjectContext, build: Build, key: str | None = None, *, afresh: bool = False) -> bool:
     """Makes sure that the store has one step's jobs, or without a key all. True if it had to fetch them."""
-    fetched = watch.builds.fetched(build.number)
+    fetched = context.builds.fetched(build.number)
     if fetched & {ALL_JOBS, key} and not afresh:
         return False
     is_one_too_many = not afresh and len(fetched - {FAILED_JOBS}) >= _STEPS_ONE_BY_ONE
     try:
-        sync_step(watch, build, None if is_one_too_many else key)
+        sync_step(context, build, None if is_one_too_many else key)
     except RejectedError as error:
         if error.status != 404:
             raise
-        watch.builds.save_jobs(build, ALL_JOBS)  # Buildkite has deleted it, so there is no more to have
+        context.builds.save_jobs(build, ALL_JOBS)  # Buildkite has deleted it, so there is no more to have
     return True
 
 
-def jobs_beside(watch: Watch, job: Job) -> list[Job]:
+def jobs_beside(context: ProjectContext, job: Job) -> list[Job]:
     """All the jobs of a job's build."""
-    if build := watch.builds.build(job.build):
-        need_jobs(watch, build)
-    return watch.builds.jobs_of_build(job.build)
+    if build := context.builds.build(job.build):
+        need_jobs(context, build)
+    return context.builds.jobs_of_build(job.build)
 
 
-def save_own_build(watch: Watch, build: Build) -> None:
-    watch.builds.save([build := with_digests(build, watch.project)])
-    watch.builds.save_jobs(build, ALL_JOBS)
+def save_own_build(context: ProjectContext, build: Build) -> None:
+    context.builds.save([build := with_digests(build, context.project)])
+    context.builds.save_jobs(build, ALL_JOBS)
 
 
-def notice(watch: Watch, number: int) -> None:
+def notice(context: ProjectContext, number: int) -> None:
     """Asks for triage of a build's failures. Builds that are merely stored are evidence only."""
     # An old build is news again when we open a gate in it, but a failure that the poll has passed is not.
-    ours = [run.requested_at for run in watch.investigations.runs_in_build(watch.pipeline, number)]
-    polled_to = watch.builds.cursor(watch.project.branch).polled_to
+    ours = [run.requested_at for run in context.investigations.runs_in_build(context.pipeline, number)]
+    polled_to = context.builds.cursor(context.project.branch).polled_to
     since = min(*ours, polled_to or ours[0]) - POLL_OVERLAP if ours else None
-    watch.builds.ask_for_triage(number, since)
+    context.builds.ask_for_triage(number, since)
 
 
-def poll(watch: Watch) -> None:
+def poll(context: ProjectContext) -> None:
     """Catches what webhooks missed. The very first poll takes only the newest builds."""
-    branch = watch.project.branch
-    since = watch.builds.cursor(branch).polled_to
-    pages = watch.buildkite.builds(watch.pipeline, branch, finished_from=since and since - POLL_OVERLAP)
+    branch = context.project.branch
+    since = context.builds.cursor(branch).polled_to
+    pages = context.buildkite.builds(context.pipeline, branch, finished_from=since and since - POLL_OVERLAP)
     newest = since
     for page in pages if since else [next(pages, [])[:_FIRST_POLL]]:
-        _save_news(watch, page, with_retried=since is not None)
+        _save_news(context, page, with_retried=since is not None)
         newest = max(
             filter(None, [newest, *(build.finished_at or build.created_at for build in page)]), default=None
         )
     if since:
-        for page in watch.buildkite.builds(watch.pipeline, branch, unfinished=True):
-            _save_news(watch, page)
-    watch.builds.move_cursor(branch, polled_to=newest)
+        for page in context.buildkite.builds(context.pipeline, branch, unfinished=True):
+            _save_news(context, page)
+    context.builds.move_cursor(branch, polled_to=newest)
 
 
-def list_back_to(watch: Watch, history: History, position: int) -> bool:
+def list_back_to(context: ProjectContext, history: History, position: int) -> bool:
     """Fetches earlier builds until those from this commit on are stored. True if it fetched any."""
-    branch = watch.project.branch
-    cursor = watch.builds.cursor(branch)
+    branch = context.project.branch
+    cursor = context.builds.cursor(branch)
     if cursor.listed_all or history.position.get(cursor.listed_commit or "", len(history.shas)) < position:
         return False
     # Buildkite's times have milliseconds and its filter has none.
     until = cursor.listed_from and cursor.listed_from + timedelta(seconds=1)
-    for page in watch.buildkite.builds(watch.pipeline, branch, created_to=until):
-        log.info("Fetched %d earlier builds of %s", len(page), watch.pipeline)
-        save_watched(watch, page)
+    for page in context.buildkite.builds(context.pipeline, branch, created_to=until):
+        log.info("Fetched %d earlier builds of %s", len(page), context.pipeline)
+        save_watched(context, page)
         # One rebuild of an old commit must not pass for the list having got that far.
         oldest = [history.position[build.commit] for build in page if build.commit in history.position][-3:]
         if oldest:
-            watch.builds.move_cursor(
+            context.builds.move_cursor(
                 branch, listed_from=page[-1].created_at, listed_commit=history.shas[max(oldest)]
             )
             if max(oldest) < position:
                 return True
-    watch.builds.move_cursor(branch, listed_all=True)
+    context.builds.move_cursor(branch, listed_all=True)
     return True
 
 
-def expand_trigger(watch: Watch, trigger: Job) -> list[Job]:
+def expand_trigger(context: ProjectContext, trigger: Job) -> list[Job]:
     """Stores the jobs of a triggered build as jobs of the build that asked for them."""
     pipeline, _, number = (trigger.elsewhere or "").rpartition("/")
-    parent = watch.builds.build(trigger.build)
-    if not parent or pipeline.partition("/")[0] != watch.pipeline.partition("/")[0]:
+    parent = context.builds.build(trigger.build)
+    if not parent or pipeline.partition("/")[0] != context.pipeline.partition("/")[0]:
         return []
     try:
-        triggered = watch.buildkite.build(pipeline, int(number))
+        triggered = context.buildkite.build(pipeline, int(number))
     except RejectedError as error:
         if error.status == 401:
             raise
@@ -151,23 +151,23 @@ def expand_trigger(watch: Watch, trigger: Job) -> list[Job]:
         for job in triggered.jobs
         if job.kind == "script"
     ]
-    watch.builds.save_jobs(replace(parent, jobs=tuple(jobs)), None)
+    context.builds.save_jobs(replace(parent, jobs=tuple(jobs)), None)
     return jobs
 
 
-def _save_news(watch: Watch, builds: Iterable[Build], *, with_retried: bool = False) -> None:
+def _save_news(context: ProjectContext, builds: Iterable[Build], *, with_retried: bool = False) -> None:
     """`with_retried`: also the failures in builds that passed after all, which cost a request to find."""
-    for build in save_watched(watch, builds):
+    for build in save_watched(context, builds):
         if build.state in ("scheduled", "running") or (build.state == "passed" and not with_retried):
             continue
-        if not (build.is_over and watch.builds.fetched(build.number) & {ALL_JOBS, FAILED_JOBS}):
-            sync_build(watch, build.number, only_failed=True)
-        notice(watch, build.number)
+        if not (build.is_over and context.builds.fetched(build.number) & {ALL_JOBS, FAILED_JOBS}):
+            sync_build(context, build.number, only_failed=True)
+        notice(context, build.number)
 
 
-def save_watched(watch: Watch, builds: Iterable[Build]) -> list[Build]:
-    watched = [with_digests(b, watch.project) for b in builds if not why_not_watched(b, watch.project)]
-    watch.builds.save(watched)
+def save_watched(context: ProjectContext, builds: Iterable[Build]) -> list[Build]:
+    watched = [with_digests(b, context.project) for b in builds if not why_not_watched(b, context.project)]
+    context.builds.save(watched)
     return watched
 
 

@@ -1,13 +1,15 @@
 """Reads a job's log once, and from the store after that."""
 
 import logging
-import time
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
-from memsheriff.ci import Job
-from memsheriff.errors import RejectedError
-from memsheriff.investigation import Log
-from memsheriff.watch import Watch
+from memsheriff.context import ProjectContext
+from memsheriff.edges import clock
+from memsheriff.ingest.builds import jobs_beside
+from memsheriff.model.ci import Job
+from memsheriff.model.errors import RejectedError
+from memsheriff.model.mirrors import mirrors_of
+from memsheriff.model.observations import Log
 from memsheriff_probes.facts import LogFacts
 from memsheriff_probes.logs import UnreadableLogError, read_log
 
@@ -16,25 +18,25 @@ log = logging.getLogger(__name__)
 _PAUSES = (1, 3)
 
 
-def log_of(watch: Watch, job: Job) -> Log:
+def log_of(context: ProjectContext, job: Job) -> Log:
     """A log that is gone, or is no log, gives an empty result that says why."""
-    if stored := watch.logs.load(job.id, watch.reader):
+    if stored := context.logs.load(job.id, context.reader):
         return stored
-    result = fetch_log(watch, job)
+    result = fetch_log(context, job)
     for pause in _PAUSES:
         if not _may_be_lagging(job, result):
             break
-        time.sleep(pause)
-        result = fetch_log(watch, job)
-    if result.error and (older := watch.logs.load(job.id)):
+        clock.sleep(pause)
+        result = fetch_log(context, job)
+    if result.error and (older := context.logs.load(job.id)):
         result = older  # Buildkite deletes old logs; what an earlier reader found is all that is left
-    watch.logs.save(job.id, result, watch.reader)
+    context.logs.save(job.id, result, context.reader)
     return result
 
 
 def _may_be_lagging(job: Job, result: Log) -> bool:
     """Buildkite does not say whether a log is whole when its job is reported finished."""
-    is_recent = job.finished_at and datetime.now(UTC) - job.finished_at < timedelta(minutes=1)
+    is_recent = job.finished_at and clock.now() - job.finished_at < timedelta(minutes=1)
     return bool(
         is_recent
         and job.kind == "script"
@@ -44,14 +46,16 @@ def _may_be_lagging(job: Job, result: Log) -> bool:
     )
 
 
-def fetch_log(watch: Watch, job: Job) -> Log:
+def fetch_log(context: ProjectContext, job: Job) -> Log:
     """From Buildkite, without the store."""
     if job.kind == "trigger":
         return Log(LogFacts(), "it belongs to a triggered build, in which no failed job could be read")
     log.info("Reading the log of %s in build %d", job.name, job.build)
     try:
         return Log(
-            watch.buildkite.read_log(watch.pipeline, job, lambda chunks: read_log(chunks, watch.patterns))
+            context.buildkite.read_log(
+                context.pipeline, job, lambda chunks: read_log(chunks, context.patterns)
+            )
         )
     except UnreadableLogError as error:
         return Log(LogFacts(), f"it {error}")
@@ -59,3 +63,8 @@ def fetch_log(watch: Watch, job: Job) -> Log:
         if error.status in (401, 403):
             raise  # a better token will read it
         return Log(LogFacts(), f"Buildkite answered {error.status}")
+
+
+def read_mirrors(context: ProjectContext, job: Job) -> None:
+    for mirror in mirrors_of(job, jobs_beside(context, job)):
+        log_of(context, mirror)

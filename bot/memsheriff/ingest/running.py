@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 
-from memsheriff.ci import Job
-from memsheriff.errors import RejectedError
-from memsheriff.investigation import Log
-from memsheriff.watch import Watch
+from memsheriff.context import ProjectContext
+from memsheriff.model.ci import Job
+from memsheriff.model.errors import RejectedError
+from memsheriff.model.observations import Log
 from memsheriff_probes.facts import LogFacts
 from memsheriff_probes.logs import UnreadableLogError, read_log
 from memsheriff_probes.series import Series
@@ -13,16 +13,16 @@ from memsheriff_probes.series import Series
 _LONGEST_LINE_HELD = 1 << 20
 
 
-def log_so_far(watch: Watch, job: Job, wanted: Series) -> LogFacts:
+def log_so_far(context: ProjectContext, job: Job, wanted: Series) -> LogFacts:
     """It is fetched again until it holds the reading. Once the job has a result, `log_of` reads it anew."""
     # The store caches facts by version, so each look that finds more needs a version of its own.
-    version = f"{watch.reader} so far, {wanted if job.is_under_way else 'canceled'}"
-    stored = watch.logs.load(job.id, version)
+    version = f"{context.reader} so far, {wanted if job.is_under_way else 'canceled'}"
+    stored = context.logs.load(job.id, version)
     if stored:
         return stored.facts
     try:
-        facts = watch.buildkite.read_log(
-            watch.pipeline, job, lambda chunks: read_log(_whole_lines(chunks), watch.patterns)
+        facts = context.buildkite.read_log(
+            context.pipeline, job, lambda chunks: read_log(_whole_lines(chunks), context.patterns)
         )
     except UnreadableLogError:
         facts = LogFacts()
@@ -31,7 +31,7 @@ def log_so_far(watch: Watch, job: Job, wanted: Series) -> LogFacts:
             raise
         facts = LogFacts()
     if wanted.reading_in(facts) or not job.is_under_way:
-        watch.logs.save(job.id, Log(facts), version)
+        context.logs.save(job.id, Log(facts), version)
     return facts
 
 

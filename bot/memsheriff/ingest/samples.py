@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterator
 
-from memsheriff.ci import Job
-from memsheriff.ingest.hardware import hardware_of
-from memsheriff.store.series_writer import Sample, SeriesKey, digest
+from memsheriff.model.ci import Job
+from memsheriff.model.hardware import hardware_of
+from memsheriff.model.series import Sample, SeriesKey, digest
 from memsheriff_probes.comparison import Side, sides
 from memsheriff_probes.facts import LogFacts
 from memsheriff_probes.harm import worse_when

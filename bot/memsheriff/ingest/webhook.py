@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from memsheriff.config import Config, Project
-from memsheriff.errors import BadInputError
-from memsheriff.store.events import Event
+from memsheriff.model.errors import BadInputError
+from memsheriff.model.tasks import Event
 
 REPLAY_WINDOW_SECONDS = 300
 # A delivery holds one build without its jobs, and one pipeline with its steps: tens of kilobytes.

@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from memsheriff.ci import Build, Job
-from memsheriff.ingest.hardware import hardware_of
-from memsheriff.investigation import Investigation, Log, Member, Run, RunState, Sighting
-from memsheriff.store.follow_ups import FollowUp
-from memsheriff.store.series import Move, lead_among
-from memsheriff.triage.judge import Subject
+from memsheriff.model.blame import Blame
+from memsheriff.model.ci import Build, Job
+from memsheriff.model.hardware import hardware_of
+from memsheriff.model.investigation import Investigation, TriagedFailure
+from memsheriff.model.observations import JobObservation, Log
+from memsheriff.model.runs import Run, RunState
+from memsheriff.model.series import Shift, primary_among
+from memsheriff.model.subject import Subject
 from memsheriff_probes.comparison import Comparison, compare
 from memsheriff_probes.facts import LogFacts
 
@@ -46,21 +48,21 @@ class Red:
 @dataclass(frozen=True)
 class Case:
     investigation: Investigation
-    members: tuple[tuple[Member, Job], ...]
+    triaged_failures: tuple[tuple[TriagedFailure, Job], ...]
     reds: tuple[Red, ...]  # the bisected one first
-    sightings: tuple[Sighting, ...]
+    observations: tuple[JobObservation, ...]
     runs: tuple[Run, ...]
     run_jobs: tuple[Job, ...]
     last_good: JobLog | None
     first_bad: JobLog | None
-    follow_up: FollowUp | None = None
+    blame: Blame | None = None
     after: tuple[JobLog, ...] = ()  # the failing jobs, as they ran on the proposal
     probe_runs: tuple[Run, ...] = ()  # on its commits, whichever investigation asked for them
-    moves: tuple[Move, ...] = ()  # the series that moved in its range
+    shifts: tuple[Shift, ...] = ()  # the series that moved in its range
 
     @property
-    def lead_move(self) -> Move | None:
-        return lead_among(self.moves, self.members[0][0])
+    def primary_shift(self) -> Shift | None:
+        return primary_among(self.shifts, self.triaged_failures[0][0])
 
     @property
     def reruns(self) -> int:

@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from enum import Enum, auto
 
-from memsheriff.ci import Job
-from memsheriff.ingest.hardware import same_hardware
-from memsheriff.investigation import Investigation, Log, Member
+from memsheriff.model.ci import Job
+from memsheriff.model.hardware import same_hardware
+from memsheriff.model.investigation import Investigation, TriagedFailure
+from memsheriff.model.mirrors import mirrors_of
+from memsheriff.model.observations import Log
+from memsheriff.model.subject import Subject, subject_of
 from memsheriff.report.case import Case, JobLog, Red
 from memsheriff.store import bulk
 from memsheriff.store.database import Database
-from memsheriff.triage.judge import Subject, subject_of
-from memsheriff.triage.mirrors import mirrors_of
 from memsheriff_probes.facts import LogFacts, Result
 
 
@@ -34,21 +35,19 @@ def load_cases(database: Database, investigations: Sequence[Investigation], dept
 class _Shelf:
     def __init__(self, database: Database, investigations: Sequence[Investigation], depth: Depth) -> None:
         ids, is_whole = [one.id for one in investigations], depth is Depth.WHOLE
-        self._members = bulk.members_of(database, ids)
+        self._failures = bulk.failures_of_each(database, ids)
         self._runs = bulk.runs_of(database, investigations, with_results=is_whole)
-        self._follow_ups = bulk.follow_ups_of(
-            database, {i.proposal.culprit for i in investigations if i.proposal}
-        )
-        self._moves = bulk.moves_of(database, [one.id for one in investigations if one.triage.is_move])
-        self._sightings = bulk.sightings_of(database, ids if is_whole else [])
+        self._blames = bulk.blames_of(database, {i.proposal.culprit for i in investigations if i.proposal})
+        self._shifts = bulk.shifts_of(database, [one.id for one in investigations if one.triage.is_shift])
+        self._observations_table = bulk.observations_of(database, ids if is_whole else [])
         asked = [(p, run) for p, runs in self._runs.items() for run in runs if run.investigation in ids]
         self._near_runs = bulk.jobs_near(database, asked if is_whole else [])
 
-        everyone = [(one.project, member) for one in investigations for member in self._members[one.id]]
-        firsts = [(i.project, first[0]) for i in investigations for first, _ in _by_job(self._members[i.id])]
+        everyone = [(one.project, triaged) for one in investigations for triaged in self._failures[one.id]]
+        firsts = [(i.project, first[0]) for i in investigations for first, _ in _by_job(self._failures[i.id])]
         shown = {job: project for project, first in firsts for job in (first.job, first.baseline) if job}
         shown |= {job: one.project for one in investigations for job in (*_ends(one), *_after(one))}
-        self._jobs = bulk.jobs_named(database, {*shown, *(member.job for _, member in everyone)})
+        self._jobs = bulk.jobs_named(database, {*shown, *(triaged.job for _, triaged in everyone)})
         reds = [(project, self._jobs[first.job]) for project, first in firsts]
         beside = bulk.jobs_in(database, {(project, job.build) for project, job in reds if is_whole})
         self._mirrors = {job.id: mirrors_of(job, beside[project, job.build]) for project, job in reds}
@@ -60,14 +59,21 @@ class _Shelf:
             mirrors = (job.id for found in self._mirrors.values() for job in found)
             self._logs = bulk.logs_of(database, {*shown, *mirrors})
         elif depth is Depth.EXPLANATION:
-            leads = [members[0] for one in investigations if (members := self._members[one.id])]
-            wanted = {*(lead.job for lead in leads), *(job for one in investigations for job in _ends(one))}
-            self._logs = bulk.logs_of(database, wanted, {lead.test for lead in leads if lead.test})
+            primaries = [
+                triaged_failures[0] for one in investigations if (triaged_failures := self._failures[one.id])
+            ]
+            wanted = {
+                *(primary.job for primary in primaries),
+                *(job for one in investigations for job in _ends(one)),
+            }
+            self._logs = bulk.logs_of(
+                database, wanted, {primary.test for primary in primaries if primary.test}
+            )
         else:
             self._logs = {}
 
     def case(self, investigation: Investigation) -> Case:
-        project, members = investigation.project, self._members[investigation.id]
+        project, triaged_failures = investigation.project, self._failures[investigation.id]
         proposal, probing = investigation.proposal, investigation.probing
         runs = [run for run in self._runs[project] if run.investigation == investigation.id]
         owned = (job for run in runs for job in self._near_runs[project, run.build or 0] if run.owns(job))
@@ -78,15 +84,15 @@ class _Shelf:
 
         return Case(
             investigation,
-            tuple((member, self._jobs[member.job]) for member in members),
-            tuple(self._red(project, *group) for group in _by_job(members)),
-            tuple(self._sightings[investigation.id]),
+            tuple((triaged, self._jobs[triaged.job]) for triaged in triaged_failures),
+            tuple(self._red(project, *group) for group in _by_job(triaged_failures)),
+            tuple(self._observations_table[investigation.id]),
             tuple(runs),
             tuple({job.id: job for job in owned}.values()),
             load(investigation.last_good) if investigation.last_good else None,
             load(investigation.first_bad) if investigation.first_bad else None,
-            follow_up=self._follow_ups.get((project, proposal.culprit)) if proposal else None,
-            moves=tuple(self._moves[investigation.id]),
+            blame=self._blames.get((project, proposal.culprit)) if proposal else None,
+            shifts=tuple(self._shifts[investigation.id]),
             after=tuple(load(job) for job in _after(investigation) if job in self._jobs),  # unless pruned
             probe_runs=tuple(
                 run
@@ -95,16 +101,16 @@ class _Shelf:
             ),
         )
 
-    def _red(self, project: str, first: list[Member], again: list[Member]) -> Red:
+    def _red(self, project: str, first: list[TriagedFailure], again: list[TriagedFailure]) -> Red:
         source, baseline = self._job_log(project, self._jobs[first[0].job]), first[0].baseline
-        subjects = tuple(subject_of(member, source.job, source.log) for member in first)
+        subjects = tuple(subject_of(triaged, source.job, source.log) for triaged in first)
         mirrors = (self._job_log(project, job) for job in self._mirrors[source.job.id])
         return Red(
             source,
             subjects,
             self._job_log(project, self._jobs[baseline]) if baseline else None,
             tuple(mirror for mirror in mirrors if _passes_elsewhere(source, subjects, mirror)),
-            tuple(self._jobs[job] for job in dict.fromkeys(member.job for member in again)),
+            tuple(self._jobs[job] for job in dict.fromkeys(triaged.job for triaged in again)),
         )
 
     def _job_log(self, project: str, job: Job) -> JobLog:
@@ -120,13 +126,15 @@ def _after(investigation: Investigation) -> tuple[str, ...]:
     return validation.jobs if validation else ()
 
 
-def _by_job(members: list[Member]) -> list[tuple[list[Member], list[Member]]]:
+def _by_job(
+    triaged_failures: list[TriagedFailure],
+) -> list[tuple[list[TriagedFailure], list[TriagedFailure]]]:
     """For each job, the failures first seen in it, and their repeats in other jobs."""
     first_seen: dict[tuple[str, str | None], str] = {}
-    groups: dict[str, tuple[list[Member], list[Member]]] = {}
-    for member in members:
-        job = first_seen.setdefault((member.steps[-1], member.test), member.job)
-        groups.setdefault(job, ([], []))[job != member.job].append(member)
+    groups: dict[str, tuple[list[TriagedFailure], list[TriagedFailure]]] = {}
+    for triaged in triaged_failures:
+        job = first_seen.setdefault((triaged.steps[-1], triaged.test), triaged.job)
+        groups.setdefault(job, ([], []))[job != triaged.job].append(triaged)
     return list(groups.values())
 
 

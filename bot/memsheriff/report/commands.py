@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
-from memsheriff.commits import Commit, Revert
-from memsheriff.report.document import (
+from memsheriff.model.commits import Commit, Revert
+from memsheriff.model.local_runs import Bisection
+from memsheriff.report.root_cause import metric_name
+from memsheriff.text.document import (
     Block,
     Bullets,
     Code,
@@ -15,9 +17,7 @@ from memsheriff.report.document import (
     Text,
     with_code,
 )
-from memsheriff.report.figures import amount, count, signed
-from memsheriff.report.root_cause import metric_name
-from memsheriff.search.by_command import Bisection
+from memsheriff.text.figures import amount, count, signed
 from memsheriff_bisect import Outcome
 
 _MOST_LISTED = 20

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from memsheriff.investigation import Investigation, Remedy, Triage
+from memsheriff.model.blame import Blame
+from memsheriff.model.investigation import Investigation, Triage
+from memsheriff.model.proposals import Remedy
 from memsheriff.report.case import Case
-from memsheriff.report.document import Aside, Block, Code, Document, Link, Paragraph, Strong, with_code
 from memsheriff.report.drift import drift_blocks, padding_blocks
 from memsheriff.report.evidence import proposal_blocks, search_blocks
 from memsheriff.report.failures import failure_blocks
@@ -13,7 +14,7 @@ from memsheriff.report.notes import SIGNATURE, by_rule, ending_line, offer, pull
 from memsheriff.report.probing import probe_blocks
 from memsheriff.report.proposal import fix_blocks, is_validated, validation_blocks
 from memsheriff.report.verdict import explanation, headline
-from memsheriff.store.follow_ups import FollowUp
+from memsheriff.text.document import Aside, Block, Code, Document, Link, Paragraph, Strong, with_code
 from memsheriff_bisect import Verdict
 
 _WRITTEN_BY = Paragraph(
@@ -32,31 +33,31 @@ def report(case: Case, *, as_pull_request: bool = False) -> Document:
         *(tried if is_doubtful else ()),
         Paragraph(headline(case)),
         Paragraph(explanation(case)),
-        *([offer(proposal)] if as_pull_request else status_blocks(investigation, case.follow_up)),
+        *([offer(proposal)] if as_pull_request else status_blocks(investigation, case.blame)),
         *(() if is_doubtful else tried),
         *(warnings(investigation, proposal) if proposal else ()),
         *(fix_blocks(proposal, has_offered=as_pull_request) if proposal else ()),
-        *(drift_blocks if investigation.triage.is_move else failure_blocks)(case),
+        *(drift_blocks if investigation.triage.is_shift else failure_blocks)(case),
         *probe_blocks(case),
-        *(padding_blocks(case) if investigation.triage.is_move else ()),
+        *(padding_blocks(case) if investigation.triage.is_shift else ()),
         *search_blocks(case),
         *(proposal_blocks(investigation, proposal) if proposal and proposal.remedy is Remedy.REVERT else ()),
         _WRITTEN_BY,
     )
 
 
-def culprit_comment(case: Case, follow_up: FollowUp) -> Document:
+def culprit_comment(case: Case, blame: Blame) -> Document:
     """Short if it can point to the draft. Without one, it has to carry the evidence itself."""
-    if (ending := follow_up.ending) and ending.fate.clears_the_commit:
+    if (ending := blame.ending) and ending.fate.clears_the_commit:
         job = Link(Code(case.reds[0].source.job.name), case.reds[0].source.job.url)
         sorry = ("memsheriff had blamed this change for a failure of ", job, ". Nothing is needed from you.")
         return (ending_line(ending), Paragraph(sorry), SIGNATURE)
-    if not follow_up.pull_request:
-        return (*report(replace(case, follow_up=follow_up))[:-1], SIGNATURE)
+    if not blame.pull_request:
+        return (*report(replace(case, blame=blame))[:-1], SIGNATURE)
     return (
         Paragraph(headline(case)),
         Paragraph(explanation(case)),
-        *status_blocks(case.investigation, follow_up),
+        *status_blocks(case.investigation, blame),
         SIGNATURE,
     )
 
@@ -80,21 +81,21 @@ def annotation(case: Case) -> Document:
     return (
         Paragraph(("memsheriff: ", headline(case))),
         Paragraph(explanation(case)),
-        *status_blocks(case.investigation, case.follow_up),
+        *status_blocks(case.investigation, case.blame),
     )
 
 
-def status_blocks(investigation: Investigation, follow_up: FollowUp | None) -> Iterator[Block]:
-    proposal = (follow_up.proposal if follow_up else None) or investigation.proposal
-    ending = follow_up.ending if follow_up else None
+def status_blocks(investigation: Investigation, blame: Blame | None) -> Iterator[Block]:
+    proposal = (blame.proposal if blame else None) or investigation.proposal
+    ending = blame.ending if blame else None
     if proposal and proposal.pull_request:
         is_offered = proposal.remedy is Remedy.REVERT and not ending
         welcome = " A narrower fix is welcome instead." if is_offered else ""
         yield Paragraph((f"Draft {proposal.remedy}, with the evidence: ", pull_link(proposal), ".", welcome))
     if ending:
         yield ending_line(ending)
-    elif follow_up and follow_up.stale:
-        yield Paragraph((Strong("Not refreshed"), ",", by_rule(follow_up.stale)))
+    elif blame and blame.stale:
+        yield Paragraph((Strong("Not refreshed"), ",", by_rule(blame.stale)))
     if (refusal := investigation.refusal) and not (ending and ending.reason == refusal.detail):
         yield Paragraph((Strong("Stopped"), by_rule(refusal)))
     if investigation.awaiting and investigation.is_open:

@@ -3,9 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from memsheriff.investigation import Triage
+from memsheriff.model.investigation import Triage
+from memsheriff.model.series import FindingState, Shift, StoredSeries
 from memsheriff.report.case import Case
-from memsheriff.report.document import (
+from memsheriff.report.drift_words import change, level
+from memsheriff.report.root_cause import Column, arithmetic, metric_name, table
+from memsheriff.report.verdict import commit_link, explanation, headline
+from memsheriff.text.document import (
     Block,
     Bullets,
     Code,
@@ -19,11 +23,7 @@ from memsheriff.report.document import (
     joined,
     with_code,
 )
-from memsheriff.report.drift_words import change, level
-from memsheriff.report.figures import count, short_test
-from memsheriff.report.root_cause import Column, arithmetic, metric_name, table
-from memsheriff.report.verdict import commit_link, explanation, headline
-from memsheriff.store.series import FindingState, Move, StoredSeries
+from memsheriff.text.figures import count, short_test
 from memsheriff_bisect.drift import Shape
 from memsheriff_probes.comparison import pair_of
 from memsheriff_probes.probes import wording
@@ -35,36 +35,41 @@ _UNFOLDED = 6
 def drift_blocks(case: Case) -> Iterator[Block]:
     yield Heading("What moved")
     yield from _root_cause(case)
-    if not (lead := case.lead_move):
+    if not (primary := case.primary_shift):
         return
-    if lead.finding.shape is Shape.GRADUAL:
-        ends = (commit_link(case.investigation, end.sha) for end in (lead.finding.good, lead.finding.changed))
+    if primary.finding.shape is Shape.GRADUAL:
+        ends = (
+            commit_link(case.investigation, end.sha)
+            for end in (primary.finding.good, primary.finding.changed)
+        )
         yield Paragraph(("The creep runs from ", joined(ends, " to "), "."))
-    series = lead.series
+    series = primary.series
     if case.investigation.triage is Triage.DRIFT and series.failure_line is not None:
         about = "about " if series.is_estimate else ""
-        left = level(lead.finding.after - series.failure_line, series)
+        left = level(primary.finding.after - series.failure_line, series)
         yield Paragraph(
             (
                 Strong(f"Headroom: {about}{left}."),
                 f" The test fails below {about}{level(series.failure_line, series)}.",
             )
         )
-    moves = sorted(case.moves, key=lambda move: (move != lead, move.series.precedence, -move.finding.share))
+    shifts = sorted(
+        case.shifts, key=lambda shift: (shift != primary, shift.series.precedence, -shift.finding.share)
+    )
     levels: list[Block] = [
         Table(
             ("Series", "Reading", "Level before", "Level after", "Change"),
-            tuple(map(_row, moves[:MOST_ROWS])),
+            tuple(map(_row, shifts[:MOST_ROWS])),
             frozenset({2, 3, 4}),
         )
     ]
-    if len(moves) > MOST_ROWS:
-        levels.append(Paragraph(f"And {len(moves) - MOST_ROWS:,} more."))
-    if len(moves) > 1:
+    if len(shifts) > MOST_ROWS:
+        levels.append(Paragraph(f"And {len(shifts) - MOST_ROWS:,} more."))
+    if len(shifts) > 1:
         levels.append(
             Paragraph("Only the first is searched. The others moved in an overlapping range of commits.")
         )
-    yield Fold(f"{len(moves):,} series moved" + (" together" if len(moves) > 1 else ""), tuple(levels))
+    yield Fold(f"{len(shifts):,} series moved" + (" together" if len(shifts) > 1 else ""), tuple(levels))
 
 
 def padding_blocks(case: Case) -> Iterator[Block]:
@@ -142,8 +147,8 @@ def _root_cause(case: Case) -> Iterator[Block]:
     yield from filter(None, [table(pair, before, after), arithmetic(pair.after, pair, before, after)])
 
 
-def _row(move: Move) -> tuple[Text, ...]:
-    finding, series = move.finding, move.series
+def _row(shift: Shift) -> tuple[Text, ...]:
+    finding, series = shift.finding, shift.series
     state = "" if finding.state is FindingState.STANDING else f", {finding.state}"
     return (
         series_name(series),

@@ -1,11 +1,11 @@
 """The top of a report on a reading that moved while its job passed."""
 
-from memsheriff.investigation import Triage
+from memsheriff.model.investigation import Triage
+from memsheriff.model.series import Shift, StoredSeries
 from memsheriff.report.case import Case
-from memsheriff.report.document import Code, Link, Strong, Text, with_code
-from memsheriff.report.figures import amount, count, short_test
 from memsheriff.report.root_cause import metric_name
-from memsheriff.store.series import Move, StoredSeries
+from memsheriff.text.document import Code, Link, Strong, Text, with_code
+from memsheriff.text.figures import amount, count, short_test
 from memsheriff_bisect import Verdict
 from memsheriff_bisect.drift import Shape
 
@@ -22,8 +22,8 @@ def change(before: float, after: float, series: StoredSeries) -> str:
     return ("+" if after > before else "") + level(after - before, series) + share
 
 
-def movement(move: Move) -> Text:
-    finding, series = move.finding, move.series
+def movement(shift: Shift) -> Text:
+    finding, series = shift.finding, shift.series
     verb = ("rose", "fell") if finding.shape is Shape.SHIFT else ("crept up", "crept down")
     span = f" from {level(finding.before, series)} to {level(finding.after, series)}"
     return (metric_name(series.metric), f" {verb[finding.delta < 0]}{span}")
@@ -31,10 +31,13 @@ def movement(move: Move) -> Text:
 
 def drift_headline(case: Case, names: Text) -> Text:
     """`names` are those of the culprits."""
-    investigation, lead = case.investigation, case.reds[0].source.job
+    investigation, primary = case.investigation, case.reds[0].source.job
     decision, is_better = investigation.decision, investigation.triage is Triage.IMPROVEMENT
-    others = len({move.series.step for move in case.moves} - {lead.step})
-    job = (Link(Code(lead.name), lead.url), f" (and {count(others, 'more job')} alike)" if others else "")
+    others = len({shift.series.step for shift in case.shifts} - {primary.step})
+    job = (
+        Link(Code(primary.name), primary.url),
+        f" (and {count(others, 'more job')} alike)" if others else "",
+    )
     verb = "saves" if is_better else "costs"
     if decision.verdict is Verdict.CONFIRMED:
         title = "Improvement:" if is_better else "Confirmed:"
@@ -51,7 +54,7 @@ def drift_headline(case: Case, names: Text) -> Text:
     if decision.verdict is Verdict.NO_CULPRIT:
         return (Strong("No culprit:"), " a reading of ", job, " moved, but no commit is the cause.")
     commits, how = count(len(decision.range), "commit"), "less" if is_better else "more"
-    if case.lead_move and case.lead_move.finding.shape is Shape.GRADUAL:
+    if case.primary_shift and case.primary_shift.finding.shape is Shape.GRADUAL:
         return (Strong("Creep:"), " ", job, f" came to need {how} memory, little by little over {commits}.")
     return (
         Strong("Improvement:" if is_better else "Drift:"),
@@ -62,11 +65,11 @@ def drift_headline(case: Case, names: Text) -> Text:
 
 
 def drift_explanation(case: Case) -> Text:
-    investigation, move = case.investigation, case.lead_move
+    investigation, shift = case.investigation, case.primary_shift
     is_proved = investigation.decision.verdict is Verdict.CONFIRMED
     reason = "" if is_proved else (" ", with_code(investigation.decision.reason))
-    if not move:
+    if not shift:
         return (investigation.reason, reason)
-    test = (" in ", Code(short_test(move.series.test))) if move.series.test else ""
+    test = (" in ", Code(short_test(shift.series.test))) if shift.series.test else ""
     is_quiet = investigation.triage is Triage.DRIFT and case.reds[0].source.job.passed
-    return (movement(move), test, ", and the job still passes." if is_quiet else ".", reason)
+    return (movement(shift), test, ", and the job still passes." if is_quiet else ".", reason)

@@ -3,10 +3,14 @@
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from memsheriff.commits import Commit
-from memsheriff.investigation import Investigation, Proposal, Sighting, Triage
+from memsheriff.model.commits import Commit
+from memsheriff.model.investigation import Investigation, Triage
+from memsheriff.model.observations import JobObservation
+from memsheriff.model.proposals import Proposal
 from memsheriff.report.case import Case
-from memsheriff.report.document import (
+from memsheriff.report.root_cause import metric_name
+from memsheriff.report.verdict import commit_link, commit_name
+from memsheriff.text.document import (
     Block,
     Bullets,
     Code,
@@ -20,9 +24,7 @@ from memsheriff.report.document import (
     joined,
     with_code,
 )
-from memsheriff.report.figures import amount, count, signed, sourced
-from memsheriff.report.root_cause import metric_name
-from memsheriff.report.verdict import commit_link, commit_name
+from memsheriff.text.figures import amount, count, signed, sourced
 from memsheriff_bisect import Outcome, Verdict
 
 _MOST_LISTED = 50
@@ -38,7 +40,7 @@ _LEVELS: dict[Outcome | None, str] = {Outcome.GOOD: "old level", Outcome.BAD: "n
 
 def search_blocks(case: Case) -> Iterator[Block]:
     investigation = case.investigation
-    if not case.sightings:
+    if not case.observations:
         return
     decision = investigation.decision
     cost = f"{count(case.reruns, 'rerun')}, {count(round(case.gpu_minutes), 'GPU minute')}"
@@ -54,10 +56,12 @@ def search_blocks(case: Case) -> Iterator[Block]:
     if len(decision.culprits) > 1:
         yield _shares(investigation)
     roles = _roles(case)
-    decisive = [sighting for sighting in case.sightings if sighting.job.id in roles]
-    yield _sightings(case, decisive or case.sightings, roles)
-    if decisive and len(decisive) < len(case.sightings):
-        yield Fold(f"All {len(case.sightings)} results", (_sightings(case, case.sightings, roles),))
+    decisive = [observation for observation in case.observations if observation.job.id in roles]
+    yield _observations_table(case, decisive or case.observations, roles)
+    if decisive and len(decisive) < len(case.observations):
+        yield Fold(
+            f"All {len(case.observations)} results", (_observations_table(case, case.observations, roles),)
+        )
     if len(decision.range) > max(1, len(decision.culprits)):
         left = [investigation.commit(sha) for sha in decision.range]
         yield Fold(f"The {len(left)} commits still possible", (_commits(investigation, left),))
@@ -145,7 +149,7 @@ def _roles(case: Case) -> dict[str, str]:
         return {}
     left, shas = investigation.decision.range, [commit.sha for commit in investigation.commits]
     # The nearest finished runs can lie further out, while those that narrowed the range are still running.
-    commit_of = {sighting.job.id: sighting.job.commit for sighting in case.sightings}
+    commit_of = {observation.job.id: observation.job.commit for observation in case.observations}
     is_single = len(left) == 1 and commit_of.get(investigation.first_bad) == left[0]
     is_parent = is_single and (commit_of.get(investigation.last_good, ""), left[0]) in pairwise(shas)
     proved = "cause" if investigation.triage is Triage.IMPROVEMENT else "culprit"
@@ -154,7 +158,7 @@ def _roles(case: Case) -> dict[str, str]:
         investigation.last_good: "its parent" if is_parent else "last good",
         investigation.first_bad: blamed if is_single else "first bad",
     }
-    controls = [s.job.id for s in case.sightings if s.outcome is Outcome.GOOD and s.fresh]
+    controls = [s.job.id for s in case.observations if s.outcome is Outcome.GOOD and s.fresh]
     if investigation.last_good in controls:
         roles[investigation.last_good] += ", and the control"
     elif controls:
@@ -162,21 +166,21 @@ def _roles(case: Case) -> dict[str, str]:
     return roles
 
 
-def _sightings(case: Case, sightings: Sequence[Sighting], roles: dict[str, str]) -> Table:
+def _observations_table(case: Case, observations: Sequence[JobObservation], roles: dict[str, str]) -> Table:
     series, ours = case.investigation.series, {job.id for job in case.run_jobs}
 
-    results = _RESULTS | _LEVELS if case.investigation.triage.is_move else _RESULTS
+    results = _RESULTS | _LEVELS if case.investigation.triage.is_shift else _RESULTS
 
-    def row(sighting: Sighting) -> tuple[Text, ...]:
-        job = sighting.job
-        result = results[sighting.outcome] + (f": {sighting.note}" if sighting.note else "")
-        known = series and sighting.value is not None and amount(sighting.value, series.is_size)
+    def row(observation: JobObservation) -> tuple[Text, ...]:
+        job = observation.job
+        result = results[observation.outcome] + (f": {observation.note}" if observation.note else "")
+        known = series and observation.value is not None and amount(observation.value, series.is_size)
         return (
             (commit_link(case.investigation, job.commit), f" {roles[job.id]}" if job.id in roles else ""),
             Link(f"build {job.build}, {'our rerun' if job.id in ours else 'from CI'}", job.url),
-            Strong(result) if sighting.outcome is Outcome.BAD else result,
-            *([sourced(known, sighting.line, job.url) if known else ""] if series else []),
+            Strong(result) if observation.outcome is Outcome.BAD else result,
+            *([sourced(known, observation.line, job.url) if known else ""] if series else []),
         )
 
     header = ("Commit, oldest first", "Run", "Result", *([metric_name(series.metric)] if series else []))
-    return Table(header, tuple(map(row, sightings)), frozenset({3}))
+    return Table(header, tuple(map(row, observations)), frozenset({3}))

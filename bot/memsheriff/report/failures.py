@@ -5,21 +5,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from memsheriff.report.case import Case, Red
-from memsheriff.report.document import (
-    Block,
-    Code,
-    Fold,
-    Heading,
-    Link,
-    Paragraph,
-    Strong,
-    Table,
-    Text,
-    joined,
-)
-from memsheriff.report.figures import CAUSES, count, setting_value, short_test, sourced
 from memsheriff.report.root_cause import After, Column, arithmetic, engine_title, error_blocks, side_of, table
 from memsheriff.report.verdict import commit_link
+from memsheriff.text.document import Block, Code, Fold, Heading, Link, Paragraph, Strong, Table, Text, joined
+from memsheriff.text.figures import CAUSES, count, setting_value, short_test, sourced
 from memsheriff_probes.comparison import Pair, pair_of
 from memsheriff_probes.facts import Failure, Result
 

@@ -1,8 +1,8 @@
 """What `fix` shows."""
 
-from memsheriff.fixes import Fix, Fixes
-from memsheriff.report.document import Block, Bullets, Document, Fold, Heading, Paragraph, Table, with_code
-from memsheriff.report.figures import count
+from memsheriff.model.fixes import Fix, Fixes
+from memsheriff.text.document import Block, Bullets, Document, Fold, Heading, Paragraph, Table, with_code
+from memsheriff.text.figures import count
 
 _SHORT_PATCH = 60  # lines
 

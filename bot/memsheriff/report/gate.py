@@ -1,8 +1,8 @@
 """What `compare --fail-over` adds to its output."""
 
-from memsheriff.report.document import Code, Document, Paragraph, Strong, Table, Text
-from memsheriff.report.figures import count, figure, signed
 from memsheriff.report.root_cause import metric_name
+from memsheriff.text.document import Code, Document, Paragraph, Strong, Table, Text
+from memsheriff.text.figures import count, figure, signed
 from memsheriff_probes.comparison import Change
 from memsheriff_probes.gate import Gate
 

@@ -3,7 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from memsheriff.report.document import (
+from memsheriff.report.root_cause import (
+    Column,
+    arithmetic,
+    engine_title,
+    error_blocks,
+    metric_name,
+    side_of,
+    table,
+)
+from memsheriff.text.document import (
     Block,
     Code,
     Document,
@@ -15,16 +24,7 @@ from memsheriff.report.document import (
     Text,
     joined,
 )
-from memsheriff.report.figures import CAUSES, count, figure, sourced
-from memsheriff.report.root_cause import (
-    Column,
-    arithmetic,
-    engine_title,
-    error_blocks,
-    metric_name,
-    side_of,
-    table,
-)
+from memsheriff.text.figures import CAUSES, count, figure, sourced
 from memsheriff_probes.comparison import Pair, Side, compare, sides
 from memsheriff_probes.facts import Failure, LogFacts
 from memsheriff_probes.shortfall import lost_budget, more_is_needed, shortfall

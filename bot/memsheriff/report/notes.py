@@ -2,8 +2,11 @@
 
 from collections.abc import Iterator
 
-from memsheriff.investigation import Investigation, Proposal, Refusal, Remedy
-from memsheriff.report.document import (
+from memsheriff.model.blame import Ending, Fate
+from memsheriff.model.investigation import Investigation
+from memsheriff.model.proposals import Proposal, Remedy
+from memsheriff.model.reasons import Refusal
+from memsheriff.text.document import (
     Aside,
     Block,
     Bullets,
@@ -16,7 +19,6 @@ from memsheriff.report.document import (
     joined,
     with_code,
 )
-from memsheriff.store.follow_ups import Ending, Fate
 
 SIGNATURE = Paragraph(
     Aside(("Written by memsheriff, a program. ", Code("/memsheriff help"), " lists its commands."))

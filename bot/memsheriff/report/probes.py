@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from memsheriff.report.document import (
+from memsheriff.text.document import (
     Aside,
     Bullets,
     Code,
@@ -14,7 +14,7 @@ from memsheriff.report.document import (
     Text,
     with_code,
 )
-from memsheriff.report.figures import METRICS, amount, count, signed
+from memsheriff.text.figures import METRICS, amount, count, signed
 from memsheriff_probes.probes import wording
 from memsheriff_probes.probes.changes import compare_sites
 from memsheriff_probes.probes.neighbours import newly_failing

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from memsheriff.report.case import Case
-from memsheriff.report.document import Block, Bullets, Code, Fold, Heading, Link, Paragraph, Text, with_code
-from memsheriff.report.figures import count
 from memsheriff.report.probes import comparison_blocks, site_blocks
 from memsheriff.report.verdict import commit_link
+from memsheriff.text.document import Block, Bullets, Code, Fold, Heading, Link, Paragraph, Text, with_code
+from memsheriff.text.figures import count
 from memsheriff_probes.probes import wording
 from memsheriff_probes.probes.result import Place
 

@@ -2,14 +2,18 @@
 
 from collections.abc import Iterator
 
-from memsheriff.investigation import Proposal, Remedy, Trial
-from memsheriff.report.document import Block, Bullets, Code, Heading, Link, Paragraph, Strong, Text, with_code
+from memsheriff.model.proposals import Proposal, Remedy, ValidationResult
+from memsheriff.text.document import Block, Bullets, Code, Heading, Link, Paragraph, Strong, Text, with_code
 
-_LABELS = {Trial.PASSED: "Validated", Trial.FAILED: "Failed validation", Trial.NOT_RUN: "Not validated"}
+_LABELS = {
+    ValidationResult.PASSED: "Validated",
+    ValidationResult.FAILED: "Failed validation",
+    ValidationResult.NOT_RUN: "Not validated",
+}
 
 
 def is_validated(proposal: Proposal | None) -> bool:
-    return bool(proposal and proposal.validation and proposal.validation.trial is Trial.PASSED)
+    return bool(proposal and proposal.validation and proposal.validation.trial is ValidationResult.PASSED)
 
 
 def validation_blocks(proposal: Proposal, *, is_offered: bool) -> Iterator[Block]:
@@ -18,7 +22,7 @@ def validation_blocks(proposal: Proposal, *, is_offered: bool) -> Iterator[Block
     if not validation:
         if is_offered:
             yield Paragraph(Strong("Not validated."))
-    elif is_offered or validation.trial is not Trial.FAILED:
+    elif is_offered or validation.trial is not ValidationResult.FAILED:
         label = Strong(_LABELS[validation.trial])
         where: Text = (" in ", Link(f"build {validation.build}", validation.url)) if validation.build else ""
         yield Paragraph(

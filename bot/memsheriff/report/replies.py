@@ -3,15 +3,16 @@
 from collections.abc import Iterator, Sequence
 
 from memsheriff.config import Project
-from memsheriff.investigation import Refusal, RunState
+from memsheriff.model.audit import AuditEntry, Pause
+from memsheriff.model.blame import Blame
+from memsheriff.model.reasons import Refusal
+from memsheriff.model.runs import RunState
 from memsheriff.report.case import Case
 from memsheriff.report.compose import status_blocks
-from memsheriff.report.document import Block, Code, Document, Paragraph, Strong, Table, with_code
-from memsheriff.report.figures import count
 from memsheriff.report.notes import by_rule
 from memsheriff.report.verdict import headline
-from memsheriff.store.follow_ups import FollowUp
-from memsheriff.store.oversight import AuditEntry, Pause
+from memsheriff.text.document import Block, Code, Document, Paragraph, Strong, Table, with_code
+from memsheriff.text.figures import count
 
 _COMMANDS = {
     "help": "Shows this table",
@@ -57,7 +58,7 @@ def receipt(entry: AuditEntry) -> Block:
     return Paragraph((Code(entry.action), " ", Strong("is taken."), " ", with_code(entry.detail)))
 
 
-def status(case: Case, follow_up: FollowUp | None, pause: Pause | None) -> Iterator[Block]:
+def status(case: Case, blame: Blame | None, pause: Pause | None) -> Iterator[Block]:
     investigation = case.investigation
     reruns = count(sum(run.state is not RunState.REFUSED for run in case.runs), "rerun")
     state = "open" if investigation.is_open else "over"
@@ -68,7 +69,7 @@ def status(case: Case, follow_up: FollowUp | None, pause: Pause | None) -> Itera
             with_code(investigation.decision.reason),
         )
     )
-    yield from status_blocks(investigation, follow_up or case.follow_up)
+    yield from status_blocks(investigation, blame or case.blame)
     if pause and not (investigation.refusal and investigation.refusal.rule == "paused"):
         yield Paragraph((Strong("Paused"), " by ", Code(pause.by), "."))
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from memsheriff.report.document import Block, Code, Excerpt, Fold, Paragraph, Strong, Table, Text, joined
-from memsheriff.report.figures import METRICS, amount, figure, setting_value, signed, sourced
+from memsheriff.text.document import Block, Code, Excerpt, Fold, Paragraph, Strong, Table, Text, joined
+from memsheriff.text.figures import METRICS, amount, figure, setting_value, signed, sourced
 from memsheriff_probes.comparison import Change, Pair, Side, sides
 from memsheriff_probes.facts import SETTING_METRICS, Failure, LogFacts
 from memsheriff_probes.shortfall import lost_budget, more_is_needed, shortfall

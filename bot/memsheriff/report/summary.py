@@ -4,11 +4,12 @@ from datetime import datetime
 
 from pydantic import BaseModel, field_serializer
 
-from memsheriff.investigation import Refusal, Triage
+from memsheriff.model.investigation import Triage
+from memsheriff.model.reasons import Refusal
+from memsheriff.model.series import FindingState
 from memsheriff.report.case import Case
-from memsheriff.report.document import plain
 from memsheriff.report.verdict import headline
-from memsheriff.store.series import FindingState
+from memsheriff.text.document import plain
 from memsheriff_bisect import Culprit, Verdict
 from memsheriff_bisect.drift import Shape
 from memsheriff_probes.facts import Cause
@@ -25,7 +26,7 @@ class FailureSummary(BaseModel):
     reason: str
 
 
-class MoveSummary(BaseModel):
+class ShiftSummary(BaseModel):
     series: int
     step: str
     metric: str
@@ -54,7 +55,7 @@ class Summary(BaseModel):
     range: list[str]
     headline: str
     failures: list[FailureSummary]
-    moves: list[MoveSummary]
+    moves: list[ShiftSummary]
     runs: int
     probe_runs: int
     gpu_minutes: float
@@ -73,14 +74,14 @@ def summarise(case: Case, build: int | None = None) -> Summary:
             job=job.name,
             job_id=job.id,
             build=job.build,
-            test=member.test,
-            cause=member.cause,
-            signature=member.signature,
-            triage=member.triage,
-            reason=member.reason,
+            test=triaged.test,
+            cause=triaged.cause,
+            signature=triaged.signature,
+            triage=triaged.triage,
+            reason=triaged.reason,
         )
-        for member, job in case.members
-        if not member.triage.is_move
+        for triaged, job in case.triaged_failures
+        if not triaged.triage.is_shift
     ]
     own = next(
         (f for f in failures if f.build == build and investigation.triage is Triage.REGRESSION), investigation
@@ -89,7 +90,9 @@ def summarise(case: Case, build: int | None = None) -> Summary:
         id=investigation.id,
         project=investigation.project,
         jobs=list(
-            dict.fromkeys([*(job.name for _, job in case.members), *(m.series.name for m in case.moves)])
+            dict.fromkeys(
+                [*(job.name for _, job in case.triaged_failures), *(m.series.name for m in case.shifts)]
+            )
         ),
         triage=own.triage,
         reason=own.reason,
@@ -98,7 +101,7 @@ def summarise(case: Case, build: int | None = None) -> Summary:
         range=list(investigation.decision.range),
         headline=plain(headline(case)),
         failures=failures,
-        moves=[MoveSummary.model_validate(vars(m.series) | vars(m.finding)) for m in case.moves],
+        moves=[ShiftSummary.model_validate(vars(m.series) | vars(m.finding)) for m in case.shifts],
         runs=case.reruns,
         probe_runs=case.probes,
         gpu_minutes=round(case.gpu_minutes, 1),

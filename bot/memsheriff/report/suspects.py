@@ -2,19 +2,9 @@
 
 from collections.abc import Sequence
 
-from memsheriff.commits import Commit
-from memsheriff.report.document import (
-    Block,
-    Bullets,
-    Code,
-    Document,
-    Fold,
-    Paragraph,
-    Strong,
-    Text,
-    with_code,
-)
-from memsheriff.report.figures import count
+from memsheriff.model.commits import Commit
+from memsheriff.text.document import Block, Bullets, Code, Document, Fold, Paragraph, Strong, Text, with_code
+from memsheriff.text.figures import count
 from memsheriff_bisect.suspects import Suspect
 from memsheriff_probes.facts import Failure
 

@@ -2,13 +2,13 @@
 
 import re
 
-from memsheriff.commits import Commit
-from memsheriff.investigation import Investigation, Triage
+from memsheriff.model.commits import Commit
+from memsheriff.model.investigation import Investigation, Triage
 from memsheriff.report.case import Case
-from memsheriff.report.document import Code, Link, Strong, Text, joined, with_code
 from memsheriff.report.drift_words import drift_explanation, drift_headline
-from memsheriff.report.figures import CAUSES, count, figure, setting_value, short_test, sourced
 from memsheriff.report.root_cause import metric_name
+from memsheriff.text.document import Code, Link, Strong, Text, joined, with_code
+from memsheriff.text.figures import CAUSES, count, figure, setting_value, short_test, sourced
 from memsheriff_bisect import Verdict
 from memsheriff_probes.comparison import Pair, pair_of
 from memsheriff_probes.facts import SETTING_METRICS
@@ -49,14 +49,14 @@ def commit_name(investigation: Investigation, commit: Commit) -> Text:
 
 def headline(case: Case) -> Text:
     investigation = case.investigation
-    decision, lead = investigation.decision, case.reds[0].source
-    job = Link(Code(lead.job.name), lead.job.url)
+    decision, primary = investigation.decision, case.reds[0].source
+    job = Link(Code(primary.job.name), primary.job.url)
     others = len({red.source.job.step for red in case.reds}) - 1
     more = f" (and {count(others, 'more job')} alike)" if others else ""
     names = joined(
         (commit_name(investigation, investigation.commit(c.sha)) for c in decision.culprits), " and "
     )
-    if investigation.triage.is_move:
+    if investigation.triage.is_shift:
         return drift_headline(case, names)
     if decision.culprits:
         if decision.verdict is Verdict.CONFIRMED:
@@ -87,7 +87,7 @@ def headline(case: Case) -> Text:
 def explanation(case: Case) -> Text:
     """The second line."""
     investigation = case.investigation
-    if investigation.triage.is_move:
+    if investigation.triage.is_shift:
         return drift_explanation(case)
     if investigation.decision.verdict is not Verdict.CONFIRMED:
         return with_code(investigation.decision.reason)

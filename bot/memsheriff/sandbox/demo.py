@@ -16,22 +16,22 @@ from pathlib import Path
 from memsheriff.commands.accept import accept
 from memsheriff.commands.actions import Asker
 from memsheriff.config import Config, Settings
+from memsheriff.context import ProjectContext
 from memsheriff.drift.backfill import backfill
-from memsheriff.errors import BadInputError, OutsideError
-from memsheriff.http_server import address_of
-from memsheriff.investigation import Investigation, Triage
+from memsheriff.edges.http_server import address_of
+from memsheriff.model.errors import BadInputError, OutsideError
+from memsheriff.model.investigation import Investigation, Triage
 from memsheriff.report.case import Case
 from memsheriff.report.cases import load_case
+from memsheriff.runners.runs import BUSY
 from memsheriff.sandbox.github_shapes import Pull
 from memsheriff.sandbox.past import DAYS, plant_past
 from memsheriff.sandbox.pipeline import Webhook
 from memsheriff.sandbox.scenario import COMMITS, build_history, project_settings, start_nightly
 from memsheriff.sandbox.threads import SCENARIOS
 from memsheriff.sandbox.world import PIPELINE, new_world
-from memsheriff.search.runs import BUSY
 from memsheriff.service.run import running_service
 from memsheriff.store.investigations import Investigations
-from memsheriff.watch import Watch
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +87,7 @@ def run_demo(
         if with_past or scenario.stays_green:
             log.info("Loading the readings of earlier builds")
             with _quiet():
-                _load_the_past(installation.watches[PIPELINE])
+                _load_the_past(installation.contexts[PIPELINE])
         log.info("Starting the next nightly. Its signed webhooks go to memsheriff")
         start_nightly(world, scenario)
 
@@ -105,11 +105,11 @@ def run_demo(
         )
 
 
-def _load_the_past(watch: Watch) -> None:
-    backfill(watch, DAYS)
-    for found in watch.investigations.newest(50):
+def _load_the_past(context: ProjectContext) -> None:
+    backfill(context, DAYS)
+    for found in context.investigations.newest(50):
         if found.triage is Triage.IMPROVEMENT and not found.is_open:
-            accept(watch, Asker("the demo", "dashboard"), found.id)
+            accept(context, Asker("the demo", "dashboard"), found.id)
 
 
 @contextmanager
@@ -130,7 +130,7 @@ def _wait_for_the_end(store: Investigations, planted: str, stays_green: bool) ->
     """Of the first investigation whose range holds the planted commit. The service is never told of it."""
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while time.monotonic() < deadline:
-        of_its_kind = (one for one in store.newest(50) if one.triage.is_move == stays_green)
+        of_its_kind = (one for one in store.newest(50) if one.triage.is_shift == stays_green)
         found = [one for one in of_its_kind if any(commit.sha == planted for commit in one.range)]
         if found and not any(map(_is_going_on, found)):
             return found[-1]

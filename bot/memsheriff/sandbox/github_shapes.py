@@ -1,8 +1,9 @@
 """GitHub's JSON objects, with every field that its published schemas require."""
 
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
+from memsheriff.edges import clock
 from memsheriff.sandbox.pipeline import Json, now
 
 _TIME = "%Y-%m-%dT%H:%M:%SZ"
@@ -10,7 +11,7 @@ _TIME = "%Y-%m-%dT%H:%M:%SZ"
 
 def stamp(later: timedelta = timedelta()) -> str:
     """GitHub's times have whole seconds."""
-    return (datetime.now(UTC) + later).strftime(_TIME)
+    return (clock.now() + later).strftime(_TIME)
 
 
 @dataclass

@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
+from memsheriff.edges import clock
 from memsheriff.sandbox.agent import as_the_agent_logs_it
 from memsheriff.sandbox.pipeline import Json, Pipeline
 from memsheriff.sandbox.steps import Step
@@ -25,7 +26,7 @@ def plant(
     The steps whose keys are in `logs` passed and printed that. The others are left out, and
     really run if they are asked for. `fields` replace the build's own.
     """
-    ended = datetime.now(UTC) - age
+    ended = clock.now() - age
     began, finished = (time.isoformat().replace("+00:00", "Z") for time in (ended - _JOB_TIME, ended))
     optional = [replace(step, optional=True) for step in steps]
     with pipeline.lock:

@@ -11,12 +11,13 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
 
 import httpx
 
+from memsheriff.edges import clock
 from memsheriff.sandbox.agent import as_the_agent_logs_it, execute
 from memsheriff.sandbox.origin import Origin
 from memsheriff.sandbox.picker import UPLOADED, BadPickError, Round
@@ -26,7 +27,7 @@ Json = dict[str, Any]
 
 
 def now() -> str:
-    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    return clock.now().isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def plain_client() -> httpx.Client:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from memsheriff.http_server import address_of, listen, serving
+from memsheriff.edges.http_server import address_of, listen, serving
 from memsheriff.sandbox.agent import SHELL
 from memsheriff.sandbox.buildkite import BuildkiteStandIn
 from memsheriff.sandbox.github import GitHubStandIn

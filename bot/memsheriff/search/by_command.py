@@ -2,15 +2,14 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from memsheriff.edges.git.repository import Repository
-from memsheriff.errors import BadInputError
-from memsheriff.search.local import CANNOT_TEST, LocalRun
+from memsheriff.model.errors import BadInputError
+from memsheriff.model.local_runs import CANNOT_TEST, Bisection, LocalRun
 from memsheriff.search.local_evidence import LocalEvidence
-from memsheriff.wording import quoted
+from memsheriff.text.inert import quoted
 from memsheriff_bisect import Decision, Observation, Outcome, Question, Verdict, decide
-from memsheriff_probes.series import Series
 
 log = logging.getLogger(__name__)
 
@@ -23,14 +22,6 @@ _NEVER_WORKS = (
 )
 
 Ranking = Callable[[LocalRun, LocalRun], Mapping[str, float]]  # from the green and the red run
-
-
-@dataclass(frozen=True)
-class Bisection:
-    decision: Decision
-    series: Series | None
-    runs: tuple[LocalRun, ...]
-    observations: tuple[Observation, ...]  # one for each run
 
 
 def commit_range(repository: Repository, good: str, bad: str) -> tuple[str, ...]:

@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from memsheriff.investigation import Investigation, ProbeCall, Probing, Run, Sighting
-from memsheriff.search.probe_calls import last_fresh_start, results_of, run_of, step_of
-from memsheriff.watch import Watch
-from memsheriff.wording import quoted
+from memsheriff.context import ProjectContext
+from memsheriff.model.investigation import Investigation, Probing
+from memsheriff.model.observations import JobObservation
+from memsheriff.model.runs import ProbeCall, Run
+from memsheriff.runners.probe_calls import last_fresh_start, results_of, run_of, step_of
+from memsheriff.text.inert import quoted
 from memsheriff_bisect import Culprit, Decision, Observation, Outcome, Question, Verdict, decide
 from memsheriff_probes.comparison import CLEAR_SHARE
 from memsheriff_probes.harm import worse_when
@@ -18,7 +20,7 @@ _SITES_BLAMED = 50
 
 
 @dataclass(frozen=True)
-class ProbeStep:
+class ProbePlan:
     probing: Probing
     decision: Decision | None = None
     observations: tuple[Observation, ...] = ()
@@ -26,55 +28,60 @@ class ProbeStep:
     is_waiting: bool = False
 
 
-def probe_step(
-    watch: Watch, investigation: Investigation, call: ProbeCall, sightings: Sequence[Sighting]
-) -> ProbeStep:
+def plan_probes(
+    context: ProjectContext,
+    investigation: Investigation,
+    call: ProbeCall,
+    observations: Sequence[JobObservation],
+) -> ProbePlan:
     assert investigation.good, "only a range is searched"
     good, shas = investigation.good.sha, tuple(commit.sha for commit in investigation.range)
     commits = {good, *shas}
     tried = [
-        r for r in watch.investigations.runs_of_steps(watch.pipeline, [step_of(call)]) if r.commit in commits
+        r
+        for r in context.investigations.runs_of_steps(context.pipeline, [step_of(call)])
+        if r.commit in commits
     ]
     # Probing again would put a proven culprit back in doubt for as long as it takes.
     is_proven = investigation.decision.verdict is Verdict.CONFIRMED
-    since = investigation.opened_at if is_proven else last_fresh_start(watch, investigation)
+    since = investigation.opened_at if is_proven else last_fresh_start(context, investigation)
     results, running = results_of(tried, since), tuple(run.commit for run in tried if run.is_open)
     probing = Probing(step_of(call), call)
 
     def runs(wanted: Sequence[str]) -> tuple[Run, ...]:
-        return tuple(run_of(watch.project, investigation.id, call, sha, tried) for sha in wanted)
+        return tuple(run_of(context.project, investigation.id, call, sha, tried) for sha in wanted)
 
     if missing := [end for end in (shas[-1], good) if end not in results]:
-        return ProbeStep(
+        return ProbePlan(
             probing, runs=runs([end for end in missing if end not in running]), is_waiting=bool(running)
         )
     green, red = results[good], results[shas[-1]]
     if not (green and red):
-        return ProbeStep(replace(probing, given_up=_why_it_cannot_test(tried, {good, shas[-1]})))
-    if not (figure := _reproduced(investigation, sightings, green, red)):
-        return ProbeStep(replace(probing, given_up="It does not reproduce the move between green and red."))
+        return ProbePlan(replace(probing, given_up=_why_it_cannot_test(tried, {good, shas[-1]})))
+    if not (figure := _reproduced(investigation, observations, green, red)):
+        return ProbePlan(replace(probing, given_up="It does not reproduce the move between green and red."))
 
-    observations = tuple(_observations(tried, results, figure.metric))
+    readings = tuple(_observations(tried, results, figure.metric))
     is_spent = len(tried) >= _MOST_PROBES
     question = Question(
         good,
         shas,
-        observations,
+        readings,
         {} if is_spent else dict.fromkeys(commits - set(running), 1.0),
         prior={suspect.sha: suspect.weight for suspect in investigation.suspects},
         cleared=frozenset(investigation.cleared),
         running=running,
-        at_once=watch.project.parallel_runs,
+        at_once=context.project.parallel_runs,
     )
     decision, probing = decide(question), replace(probing, metric=figure.metric, is_size=figure.is_size)
     if decision.verdict is Verdict.CONFIRMED:
-        return ProbeStep(_found(watch, investigation, probing, decision, results), decision, observations)
+        return ProbePlan(_found(context, investigation, probing, decision, results), decision, readings)
     if decision.wanted or running:
-        return ProbeStep(probing, decision, runs=runs(decision.wanted), is_waiting=bool(running))
-    return ProbeStep(replace(probing, given_up=f"It found no one commit. {decision.reason}"), decision)
+        return ProbePlan(probing, decision, runs=runs(decision.wanted), is_waiting=bool(running))
+    return ProbePlan(replace(probing, given_up=f"It found no one commit. {decision.reason}"), decision)
 
 
-def narrowing(probed: ProbeStep, investigation: Investigation) -> Decision:
+def narrowing(probed: ProbePlan, investigation: Investigation) -> Decision:
     """While it is under way. A probe alone blames nobody, however sure it is."""
     whole = tuple(commit.sha for commit in investigation.range)
     left, chances = (probed.decision.range, probed.decision.chances) if probed.decision else (whole, ())
@@ -83,33 +90,33 @@ def narrowing(probed: ProbeStep, investigation: Investigation) -> Decision:
 
 
 def unless_contradicted(
-    probed: ProbeStep, investigation: Investigation, sightings: Sequence[Sighting]
-) -> ProbeStep:
+    probed: ProbePlan, investigation: Investigation, observations: Sequence[JobObservation]
+) -> ProbePlan:
     """The job's own results outrank the probe's."""
     if not (culprits := probed.probing.culprits):
         return probed
     place = {commit.sha: index for index, commit in enumerate(investigation.commits)}
-    for sighting in sightings:
-        position = place[sighting.job.commit]
+    for observation in observations:
+        position = place[observation.job.commit]
         verbs = (
             ("has moved before", "has not moved with")
-            if investigation.triage.is_move
+            if investigation.triage.is_shift
             else ("fails before", "passes with")
         )
-        is_early = sighting.outcome is Outcome.BAD and position < place[culprits[0].sha]
-        if is_early or (sighting.outcome is Outcome.GOOD and position >= place[culprits[-1].sha]):
-            how = f"the job {verbs[not is_early]} that, in build {sighting.job.build}"
+        is_early = observation.outcome is Outcome.BAD and position < place[culprits[0].sha]
+        if is_early or (observation.outcome is Outcome.GOOD and position >= place[culprits[-1].sha]):
+            how = f"the job {verbs[not is_early]} that, in build {observation.job.build}"
             why = f"It points to `{culprits[-1].sha[:10]}`, but {how}."
-            return ProbeStep(replace(probed.probing, culprits=(), given_up=why))
+            return ProbePlan(replace(probed.probing, culprits=(), given_up=why))
     return probed
 
 
-def hint_of(question: Question, probed: ProbeStep | None) -> dict[str, float] | None:
+def hint_of(question: Question, probed: ProbePlan | None) -> dict[str, float] | None:
     hint = probed and probed.decision and dict(zip(question.range, probed.decision.chances, strict=True))
     return hint if hint and any(hint.values()) else None
 
 
-def decide_with_probe(question: Question, probed: ProbeStep) -> Decision:
+def decide_with_probe(question: Question, probed: ProbePlan) -> Decision:
     """The probe's readings place the step, and the job is run only to show that it fails there."""
     if not probed.probing.culprits:
         return decide(replace(question, prior=hint_of(question, probed) or question.prior))
@@ -137,7 +144,7 @@ def _why_it_cannot_test(tried: Sequence[Run], ends: set[str]) -> str:
 
 
 def _reproduced(
-    investigation: Investigation, sightings: Sequence[Sighting], green: ProbeResult, red: ProbeResult
+    investigation: Investigation, observations: Sequence[JobObservation], green: ProbeResult, red: ProbeResult
 ) -> Figure | None:
     """The job's own metric if the probe has it, or else the one that moved most with the same harm."""
     before = {figure.metric: figure.value for figure in figures(green.measurement)}
@@ -146,7 +153,7 @@ def _reproduced(
         for figure in figures(red.measurement)
         if (old := before.get(figure.metric)) is not None
     }
-    series, values = investigation.series, [s.value for s in sightings if s.value is not None]
+    series, values = investigation.series, [s.value for s in observations if s.value is not None]
     harm = 1.0
     if series and values:
         move = 1 if values[-1] > values[0] else -1
@@ -169,7 +176,7 @@ def _observations(
 
 
 def _found(
-    watch: Watch,
+    context: ProjectContext,
     investigation: Investigation,
     probing: Probing,
     decision: Decision,
@@ -185,6 +192,6 @@ def _found(
     touched = {
         f"{place.file}:{place.line}": commit
         for place in places[:_SITES_BLAMED]
-        if (commit := watch.mirror.repository.last_touched(after, place.file, place.line))
+        if (commit := context.mirror.repository.last_touched(after, place.file, place.line))
     }
     return replace(probing, last_touched=touched)

@@ -4,16 +4,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from memsheriff.ci import Job
-from memsheriff.commits import History
-from memsheriff.ingest.hardware import same_hardware
+from memsheriff.context import ProjectContext
 from memsheriff.ingest.logs import log_of
 from memsheriff.ingest.samples import samples_of
-from memsheriff.investigation import Investigation, Member, Refusal, Sighting, Triage
-from memsheriff.store.series import Move
-from memsheriff.triage.judge import ABSENT, MISHAP, OTHER_HARDWARE, failures_of, subject_of
+from memsheriff.model.ci import Job
+from memsheriff.model.commits import History
+from memsheriff.model.hardware import same_hardware
+from memsheriff.model.investigation import Investigation, Triage, TriagedFailure
+from memsheriff.model.observations import JobObservation
+from memsheriff.model.reasons import Refusal
+from memsheriff.model.series import Shift
+from memsheriff.model.subject import ABSENT, MISHAP, OTHER_HARDWARE, failures_of, subject_of
 from memsheriff.triage.track import Tracker
-from memsheriff.watch import Watch
 from memsheriff_bisect import Decision, Observation, Outcome, Question, decide
 from memsheriff_probes.facts import Cause, LogFacts, Reading
 
@@ -40,42 +42,44 @@ _REWORDED = {
 class ReadingTracker(Tracker):
     """Good is nearer the old level, and bad nearer the new one, whichever is better for users."""
 
-    def __init__(self, watch: Watch, history: History, lead: Member, move: Move) -> None:
-        job, self.move = watch.builds.job(lead.job), move
-        subject = subject_of(lead, job, log_of(watch, job))
+    def __init__(
+        self, context: ProjectContext, history: History, primary: TriagedFailure, shift: Shift
+    ) -> None:
+        job, self.shift = context.builds.job(primary.job), shift
+        subject = subject_of(primary, job, log_of(context, job))
         super().__init__(
-            watch, history, replace(subject, failure=replace(subject.failure, engine=move.series.engine))
+            context, history, replace(subject, failure=replace(subject.failure, engine=shift.series.engine))
         )
 
     def reading_in(self, job: Job, facts: LogFacts) -> Reading | None:
-        series = self.move.series
+        series = self.shift.series
         own = replace(facts, readings=tuple(r for r in facts.readings if r.test == series.test))
         alike = (s.reading for s in samples_of(series.project, job, own) if s.settings == series.settings)
         return series.in_log.reading_in(LogFacts(readings=tuple(alike)))
 
-    def is_at_the_new_level(self, sighting: Sighting) -> bool:
-        finding, value = self.move.finding, sighting.value
+    def is_at_the_new_level(self, observation: JobObservation) -> bool:
+        finding, value = self.shift.finding, observation.value
         return value is not None and abs(value - finding.after) <= max(
             3 * finding.noise, abs(finding.delta) / 10
         )
 
     def outcome_of(self, reading: Reading) -> Outcome:
-        finding = self.move.finding
+        finding = self.shift.finding
         has_moved = abs(reading.value - finding.after) < abs(reading.value - finding.before)
         return Outcome.BAD if has_moved else Outcome.GOOD
 
-    def _judge(self, job: Job, siblings: Sequence[Job]) -> Sighting:
+    def _judge(self, job: Job, siblings: Sequence[Job]) -> JobObservation:
         log = self.log(job)
         if not same_hardware(self.subject.job, self.subject.log.facts, job, log.facts):
-            return Sighting(job, Outcome.CANNOT_TEST, OTHER_HARDWARE)
+            return JobObservation(job, Outcome.CANNOT_TEST, OTHER_HARDWARE)
         if reading := self.reading_in(job, log.facts):
-            return Sighting(job, self.outcome_of(reading))
+            return JobObservation(job, self.outcome_of(reading))
         if any(failure.cause is Cause.INFRASTRUCTURE for failure in failures_of(job, log)):
-            return Sighting(job, Outcome.CANNOT_TEST, MISHAP)
-        return Sighting(
+            return JobObservation(job, Outcome.CANNOT_TEST, MISHAP)
+        return JobObservation(
             job,
             Outcome.CANNOT_TEST,
-            _OTHER_SETTINGS if self.move.series.in_log.reading_in(log.facts) else ABSENT,
+            _OTHER_SETTINGS if self.shift.series.in_log.reading_in(log.facts) else ABSENT,
         )
 
 
@@ -100,22 +104,22 @@ def reworded(decision: Decision) -> Decision:
     return replace(decision, reason=reason)
 
 
-def is_thrifty(investigation: Investigation) -> bool:
+def is_probe_only(investigation: Investigation) -> bool:
     """An improvement that nobody has asked to have searched."""
     return investigation.triage is Triage.IMPROVEMENT and not investigation.extra_runs
 
 
 def affordable(
-    investigation: Investigation, sightings: Sequence[Sighting], offers: dict[str, T]
+    investigation: Investigation, observations: Sequence[JobObservation], offers: dict[str, T]
 ) -> dict[str, T]:
     """An improvement gets its control, and one run each of what a probe found and of its parent."""
-    if not is_thrifty(investigation):
+    if not is_probe_only(investigation):
         return offers
-    shas, seen = [commit.sha for commit in investigation.commits], {s.job.commit for s in sightings}
+    shas, seen = [commit.sha for commit in investigation.commits], {s.job.commit for s in observations}
     probed = [culprit.sha for culprit in investigation.probing.culprits] if investigation.probing else []
     allowed = {shas[shas.index(sha) - back] for sha in probed for back in (0, 1)} - seen
     found = probed or (investigation.decision.range if len(investigation.decision.range) == 1 else ())
     before = shas[: shas.index(found[0])] if found else []
-    if not any(s.fresh and s.value is not None and s.job.commit in before for s in sightings):
+    if not any(s.fresh and s.value is not None and s.job.commit in before for s in observations):
         allowed |= set(before[-1:] if allowed else before)
     return {sha: offer for sha, offer in offers.items() if sha in allowed}

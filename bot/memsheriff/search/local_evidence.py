@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Self
 
-from memsheriff.errors import BadInputError
-from memsheriff.search.local import CANNOT_TEST, LocalRun
+from memsheriff.model.errors import BadInputError
+from memsheriff.model.local_runs import CANNOT_TEST, LocalRun
 from memsheriff_bisect import Observation, Outcome
 from memsheriff_probes.comparison import Change, compare
 from memsheriff_probes.series import Series, is_incidental

@@ -5,14 +5,16 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from statistics import median_high
 from typing import NamedTuple
 
-from memsheriff.ci import Build, DeclaredStep, Job
 from memsheriff.config import Project
-from memsheriff.investigation import Investigation, Run, Sighting
-from memsheriff.search.runners import BY_NAME, Place
-from memsheriff.search.runners.base import forbidden, forbidden_word
-from memsheriff.search.runners.rerun import gate_key
+from memsheriff.context import ProjectContext
+from memsheriff.model.ci import Build, DeclaredStep, Job
+from memsheriff.model.investigation import Investigation
+from memsheriff.model.observations import JobObservation
+from memsheriff.model.runs import Run
+from memsheriff.runners import BY_NAME, Place
+from memsheriff.runners.base import forbidden, forbidden_word
+from memsheriff.runners.rerun import block_step_key
 from memsheriff.triage.track import Tracker
-from memsheriff.watch import Watch
 
 
 class Offer(NamedTuple):
@@ -21,23 +23,23 @@ class Offer(NamedTuple):
 
 
 def offers_for(
-    watch: Watch,
+    context: ProjectContext,
     investigation: Investigation,
     tracker: Tracker,
-    sightings: Sequence[Sighting],
+    observations: Sequence[JobObservation],
     tried: Sequence[Run],
     under_way: Collection[str],
 ) -> dict[str, Offer]:
-    project, red = watch.project, tracker.subject.job
+    project, red = context.project, tracker.subject.job
     shas = [commit.sha for commit in investigation.commits if commit.sha not in under_way]
     runners = sorted((r for name in project.runners for r in BY_NAME[name]), key=lambda runner: runner.cost)
     cards = tracker.subject.log.facts.card_count or 1
-    minutes = cards * median_high(_minutes_of_step(tracker, j) for j in (red, *(s.job for s in sightings)))
+    minutes = cards * median_high(_minutes_of_step(tracker, j) for j in (red, *(s.job for s in observations)))
     needs = {sha: _dependencies(tracker.declared_at(sha) or {}, red.key) for sha in shas}
-    neighbours = _neighbours(watch, tracker, needs)
+    neighbours = _neighbours(context, tracker, needs)
     seen = defaultdict(list)
-    for sighting in sightings:
-        seen[sighting.job.commit].append(sighting)
+    for observation in observations:
+        seen[observation.job.commit].append(observation)
     offers = {}
     for sha in shas:
         if runners and _may_hold_more(project, tracker, sha):
@@ -75,13 +77,15 @@ def _may_hold_more(project: Project, tracker: Tracker, sha: str) -> bool:
 
 
 def _neighbours(
-    watch: Watch, tracker: Tracker, needs: Mapping[str, Sequence[DeclaredStep]]
+    context: ProjectContext, tracker: Tracker, needs: Mapping[str, Sequence[DeclaredStep]]
 ) -> dict[str, list[Job]]:
     keys = {step.key for steps in needs.values() for step in steps}
-    keys |= {key for sha in needs for job in tracker.jobs_at(sha) if (key := gate_key(watch.project, job))}
+    keys |= {
+        key for sha in needs for job in tracker.jobs_at(sha) if (key := block_step_key(context.project, job))
+    }
     numbers = [build.number for sha in needs for build in tracker.builds_at(sha)]
     found = defaultdict(list)
-    for job in watch.builds.jobs_with_keys(numbers, keys):
+    for job in context.builds.jobs_with_keys(numbers, keys):
         found[job.commit].append(job)
     return found
 

@@ -2,23 +2,25 @@
 
 import logging
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
-from memsheriff import metrics
+from memsheriff.context import Installation
+from memsheriff.edges import clock
 from memsheriff.edges.git.mirror import TokenRefusedError
 from memsheriff.edges.github.api import DeniedError
-from memsheriff.errors import MemsheriffError, RejectedError, StoreError
+from memsheriff.model.errors import MemsheriffError, RejectedError, StoreError
+from memsheriff.model.tasks import TaskFailure
+from memsheriff.service import metrics
 from memsheriff.service.logs import about, without_secrets
 from memsheriff.service.queue import Kind, Task
 from memsheriff.store.database import is_outage
-from memsheriff.store.setbacks import Setback, Setbacks
-from memsheriff.watch import Installation
+from memsheriff.store.task_failures import TaskFailures
 from memsheriff_probes.logs.errors import excerpt
 
 log = logging.getLogger(__name__)
 
 DIED = "Its worker died while it ran."
-_LONGEST_PAUSE_SWEEPS = 15
+_LONGEST_PAUSE_PASSES = 15
 _NUMBERS = {Kind.SYNC: "build", Kind.ADVANCE: "investigation"}
 
 
@@ -45,26 +47,26 @@ def is_a_bug(error: Exception) -> bool:
     return not (isinstance(error, MemsheriffError | OSError) or is_outage(error))
 
 
-def set_back(installation: Installation, task: Task, error: str, *, is_denied: bool = False) -> Setback:
-    setbacks, now = Setbacks(installation.database), datetime.now(UTC)
-    last = setbacks.get(task.project, task.kind, task.number)
+def back_off(installation: Installation, task: Task, error: str, *, is_denied: bool = False) -> TaskFailure:
+    task_failures, now = TaskFailures(installation.database), clock.now()
+    last = task_failures.get(task.project, task.kind, task.number)
     failures, since = (last.failures + 1, last.since) if last else (1, now)
-    pause = installation.config.poll_seconds * min(2 ** min(failures, 10) / 4, _LONGEST_PAUSE_SWEEPS)
+    pause = installation.config.poll_seconds * min(2 ** min(failures, 10) / 4, _LONGEST_PAUSE_PASSES)
     retry_at = now + timedelta(seconds=pause)
-    setback = Setback(task.project, task.kind, task.number, failures, error, is_denied, since, retry_at)
-    setbacks.save(setback)
-    return setback
+    failure = TaskFailure(task.project, task.kind, task.number, failures, error, is_denied, since, retry_at)
+    task_failures.save(failure)
+    return failure
 
 
 def _record(installation: Installation, task: Task, problem: Exception | None) -> None:
-    setbacks = Setbacks(installation.database)
-    if not problem and (last := setbacks.get(task.project, task.kind, task.number)):
-        setbacks.clear(last)
+    task_failures = TaskFailures(installation.database)
+    if not problem and (last := task_failures.get(task.project, task.kind, task.number)):
+        task_failures.clear(last)
     if not problem or isinstance(problem, StoreError) or installation.stopping.is_set():
         return  # the last two are no fault of the task's
     text = str(problem) if isinstance(problem, MemsheriffError) else f"{type(problem).__name__}: {problem}"
     error = excerpt(without_secrets(text, installation.settings))
-    set_back(installation, task, error, is_denied=_is_denied(problem))
+    back_off(installation, task, error, is_denied=_is_denied(problem))
 
 
 def _is_denied(error: Exception) -> bool:

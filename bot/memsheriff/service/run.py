@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 
 from memsheriff.config import Config, Settings
-from memsheriff.http_server import serving
+from memsheriff.context import Installation
+from memsheriff.edges.http_server import serving
 from memsheriff.service.worker import Worker
-from memsheriff.watch import Installation
 from memsheriff.web.app import create_app
 from memsheriff.web.settings import WebSettings
 

@@ -3,24 +3,24 @@
 import logging
 import threading
 from collections.abc import Callable, Iterator
-from datetime import UTC, datetime
 
-from memsheriff.advance import advance
 from memsheriff.commands.comments import answer_comments, poll_comments
-from memsheriff.drift.tend import tend
-from memsheriff.errors import RejectedError
+from memsheriff.context import Installation, ProjectContext
+from memsheriff.drafts.follow import follow_through
+from memsheriff.edges import clock
 from memsheriff.ingest.builds import notice, poll, sync_build
-from memsheriff.remedy.follow import follow_through
-from memsheriff.search import runs
+from memsheriff.investigate.advance import advance
+from memsheriff.model.errors import RejectedError
+from memsheriff.runners import runs
+from memsheriff.runners.priority import must_give_way
 from memsheriff.service.attempts import DIED, attempt, is_a_bug
-from memsheriff.service.inlet import Inlet
-from memsheriff.service.keeper import Keeper
+from memsheriff.service.early_warning import warn_early
+from memsheriff.service.heartbeat import Heartbeat
 from memsheriff.service.queue import Kind, Queue, Task
-from memsheriff.store.fleet import shared
-from memsheriff.store.setbacks import Setbacks
+from memsheriff.service.receiver import WebhookReceiver
+from memsheriff.store.task_failures import TaskFailures
+from memsheriff.store.workers import shared
 from memsheriff.triage.intake import triage_waiting
-from memsheriff.triage.priority import must_give_way
-from memsheriff.watch import Installation, Watch
 
 log = logging.getLogger(__name__)
 
@@ -29,10 +29,16 @@ class Worker:
     def __init__(self, installation: Installation) -> None:
         self._installation = installation
         self._queue = Queue(installation.database)
-        self._inlet, self._keeper = Inlet(installation, self._queue), Keeper(installation, self._queue)
-        self.accept = self._inlet.accept
-        self._setbacks, self._turn = Setbacks(installation.database), shared(installation.database, "sweep")
-        self._sweeper = threading.Thread(target=self._sweep_forever, name="sweep", daemon=True)
+        self._receiver, self._heartbeat = (
+            WebhookReceiver(installation, self._queue),
+            Heartbeat(installation, self._queue),
+        )
+        self.accept = self._receiver.accept
+        self._failures, self._turn = (
+            TaskFailures(installation.database),
+            shared(installation.database, "sweep"),
+        )
+        self._periodic = threading.Thread(target=self._repeat_the_pass, name="sweep", daemon=True)
 
     def start(self) -> None:
         steps = {
@@ -47,16 +53,16 @@ class Worker:
         with self._installation.locks.hold("queue migration"):
             self._queue.migrate()
         # A new token or setting arrives with a new process, but so does the end of a task that kills it.
-        self._setbacks.make_all_due(but_for=DIED)
-        self._keeper.join_fleet()
+        self._failures.make_all_due(but_for=DIED)
+        self._heartbeat.start()
         self._queue.start(
-            self._keeper.worker,
+            self._heartbeat.worker,
             lambda task: self._run(task, steps[task.kind]),
             self._installation.config.poll_seconds,
         )
-        self._keeper.watch_fleet()
-        self._sweeper.start()
-        log.info("Working as %s", self._keeper.worker)
+        self._heartbeat.watch_the_others()
+        self._periodic.start()
+        log.info("Working as %s", self._heartbeat.worker)
 
     def drain(self) -> None:
         """Webhooks are still stored meanwhile, for whichever worker comes next."""
@@ -67,82 +73,82 @@ class Worker:
     def close(self) -> None:
         if not self._installation.stopping.is_set():
             self.drain()
-        if self._sweeper.is_alive():
-            self._sweeper.join()
-        self._inlet.close()
+        if self._periodic.is_alive():
+            self._periodic.join()
+        self._receiver.close()
         self._queue.close()
-        self._keeper.leave()
+        self._heartbeat.leave()
 
     def wake(self, project: str, investigation: int | None) -> None:
         """After a person's action on one investigation, or on what bears on any."""
-        for number in self._installation.watches[project].investigations.open_ids(project):
+        for number in self._installation.contexts[project].investigations.open_ids(project):
             if investigation in (None, number):
                 self._queue.put(Task(Kind.ADVANCE, project, number))
         self._queue.put(Task(Kind.FOLLOW, project))  # which closes a dismissed draft
 
-    def _run(self, task: Task, step: Callable[[Watch, int], None]) -> None:
+    def _run(self, task: Task, step: Callable[[ProjectContext, int], None]) -> None:
         # A task can outlive its project's place in the configuration.
-        if watch := self._installation.watches.get(task.project):
-            attempt(self._installation, task, lambda: step(watch, task.number))
+        if context := self._installation.contexts.get(task.project):
+            attempt(self._installation, task, lambda: step(context, task.number))
 
-    def _put_unless_set_back(self, task: Task) -> None:
-        setback = self._setbacks.get(task.project, task.kind, task.number)
-        if not (setback and setback.retry_at > datetime.now(UTC)):
+    def _put_when_due(self, task: Task) -> None:
+        failure = self._failures.get(task.project, task.kind, task.number)
+        if not (failure and failure.retry_at > clock.now()):
             self._queue.put(task)
 
-    def _poll(self, watch: Watch, _number: int) -> None:
-        poll(watch)
-        runs.tidy(watch)
-        if watch.builds.awaiting_triage():
-            self._put_unless_set_back(Task(Kind.TRIAGE, watch.pipeline))
+    def _poll(self, context: ProjectContext, _number: int) -> None:
+        poll(context)
+        runs.tidy(context)
+        if context.builds.awaiting_triage():
+            self._put_when_due(Task(Kind.TRIAGE, context.pipeline))
 
-    def _sync(self, watch: Watch, build: int) -> None:
+    def _sync(self, context: ProjectContext, build: int) -> None:
         # One look at the build answers every event about it that is waiting.
-        if not (newest := watch.events.unhandled(watch.pipeline).get(build)):
+        if not (newest := context.events.unhandled(context.pipeline).get(build)):
             return
         try:
-            sync_build(watch, build, only_failed=True)
+            sync_build(context, build, only_failed=True)
         except RejectedError as error:
             if error.status != 404:
                 raise
             log.warning("Ignoring an event: %s", error)
-        notice(watch, build)
-        watch.events.mark_handled(watch.pipeline, build, newest)
-        if watch.builds.awaiting_triage():
-            self._put_unless_set_back(Task(Kind.TRIAGE, watch.pipeline))
-        for investigation in watch.investigations.of_build(watch.pipeline, build):
+        notice(context, build)
+        context.events.mark_handled(context.pipeline, build, newest)
+        if context.builds.awaiting_triage():
+            self._put_when_due(Task(Kind.TRIAGE, context.pipeline))
+        for investigation in context.investigations.of_build(context.pipeline, build):
             if investigation.is_open and not investigation.look_only:
-                self._put_unless_set_back(Task(Kind.ADVANCE, watch.pipeline, investigation.id))
+                self._put_when_due(Task(Kind.ADVANCE, context.pipeline, investigation.id))
 
-    def _triage(self, watch: Watch, _number: int) -> None:
-        before = set(watch.investigations.open_ids(watch.pipeline))
+    def _triage(self, context: ProjectContext, _number: int) -> None:
+        before = set(context.investigations.open_ids(context.pipeline))
         try:
-            triage_waiting(watch)
+            triage_waiting(context)
         finally:
-            for opened in set(watch.investigations.open_ids(watch.pipeline)) - before:
-                self._queue.put(Task(Kind.ADVANCE, watch.pipeline, opened))
+            for opened in set(context.investigations.open_ids(context.pipeline)) - before:
+                self._queue.put(Task(Kind.ADVANCE, context.pipeline, opened))
 
-    def _advance(self, watch: Watch, investigation: int) -> None:
-        if must_give_way(watch, investigation):
+    def _advance(self, context: ProjectContext, investigation: int) -> None:
+        if must_give_way(context, investigation):
             return  # the sweep asks again
-        advance(watch, investigation)
-        if watch.builds.awaiting_triage() and not must_give_way(watch):
-            self._put_unless_set_back(Task(Kind.TRIAGE, watch.pipeline))
+        advance(context, investigation)
+        if context.builds.awaiting_triage() and not must_give_way(context):
+            self._put_when_due(Task(Kind.TRIAGE, context.pipeline))
 
-    def _warn(self, watch: Watch, _number: int) -> None:
-        tend(watch)
+    def _warn(self, context: ProjectContext, _number: int) -> None:
+        warn_early(context)
 
-    def _follow(self, watch: Watch, _number: int) -> None:
-        follow_through(watch)
+    def _follow(self, context: ProjectContext, _number: int) -> None:
+        follow_through(context)
 
-    def _comments(self, watch: Watch, _number: int) -> None:
-        watches = self._installation.watches_of(watch.project.repository)
+    def _comments(self, context: ProjectContext, _number: int) -> None:
+        contexts = self._installation.contexts_of(context.project.repository)
         try:
-            poll_comments(watches)
+            poll_comments(contexts)
         finally:  # a list that cannot be read must not hold up what a webhook brought
-            answer_comments(watches)
+            answer_comments(contexts)
 
-    def _sweep_forever(self) -> None:
+    def _repeat_the_pass(self) -> None:
         is_first = True
         while True:
             pause = self._installation.config.poll_seconds
@@ -153,34 +159,34 @@ class Worker:
                         turn["due"] = now + pause
                     pause = min(pause, turn["due"] - now)
                 if is_mine:
-                    self._sweep()
+                    self._periodic_pass()
                 is_first = False
             except Exception as error:
                 log.warning("The sweep failed, and will run again: %s", error, exc_info=is_a_bug(error))
             if self._installation.stopping.wait(pause):
                 return
 
-    def _sweep(self) -> None:
+    def _periodic_pass(self) -> None:
         busy = {entry.key for entry in self._queue.unfinished()}
-        for project, watch in self._installation.watches.items():
+        for project, context in self._installation.contexts.items():
             # A failed task is run again even if nothing is left for it to do, which takes it off the list.
-            failed = (s for s in self._setbacks.failing(project) if s.kind in set(Kind))
-            again = (Task(Kind(setback.kind), project, setback.number) for setback in failed)
-            for task in dict.fromkeys((*_undone(self._installation, watch), *again)):
+            failed = (s for s in self._failures.failing(project) if s.kind in set(Kind))
+            again = (Task(Kind(failure.kind), project, failure.number) for failure in failed)
+            for task in dict.fromkeys((*_undone(self._installation, context), *again)):
                 if task.key not in busy:
-                    self._put_unless_set_back(task)
+                    self._put_when_due(task)
         self._queue.prune()
 
 
-def _undone(installation: Installation, watch: Watch) -> Iterator[Task]:
-    project = watch.pipeline
+def _undone(installation: Installation, context: ProjectContext) -> Iterator[Task]:
+    project = context.pipeline
     yield Task(Kind.POLL, project)
-    yield from (Task(Kind.SYNC, project, build) for build in watch.events.unhandled(project))
-    if watch.builds.awaiting_triage():
+    yield from (Task(Kind.SYNC, project, build) for build in context.events.unhandled(project))
+    if context.builds.awaiting_triage():
         yield Task(Kind.TRIAGE, project)
-    yield from (Task(Kind.ADVANCE, project, number) for number in watch.investigations.open_ids(project))
+    yield from (Task(Kind.ADVANCE, project, number) for number in context.investigations.open_ids(project))
     yield Task(Kind.WARN, project)
-    if watch.follow_ups.unfinished():
+    if context.blames.unfinished():
         yield Task(Kind.FOLLOW, project)
-    if watch.github.has_credentials and watch is installation.watches_of(watch.project.repository)[0]:
+    if context.github.has_credentials and context is installation.contexts_of(context.project.repository)[0]:
         yield Task(Kind.COMMENTS, project)

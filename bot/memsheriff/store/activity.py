@@ -6,10 +6,10 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
+from memsheriff.model.audit import AuditEntry, Pause
+from memsheriff.model.blame import Fate
 from memsheriff.store.database import Database
-from memsheriff.store.follow_ups import Fate
-from memsheriff.store.oversight import AuditEntry, Pause
-from memsheriff.store.oversight_tables import audit, follow_ups, pauses
+from memsheriff.store.people_tables import audit, blames, pauses
 from memsheriff.store.tables import cursors, events, investigations, runs
 
 
@@ -21,7 +21,7 @@ class Delivery:
 
 
 @dataclass(frozen=True)
-class Blame:
+class BlameRecord:
     """The little of a follow-up that the totals need."""
 
     blamed_at: datetime
@@ -55,15 +55,15 @@ def pauses_by_project(database: Database) -> dict[str, Pause]:
     return {row["project"]: Pause(row["by"], row["since"]) for row in database.read(pauses.select())}
 
 
-def blames(database: Database, projects: Collection[str], since: datetime) -> list[Blame]:
-    first = follow_ups.c.investigations[0].as_integer()
+def blame_records(database: Database, projects: Collection[str], since: datetime) -> list[BlameRecord]:
+    first = blames.c.investigations[0].as_integer()
     query = sa.select(
-        follow_ups.c.blamed_at,
+        blames.c.blamed_at,
         investigations.c.opened_at,
-        follow_ups.c.ending["fate"].as_string().label("fate"),
-    ).join_from(follow_ups, investigations, investigations.c.id == first)
+        blames.c.ending["fate"].as_string().label("fate"),
+    ).join_from(blames, investigations, investigations.c.id == first)
     return database.load(
-        Blame, query.where(follow_ups.c.project.in_(projects), follow_ups.c.blamed_at >= since)
+        BlameRecord, query.where(blames.c.project.in_(projects), blames.c.blamed_at >= since)
     )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from memsheriff.ci import Job
+from memsheriff.model.ci import Job
 from memsheriff.store.database import Database
 from memsheriff.store.series_tables import collected, series
 from memsheriff.store.tables import jobs, logs

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 
 import sqlalchemy as sa
 
-from memsheriff.ci import PICKER_FIELD, Build, Job
-from memsheriff.investigation import Run
+from memsheriff.model.ci import PICKER_FIELD, Build, Job
+from memsheriff.model.runs import Run
 from memsheriff.store.database import Database, row_of
 from memsheriff.store.tables import builds, cursors, job_lists, jobs
 

@@ -6,16 +6,19 @@ from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
-from memsheriff.ci import Build, Job
-from memsheriff.investigation import Action, Investigation, Log, Member, Run, Sighting
+from memsheriff.model.blame import Blame
+from memsheriff.model.ci import Build, Job
+from memsheriff.model.investigation import Investigation, TriagedFailure
+from memsheriff.model.observations import JobObservation, Log
+from memsheriff.model.runs import Action, Run
+from memsheriff.model.series import Shift, StoredFinding
 from memsheriff.store import tables
 from memsheriff.store.database import Database, adapter_of
-from memsheriff.store.follow_ups import FollowUp
 from memsheriff.store.logs import log_of, reading_of
-from memsheriff.store.oversight_tables import follow_ups
-from memsheriff.store.series import Move, SeriesStore, StoredFinding
+from memsheriff.store.people_tables import blames
+from memsheriff.store.series import SeriesStore
 from memsheriff.store.series_tables import findings, points, series
-from memsheriff.store.tables import builds, jobs, members, observations, runs
+from memsheriff.store.tables import builds, jobs, observations, runs, triaged_failures
 from memsheriff_bisect import Outcome
 from memsheriff_probes.facts import EngineStart, Failure, LogFacts, TestResult
 
@@ -24,9 +27,13 @@ BuildKey = tuple[str, int]  # a project and a build's number
 _MOST_VALUES = 30_000  # in one statement
 
 
-def members_of(database: Database, ids: Collection[int]) -> dict[int, list[Member]]:
-    query = members.select().where(members.c.investigation.in_(ids)).order_by(members.c.id)
-    return _grouped(database, Member, query, "investigation")
+def failures_of_each(database: Database, ids: Collection[int]) -> dict[int, list[TriagedFailure]]:
+    query = (
+        triaged_failures.select()
+        .where(triaged_failures.c.investigation.in_(ids))
+        .order_by(triaged_failures.c.id)
+    )
+    return _grouped(database, TriagedFailure, query, "investigation")
 
 
 def runs_of(
@@ -41,14 +48,14 @@ def runs_of(
     return _grouped(database, Run, query.order_by(runs.c.id), "project")
 
 
-def sightings_of(database: Database, ids: Collection[int]) -> dict[int, list[Sighting]]:
+def observations_of(database: Database, ids: Collection[int]) -> dict[int, list[JobObservation]]:
     own = (observations.c[name] for name in ("investigation", "outcome", "note", "value", "line", "fresh"))
     query = sa.select(jobs, *own).join_from(observations, jobs).where(observations.c.investigation.in_(ids))
     found = defaultdict(list)
     for row in database.read(query.order_by(observations.c.id)):
         outcome = row["outcome"] and Outcome(row["outcome"])
         found[row["investigation"]].append(
-            Sighting(_as(Job, row), outcome, row["note"], row["value"], row["line"], row["fresh"])
+            JobObservation(_as(Job, row), outcome, row["note"], row["value"], row["line"], row["fresh"])
         )
     return found
 
@@ -79,8 +86,8 @@ def builds_named(database: Database, keys: Collection[BuildKey]) -> dict[BuildKe
     return {(row["project"], row["number"]): _as(Build, row) for row in rows}
 
 
-def follow_ups_of(database: Database, culprits: Collection[str]) -> dict[tuple[str, str], FollowUp]:
-    found = database.load(FollowUp, follow_ups.select().where(follow_ups.c.culprit.in_(culprits)))
+def blames_of(database: Database, culprits: Collection[str]) -> dict[tuple[str, str], Blame]:
+    found = database.load(Blame, blames.select().where(blames.c.culprit.in_(culprits)))
     return {(one.project, one.culprit): one for one in found}
 
 
@@ -114,13 +121,13 @@ def logs_of(database: Database, ids: Collection[str], tests: Collection[str] | N
     }
 
 
-def moves_of(database: Database, ids: Collection[int]) -> dict[int | None, list[Move]]:
+def shifts_of(database: Database, ids: Collection[int]) -> dict[int | None, list[Shift]]:
     query = findings.select().where(findings.c.investigation.in_(ids))
     found = database.load(StoredFinding, query.order_by(findings.c.first_changed, findings.c.id))
-    by_id, moves = SeriesStore(database).by_id({finding.series for finding in found}), defaultdict(list)
+    by_id, shifts = SeriesStore(database).by_id({finding.series for finding in found}), defaultdict(list)
     for finding in found:
-        moves[finding.investigation].append(Move(finding, by_id[finding.series]))
-    return moves
+        shifts[finding.investigation].append(Shift(finding, by_id[finding.series]))
+    return shifts
 
 
 def trends_of(database: Database, ids: Collection[int], length: int) -> dict[int, list[float]]:

@@ -18,7 +18,7 @@ from pydantic import TypeAdapter
 from sqlalchemy.dialects import postgresql, sqlite
 
 import memsheriff
-from memsheriff.errors import BadInputError, StoreError
+from memsheriff.model.errors import BadInputError, StoreError
 
 T = TypeVar("T")
 

@@ -1,21 +1,13 @@
 """Webhook deliveries, until the build that they point to has been read."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
-from datetime import UTC, datetime
 
 import sqlalchemy as sa
 
+from memsheriff.edges import clock
+from memsheriff.model.tasks import Event
 from memsheriff.store.database import Database
 from memsheriff.store.tables import events
-
-
-@dataclass(frozen=True)
-class Event:
-    digest: str  # of the body, since a redelivery keeps nothing else
-    project: str
-    kind: str
-    build: int
 
 
 class Events:
@@ -24,7 +16,7 @@ class Events:
 
     def add(self, connection: sa.Connection, arrived: Collection[Event]) -> set[Event]:
         """Returns those that were not stored before."""
-        now = datetime.now(UTC)
+        now = clock.now()
         # In one order, or two processes that are given the same deliveries could wait for each other.
         rows = [vars(event) | {"received_at": now} for event in sorted(arrived, key=lambda e: e.digest)]
         insert = self._database.upsert(events).on_conflict_do_nothing().returning(events.c.digest)
@@ -41,5 +33,5 @@ class Events:
         waiting = (events.c.project == project, events.c.build == build, events.c.handled_at.is_(None))
         with self._database.write() as connection:
             connection.execute(
-                events.update().where(*waiting, events.c.id <= up_to).values(handled_at=datetime.now(UTC))
+                events.update().where(*waiting, events.c.id <= up_to).values(handled_at=clock.now())
             )

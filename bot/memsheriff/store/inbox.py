@@ -1,11 +1,12 @@
 """The comments of one repository that may hold a command, until each has been answered."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 
 import sqlalchemy as sa
 
+from memsheriff.edges import clock
 from memsheriff.store.database import Database
-from memsheriff.store.oversight_tables import inbox, inbox_cursors
+from memsheriff.store.people_tables import inbox, inbox_cursors
 
 
 class Inbox:
@@ -33,7 +34,7 @@ class Inbox:
         query = inbox_cursors.select().where(inbox_cursors.c.repository == self._repository)
         if rows := self._database.read(query):
             return rows[0]["began_at"], rows[0]["polled_to"]
-        now = datetime.now(UTC).replace(microsecond=0)  # as GitHub's times are
+        now = clock.now().replace(microsecond=0)  # as GitHub's times are
         row = {"repository": self._repository, "began_at": now, "polled_to": now}
         with self._database.write() as connection:
             connection.execute(self._database.upsert(inbox_cursors).values(row).on_conflict_do_nothing())

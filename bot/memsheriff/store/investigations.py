@@ -6,11 +6,13 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
-from memsheriff.ci import Job
-from memsheriff.investigation import OPEN_STATES, Action, Investigation, Member, Run, RunState, Sighting
+from memsheriff.model.ci import Job
+from memsheriff.model.investigation import Investigation, TriagedFailure
+from memsheriff.model.observations import JobObservation
+from memsheriff.model.runs import OPEN_STATES, Action, Run, RunState
 from memsheriff.store.database import Database, row_of
-from memsheriff.store.oversight_tables import DIRECTED, directions
-from memsheriff.store.tables import investigations, jobs, members, observations, runs
+from memsheriff.store.people_tables import DIRECTED, directions
+from memsheriff.store.tables import investigations, jobs, observations, runs, triaged_failures
 from memsheriff_bisect import Outcome
 from memsheriff_probes.facts import Cause
 
@@ -19,21 +21,21 @@ class Investigations:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def open(self, draft: Investigation, lead: Member) -> Investigation:
+    def open(self, draft: Investigation, primary: TriagedFailure) -> Investigation:
         """The lead is the failure that is bisected. It stays the first member."""
         with self._database.write() as connection:
-            return replace(draft, id=insert_investigation(connection, draft, lead))
+            return replace(draft, id=insert_investigation(connection, draft, primary))
 
-    def save(self, investigation: Investigation, sightings: Sequence[Sighting] | None = None) -> None:
+    def save(self, investigation: Investigation, seen: Sequence[JobObservation] | None = None) -> None:
         with self._database.write() as connection:
             own = investigations.update().where(investigations.c.id == investigation.id)
             row = row_of(investigation, investigations)
             del row["look_only"], row["annotated"]  # each may have been set since it was loaded
             connection.execute(own.values(row))
-            if sightings is None:
+            if seen is None:
                 return
             connection.execute(observations.delete().where(observations.c.investigation == investigation.id))
-            rows = [row_of(s, observations, investigation=investigation.id, job=s.job.id) for s in sightings]
+            rows = [row_of(s, observations, investigation=investigation.id, job=s.job.id) for s in seen]
             if rows:
                 connection.execute(observations.insert(), rows)
 
@@ -68,13 +70,16 @@ class Investigations:
 
     def open_for(self, project: str, causes: Collection[Cause]) -> list[Investigation]:
         """The open ones with a failure of one of these causes."""
-        own, failing = investigations.c, sa.select(members.c.investigation).where(members.c.cause.in_(causes))
+        own, failing = (
+            investigations.c,
+            sa.select(triaged_failures.c.investigation).where(triaged_failures.c.cause.in_(causes)),
+        )
         return self._find(own.project == project, own.is_open, ~own.look_only, own.id.in_(failing))
 
     def of_build(self, project: str, number: int) -> list[Investigation]:
         """Those that explain one of the build's failures, or that reran one of its jobs."""
         failing = (
-            sa.select(members.c.investigation)
+            sa.select(triaged_failures.c.investigation)
             .join(jobs)
             .where(jobs.c.project == project, jobs.c.build == number)
         )
@@ -82,33 +87,49 @@ class Investigations:
         return self._find(investigations.c.id.in_(failing.union(rerun)))[::-1]
 
     def explaining(self, job: str, test: str | None, signature: str) -> int | None:
-        query = sa.select(members.c.investigation).where(*_is_member(job, test, signature))
+        query = sa.select(triaged_failures.c.investigation).where(*_is_failure(job, test, signature))
         return next((row["investigation"] for row in self._database.read(query)), None)
 
-    def add_member(self, investigation: int, member: Member) -> None:
+    def add_failure(self, investigation: int, triaged: TriagedFailure) -> None:
         with self._database.write() as connection:
-            connection.execute(members.insert().values(row_of(member, members, investigation=investigation)))
-
-    def update_member(self, old: Member, new: Member) -> None:
-        with self._database.write() as connection:
-            own = members.update().where(*_is_member(old.job, old.test, old.signature))
-            connection.execute(own.values(row_of(new, members)))
-
-    def release_member(self, member: Member) -> None:
-        """Sends a failure back to triage."""
-        with self._database.write() as connection:
-            connection.execute(members.delete().where(*_is_member(member.job, member.test, member.signature)))
             connection.execute(
-                jobs.update().where(jobs.c.id == member.job, jobs.c.triage == "done").values(triage="waiting")
+                triaged_failures.insert().values(
+                    row_of(triaged, triaged_failures, investigation=investigation)
+                )
             )
 
-    def members(self, investigation: int) -> list[Member]:
-        query = members.select().where(members.c.investigation == investigation).order_by(members.c.id)
-        return self._database.load(Member, query)
+    def update_failure(self, old: TriagedFailure, new: TriagedFailure) -> None:
+        with self._database.write() as connection:
+            own = triaged_failures.update().where(*_is_failure(old.job, old.test, old.signature))
+            connection.execute(own.values(row_of(new, triaged_failures)))
 
-    def lead(self, investigation: int) -> Member:
-        query = members.select().where(members.c.investigation == investigation).order_by(members.c.id)
-        return self._database.load(Member, query.limit(1))[0]
+    def release_failure(self, triaged: TriagedFailure) -> None:
+        """Sends a failure back to triage."""
+        with self._database.write() as connection:
+            connection.execute(
+                triaged_failures.delete().where(*_is_failure(triaged.job, triaged.test, triaged.signature))
+            )
+            connection.execute(
+                jobs.update()
+                .where(jobs.c.id == triaged.job, jobs.c.triage == "done")
+                .values(triage="waiting")
+            )
+
+    def triaged_failures(self, investigation: int) -> list[TriagedFailure]:
+        query = (
+            triaged_failures.select()
+            .where(triaged_failures.c.investigation == investigation)
+            .order_by(triaged_failures.c.id)
+        )
+        return self._database.load(TriagedFailure, query)
+
+    def primary(self, investigation: int) -> TriagedFailure:
+        query = (
+            triaged_failures.select()
+            .where(triaged_failures.c.investigation == investigation)
+            .order_by(triaged_failures.c.id)
+        )
+        return self._database.load(TriagedFailure, query.limit(1))[0]
 
     def failed_between(self, investigation: int) -> tuple[datetime | None, datetime | None]:
         """When the first and the last of its failing jobs finished."""
@@ -116,18 +137,20 @@ class Investigations:
             sa.func.min(jobs.c.finished_at).label("first"), sa.func.max(jobs.c.finished_at).label("last")
         )
         (row,) = self._database.read(
-            ends.select_from(members.join(jobs)).where(members.c.investigation == investigation)
+            ends.select_from(triaged_failures.join(jobs)).where(
+                triaged_failures.c.investigation == investigation
+            )
         )
         return row["first"], row["last"]
 
-    def sightings(self, investigation: int) -> list[Sighting]:
+    def observations(self, investigation: int) -> list[JobObservation]:
         own = observations.c.investigation == investigation
         # These first, since a worker may replace them between the two reads. Jobs are never deleted.
         rows = self._database.read(observations.select().where(own).order_by(observations.c.id))
         their_jobs = jobs.select().where(jobs.c.id.in_([row["job"] for row in rows]))
         by_id = {job.id: job for job in self._database.load(Job, their_jobs)}
         return [
-            Sighting(
+            JobObservation(
                 by_id[row["job"]],
                 row["outcome"] and Outcome(row["outcome"]),
                 row["note"],
@@ -185,13 +208,15 @@ class Investigations:
         return self._database.load(Investigation, directed)
 
 
-def insert_investigation(connection: sa.Connection, draft: Investigation, lead: Member) -> int:
+def insert_investigation(connection: sa.Connection, draft: Investigation, primary: TriagedFailure) -> int:
     row = row_of(draft, investigations)
     del row["id"]
     number: int = connection.execute(
         investigations.insert().values(row).returning(investigations.c.id)
     ).scalar_one()
-    connection.execute(members.insert().values(row_of(lead, members, investigation=number)))
+    connection.execute(
+        triaged_failures.insert().values(row_of(primary, triaged_failures, investigation=number))
+    )
     return number
 
 
@@ -200,5 +225,9 @@ def _in_build(project: str, number: int) -> list[sa.ColumnElement[bool]]:
     return [runs.c.project == project, runs.c.build == number, runs.c.probe.is_(None)]
 
 
-def _is_member(job: str, test: str | None, signature: str) -> list[sa.ColumnElement[bool]]:
-    return [members.c.job == job, members.c.test.is_not_distinct_from(test), members.c.signature == signature]
+def _is_failure(job: str, test: str | None, signature: str) -> list[sa.ColumnElement[bool]]:
+    return [
+        triaged_failures.c.job == job,
+        triaged_failures.c.test.is_not_distinct_from(test),
+        triaged_failures.c.signature == signature,
+    ]

@@ -2,17 +2,19 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from enum import StrEnum
 
 import sqlalchemy as sa
 
-from memsheriff.investigation import Investigation, PullState, Triage
+from memsheriff.edges import clock
+from memsheriff.model.investigation import Investigation, Triage
+from memsheriff.model.proposals import PullState
+from memsheriff.model.series import StoredSeries
 from memsheriff.store.database import Database
-from memsheriff.store.oversight_tables import DIRECTED, directions, follow_ups
-from memsheriff.store.series import StoredSeries
+from memsheriff.store.people_tables import DIRECTED, blames, directions
 from memsheriff.store.series_tables import findings, series
-from memsheriff.store.tables import investigations, jobs, logs, members, runs
+from memsheriff.store.tables import investigations, jobs, logs, runs, triaged_failures
 from memsheriff_bisect import Verdict
 
 RECENT = timedelta(days=30)  # a step that has not run for so long is no longer called red
@@ -83,14 +85,14 @@ def numbered(database: Database, ids: Collection[int]) -> list[Investigation]:
 def blamed_for(database: Database, of: StoredSeries, limit: int) -> list[int]:
     """The newest that confirmed a culprit for a failure of this series' job and test."""
     own = investigations.c
-    is_its_test = members.c.test == of.test if of.test else sa.true()
+    is_its_test = triaged_failures.c.test == of.test if of.test else sa.true()
     failed = (
-        sa.select(members.c.investigation)
-        .select_from(members.join(jobs).outerjoin(logs))
+        sa.select(triaged_failures.c.investigation)
+        .select_from(triaged_failures.join(jobs).outerjoin(logs))
         .where(jobs.c.project == of.project, jobs.c.step == of.step, jobs.c.setup == of.setup, is_its_test)
         .where(logs.c.hardware.is_(None) | sa.literal(of.hardware or "").startswith(logs.c.hardware))
     )
-    is_failure = own.triage.not_in([triage for triage in Triage if triage.is_move])
+    is_failure = own.triage.not_in([triage for triage in Triage if triage.is_shift])
     query = sa.select(own.id).where(
         own.id.in_(failed), is_failure, *Wanted(verdict=Verdict.CONFIRMED).conditions()
     )
@@ -116,8 +118,8 @@ def _in_state(state: State, red: Collection[int] | None) -> sa.ColumnElement[boo
             is_unanswered = own.is_open | (own.refusal["rule"].as_string().in_(("old", "expired")) & stands)
             return sa.and_(is_unanswered, own.triage == Triage.DRIFT.value)
         case State.WAITING:
-            drafts = sa.select(follow_ups.c.investigations[0].as_integer()).where(
-                follow_ups.c.pull_state == PullState.OPEN.value, follow_ups.c.ending.is_(None)
+            drafts = sa.select(blames.c.investigations[0].as_integer()).where(
+                blames.c.pull_state == PullState.OPEN.value, blames.c.ending.is_(None)
             )
             is_stopped = sa.or_(
                 own.refusal["rule"].as_string().not_in(_NEEDS_NOBODY),
@@ -131,7 +133,7 @@ def _in_state(state: State, red: Collection[int] | None) -> sa.ColumnElement[boo
 
 def _has_run_dry() -> sa.ColumnElement[bool]:
     """Open for a day, with no run asked for in that time: the search cannot get further alone."""
-    day = datetime.now(UTC) - timedelta(days=1)
+    day = clock.now() - timedelta(days=1)
     lately = sa.exists().where(runs.c.investigation == investigations.c.id, runs.c.requested_at >= day)
     return (investigations.c.opened_at < day) & ~lately
 
@@ -140,9 +142,9 @@ def _is_red() -> sa.ColumnElement[bool]:
     """One of its jobs has not passed since it failed, in a retry or in a later build of CI's own."""
     place = ("project", "step", "shard", "setup")
     failed = (
-        sa.select(members.c.investigation, jobs.c.build, *(jobs.c[name] for name in place))
-        .join_from(members, jobs)
-        .where(jobs.c.finished_at >= datetime.now(UTC) - RECENT)
+        sa.select(triaged_failures.c.investigation, jobs.c.build, *(jobs.c[name] for name in place))
+        .join_from(triaged_failures, jobs)
+        .where(jobs.c.finished_at >= clock.now() - RECENT)
         .cte("failed")
     )
     # Each step's newest pass is looked up once, however many investigations it has.
@@ -178,10 +180,12 @@ def _mentions(word: str) -> sa.ColumnElement[bool]:
         return column.icontains(word, autoescape=True)
 
     own = investigations.c
-    failing = sa.select(members.c.investigation).join(jobs)
+    failing = sa.select(triaged_failures.c.investigation).join(jobs)
     moved = sa.select(findings.c.investigation).join(series).where(has(series.c.words))
     return sa.or_(
-        own.id.in_(failing.where(has(jobs.c.name) | has(members.c.test) | has(members.c.signature))),
+        own.id.in_(
+            failing.where(has(jobs.c.name) | has(triaged_failures.c.test) | has(triaged_failures.c.signature))
+        ),
         own.id.in_(moved),
         has(sa.cast(own.decision["culprits"], sa.Text)),
         has(own.proposal["title"].as_string()),

@@ -11,9 +11,9 @@ from weakref import WeakValueDictionary
 
 import sqlalchemy as sa
 
-from memsheriff.errors import MemsheriffError, StoreError
+from memsheriff.model.errors import MemsheriffError, StoreError
 from memsheriff.store.database import Database
-from memsheriff.store.fleet_tables import leases
+from memsheriff.store.worker_tables import leases
 
 log = logging.getLogger(__name__)
 

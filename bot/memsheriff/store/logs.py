@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import sqlalchemy as sa
 
-from memsheriff.investigation import Log
+from memsheriff.model.observations import Log
 from memsheriff.store import tables
 from memsheriff.store.database import Database, row_of
 from memsheriff_probes.facts import EngineStart, Failure, LogFacts, Reading, Session, TestResult

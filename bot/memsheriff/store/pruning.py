@@ -5,7 +5,7 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
-from memsheriff.ci import Build
+from memsheriff.model.ci import Build
 from memsheriff.store.database import Database
 from memsheriff.store.series_tables import collected, findings, points, pull_checks, series
 from memsheriff.store.tables import (
@@ -15,8 +15,8 @@ from memsheriff.store.tables import (
     job_lists,
     jobs,
     logs,
-    members,
     observations,
+    triaged_failures,
 )
 
 
@@ -51,17 +51,17 @@ class Pruning:
     def cited(self, build: int) -> tuple[set[str], set[str]]:
         """Of a build's jobs, those that investigations are about, and all that they name or triage awaits."""
         naming = (
-            members.c.baseline,
+            triaged_failures.c.baseline,
             observations.c.job,
             investigations.c.last_good,
             investigations.c.first_bad,
         )
-        is_member = jobs.c.id.in_(sa.select(members.c.job))
+        has_failed = jobs.c.id.in_(sa.select(triaged_failures.c.job))
         is_cited = sa.or_(
-            is_member, jobs.c.triage == "waiting", *(jobs.c.id.in_(sa.select(column)) for column in naming)
+            has_failed, jobs.c.triage == "waiting", *(jobs.c.id.in_(sa.select(column)) for column in naming)
         )
         rows = self._database.read(
-            sa.select(jobs.c.id, is_member.label("is_member")).where(*self._of(build), is_cited)
+            sa.select(jobs.c.id, has_failed.label("is_member")).where(*self._of(build), is_cited)
         )
         return {row["id"] for row in rows if row["is_member"]}, {row["id"] for row in rows}
 

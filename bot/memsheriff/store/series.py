@@ -7,144 +7,20 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
-from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from memsheriff.commits import Commit
-from memsheriff.investigation import Member
+from memsheriff.model.series import (
+    FindingState,
+    Shift,
+    StoredFinding,
+    StoredPoint,
+    StoredSeries,
+    Value,
+)
 from memsheriff.store.database import Database
 from memsheriff.store.series_tables import findings, points, series
 from memsheriff.store.tables import jobs
-from memsheriff_bisect.drift import Shape
-from memsheriff_probes.series import Series
-
-_CACHE = ("kv_cache_available", "kv_cache_tokens", "gpu_blocks")
-
-
-@dataclass(frozen=True)
-class StoredSeries:
-    id: int
-    project: str
-    metric: str
-    source: str
-    step: str
-    setup: str  # as in `Job`
-    hardware: str | None
-    test: str | None
-    model: str | None
-    engine: int | None
-    rank: int
-    is_size: bool
-    family: str  # shared by the series that differ only in `settings` or `reader`
-    settings: str  # a digest of what the test asked of its engine
-    reader: str
-    name: str  # of the job
-    is_current: bool  # no other series of its family has a newer point
-    accepted: int | None  # the position of the baseline that a person accepted
-    # The newest point.
-    position: int
-    commit: str
-    job: str
-    line: int
-    value: float
-    at: datetime
-    failure_line: float | None  # the value below which the test fails
-    is_estimate: bool  # the failure line is worked out from the cache's tokens, and was not printed
-    headroom: float | None
-    headroom_share: float | None  # of the value
-
-    @property
-    def in_log(self) -> Series:
-        return Series(self.metric, self.test, self.model, self.engine, self.rank, self.is_size)
-
-    @property
-    def engine_start(self) -> tuple[object, ...]:
-        """Shared by the readings that divide one card's memory between them."""
-        return self.step, self.setup, self.hardware, self.test, self.model, self.engine, self.rank
-
-    @property
-    def precedence(self) -> int:
-        """The KV cache is what users lose, so it speaks for the rest."""
-        return _CACHE.index(self.metric) if self.metric in _CACHE else len(_CACHE)
-
-
-class Value(NamedTuple):
-    """A point without its job's details."""
-
-    position: int
-    commit: str
-    job: str
-    value: float
-    line: int
-
-
-@dataclass(frozen=True)
-class StoredPoint:
-    position: int
-    commit: str
-    job: str
-    value: float
-    line: int
-    failure_line: float | None
-    build: int
-    url: str | None
-    at: datetime | None
-    is_rerun: bool = False  # ours
-
-
-class FindingState(StrEnum):
-    STANDING = "standing"
-    RECOVERED = "recovered"
-    ACCEPTED = "accepted"
-    WITHDRAWN = "withdrawn"  # later readings showed it to be noise
-
-
-@dataclass(frozen=True)
-class StoredFinding:
-    """One series' move. Those that moved together share an investigation, which names any culprit."""
-
-    id: int
-    project: str
-    series: int
-    shape: Shape
-    is_worse: bool
-    last_good: int
-    first_changed: int
-    good: Commit  # at those two positions
-    changed: Commit
-    before: float
-    after: float
-    noise: float
-    confidence: float
-    found_at: datetime
-    state: FindingState = FindingState.STANDING
-    investigation: int | None = None
-    accepted_by: str | None = None
-
-    @property
-    def delta(self) -> float:
-        return self.after - self.before
-
-    @property
-    def share(self) -> float:
-        return abs(self.delta) / (max(abs(self.before), abs(self.after)) or 1)
-
-
-@dataclass(frozen=True)
-class Move:
-    finding: StoredFinding
-    series: StoredSeries
-
-
-def lead_signature(lead: StoredSeries) -> str:
-    """An investigation of a move has one member: the first job at the new level, in the series searched."""
-    return f"series:{lead.id}"
-
-
-def lead_among(moves: Collection[Move], lead: Member) -> Move | None:
-    own = (move for move in moves if lead_signature(move.series) == lead.signature)
-    return min(own, key=lambda move: move.finding.id, default=None)
 
 
 class Order(StrEnum):
@@ -252,20 +128,20 @@ class SeriesStore:
         query = sa.select(column).where(findings.c.project == project, column.is_not(None))
         return [row["investigation"] for row in self._database.read(query.distinct().order_by(column))]
 
-    def moves_of(self, investigation: int) -> list[Move]:
-        return self._moves(self.findings_of(investigation))
+    def shifts_of(self, investigation: int) -> list[Shift]:
+        return self._shifts(self.findings_of(investigation))
 
-    def moves_in_play(self, project: str, since: datetime) -> list[Move]:
+    def shifts_in_play(self, project: str, since: datetime) -> list[Shift]:
         """Recent findings that lack an investigation, or that could still leave theirs."""
         state, is_new = findings.c.state, findings.c.investigation.is_(None)
         counts = (state == FindingState.STANDING) | (is_new & (state == FindingState.RECOVERED))
-        return self._moves(
+        return self._shifts(
             self._findings(findings.c.project == project, findings.c.found_at >= since, counts)
         )
 
-    def _moves(self, found: list[StoredFinding]) -> list[Move]:
+    def _shifts(self, found: list[StoredFinding]) -> list[Shift]:
         by_id = self.by_id({finding.series for finding in found}) if found else {}
-        return [Move(finding, by_id[finding.series]) for finding in found]
+        return [Shift(finding, by_id[finding.series]) for finding in found]
 
     def findings_of_series(self, numbers: Collection[int]) -> list[StoredFinding]:
         return self._findings(findings.c.series.in_(numbers))

@@ -1,60 +1,24 @@
 """Adds points to their series, and keeps the findings."""
 
-import hashlib
 from collections.abc import Collection, Sequence
-from dataclasses import asdict, dataclass
-from datetime import UTC, datetime
+from dataclasses import asdict
 from typing import Any
 
 import sqlalchemy as sa
 
-from memsheriff.ci import Job
-from memsheriff.investigation import Investigation, Member
+from memsheriff.edges import clock
+from memsheriff.model.audit import AuditEntry
+from memsheriff.model.ci import Job
+from memsheriff.model.investigation import Investigation, TriagedFailure
+from memsheriff.model.series import FindingState, Sample, StoredFinding, StoredSeries
 from memsheriff.store.database import Database, row_of
 from memsheriff.store.investigations import insert_investigation
-from memsheriff.store.oversight import AuditEntry
-from memsheriff.store.oversight_tables import audit
-from memsheriff.store.series import FindingState, StoredFinding, StoredSeries
+from memsheriff.store.people_tables import audit
 from memsheriff.store.series_tables import collected, findings, points, series
-from memsheriff_probes.facts import Reading
 
 _AT_ONCE = 5000  # of the values that one statement may hold
 _SAME_READING = ("metric", "source", "test", "model", "engine", "rank", "settings", "read")
 _OF_A_POINT = ("job", "position", "commit", "value", "line", "failure_line")
-
-
-@dataclass(frozen=True)
-class SeriesKey:
-    project: str
-    metric: str
-    source: str
-    step: str
-    setup: str
-    hardware: str | None
-    test: str | None
-    model: str | None
-    engine: int | None
-    rank: int
-    is_size: bool
-
-    @property
-    def family(self) -> str:
-        return digest(tuple(vars(self).values()))
-
-
-@dataclass(frozen=True)
-class Sample:
-    """A reading, with all that decides its series."""
-
-    key: SeriesKey
-    settings: str
-    reading: Reading
-    failure_line: float | None = None
-    is_estimate: bool = False
-
-
-def digest(value: object) -> str:
-    return hashlib.sha256(repr(value).encode()).hexdigest()[:24]
 
 
 class SeriesWriter:
@@ -144,11 +108,11 @@ class SeriesWriter:
                 else:
                     connection.execute(findings.insert().values(row))
 
-    def open(self, draft: Investigation, lead: Member, found: Collection[StoredFinding]) -> int:
+    def open(self, draft: Investigation, primary: TriagedFailure, found: Collection[StoredFinding]) -> int:
         """One transaction, so that a kill cannot leave an investigation without its findings."""
         own = findings.c.id.in_([finding.id for finding in found])
         with self._database.write() as connection:
-            number = insert_investigation(connection, draft, lead)
+            number = insert_investigation(connection, draft, primary)
             connection.execute(findings.update().where(own).values(investigation=number))
         return number
 
@@ -220,7 +184,7 @@ def _series_row(job: Job, position: int, reader: str, sample: Sample) -> dict[st
         "job": job.id,
         "line": sample.reading.line,
         "value": value,
-        "at": job.finished_at or datetime.now(UTC),
+        "at": job.finished_at or clock.now(),
         "failure_line": line,
         "is_estimate": sample.is_estimate,
         "headroom": None if line is None else value - line,

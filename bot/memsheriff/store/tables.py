@@ -197,7 +197,7 @@ investigations = sa.Table(
     ),
 )
 
-members = sa.Table(
+triaged_failures = sa.Table(
     "members",
     metadata,
     _id(),

@@ -4,21 +4,21 @@ import re
 from collections.abc import Collection, Iterable
 from functools import cached_property
 
-from memsheriff.ci import Build, Job
+from memsheriff.context import ProjectContext
 from memsheriff.edges.git.pipeline_files import declared_steps
 from memsheriff.ingest.builds import jobs_beside
-from memsheriff.ingest.hardware import same_hardware
 from memsheriff.ingest.logs import log_of
-from memsheriff.triage.judge import Subject
-from memsheriff.watch import Watch
+from memsheriff.model.ci import Build, Job
+from memsheriff.model.hardware import same_hardware
+from memsheriff.model.subject import Subject
 
 # Each log costs one of Buildkite's 50 requests a minute.
 _MOST_CANDIDATES = 8
 
 
 class FormerSteps:
-    def __init__(self, watch: Watch, subject: Subject) -> None:
-        self._watch, self._subject = watch, subject
+    def __init__(self, context: ProjectContext, subject: Subject) -> None:
+        self._context, self._subject = context, subject
         self._tried: set[tuple[str, int | None]] = set()
 
     def find(
@@ -28,8 +28,8 @@ class FormerSteps:
         if len(self._tried) >= _MOST_CANDIDATES:
             return None
         ours, test = self._subject.job, self._subject.failure.test
-        jobs = [job for build in builds for job in self._watch.builds.jobs_of_build(build.number)]
-        declared = declared_steps(self._watch.mirror.repository, ours.commit)
+        jobs = [job for build in builds for job in self._context.builds.jobs_of_build(build.number)]
+        declared = declared_steps(self._context.mirror.repository, ours.commit)
         if ours.key not in declared and not is_absent and any(job.picker_round for job in jobs):
             # Nothing shows that our step was not merely left out, so only its own label may stand for it.
             jobs = [job for job in jobs if _label(job) == _label(ours)]
@@ -37,7 +37,7 @@ class FormerSteps:
         ran = [job for job in jobs if job.ran and job.step not in known and job.setup == ours.setup]
         gone = [job for job in ran if job.step not in current]
         # A step that has since been removed is the likeliest, and may have last run further back.
-        removed = declared_steps(self._watch.mirror.repository, commit).keys() - declared.keys()
+        removed = declared_steps(self._context.mirror.repository, commit).keys() - declared.keys()
         is_new = is_new and not removed
         if not test:
             # A script names no test, so only its label can show that just the key has changed.
@@ -65,10 +65,10 @@ class FormerSteps:
 
     @cached_property
     def _neighbours(self) -> list[Job]:
-        return jobs_beside(self._watch, self._subject.job)
+        return jobs_beside(self._context, self._subject.job)
 
     def _ran_it(self, job: Job, test: str) -> bool:
-        subject, facts = self._subject, log_of(self._watch, job).facts
+        subject, facts = self._subject, log_of(self._context, job).facts
         return bool(facts.result_of(test)) and same_hardware(subject.job, subject.log.facts, job, facts)
 
     def _gave_it_up(self, step: str, test: str, if_unknown: bool) -> bool:

@@ -2,22 +2,23 @@
 
 import logging
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
-from memsheriff.ci import Job
-from memsheriff.commits import History
-from memsheriff.errors import Problems
+from memsheriff.context import ProjectContext
+from memsheriff.edges import clock
 from memsheriff.ingest.builds import expand_trigger, list_back_to, need_jobs, notice, poll
 from memsheriff.ingest.logs import log_of
-from memsheriff.investigation import Investigation, Member, Triage
-from memsheriff.triage.judge import Subject, failures_of, says_nothing, subject_of
+from memsheriff.model.ci import Job
+from memsheriff.model.commits import History
+from memsheriff.model.errors import Problems
+from memsheriff.model.investigation import Investigation, Triage, TriagedFailure
+from memsheriff.model.subject import Subject, failures_of, says_nothing, subject_of
+from memsheriff.runners.priority import must_give_way
 from memsheriff.triage.mechanism import Mechanism
-from memsheriff.triage.priority import must_give_way
 from memsheriff.triage.ranges import first_control, with_range
 from memsheriff.triage.rules import Finding, classify, classify_alone
-from memsheriff.triage.steps import step_of
+from memsheriff.triage.shifts import shift_of
 from memsheriff.triage.track import Track, Tracker
-from memsheriff.watch import Watch
 from memsheriff_bisect import Decision, Outcome, Verdict
 from memsheriff_probes.series import Series
 
@@ -29,50 +30,50 @@ _ONE_INCIDENT = timedelta(hours=6)
 _BLAMELESS = (Triage.FLAKE, Triage.INFRASTRUCTURE, Triage.LEFTOVER_MEMORY)
 
 
-def triage_waiting(watch: Watch) -> None:
+def triage_waiting(context: ProjectContext) -> None:
     """Failures that have to give way to a memory failure go on waiting."""
-    with watch.exclusive("triage"):
-        if _not_ours(watch, watch.builds.awaiting_triage()):
-            poll(watch)  # baselines and fixes may be in builds of which no webhook has told us
-            _triage(watch, watch.builds.awaiting_triage(), may_give_way=True)
+    with context.exclusive("triage"):
+        if _not_ours(context, context.builds.awaiting_triage()):
+            poll(context)  # baselines and fixes may be in builds of which no webhook has told us
+            _triage(context, context.builds.awaiting_triage(), may_give_way=True)
 
 
-def triage_build(watch: Watch, number: int) -> None:
-    with watch.exclusive("triage"):
-        _triage(watch, watch.builds.hard_failures(number), may_give_way=False)
+def triage_build(context: ProjectContext, number: int) -> None:
+    with context.exclusive("triage"):
+        _triage(context, context.builds.hard_failures(number), may_give_way=False)
 
 
-def _triage(watch: Watch, failed: list[Job], *, may_give_way: bool) -> None:
+def _triage(context: ProjectContext, failed: list[Job], *, may_give_way: bool) -> None:
     """One job that cannot be dealt with does not hold up the others. Its error is raised at the end."""
     with Problems() as problems:
         jobs: dict[Job, None] = {}
-        for job in _not_ours(watch, failed):
+        for job in _not_ours(context, failed):
             with problems.put_off():
-                jobs |= dict.fromkeys(_failed_behind(watch, job))
-        history = watch.mirror.fetch() if jobs else History(())
+                jobs |= dict.fromkeys(_failed_behind(context, job))
+        history = context.mirror.fetch() if jobs else History(())
         is_memory: dict[Job, bool] = {}
         for job in jobs:
             with problems.put_off():
-                is_memory[job] = job.commit in history.position and _ran_out_of_memory(watch, job)
+                is_memory[job] = job.commit in history.position and _ran_out_of_memory(context, job)
         known = {job.id for job in (*failed, *jobs)}
         # The oldest failure opens the investigation, and the quickest job is the cheapest to rerun.
         for job in sorted(
             is_memory, key=lambda j: (not is_memory[j], history.position.get(j.commit, -1), j.minutes, j.name)
         ):
-            if may_give_way and not is_memory[job] and (must_give_way(watch) or _has_news(watch, known)):
+            if may_give_way and not is_memory[job] and (must_give_way(context) or _has_news(context, known)):
                 return
             with problems.put_off():
-                _triage_job(watch, history, job)
+                _triage_job(context, history, job)
 
 
-def _ran_out_of_memory(watch: Watch, job: Job) -> bool:
-    return any(failure.cause.ran_out_of_memory for failure in failures_of(job, log_of(watch, job)))
+def _ran_out_of_memory(context: ProjectContext, job: Job) -> bool:
+    return any(failure.cause.ran_out_of_memory for failure in failures_of(job, log_of(context, job)))
 
 
-def _has_news(watch: Watch, known: set[str]) -> bool:
+def _has_news(context: ProjectContext, known: set[str]) -> bool:
     """A failure that has arrived meanwhile may be one of memory."""
-    arrived = [job for job in watch.builds.awaiting_triage() if job.id not in known]
-    return any(not watch.logs.load(job.id) for job in _not_ours(watch, arrived))
+    arrived = [job for job in context.builds.awaiting_triage() if job.id not in known]
+    return any(not context.logs.load(job.id) for job in _not_ours(context, arrived))
 
 
 def without_search(finding: Finding) -> Decision:
@@ -81,176 +82,184 @@ def without_search(finding: Finding) -> Decision:
     )
 
 
-def shares_cause(watch: Watch, history: History, investigation: Investigation, member: Member) -> bool:
+def shares_cause(
+    context: ProjectContext, history: History, investigation: Investigation, triaged: TriagedFailure
+) -> bool:
     """Whether a regression could be, and looks like, the work of what an investigation still suspects."""
-    if not (member.baseline and investigation.last_good and investigation.first_bad):
+    if not (triaged.baseline and investigation.last_good and investigation.first_bad):
         return False
-    job, baseline = watch.builds.job(member.job), watch.builds.job(member.baseline)
+    job, baseline = context.builds.job(triaged.job), context.builds.job(triaged.baseline)
     if not {job.commit, baseline.commit} <= history.position.keys():
         return False
     if not set(investigation.decision.range) & set(history.between(baseline.commit, job.commit)):
         return False
-    lead, selects = watch.investigations.lead(investigation.id), watch.project.selects
-    if selects(job, member.cause) and not selects(watch.builds.job(lead.job), lead.cause):
+    primary, selects = context.investigations.primary(investigation.id), context.project.selects
+    if selects(job, triaged.cause) and not selects(context.builds.job(primary.job), primary.cause):
         return False  # it would never be bisected there
-    theirs = _mechanism(watch, lead, investigation.first_bad, investigation.last_good)
-    ours = _mechanism(watch, member, member.job, member.baseline)
+    theirs = _mechanism(context, primary, investigation.first_bad, investigation.last_good)
+    ours = _mechanism(context, triaged, triaged.job, triaged.baseline)
     return theirs.matches(ours, is_culprits=bool(investigation.decision.culprits))
 
 
-def _mechanism(watch: Watch, member: Member, red: str, green: str) -> Mechanism:
-    job = watch.builds.job(red)
+def _mechanism(context: ProjectContext, triaged: TriagedFailure, red: str, green: str) -> Mechanism:
+    job = context.builds.job(red)
     return Mechanism.of(
-        subject_of(member, job, log_of(watch, job)), log_of(watch, watch.builds.job(green)).facts
+        subject_of(triaged, job, log_of(context, job)), log_of(context, context.builds.job(green)).facts
     )
 
 
-def _not_ours(watch: Watch, jobs: list[Job]) -> list[Job]:
+def _not_ours(context: ProjectContext, jobs: list[Job]) -> list[Job]:
     """Our own reruns are expected to fail, and open no investigation. Nor does someone's bad pick."""
     others = []
     for job in jobs:
-        runs = watch.investigations.runs_in_build(watch.pipeline, job.build)
+        runs = context.investigations.runs_in_build(context.pipeline, job.build)
         if job.picker_round or any(run.owns(job) for run in runs):
-            watch.builds.mark_triaged(job)
+            context.builds.mark_triaged(job)
         else:
             others.append(job)
     return others
 
 
-def _failed_behind(watch: Watch, job: Job) -> list[Job]:
+def _failed_behind(context: ProjectContext, job: Job) -> list[Job]:
     """The failed jobs of the build that a trigger started, or else the job itself."""
-    children = expand_trigger(watch, job) if job.kind == "trigger" else []
+    children = expand_trigger(context, job) if job.kind == "trigger" else []
     if not (failed := [child for child in children if child.failed_hard]):
         return [job]
-    if not watch.look_only:
-        watch.builds.mark_triaged(job)
-        notice(watch, job.build)
+    if not context.look_only:
+        context.builds.mark_triaged(job)
+        notice(context, job.build)
     return failed
 
 
-def _triage_job(watch: Watch, history: History, job: Job) -> None:
+def _triage_job(context: ProjectContext, history: History, job: Job) -> None:
     if job.commit in history.position:
-        job_log = log_of(watch, job)
+        job_log = log_of(context, job)
         for failure in failures_of(job, job_log):
-            home = _place(watch, history, Subject(job, job_log, failure, (job.step,)))
-            if not watch.look_only:
-                watch.investigations.claim(home)
+            home = _place(context, history, Subject(job, job_log, failure, (job.step,)))
+            if not context.look_only:
+                context.investigations.claim(home)
     else:
-        log.warning("Ignoring build %d: its commit is not on %s", job.build, watch.project.branch)
-    if not watch.look_only:
-        watch.builds.mark_triaged(job)
+        log.warning("Ignoring build %d: its commit is not on %s", job.build, context.project.branch)
+    if not context.look_only:
+        context.builds.mark_triaged(job)
 
 
-def _place(watch: Watch, history: History, subject: Subject) -> int:
+def _place(context: ProjectContext, history: History, subject: Subject) -> int:
     """Returns the investigation that now explains the failure."""
-    store, failure = watch.investigations, subject.failure
+    store, failure = context.investigations, subject.failure
     if known := store.explaining(subject.job.id, failure.test, failure.signature):
         return known
     track = None
     if not (finding := classify_alone(subject)):
-        tracker = Tracker(watch, history, subject)
+        tracker = Tracker(context, history, subject)
         track = tracker.track()
         finding = classify(track, tracker.log)
-    member = _member(track.subject if track else subject, finding, track)
+    triaged = _triaged(track.subject if track else subject, finding, track)
     log.info("Build %d, %s: %s. %s", subject.job.build, subject.job.name, finding.triage, finding.reason)
-    home = _continued(watch, history, track) if track and finding.triage is not Triage.FLAKE else None
-    if home := home or _related(watch, history, subject, member):
-        store.add_member(home, member)
+    home = _continued(context, history, track) if track and finding.triage is not Triage.FLAKE else None
+    if home := home or _related(context, history, subject, triaged):
+        store.add_failure(home, triaged)
         return home
-    return store.open(_draft(watch, history, finding, track), member).id
+    return store.open(_draft(context, history, finding, track), triaged).id
 
 
-def _continued(watch: Watch, history: History, track: Track) -> int | None:
+def _continued(context: ProjectContext, history: History, track: Track) -> int | None:
     """The investigation of this same test's first failure since its baseline."""
-    subject, store = track.subject, watch.investigations
+    subject, store = track.subject, context.investigations
     failure = subject.failure
     repeats = [s for s in track.same_commit if s.outcome is Outcome.BAD]
-    for sighting in (*track.earlier_reds, *repeats):
-        if home := store.explaining(sighting.job.id, failure.test, failure.signature):
-            _reopen_if_it_persists(watch, history, home)
+    for observation in (*track.earlier_reds, *repeats):
+        if home := store.explaining(observation.job.id, failure.test, failure.signature):
+            _reopen_if_it_persists(context, history, home)
             return home
     # With an empty database, the first red build is only found now.
     if track.earlier_reds and track.baseline:
         first = track.earlier_reds[0].job
-        return _place(watch, history, subject.seen_in(first, log_of(watch, first)))
+        return _place(context, history, subject.seen_in(first, log_of(context, first)))
     return None
 
 
-def _reopen_if_it_persists(watch: Watch, history: History, home: int) -> None:
+def _reopen_if_it_persists(context: ProjectContext, history: History, home: int) -> None:
     """What was taken for a flake, or for fixed, is a regression after all if it keeps failing."""
 
     def was_let_off() -> bool:
-        investigation = watch.investigations.get(home)
+        investigation = context.investigations.get(home)
         return bool(investigation and investigation.triage in (Triage.FLAKE, Triage.ALREADY_FIXED))
 
     if not was_let_off():  # an open one's lock can be held for minutes, and all triage would wait
         return
-    with watch.exclusive(str(home)):
+    with context.exclusive(str(home)):
         if not was_let_off():
             return
-        lead = watch.investigations.lead(home)
-        job = watch.builds.job(lead.job)
+        primary = context.investigations.primary(home)
+        job = context.builds.job(primary.job)
         if job.commit not in history.position:
             return
-        tracker = Tracker(watch, history, subject_of(lead, job, log_of(watch, job)))
+        tracker = Tracker(context, history, subject_of(primary, job, log_of(context, job)))
         track = tracker.track()
         if (finding := classify(track, tracker.log)).triage is Triage.REGRESSION:
-            watch.investigations.update_member(lead, _member(track.subject, finding, track))
-            watch.investigations.save(replace(_draft(watch, history, finding, track), id=home))
+            context.investigations.update_failure(primary, _triaged(track.subject, finding, track))
+            context.investigations.save(replace(_draft(context, history, finding, track), id=home))
 
 
-def _related(watch: Watch, history: History, subject: Subject, member: Member) -> int | None:
+def _related(
+    context: ProjectContext, history: History, subject: Subject, triaged: TriagedFailure
+) -> int | None:
     """An investigation of other tests or jobs that has the same cause."""
-    store = watch.investigations
-    for investigation in store.newest(_RECENT_INVESTIGATIONS, project=watch.pipeline):
-        if investigation.triage is not member.triage:
+    store = context.investigations
+    for investigation in store.newest(_RECENT_INVESTIGATIONS, project=context.pipeline):
+        if investigation.triage is not triaged.triage:
             continue
-        if member.triage is Triage.REGRESSION:
-            if shares_cause(watch, history, investigation, member):
+        if triaged.triage is Triage.REGRESSION:
+            if shares_cause(context, history, investigation, triaged):
                 return investigation.id
-        elif _is_one_incident(watch, history, investigation, subject, member):
+        elif _is_one_incident(context, history, investigation, subject, triaged):
             return investigation.id
     return None
 
 
 def _is_one_incident(
-    watch: Watch, history: History, investigation: Investigation, subject: Subject, member: Member
+    context: ProjectContext,
+    history: History,
+    investigation: Investigation,
+    subject: Subject,
+    triaged: TriagedFailure,
 ) -> bool:
-    store = watch.investigations
-    lead = store.lead(investigation.id)
-    first = watch.builds.job(lead.job)
-    if member.triage is Triage.LEFTOVER_MEMORY:
+    store = context.investigations
+    primary = store.primary(investigation.id)
+    first = context.builds.job(primary.job)
+    if triaged.triage is Triage.LEFTOVER_MEMORY:
         # The reason names the test that leaks. Its victims, and their errors, vary.
-        return lead.reason == member.reason and _has_stayed_red(watch, history, first, subject.job)
-    if lead.signature != member.signature or (
-        says_nothing(lead.signature) and first.step != subject.job.step
+        return primary.reason == triaged.reason and _has_stayed_red(context, history, first, subject.job)
+    if primary.signature != triaged.signature or (
+        says_nothing(primary.signature) and first.step != subject.job.step
     ):
         return False
     last, now = store.failed_between(investigation.id)[1], subject.job.finished_at
-    is_outage = member.triage is Triage.INFRASTRUCTURE and last and now and abs(now - last) < _ONE_INCIDENT
+    is_outage = triaged.triage is Triage.INFRASTRUCTURE and last and now and abs(now - last) < _ONE_INCIDENT
     return bool(is_outage) or first.build == subject.job.build
 
 
-def _has_stayed_red(watch: Watch, history: History, first: Job, job: Job) -> bool:
+def _has_stayed_red(context: ProjectContext, history: History, first: Job, job: Job) -> bool:
     if first.commit not in history.position:
         return False
     low, high = sorted(history.position[end.commit] for end in (first, job))
-    builds = watch.builds.builds_by_commit()
+    builds = context.builds.builds_by_commit()
     for sha in history.shas[low + 1 : high]:
         for build in builds.get(sha, ()):
-            need_jobs(watch, build, first.key)
+            need_jobs(context, build, first.key)
         if any(
             other.passed and other.shard == first.shard
-            for other in watch.builds.jobs_of_steps([first.step], sha)
+            for other in context.builds.jobs_of_steps([first.step], sha)
         ):
             return False
     return True
 
 
-def _member(subject: Subject, finding: Finding, track: Track | None) -> Member:
+def _triaged(subject: Subject, finding: Finding, track: Track | None) -> TriagedFailure:
     failure = subject.failure
     baseline = track.baseline.job.id if track and track.baseline else None
-    return Member(
+    return TriagedFailure(
         subject.job.id,
         failure.test,
         failure.cause,
@@ -262,23 +271,23 @@ def _member(subject: Subject, finding: Finding, track: Track | None) -> Member:
     )
 
 
-def _draft(watch: Watch, history: History, finding: Finding, track: Track | None) -> Investigation:
+def _draft(context: ProjectContext, history: History, finding: Finding, track: Track | None) -> Investigation:
     draft = Investigation(
         0,
-        watch.pipeline,
+        context.pipeline,
         finding.triage,
         finding.reason,
-        datetime.now(UTC),
+        clock.now(),
         without_search(finding),
-        watch.web_url,
-        look_only=watch.look_only,
+        context.web_url,
+        look_only=context.look_only,
     )
     if finding.triage is not Triage.REGRESSION or not (track and track.baseline):
         return draft
     red, green = track.subject.job, track.baseline.job
     good, bad = history.position[green.commit], history.position[red.commit]
-    list_back_to(watch, history, first_control(good))
-    step = step_of(track.subject, log_of(watch, green).facts)
+    list_back_to(context, history, first_control(good))
+    step = shift_of(track.subject, log_of(context, green).facts)
     draft = replace(
         draft,
         is_open=True,
@@ -287,4 +296,4 @@ def _draft(watch: Watch, history: History, finding: Finding, track: Track | None
         last_good=green.id,
         first_bad=red.id,
     )
-    return with_range(watch, history, draft, good, bad)
+    return with_range(context, history, draft, good, bad)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Self
 
-from memsheriff.triage.judge import Subject, says_nothing
-from memsheriff.triage.steps import TAKERS
+from memsheriff.model.subject import Subject, says_nothing
+from memsheriff.triage.shifts import TAKERS
 from memsheriff_probes.comparison import pair_of
 from memsheriff_probes.facts import LogFacts
 

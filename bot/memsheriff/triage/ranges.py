@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from memsheriff.commits import History
-from memsheriff.investigation import Investigation
-from memsheriff.watch import Watch
+from memsheriff.context import ProjectContext
+from memsheriff.model.commits import History
+from memsheriff.model.investigation import Investigation
 from memsheriff_bisect import Decision, Verdict
 
 _CONTROL_COMMITS = 10  # ancestors of the baseline that an investigation keeps, for a control run
@@ -15,11 +15,11 @@ def first_control(good: int) -> int:
 
 
 def with_range(
-    watch: Watch, history: History, investigation: Investigation, good: int, bad: int
+    context: ProjectContext, history: History, investigation: Investigation, good: int, bad: int
 ) -> Investigation:
     """`good` and `bad` are positions on the branch. Every commit between them is a suspect again."""
     first = first_control(good)
-    commits, place = tuple(watch.mirror.repository.commits(history.shas[first : bad + 1])), good - first
+    commits, place = tuple(context.mirror.repository.commits(history.shas[first : bad + 1])), good - first
     decision = Decision(Verdict.INCONCLUSIVE, investigation.decision.reason, history.shas[good + 1 : bad + 1])
     return replace(
         investigation,

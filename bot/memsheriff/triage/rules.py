@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from memsheriff.ci import Job
-from memsheriff.ingest.hardware import hardware_of
-from memsheriff.investigation import Log, Sighting, Triage
-from memsheriff.triage.judge import ABSENT, OTHER_HARDWARE, Subject
-from memsheriff.triage.steps import TAKERS, needs_less, same_settings, shows_the_step, step_of
+from memsheriff.model.ci import Job
+from memsheriff.model.hardware import hardware_of
+from memsheriff.model.investigation import Triage
+from memsheriff.model.observations import JobObservation, Log
+from memsheriff.model.subject import ABSENT, OTHER_HARDWARE, Subject
+from memsheriff.triage.shifts import TAKERS, needs_less, same_settings, shift_of, shows_the_shift
 from memsheriff.triage.track import Track
 from memsheriff_bisect import Outcome
 from memsheriff_probes.comparison import pair_of
@@ -105,20 +106,20 @@ def _leftover(subject: Subject) -> Finding | None:
     return None
 
 
-def _passes_here(track: Track) -> Sighting | None:
+def _passes_here(track: Track) -> JobObservation | None:
     return next((s for s in track.same_commit if s.outcome is Outcome.GOOD), None)
 
 
-def _keeps_the_step(track: Track, passing: Sighting, log_of: LogOf) -> bool:
+def _is_marginal_pass(track: Track, passing: JobObservation, log_of: LogOf) -> bool:
     """Whether a run that passed shows the failing run's readings, and so only scraped through."""
     subject, facts = track.subject, log_of(passing.job).facts
     if not track.baseline or not same_settings(subject, facts) or needs_less(subject, facts):
         return False
-    return shows_the_step(subject, log_of(track.baseline.job).facts, facts)
+    return shows_the_shift(subject, log_of(track.baseline.job).facts, facts)
 
 
 def _flaked_on_retry(track: Track, log_of: LogOf) -> Finding | None:
-    if (passing := _passes_here(track)) and not _keeps_the_step(track, passing, log_of):
+    if (passing := _passes_here(track)) and not _is_marginal_pass(track, passing, log_of):
         return Finding(
             Triage.FLAKE, f"The same test passed on the same commit, in build {passing.job.build}."
         )
@@ -129,15 +130,16 @@ def _flaked_before(track: Track, log_of: LogOf) -> Finding | None:
     if not track.baseline or track.earlier_reds:
         return None
     if any(
-        sighting.outcome is Outcome.BAD for sighting in (*track.same_commit, *filter(None, [track.latest]))
+        observation.outcome is Outcome.BAD
+        for observation in (*track.same_commit, *filter(None, [track.latest]))
     ):
         return None
     subject, baseline, older = track.subject, log_of(track.baseline.job).facts, track.isolated_failures
-    if step_of(subject, baseline):
+    if shift_of(subject, baseline):
         return _dipped_before(track, baseline, log_of)
     if not older:
         return None
-    builds = ", ".join(dict.fromkeys(str(sighting.job.build) for sighting in older[:3]))
+    builds = ", ".join(dict.fromkeys(str(observation.job.build) for observation in older[:3]))
     return Finding(
         Triage.FLAKE, f"It comes and goes: the same failure is in build {builds}, with passes since."
     )
@@ -145,19 +147,19 @@ def _flaked_before(track: Track, log_of: LogOf) -> Finding | None:
 
 def _dipped_before(track: Track, baseline: LogFacts, log_of: LogOf) -> Finding | None:
     """A step is no sign of a commit if the reading has been there before, for one run, and came back."""
-    subject, jobs = track.subject, [sighting.job for sighting in track.isolated_failures]
+    subject, jobs = track.subject, [observation.job for observation in track.isolated_failures]
     pair = pair_of(subject.failure, baseline, subject.log.facts)
     if pair and not pair.settings and not any(c.is_clear and c.metric in TAKERS for c in pair.changes):
         # Nothing explains the fall, so it is worth reading some passes too.
         passes = track.older_passes[:_MOST_PASSES_READ]
-        low = [shows_the_step(subject, baseline, log_of(job).facts, or_worse=True) for job in passes]
+        low = [shows_the_shift(subject, baseline, log_of(job).facts, or_worse=True) for job in passes]
         neighbours = zip(passes, [False, *low], low, low[1:], strict=False)
         jobs += [job for job, later, dipped, earlier in neighbours if dipped and not (later or earlier)]
     for job in jobs:
         facts = log_of(job).facts
         # The same change of settings twice is a change that was reverted, and has landed again.
         is_relanded = not same_settings(subject, baseline) and same_settings(subject, facts)
-        if not is_relanded and shows_the_step(subject, baseline, facts, or_worse=True):
+        if not is_relanded and shows_the_shift(subject, baseline, facts, or_worse=True):
             reason = f"Its memory comes and goes: it fell as far in build {job.build}, and then recovered."
             return Finding(Triage.FLAKE, reason)
     return None
@@ -165,7 +167,7 @@ def _dipped_before(track: Track, baseline: LogFacts, log_of: LogOf) -> Finding |
 
 def _fixed(track: Track, log_of: LogOf) -> Finding | None:
     latest = track.latest
-    if latest and latest.outcome is Outcome.GOOD and not _keeps_the_step(track, latest, log_of):
+    if latest and latest.outcome is Outcome.GOOD and not _is_marginal_pass(track, latest, log_of):
         return Finding(
             Triage.ALREADY_FIXED, f"It passes again on a later commit, in build {latest.job.build}."
         )

@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, groupby, islice
 
-from memsheriff.ci import Build, DeclaredStep, Job
-from memsheriff.commits import History
+from memsheriff.context import ProjectContext
 from memsheriff.edges.git.pipeline_files import declared_steps
 from memsheriff.ingest.builds import TRIGGERED, expand_trigger, list_back_to, need_jobs
 from memsheriff.ingest.logs import log_of
-from memsheriff.investigation import Log, Sighting
+from memsheriff.model.ci import Build, DeclaredStep, Job
+from memsheriff.model.commits import History
+from memsheriff.model.observations import JobObservation, Log
+from memsheriff.model.subject import ABSENT, OTHER_HARDWARE, Subject, judge
 from memsheriff.triage.former import FormerSteps
-from memsheriff.triage.judge import ABSENT, OTHER_HARDWARE, Subject, judge
-from memsheriff.watch import Watch
 from memsheriff_bisect import Outcome
 
 # Each log costs one of Buildkite's 50 requests a minute, so every walk has an end.
@@ -30,45 +30,45 @@ _STRIDE = 10  # commits between checks that the store reaches back far enough
 @dataclass(frozen=True)
 class Track:
     subject: Subject
-    same_commit: tuple[Sighting, ...]
-    earlier: tuple[Sighting, ...]  # newest first, down to the baseline's commit
-    latest: Sighting | None  # the newest good or bad result on a later commit
+    same_commit: tuple[JobObservation, ...]
+    earlier: tuple[JobObservation, ...]  # newest first, down to the baseline's commit
+    latest: JobObservation | None  # the newest good or bad result on a later commit
     # Shortly before the baseline, newest first: the same failure on one commit between two that passed,
-    isolated_failures: tuple[Sighting, ...]
+    isolated_failures: tuple[JobObservation, ...]
     older_passes: tuple[Job, ...] = ()  # and jobs that passed, whose logs have not been read
     step_existed: bool = False  # an earlier build has the step, though perhaps only blocked
     looked_back: int | None = None  # commits, if that limit is why the walk back ended
 
     @property
-    def baseline(self) -> Sighting | None:
+    def baseline(self) -> JobObservation | None:
         return next((s for s in self.earlier if s.outcome is Outcome.GOOD), None)
 
     @property
-    def earlier_reds(self) -> list[Sighting]:
+    def earlier_reds(self) -> list[JobObservation]:
         """Failures since the baseline, oldest first."""
         good = self.baseline.job.commit if self.baseline else None
         return [s for s in reversed(self.earlier) if s.outcome is Outcome.BAD and s.job.commit != good]
 
 
 class Tracker:
-    def __init__(self, watch: Watch, history: History, subject: Subject) -> None:
-        self._watch, self._history, self.subject = watch, history, subject
-        self._former = FormerSteps(watch, subject)
+    def __init__(self, context: ProjectContext, history: History, subject: Subject) -> None:
+        self._context, self._history, self.subject = context, history, subject
+        self._former = FormerSteps(context, subject)
         # The failures that wait behind this one will want the same builds.
-        is_one_of_many = len(watch.builds.awaiting_triage()) > _FEW_FAILURES
+        is_one_of_many = len(context.builds.awaiting_triage()) > _FEW_FAILURES
         self._needs_all_jobs = is_one_of_many and not subject.failure.cause.ran_out_of_memory
         self.reload()
 
     def reload(self) -> None:
-        self._builds = self._watch.builds.builds_by_commit()
-        self._whole = self._watch.builds.with_all_jobs()
+        self._builds = self._context.builds.builds_by_commit()
+        self._whole = self._context.builds.with_all_jobs()
         self._current: set[str] = set()  # commits whose jobs have been brought up to date
         self._jobs: dict[str, list[Job]] = defaultdict(list)
-        for job in self._watch.builds.jobs_of_steps(self._steps):
+        for job in self._context.builds.jobs_of_steps(self._steps):
             self._jobs[job.commit].append(job)
 
     def log(self, job: Job) -> Log:
-        return log_of(self._watch, job)
+        return log_of(self._context, job)
 
     def builds_at(self, commit: str) -> list[Build]:
         return self._builds.get(commit, [])
@@ -79,13 +79,13 @@ class Tracker:
     def fetch_all_jobs(self, commit: str) -> None:
         for build in self.builds_at(commit):
             if not self.has_all_jobs(build):
-                need_jobs(self._watch, build)
+                need_jobs(self._context, build)
                 self._whole.add(build.number)
-        self._jobs[commit] = self._watch.builds.jobs_of_steps(self._steps, commit)
+        self._jobs[commit] = self._context.builds.jobs_of_steps(self._steps, commit)
 
     def declared_at(self, commit: str) -> Mapping[str, DeclaredStep] | None:
         """None if the repository's files do not define the failing step, and so say nothing of it."""
-        job, repository = self.subject.job, self._watch.mirror.repository
+        job, repository = self.subject.job, self._context.mirror.repository
         is_defined_there = job.key in declared_steps(repository, job.commit)
         return declared_steps(repository, commit) if is_defined_there else None
 
@@ -101,7 +101,7 @@ class Tracker:
     def history_before(self, commit: str) -> Iterator[str]:
         """Earlier commits, newest first, without those whose jobs are not worth fetching."""
         end = self._history.position[commit]
-        earlier = self._history.shas[max(0, end - self._watch.project.lookback_commits) : end]
+        earlier = self._history.shas[max(0, end - self._context.project.lookback_commits) : end]
         for distance, sha in enumerate(reversed(earlier)):
             is_worth_it = any(b.is_scheduled or self.has_all_jobs(b) for b in self.builds_at(sha))
             if distance < _NEAR or is_worth_it:
@@ -113,19 +113,19 @@ class Tracker:
         for trigger in [job for job in jobs if job.kind == "trigger" and job.finished_at and job.elsewhere]:
             jobs.remove(trigger)
             if not any(job.elsewhere == trigger.elsewhere for job in jobs):
-                jobs += expand_trigger(self._watch, trigger)
+                jobs += expand_trigger(self._context, trigger)
         return [
             job
             for job in jobs
             if job.step in self.subject.steps and job.kind == "script" and job.setup == self.subject.job.setup
         ]
 
-    def sightings_at(self, commit: str) -> list[Sighting]:
+    def observations_at(self, commit: str) -> list[JobObservation]:
         """Shards that did not hold the test are left out, unless none held it."""
         jobs, found = self.jobs_at(commit), []
         for build in dict.fromkeys(job.build for job in jobs):
             siblings = [job for job in jobs if job.build == build]
-            found += self._sightings_in(siblings)
+            found += self._observations_in(siblings)
         return found
 
     def track(self) -> Track:
@@ -145,18 +145,18 @@ class Tracker:
                 if job.passed and job.shard == self.subject.job.shard
             ),
             step_existed=existed,
-            looked_back=self._watch.project.lookback_commits if is_cut_short else None,
+            looked_back=self._context.project.lookback_commits if is_cut_short else None,
         )
 
     def glance(self) -> Track:
         """Only what can change once the baseline is known: retries, and later commits."""
         job = self.subject.job
         later = reversed(self._history.shas[self._history.position[job.commit] + 1 :])
-        results = islice(filter(None, map(self.sightings_at, later)), _MOST_WITHOUT_THE_TEST)
+        results = islice(filter(None, map(self.observations_at, later)), _MOST_WITHOUT_THE_TEST)
         latest = next(
             (s for found in results for s in reversed(found) if s.outcome is not Outcome.CANNOT_TEST), None
         )
-        same = tuple(s for s in self.sightings_at(job.commit) if s.job.id != job.id)
+        same = tuple(s for s in self.observations_at(job.commit) if s.job.id != job.id)
         return Track(self.subject, same, (), latest, ())
 
     @property
@@ -180,12 +180,12 @@ class Tracker:
         key = None if self._needs_all_jobs or len(self._steps) > 1 else job.key
         for build in self.builds_at(commit):
             if self._is_changing(build):
-                is_stale |= need_jobs(self._watch, build, key, afresh=True)
+                is_stale |= need_jobs(self._context, build, key, afresh=True)
             elif not self.has_all_jobs(build):
-                need_jobs(self._watch, build, key)
+                need_jobs(self._context, build, key)
                 is_stale = True  # also if another task has just fetched them
         if is_stale:
-            self._jobs[commit] = self._watch.builds.jobs_of_steps(self._steps, commit)
+            self._jobs[commit] = self._context.builds.jobs_of_steps(self._steps, commit)
         self._current.add(commit)
 
     def _is_changing(self, build: Build) -> bool:
@@ -195,42 +195,42 @@ class Tracker:
         settled = {(j.step, j.shard) for j in jobs if not j.retried and (j.is_over or j.state == "blocked")}
         if build.is_over or attempts == settled:
             return False
-        runs = self._watch.investigations.runs_in_build(self._watch.pipeline, build.number)
+        runs = self._context.investigations.runs_in_build(self._context.pipeline, build.number)
         return not any(run.is_open and run.owns(job) for run in runs for job in jobs)
 
     def _is_left_out(self, commit: str) -> bool:
         return self.subject.job.key in (self.declared_at(commit) or ())
 
-    def _judge(self, job: Job, siblings: Sequence[Job]) -> Sighting:
+    def _judge(self, job: Job, siblings: Sequence[Job]) -> JobObservation:
         return judge(self.subject, job, self.log(job), siblings)
 
-    def _sightings_in(self, siblings: list[Job]) -> list[Sighting]:
+    def _observations_in(self, siblings: list[Job]) -> list[JobObservation]:
         # A test tends to stay in its shard, and once it is found the other shards need no reading.
         shards = sorted(
             {job.shard or 0 for job in siblings}, key=lambda shard: shard != (self.subject.job.shard or 0)
         )
-        undecided: list[Sighting] = []
+        undecided: list[JobObservation] = []
         for shard in shards:
             ran = [job for job in siblings if job.ran and (job.shard or 0) == shard]
             found = [self._judge(job, siblings) for job in ran]
-            if any(sighting.outcome is not Outcome.CANNOT_TEST for sighting in found):
-                return [sighting for sighting in found if sighting.note != ABSENT]
+            if any(observation.outcome is not Outcome.CANNOT_TEST for observation in found):
+                return [observation for observation in found if observation.note != ABSENT]
             undecided += found
         if any(job.is_under_way for job in siblings):
             return []
         return [s for s in undecided if s.note != ABSENT] or undecided[:1]
 
-    def _walk_back(self, red: int) -> tuple[tuple[Sighting, ...], bool]:
+    def _walk_back(self, red: int) -> tuple[tuple[JobObservation, ...], bool]:
         """And whether it was `lookback_commits` that ended the walk."""
-        seen: list[Sighting] = []
+        seen: list[JobObservation] = []
         read = without_the_test = without_the_step = 0
-        oldest = max(0, red - self._watch.project.lookback_commits)
+        oldest = max(0, red - self._context.project.lookback_commits)
         for position in range(red - 1, oldest - 1, -1):
             commit = self._history.shas[position]
             at_stride = (red - 1 - position) % _STRIDE == 0
-            if at_stride and list_back_to(self._watch, self._history, max(0, position - _STRIDE)):
+            if at_stride and list_back_to(self._context, self._history, max(0, position - _STRIDE)):
                 self.reload()
-            found = self._sightings_under_any_name(commit)
+            found = self._observations_under_any_name(commit)
             seen += found
             read += bool(found)
             without_the_test += bool(found) and all(s.note in (ABSENT, OTHER_HARDWARE) for s in found)
@@ -239,17 +239,17 @@ class Tracker:
                 read == _MOST_COMMITS_READ
                 or without_the_test == _MOST_WITHOUT_THE_TEST
                 or without_the_step == _MOST_WITHOUT_THE_STEP
-                or any(sighting.outcome is Outcome.GOOD for sighting in found)
+                or any(observation.outcome is Outcome.GOOD for observation in found)
             ):
                 return tuple(seen), False
         return tuple(seen), oldest > 0
 
-    def _sightings_under_any_name(self, commit: str) -> list[Sighting]:
-        found = self.sightings_at(commit)
-        is_absent = bool(found) and all(sighting.note == ABSENT for sighting in found)
+    def _observations_under_any_name(self, commit: str) -> list[JobObservation]:
+        found = self.observations_at(commit)
+        is_absent = bool(found) and all(observation.note == ABSENT for observation in found)
         is_missing = not self._jobs[commit] and not self._is_left_out(commit)
         if commit in self._builds and (is_absent or is_missing) and self._follow(commit, is_absent):
-            return self.sightings_at(commit)
+            return self.observations_at(commit)
         return found
 
     def _may_have_the_step(self, commit: str) -> bool:
@@ -258,9 +258,9 @@ class Tracker:
         if (declared := self.declared_at(commit)) is not None:
             return any(step.partition(" ")[0] in declared for step in self.subject.steps)
         numbers = [build.number for build in self._builds[commit]]
-        return any(job.picker_round for job in self._watch.builds.jobs_with_keys(numbers, ()))
+        return any(job.picker_round for job in self._context.builds.jobs_with_keys(numbers, ()))
 
-    def _older_results(self, earlier: Iterable[Sighting]) -> list[list[Job]]:
+    def _older_results(self, earlier: Iterable[JobObservation]) -> list[list[Job]]:
         """The jobs that ran, commit by commit, from the baseline's backwards."""
         baseline = next((s for s in earlier if s.outcome is Outcome.GOOD), None)
         if not baseline:
@@ -269,9 +269,9 @@ class Tracker:
         results = (jobs for commit in commits if (jobs := [job for job in self.jobs_at(commit) if job.ran]))
         return list(islice(results, _RESULTS_BEFORE_BASELINE))
 
-    def _isolated_failures(self, older: list[list[Job]]) -> Iterator[Sighting]:
+    def _isolated_failures(self, older: list[list[Job]]) -> Iterator[JobObservation]:
         """Failures on successive commits were a regression, and its fix."""
-        verdicts: list[Sighting | None] = []  # none for a commit that passed
+        verdicts: list[JobObservation | None] = []  # none for a commit that passed
         for jobs in older:
             found = [judge(self.subject, job, self.log(job), jobs) for job in jobs if not job.passed]
             bad = next((s for s in found if s.outcome is Outcome.BAD), None)

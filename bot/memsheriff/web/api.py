@@ -5,8 +5,8 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
 from pydantic import BaseModel
 
+from memsheriff.model.audit import AuditEntry
 from memsheriff.report.cases import load_case
-from memsheriff.store.oversight import AuditEntry
 from memsheriff.web.access import Access, asker_name
 from memsheriff.web.buttons import Buttons, OnInvestigation, OnProject, OnSeries
 from memsheriff.web.reader import (

@@ -10,8 +10,8 @@ from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from memsheriff.errors import MemsheriffError
-from memsheriff.watch import Installation, reveal
+from memsheriff.context import Installation, reveal
+from memsheriff.model.errors import MemsheriffError
 from memsheriff.web import api, forms, pages, webhooks
 from memsheriff.web.access import Access
 from memsheriff.web.buttons import Buttons, Wake

@@ -9,10 +9,10 @@ from pydantic import Field, model_validator
 
 from memsheriff.commands import accept, actions
 from memsheriff.commands.actions import Asker
-from memsheriff.errors import StoreError
-from memsheriff.investigation import Ground
-from memsheriff.store.oversight import AuditEntry
-from memsheriff.watch import Watch
+from memsheriff.context import ProjectContext
+from memsheriff.model.audit import AuditEntry
+from memsheriff.model.errors import StoreError
+from memsheriff.model.investigation import Ground
 from memsheriff.web.reader import Filters, Reader
 
 log = logging.getLogger(__name__)
@@ -61,27 +61,27 @@ class Buttons:
 
     def on_investigation(self, name: str, press: OnInvestigation, by: str, via: str) -> AuditEntry:
         found = self._reader.investigation(name)
-        watch, asker = self._watch(found.project), _asker(press, by, via, f"investigation {found.id}")
+        context, asker = self._context(found.project), _asker(press, by, via, f"investigation {found.id}")
         match press.action:
             case "bisect":
                 ends = (press.good, press.bad) if press.good and press.bad else None
-                entry = actions.bisect(watch, asker, found.id, ends)
+                entry = actions.bisect(context, asker, found.id, ends)
             case "retry":
-                entry = actions.retry(watch, asker, found.id)
+                entry = actions.retry(context, asker, found.id)
             case "dismiss":
-                entry = actions.dismiss(watch, asker, found.id, press.ground, press.fix)
+                entry = actions.dismiss(context, asker, found.id, press.ground, press.fix)
             case "accept":
-                entry = accept.accept(watch, asker, found.id)
+                entry = accept.accept(context, asker, found.id)
         return self._passed_on(entry)
 
     def on_series(self, name: str, press: OnSeries, by: str, via: str) -> AuditEntry:
         found = self._reader.stored_series(name)
         asker = _asker(press, by, via, f"series {found.id}")
-        return self._passed_on(accept.accept_series(self._watch(found.project), asker, found.id))
+        return self._passed_on(accept.accept_series(self._context(found.project), asker, found.id))
 
     def on_project(self, pipeline: str, press: OnProject, by: str, via: str) -> AuditEntry:
         act = actions.pause if press.action == "pause" else actions.resume
-        return self._passed_on(act(self._watch(pipeline), _asker(press, by, via, "project")))
+        return self._passed_on(act(self._context(pipeline), _asker(press, by, via, "project")))
 
     def _passed_on(self, entry: AuditEntry) -> AuditEntry:
         if self._wake and not entry.rule:
@@ -91,9 +91,9 @@ class Buttons:
                 log.warning("The action waits for the next sweep: %s", error)
         return entry
 
-    def _watch(self, pipeline: str) -> Watch:
-        if watch := self._reader.installation.watches.get(pipeline):
-            return watch
+    def _context(self, pipeline: str) -> ProjectContext:
+        if context := self._reader.installation.contexts.get(pipeline):
+            return context
         raise HTTPException(404, "That project is not in `memsheriff.toml`, so nothing can be done for it.")
 
 

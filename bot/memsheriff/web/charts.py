@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import pygal  # type: ignore[import-untyped]
 from markupsafe import Markup
 
-from memsheriff.report.document import Link
-from memsheriff.report.figures import amount, signed
+from memsheriff.text.document import Link
+from memsheriff.text.figures import amount, signed
 from memsheriff.web.views.memory import PARTS, MemoryPicture
 from memsheriff.web.views.series import SeriesDetail, rounded
 

@@ -10,7 +10,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import RedirectResponse
 from pydantic import ValidationError
 
-from memsheriff.store.oversight import AuditEntry
+from memsheriff.model.audit import AuditEntry
 from memsheriff.web.access import COOKIE, SIGN_IN_SECONDS, asker_name, refuse_other_sites
 from memsheriff.web.body import read_body
 from memsheriff.web.buttons import Buttons, OnInvestigation, OnProject, OnSeries, Press

@@ -7,8 +7,8 @@ from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from memsheriff.errors import StoreError
-from memsheriff.watch import Installation
+from memsheriff.context import Installation
+from memsheriff.model.errors import StoreError
 
 log = logging.getLogger(__name__)
 

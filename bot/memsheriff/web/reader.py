@@ -5,11 +5,12 @@ from typing import Annotated
 from fastapi import HTTPException
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from memsheriff.investigation import Investigation, Triage
+from memsheriff.context import Installation
+from memsheriff.model.investigation import Investigation, Triage
+from memsheriff.model.series import StoredSeries
 from memsheriff.store import activity, listings
 from memsheriff.store.investigations import Investigations
-from memsheriff.store.series import Filter, Order, SeriesStore, StoredSeries
-from memsheriff.watch import Installation
+from memsheriff.store.series import Filter, Order, SeriesStore
 from memsheriff.web.views.overview import Overview, overview
 from memsheriff.web.views.rows import Listing, listing
 from memsheriff.web.views.series import SeriesDetail, SeriesListing, series_detail, series_listing
@@ -103,9 +104,9 @@ class Reader:
 
     def series(self, name: str, filters: PointFilters) -> SeriesDetail:
         found = self.stored_series(name)
-        watch = self.installation.watches.get(found.project)
+        context = self.installation.contexts.get(found.project)
         return series_detail(
-            self.database, found, watch.web_url if watch else None, filters.limit, filters.before
+            self.database, found, context.web_url if context else None, filters.limit, filters.before
         )
 
     def trail(self, filters: ActivityFilters) -> Trail:
@@ -116,9 +117,9 @@ class Reader:
         return Trail(entries=found[:limit], next_before=found[limit - 1].id if len(found) > limit else None)
 
     def _project(self, filters: ProjectFilter) -> str | None:
-        if not filters.project or filters.project in self.installation.watches:
+        if not filters.project or filters.project in self.installation.contexts:
             return filters.project
-        known = sorted({*self.installation.watches, *listings.projects(self.database)})
+        known = sorted({*self.installation.contexts, *listings.projects(self.database)})
         if filters.project not in known:
             raise HTTPException(422, f"`project`: must be one of {', '.join(f'`{name}`' for name in known)}.")
         return filters.project

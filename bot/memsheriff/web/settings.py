@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from memsheriff.errors import BadInputError
+from memsheriff.model.errors import BadInputError
 
 _HOST_HEADER = re.compile(r"(?:\[(?P<address>[\da-f:.]+)\]|(?P<name>[\w.-]+?)\.?)(?::\d{1,5})?", re.ASCII)
 

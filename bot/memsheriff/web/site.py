@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from http import HTTPStatus
 from pathlib import Path
 from urllib.parse import urlencode
@@ -13,14 +13,15 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.exceptions import HTTPException
 
+from memsheriff.context import Installation
 from memsheriff.doctor.findings import by_project, tally
-from memsheriff.errors import BadInputError, MemsheriffError
-from memsheriff.report import figures
-from memsheriff.report.document import Link, plain, with_code
-from memsheriff.report.html import text_to_html, to_html
+from memsheriff.edges import clock
+from memsheriff.model.errors import BadInputError, MemsheriffError
 from memsheriff.report.verdict import TRIAGES
 from memsheriff.store import activity
-from memsheriff.watch import Installation
+from memsheriff.text import figures
+from memsheriff.text.document import Link, plain, with_code
+from memsheriff.text.html import text_to_html, to_html
 from memsheriff.web import charts, drawing
 from memsheriff.web.access import Access
 from memsheriff.web.views.memory import PARTS
@@ -34,7 +35,7 @@ class Site:
     def __init__(self, installation: Installation, access: Access, demo_notice: str | None) -> None:
         self._installation, self.access = installation, access
         self._templates = _environment()
-        self._templates.globals.update(demo_notice=demo_notice, pipelines=list(installation.watches))
+        self._templates.globals.update(demo_notice=demo_notice, pipelines=list(installation.contexts))
 
     def page(self, request: Request, template: str, status: int = 200, **values: object) -> Response:
         session, database = self.access.session(request), self._installation.database
@@ -53,7 +54,7 @@ class Site:
             "can_sign_in": self.access.has_token,
             # It changes with each action, so a form that is sent twice acts once.
             "press_key": newest.id if newest else 0,
-            "receipt": newest if newest and is_ours and datetime.now(UTC) - newest.at < _JUST_NOW else None,
+            "receipt": newest if newest and is_ours and clock.now() - newest.at < _JUST_NOW else None,
         }
         return HTMLResponse(self._templates.get_template(f"{template}.html").render(shared | values), status)
 
@@ -143,7 +144,7 @@ def _duration(seconds: float) -> str:
 
 
 def _ago(time: datetime) -> str:
-    seconds = (datetime.now(UTC) - time).total_seconds()
+    seconds = (clock.now() - time).total_seconds()
     if seconds > 14 * 86400:
         return f"{time.day} {time:%b %Y}"
     return "just now" if seconds < 90 else f"{_duration(seconds)} ago"

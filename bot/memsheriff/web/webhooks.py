@@ -7,9 +7,9 @@ from fastapi import APIRouter, HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
 
 from memsheriff.commands import webhook as from_github
-from memsheriff.errors import BadInputError
+from memsheriff.context import Installation, reveal
 from memsheriff.ingest.webhook import MAX_BODY_BYTES, Hint, read_hint, signature_matches, token_matches
-from memsheriff.watch import Installation, reveal
+from memsheriff.model.errors import BadInputError
 from memsheriff.web.body import read_body, refuse_if_declared_larger
 
 Accept = Callable[[Hint | from_github.GitHubHint], str]

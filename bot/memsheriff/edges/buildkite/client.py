@@ -9,11 +9,11 @@ from typing import TypeVar
 import httpx
 from pydantic import TypeAdapter, ValidationError
 
-from memsheriff.ci import TAG, Build, Job
 from memsheriff.edges.buildkite.payloads import BuildPayload, JobsPage
 from memsheriff.edges.buildkite.rate_limit import RateLimit
-from memsheriff.errors import OutsideError, RejectedError
-from memsheriff.shared import Shared
+from memsheriff.edges.shared import Shared
+from memsheriff.model.ci import TAG, Build, Job
+from memsheriff.model.errors import OutsideError, RejectedError
 from memsheriff_probes.logs.errors import excerpt
 from memsheriff_probes.redact import MASK
 
@@ -130,9 +130,9 @@ class Buildkite:
         path = f"{_job_path(pipeline, job)}/log"
         return self._call("GET", path, lambda response: consume(response.iter_bytes()), accept="text/plain")
 
-    def unblock(self, pipeline: str, gate: Job, fields: Mapping[str, str] | None = None) -> None:
+    def unblock(self, pipeline: str, block_step: Job, fields: Mapping[str, str] | None = None) -> None:
         body = {"fields": dict(fields)} if fields else None
-        self._call("PUT", f"{_job_path(pipeline, gate)}/unblock", httpx.Response.read, body=body)
+        self._call("PUT", f"{_job_path(pipeline, block_step)}/unblock", httpx.Response.read, body=body)
 
     def retry(self, pipeline: str, job: Job) -> None:
         self._call("PUT", f"{_job_path(pipeline, job)}/retry", httpx.Response.read)

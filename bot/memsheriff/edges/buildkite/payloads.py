@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
-from memsheriff.ci import PICKER_FIELD, TAG, Build, Job
+from memsheriff.model.ci import PICKER_FIELD, TAG, Build, Job
 from memsheriff_probes.logs.errors import excerpt
 
 _EMOJI = re.compile(r"(?<!\w):[a-z0-9_+-]+:")

@@ -5,8 +5,8 @@ import threading
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from memsheriff.errors import OutsideError
-from memsheriff.shared import InMemory, Shared
+from memsheriff.edges.shared import InMemory, Shared
+from memsheriff.model.errors import OutsideError
 
 log = logging.getLogger(__name__)
 

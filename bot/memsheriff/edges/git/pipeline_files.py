@@ -8,8 +8,8 @@ from typing import Any
 
 import yaml
 
-from memsheriff.ci import DeclaredStep
 from memsheriff.edges.git.repository import Repository
+from memsheriff.model.ci import DeclaredStep
 
 _FOLDER = ".buildkite"
 _GENERATOR_SETTINGS = f"{_FOLDER}/ci_config.yaml"  # its `job_dirs` leave out the files of other pipelines

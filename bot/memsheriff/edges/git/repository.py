@@ -10,8 +10,8 @@ from typing import BinaryIO, Self
 
 import git
 
-from memsheriff.commits import Commit
-from memsheriff.errors import BadInputError, OutsideError
+from memsheriff.model.commits import Commit
+from memsheriff.model.errors import BadInputError, OutsideError
 from memsheriff_probes.logs.errors import excerpt
 
 # No hook or helper of the watched repository runs, and no user setting changes the output.

@@ -11,8 +11,8 @@ import requests
 from github import Auth, Github, GithubException
 from pydantic import TypeAdapter
 
-from memsheriff.errors import OutsideError, RejectedError
-from memsheriff.shared import InMemory, Shared
+from memsheriff.edges.shared import InMemory, Shared
+from memsheriff.model.errors import OutsideError, RejectedError
 from memsheriff_probes.logs.errors import excerpt
 from memsheriff_probes.redact import MASK
 

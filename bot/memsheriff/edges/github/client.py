@@ -15,7 +15,7 @@ from memsheriff.config import Project
 from memsheriff.edges.github.api import Api, DeniedError
 from memsheriff.edges.github.credentials import Credentials
 from memsheriff.edges.github.payloads import Comment, Compared, DatedComment, Payload, Permission, PullRequest
-from memsheriff.errors import OutsideError, RejectedError
+from memsheriff.model.errors import OutsideError, RejectedError
 
 T = TypeVar("T")
 

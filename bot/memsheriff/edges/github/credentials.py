@@ -1,7 +1,7 @@
 """Who memsheriff is on GitHub: a token's user, or an App."""
 
 import threading
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from pathlib import Path
 from typing import Protocol
 
@@ -9,9 +9,10 @@ from github import Auth
 from jwt import PyJWTError
 
 from memsheriff.config import Settings
+from memsheriff.edges import clock
 from memsheriff.edges.github.api import IF_RENAMED, Api
 from memsheriff.edges.github.payloads import AppInstallation, InstallationToken, User
-from memsheriff.errors import BadInputError, OutsideError, RejectedError
+from memsheriff.model.errors import BadInputError, OutsideError, RejectedError
 
 # PyGithub renews 20 seconds before the end, which a first fetch of a large project would outlast.
 # A token also keeps the permissions that it was made with, so a new grant waits for the next token.
@@ -64,7 +65,7 @@ class _App:
     def _current(self, repository: str) -> tuple[AppInstallation, InstallationToken]:
         with self._lock:
             minted = self._minted.get(repository)
-            if not minted or minted[1].expires_at - datetime.now(UTC) < _LEAST_LIFE:
+            if not minted or minted[1].expires_at - clock.now() < _LEAST_LIFE:
                 minted = self._minted[repository] = self._mint(repository)
             return minted
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr
 
-from memsheriff.investigation import PullState
+from memsheriff.model.proposals import PullState
 
 _Text = Annotated[str, BeforeValidator(lambda value: value or "")]
 

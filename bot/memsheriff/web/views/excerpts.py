@@ -5,8 +5,8 @@ from itertools import groupby
 from pydantic import BaseModel
 
 from memsheriff.report.case import Red
-from memsheriff.report.figures import METRICS, amount
 from memsheriff.report.root_cause import side_of
+from memsheriff.text.figures import METRICS, amount
 
 _MOST_LINES = 8
 

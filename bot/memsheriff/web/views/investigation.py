@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel
 
-from memsheriff.investigation import Validation
+from memsheriff.model.proposals import Validation
 from memsheriff.report.case import Case
 from memsheriff.report.compose import report
-from memsheriff.report.document import Block, Document, Excerpt, Heading, Link, Paragraph, Text
-from memsheriff.report.markdown import to_markdown
 from memsheriff.store import activity
 from memsheriff.store.database import Database
+from memsheriff.text.document import Block, Document, Excerpt, Heading, Link, Paragraph, Text
+from memsheriff.text.markdown import to_markdown
 from memsheriff.web.views.excerpts import LogExcerpt, excerpt_of
 from memsheriff.web.views.memory import MemoryPicture, memory_of
 from memsheriff.web.views.rows import Row, row_of
@@ -69,21 +69,21 @@ def evidence_of(database: Database, case: Case) -> Evidence:
     probed = case.probe_run(probing.after) if probing else None
     return Evidence(
         **dict(row_of(case)),
-        series=_around_the_move(database, case),
+        series=_around_the_shift(database, case),
         strip=strip_of(case),
         memory=memory_of(case),
         sites=list(probed.result.measurement.sites[:_MOST_SITES]) if probed and probed.result else [],
-        excerpts=[excerpt_of(red) for red in case.reds[:_MOST_EXCERPTS] if not investigation.triage.is_move],
+        excerpts=[excerpt_of(red) for red in case.reds[:_MOST_EXCERPTS] if not investigation.triage.is_shift],
         proposal=Patch(**vars(proposal)) if proposal else None,
         timeline=timeline_of(case, activity.trail(database, _MOST_ACTIONS, investigation=investigation.id)),
     )
 
 
-def _around_the_move(database: Database, case: Case) -> SeriesDetail | None:
-    if not (move := case.lead_move):
+def _around_the_shift(database: Database, case: Case) -> SeriesDetail | None:
+    if not (shift := case.primary_shift):
         return None
-    end = move.finding.first_changed + _POINTS
-    return series_detail(database, move.series, case.investigation.web_url, 2 * _POINTS, end)
+    end = shift.finding.first_changed + _POINTS
+    return series_detail(database, shift.series, case.investigation.web_url, 2 * _POINTS, end)
 
 
 def detail_of(database: Database, case: Case) -> Detail:

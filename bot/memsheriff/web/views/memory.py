@@ -41,7 +41,7 @@ class MemoryPicture(BaseModel):
 def memory_of(case: Case) -> MemoryPicture | None:
     red, series = case.reds[0], case.investigation.series
     failure = red.subjects[0].failure
-    if case.investigation.triage.is_move:
+    if case.investigation.triage.is_shift:
         before, after = case.last_good or red.baseline, case.first_bad or red.source
         if not (
             before

@@ -2,28 +2,30 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from statistics import median
 from textwrap import shorten
 
 from pydantic import BaseModel
 
 from memsheriff.config import Mode
-from memsheriff.investigation import PullState
+from memsheriff.context import Installation
+from memsheriff.edges import clock
+from memsheriff.model.audit import Pause
+from memsheriff.model.blame import Fate
+from memsheriff.model.proposals import PullState
+from memsheriff.model.tasks import TaskFailure
 from memsheriff.report.case import Case
 from memsheriff.report.cases import Depth, load_cases
-from memsheriff.report.document import Code, Text, with_code
-from memsheriff.report.figures import CAUSES, short_test
 from memsheriff.report.notes import by_rule, pull_link
 from memsheriff.report.root_cause import Column, arithmetic, side_of
 from memsheriff.report.verdict import explanation
 from memsheriff.store import activity, listings
-from memsheriff.store.follow_ups import Fate
 from memsheriff.store.listings import State, Wanted
-from memsheriff.store.oversight import Pause
 from memsheriff.store.series import Filter, Order, SeriesStore
-from memsheriff.store.setbacks import Setback, Setbacks
-from memsheriff.watch import Installation
+from memsheriff.store.task_failures import TaskFailures
+from memsheriff.text.document import Code, Text, with_code
+from memsheriff.text.figures import CAUSES, short_test
 from memsheriff.web.views.rich import Rich
 from memsheriff.web.views.rows import Row, row_of
 from memsheriff.web.views.series import SeriesRow, series_rows
@@ -73,7 +75,7 @@ class Overview(BaseModel):
     waiting: Group
     red: Group
     drifting: Group
-    failing: list[Setback]  # tasks that keep failing, or whose token was turned down
+    failing: list[TaskFailure]  # tasks that keep failing, or whose token was turned down
     searching: int
     recent: list[Row]
     closest: list[SeriesRow]
@@ -82,8 +84,8 @@ class Overview(BaseModel):
 
 
 def overview(installation: Installation, project: str | None) -> Overview:
-    database, now = installation.database, datetime.now(UTC)
-    watches = [w for w in installation.watches.values() if project in (None, w.pipeline)]
+    database, now = installation.database, clock.now()
+    contexts = [w for w in installation.contexts.values() if project in (None, w.pipeline)]
     only = [project] if project else None
     states = {State.RED: listings.numbers(database, Wanted(only, State.RED))}
     for state in (State.WAITING, State.DRIFTING, State.OPEN):
@@ -109,30 +111,32 @@ def overview(installation: Installation, project: str | None) -> Overview:
     minutes = activity.minutes_by_project(database, now - timedelta(days=1))
     pauses = activity.pauses_by_project(database)
     reached = activity.reached_projects(database)
-    poll_errors = {s.project: s.error for s in Setbacks(database).failing(project) if s.kind == "poll"}
+    poll_errors = {s.project: s.error for s in TaskFailures(database).failing(project) if s.kind == "poll"}
     closest = SeriesStore(database).page(Filter(project, has_headroom=True), Order.HEADROOM, _SHOWN)
     return Overview(
         waiting=group(State.WAITING),
         red=group(State.RED),
         drifting=group(State.DRIFTING),
-        failing=Setbacks(database).lasting([watch.pipeline for watch in watches], _SHOWN),
+        failing=TaskFailures(database).lasting([context.pipeline for context in contexts], _SHOWN),
         searching=len(states[State.OPEN]),
         recent=[row_of(case) for case in load_cases(database, recent[:_SHOWN], Depth.HEADLINE)],
         closest=series_rows(database, closest),
         projects=[
             ProjectState(
-                pipeline=watch.pipeline,
-                branch=watch.project.branch,
-                mode=watch.project.mode,
-                is_reached=watch.pipeline in reached,
-                poll_error=poll_errors.get(watch.pipeline),
-                pause=pauses.get(watch.pipeline),
-                gpu_minutes=round(minutes.get(watch.pipeline, 0), 1),
-                gpu_minutes_per_day=watch.project.gpu_minutes_per_day,
+                pipeline=context.pipeline,
+                branch=context.project.branch,
+                mode=context.project.mode,
+                is_reached=context.pipeline in reached,
+                poll_error=poll_errors.get(context.pipeline),
+                pause=pauses.get(context.pipeline),
+                gpu_minutes=round(minutes.get(context.pipeline, 0), 1),
+                gpu_minutes_per_day=context.project.gpu_minutes_per_day,
             )
-            for watch in watches
+            for context in contexts
         ],
-        record=_record(activity.blames(database, [watch.pipeline for watch in watches], now - _RECORD)),
+        record=_record(
+            activity.blame_records(database, [context.pipeline for context in contexts], now - _RECORD)
+        ),
     )
 
 
@@ -142,7 +146,7 @@ def _entry(case: Case, is_red: bool, is_waiting: bool) -> Entry:
 
 
 def _why(case: Case) -> Text:
-    if case.investigation.decision.verdict is Verdict.CONFIRMED or case.investigation.triage.is_move:
+    if case.investigation.decision.verdict is Verdict.CONFIRMED or case.investigation.triage.is_shift:
         return explanation(case)
     failure = case.reds[0].subjects[0].failure
     victim: Text = Code(short_test(failure.test)) if failure.test else "The job"
@@ -154,11 +158,11 @@ def _why(case: Case) -> Text:
 
 
 def _next_step(case: Case) -> Text:
-    investigation, follow_up = case.investigation, case.follow_up
+    investigation, blame = case.investigation, case.blame
     if investigation.error and investigation.is_open:
         return ("Its last step failed, and will be tried again: ", Code(investigation.error))
-    if follow_up and follow_up.proposal and follow_up.pull_state is PullState.OPEN:
-        return (f"Review the draft {follow_up.proposal.remedy} ", pull_link(follow_up.proposal), ".")
+    if blame and blame.proposal and blame.pull_state is PullState.OPEN:
+        return (f"Review the draft {blame.proposal.remedy} ", pull_link(blame.proposal), ".")
     if investigation.refusal:
         return ("Stopped", by_rule(investigation.refusal))
     if investigation.is_open:
@@ -168,19 +172,19 @@ def _next_step(case: Case) -> Text:
 
 def _about_drift(case: Case) -> Text | None:
     investigation = case.investigation
-    if not investigation.triage.is_move or any(run.is_open for run in case.runs):
+    if not investigation.triage.is_shift or any(run.is_open for run in case.runs):
         return None
     return "Fix it, or accept the new level as the baseline."
 
 
-def _record(blames: Sequence[activity.Blame]) -> Record:
-    fates = Counter(blame.fate for blame in blames)
+def _record(blame_records: Sequence[activity.BlameRecord]) -> Record:
+    fates = Counter(blame.fate for blame in blame_records)
     stood = fates[Fate.MERGED] + fates[Fate.FIXED_OTHERWISE]
     withdrawn = sum(fates[fate] for fate in Fate if fate.clears_the_commit)
-    seconds = [max(0, (blame.blamed_at - blame.opened_at).total_seconds()) for blame in blames]
+    seconds = [max(0, (blame.blamed_at - blame.opened_at).total_seconds()) for blame in blame_records]
     return Record(
         days=_RECORD.days,
-        blamed=len(blames),
+        blamed=len(blame_records),
         stood=stood,
         withdrawn=withdrawn,
         hit_rate=stood / (stood + withdrawn) if stood + withdrawn else None,

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import PlainSerializer
 
-from memsheriff.report.document import Text, plain
+from memsheriff.text.document import Text, plain
 
 if TYPE_CHECKING:
     Rich = Text

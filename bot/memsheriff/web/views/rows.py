@@ -2,16 +2,17 @@
 
 from pydantic import BaseModel
 
-from memsheriff.investigation import Investigation, PullState, Triage
+from memsheriff.model.blame import Fate
+from memsheriff.model.investigation import Investigation, Triage
+from memsheriff.model.proposals import PullState
 from memsheriff.report.case import Case
 from memsheriff.report.cases import Depth, load_cases
-from memsheriff.report.document import joined
-from memsheriff.report.figures import count
 from memsheriff.report.summary import Summary, summarise
 from memsheriff.report.verdict import TRIAGES, commit_name, explanation
 from memsheriff.store import listings
 from memsheriff.store.database import Database
-from memsheriff.store.follow_ups import Fate
+from memsheriff.text.document import joined
+from memsheriff.text.figures import count
 from memsheriff.web.views.rich import Rich, Tone
 from memsheriff_bisect import Verdict
 
@@ -84,15 +85,15 @@ def _kind(investigation: Investigation) -> tuple[str, Tone]:
 
 
 def _status(case: Case) -> tuple[str, Tone]:
-    investigation, follow_up = case.investigation, case.follow_up
+    investigation, blame = case.investigation, case.blame
     if investigation.error and investigation.is_open:
         return "Keeps failing", Tone.BAD
-    if follow_up and follow_up.ending:
-        return _FATES[follow_up.ending.fate]
+    if blame and blame.ending:
+        return _FATES[blame.ending.fate]
     if investigation.dismissal:
         return "Dismissed", Tone.PLAIN
-    if follow_up and follow_up.pull_state is PullState.OPEN:
-        return f"Draft #{follow_up.pull_request}", Tone.WARN
+    if blame and blame.pull_state is PullState.OPEN:
+        return f"Draft #{blame.pull_request}", Tone.WARN
     if refusal := investigation.refusal:
         if refusal.rule in ("accepted", "recovered"):
             return refusal.rule.title(), Tone.GOOD
@@ -102,6 +103,6 @@ def _status(case: Case) -> tuple[str, Tone]:
         return "Closed", Tone.PLAIN
     if investigation.look_only:
         return "Only looked at", Tone.PLAIN
-    if investigation.triage.is_move and not any(run.is_open for run in (*case.runs, *case.probe_runs)):
+    if investigation.triage.is_shift and not any(run.is_open for run in (*case.runs, *case.probe_runs)):
         return "Standing", Tone.WARN
     return ("Validating" if investigation.awaiting else "Searching"), Tone.BUSY

@@ -6,21 +6,13 @@ from datetime import datetime
 
 from pydantic import BaseModel
 
-from memsheriff.commits import Commit
-from memsheriff.investigation import Investigation
-from memsheriff.report.figures import count
+from memsheriff.model.commits import Commit
+from memsheriff.model.investigation import Investigation
+from memsheriff.model.series import FindingState, StoredFinding, StoredPoint, StoredSeries
 from memsheriff.store import bulk, listings
 from memsheriff.store.database import Database
-from memsheriff.store.series import (
-    FACETS,
-    Filter,
-    FindingState,
-    Order,
-    SeriesStore,
-    StoredFinding,
-    StoredPoint,
-    StoredSeries,
-)
+from memsheriff.store.series import FACETS, Filter, Order, SeriesStore
+from memsheriff.text.figures import count
 from memsheriff_bisect import Verdict
 from memsheriff_bisect.drift import Shape
 
@@ -64,7 +56,7 @@ class SeriesListing(BaseModel):
     choices: dict[str, list[str]]  # the values that each filter can take
 
 
-class Move(BaseModel):
+class Shift(BaseModel):
     shape: Shape
     is_worse: bool
     state: FindingState
@@ -93,7 +85,7 @@ class SeriesDetail(SeriesFacts):
     web_url: str | None
     points: list[StoredPoint]  # oldest first
     next_before: int | None
-    moves: list[Move]
+    moves: list[Shift]
     breakages: list[Breakage]  # oldest first, without those that a move names
     related: list[SeriesFacts]  # the same test under other settings, or read by another version
 
@@ -144,7 +136,7 @@ def series_detail(
     )
 
 
-def _move(finding: StoredFinding, search: Investigation | None, web_url: str | None, is_size: bool) -> Move:
+def _move(finding: StoredFinding, search: Investigation | None, web_url: str | None, is_size: bool) -> Shift:
     width = finding.first_changed - finding.last_good
     commits = [finding.changed] if width == 1 else []
     if search and search.decision.verdict is Verdict.CONFIRMED:
@@ -156,7 +148,7 @@ def _move(finding: StoredFinding, search: Investigation | None, web_url: str | N
         label = f"{'creep over' if finding.shape is Shape.GRADUAL else 'one of'} {count(width, 'commit')}"
         path = f"compare/{finding.good.sha}...{finding.changed.sha}"
     levels = {"before": rounded(finding.before, is_size), "after": rounded(finding.after, is_size)}
-    return Move(**vars(finding) | levels, label=label, url=web_url and f"{web_url}/{path}", commits=commits)
+    return Shift(**vars(finding) | levels, label=label, url=web_url and f"{web_url}/{path}", commits=commits)
 
 
 def _breakages(

@@ -2,14 +2,15 @@
 
 import logging
 import threading
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 from pydantic import BaseModel
 
+from memsheriff.context import Installation
 from memsheriff.doctor.check import Check, Health, quoted
 from memsheriff.doctor.local import local_checks
 from memsheriff.doctor.remote import remote_checks
-from memsheriff.watch import Installation
+from memsheriff.edges import clock
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +31,7 @@ class Checker:
 
     def setup(self) -> Setup:
         checks, at = self._answer
-        is_stale = not at or datetime.now(UTC) - at > _FRESH
+        is_stale = not at or clock.now() - at > _FRESH
         if is_stale and self._asking.acquire(blocking=False):
             threading.Thread(target=self._ask, name="doctor", daemon=True).start()
         return Setup(checks=[*checks, *local_checks(self._installation)], checked_at=at, is_checking=is_stale)
@@ -43,5 +44,5 @@ class Checker:
             checks = [
                 Check("Tokens", Health.WARNING, f"The check failed with {quoted(type(error).__name__)}.")
             ]
-        self._answer = (checks, datetime.now(UTC))
+        self._answer = (checks, clock.now())
         self._asking.release()

@@ -7,10 +7,12 @@ from functools import lru_cache
 
 from pydantic import BaseModel
 
-from memsheriff.investigation import Investigation, Run, Sighting
+from memsheriff.model.investigation import Investigation
+from memsheriff.model.observations import JobObservation
+from memsheriff.model.runs import Run
+from memsheriff.model.subject import MISHAP
 from memsheriff.report.case import Case
-from memsheriff.report.figures import amount
-from memsheriff.triage.judge import MISHAP
+from memsheriff.text.figures import amount
 from memsheriff_bisect import Observation, Outcome, Question, decide
 from memsheriff_probes.probes.result import Figure
 from memsheriff_probes.probes.transcript import figures
@@ -55,7 +57,7 @@ class Strip(BaseModel):
 @dataclass(frozen=True)
 class _Seen:
     at: datetime
-    observation: Observation | None  # none if it tells the search nothing
+    for_the_search: Observation | None  # none if it tells the search nothing
     mark: Mark
     is_given: bool  # CI had it before the search began
 
@@ -76,13 +78,13 @@ def strip_of(case: Case) -> Strip | None:
     rounds: list[Round] = []
     known: tuple[Observation, ...] = ()
     for group in groups:
-        known += tuple(one.observation for one in group if one.observation)
+        known += tuple(one.for_the_search for one in group if one.for_the_search)
         if group is groups[-1] and len(decision.chances) == len(shas):
             chances, left = decision.chances, len(decision.range)
         else:
             earlier = tuple(commit.sha for commit in investigation.earlier)
             chances, left = _replay(
-                investigation.good.sha, shas, earlier, known, not investigation.triage.is_move
+                investigation.good.sha, shas, earlier, known, not investigation.triage.is_shift
             )
         title = "From CI" if group is given else group[0].mark.source if size == 1 else f"{len(group)} runs"
         rounds.append(Round(title=title, marks=[one.mark for one in group], chances=list(chances), left=left))
@@ -108,7 +110,7 @@ def strip_of(case: Case) -> Strip | None:
 
 
 def result_in_words(investigation: Investigation, outcome: Outcome) -> str:
-    good, bad = ("old level", "new level") if investigation.triage.is_move else ("passes", "fails")
+    good, bad = ("old level", "new level") if investigation.triage.is_shift else ("passes", "fails")
     return {Outcome.GOOD: good, Outcome.BAD: bad}.get(outcome, "cannot test")
 
 
@@ -143,27 +145,29 @@ def _from_jobs(case: Case, places: dict[str, int]) -> Iterator[_Seen]:
     investigation, ours = case.investigation, {job.id for job in case.run_jobs}
     series, by_probe = investigation.series, _follows_probe(investigation)
 
-    def observation(sighting: Sighting) -> Observation | None:
-        value = None if by_probe else sighting.value  # a probe's readings are on another scale
-        if sighting.note == MISHAP or (value is None and not sighting.outcome):
+    def for_the_search(observation: JobObservation) -> Observation | None:
+        value = None if by_probe else observation.value  # a probe's readings are on another scale
+        if observation.note == MISHAP or (value is None and not observation.outcome):
             return None
         return Observation(
-            sighting.job.commit, sighting.outcome, value, sighting.fresh, str(sighting.job.build)
+            observation.job.commit, observation.outcome, value, observation.fresh, str(observation.job.build)
         )
 
-    for sighting in (s for s in case.sightings if s.job.commit in places):
-        job, value = sighting.job, sighting.value
+    for observation in (s for s in case.observations if s.job.commit in places):
+        job, value = observation.job, observation.value
         mark = Mark(
             commit=job.commit,
             position=places[job.commit],
-            outcome=sighting.outcome,
-            result=sighting.outcome and result_in_words(investigation, sighting.outcome),
+            outcome=observation.outcome,
+            result=observation.outcome and result_in_words(investigation, observation.outcome),
             reading=amount(value, series.is_size) if series and value is not None else None,
             source=f"{'Rerun' if job.id in ours else 'CI'}, build {job.build}",
             url=job.url,
         )
         at = job.finished_at or job.started_at or investigation.opened_at
-        yield _Seen(at, observation(sighting), mark, job.id not in ours and at <= investigation.opened_at)
+        yield _Seen(
+            at, for_the_search(observation), mark, job.id not in ours and at <= investigation.opened_at
+        )
 
 
 def probed_figure(investigation: Investigation, run: Run) -> Figure | None:
@@ -184,5 +188,5 @@ def _from_probes(case: Case, places: dict[str, int]) -> Iterator[_Seen]:
             url=run.url,
         )
         counts = figure and _follows_probe(case.investigation)
-        observation = Observation(run.commit, None, figure.value) if figure and counts else None
-        yield _Seen(run.requested_at, observation, mark, is_given=False)
+        for_the_search = Observation(run.commit, None, figure.value) if figure and counts else None
+        yield _Seen(run.requested_at, for_the_search, mark, is_given=False)

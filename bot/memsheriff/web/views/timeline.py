@@ -5,13 +5,15 @@ from datetime import datetime
 
 from pydantic import BaseModel
 
-from memsheriff.investigation import Refusal, Run, RunState, Trial
+from memsheriff.model.proposals import ValidationResult
+from memsheriff.model.reasons import Refusal
+from memsheriff.model.runs import Run, RunState
 from memsheriff.report.case import Case
-from memsheriff.report.document import Code, Link, Text, with_code
-from memsheriff.report.figures import amount
 from memsheriff.report.notes import ending_line, pull_link
 from memsheriff.report.verdict import commit_link
 from memsheriff.store.activity import Recorded
+from memsheriff.text.document import Code, Link, Text, with_code
+from memsheriff.text.figures import amount
 from memsheriff.web.views.rich import Rich, Tone
 from memsheriff.web.views.strip import probed_figure, result_in_words
 from memsheriff_bisect import Outcome
@@ -19,9 +21,9 @@ from memsheriff_bisect import Outcome
 _MOST_FAILURES = 10
 _TONES = {Outcome.GOOD: Tone.GOOD, Outcome.BAD: Tone.BAD, Outcome.CANNOT_TEST: Tone.PLAIN}
 _TRIALS = {
-    Trial.PASSED: ("passes", Tone.GOOD),
-    Trial.FAILED: ("fails", Tone.BAD),
-    Trial.NOT_RUN: ("no answer", Tone.PLAIN),
+    ValidationResult.PASSED: ("passes", Tone.GOOD),
+    ValidationResult.FAILED: ("fails", Tone.BAD),
+    ValidationResult.NOT_RUN: ("no answer", Tone.PLAIN),
 }
 
 
@@ -39,23 +41,23 @@ def timeline_of(case: Case, trail: Sequence[Recorded]) -> list[Moment]:
 
 
 def _milestones(case: Case) -> Iterator[Moment]:
-    investigation, follow_up = case.investigation, case.follow_up
-    failed = {job.id: job for member, job in case.members if not member.triage.is_move}
+    investigation, blame = case.investigation, case.blame
+    failed = {job.id: job for triaged, job in case.triaged_failures if not triaged.triage.is_shift}
     for job in list(failed.values())[:_MOST_FAILURES]:
         text = (Link(job.name, job.url), f" failed in build {job.build}")
         yield Moment(at=job.finished_at or investigation.opened_at, text=text, tone=Tone.BAD)
     yield Moment(at=investigation.opened_at, text=("Opened. ", with_code(investigation.reason)))
-    if follow_up:
-        blamed = ("Blamed ", commit_link(investigation, follow_up.culprit))
-        yield Moment(at=follow_up.blamed_at, text=blamed, tone=Tone.BAD)
-        if follow_up.proposal and follow_up.drafted_at:
-            opened = (f"Opened the draft {follow_up.proposal.remedy} ", pull_link(follow_up.proposal))
-            yield Moment(at=follow_up.drafted_at, text=opened, tone=Tone.BUSY)
+    if blame:
+        blamed = ("Blamed ", commit_link(investigation, blame.culprit))
+        yield Moment(at=blame.blamed_at, text=blamed, tone=Tone.BAD)
+        if blame.proposal and blame.drafted_at:
+            opened = (f"Opened the draft {blame.proposal.remedy} ", pull_link(blame.proposal))
+            yield Moment(at=blame.drafted_at, text=opened, tone=Tone.BUSY)
 
 
 def _run(case: Case, run: Run) -> Moment:
     jobs = [job for job in case.run_jobs if run.owns(job)]
-    outcome = next((s.outcome for s in case.sightings if s.outcome and run.owns(s.job)), None)
+    outcome = next((s.outcome for s in case.observations if s.outcome and run.owns(s.job)), None)
     state = (run.state.replace("_", " "), Tone.BUSY if run.is_open else Tone.PLAIN)
     result, tone = (result_in_words(case.investigation, outcome), _TONES[outcome]) if outcome else state
     validation = proposal.validation if (proposal := case.investigation.proposal) else None
@@ -75,7 +77,7 @@ def _action(entry: Recorded) -> Moment:
 
 
 def _present(case: Case) -> Iterator[Moment]:
-    investigation, follow_up = case.investigation, case.follow_up
+    investigation, blame = case.investigation, case.blame
 
     def refused(what: Text, refusal: Refusal) -> Moment:
         return Moment(at=None, text=(what, " ", with_code(refusal.detail)), tone=Tone.WARN, rule=refusal.rule)
@@ -83,11 +85,11 @@ def _present(case: Case) -> Iterator[Moment]:
     if proposal := investigation.proposal:
         yield from (refused(("Passed over ", Code(p.strategy), "."), p.refusal) for p in proposal.passed_over)
         yield from (refused("Overruled by a maintainer.", one) for one in proposal.overruled)
-    if follow_up and follow_up.stale:
-        yield refused("The draft is not refreshed.", follow_up.stale)
+    if blame and blame.stale:
+        yield refused("The draft is not refreshed.", blame.stale)
     if investigation.refusal:
         yield refused("Stopped.", investigation.refusal)
-    if follow_up and follow_up.ending:
-        yield Moment(at=None, text=ending_line(follow_up.ending).text)
+    if blame and blame.ending:
+        yield Moment(at=None, text=ending_line(blame.ending).text)
     if investigation.error:
         yield Moment(at=None, text=("Will try again: ", Code(investigation.error)), tone=Tone.BAD)

@@ -1,0 +1,1 @@
+"""From a culprit to its draft pull request: policy, validation, opening it and following it."""

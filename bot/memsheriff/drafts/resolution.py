@@ -1,0 +1,79 @@
+"""How a blame has ended, if it has: by a person's word, by new evidence, or by a green job."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from memsheriff.context import ProjectContext
+from memsheriff.ingest.logs import log_of
+from memsheriff.model.blame import Blame, Ending, Fate
+from memsheriff.model.commits import History
+from memsheriff.model.investigation import Ground, Investigation, Triage, TriagedFailure
+from memsheriff.model.proposals import PullState
+from memsheriff.model.reasons import Refusal
+from memsheriff.model.subject import subject_of
+from memsheriff.triage.rules import Finding, reconsider
+from memsheriff.triage.track import Tracker
+from memsheriff_bisect import Decision, Verdict
+
+_FATES = {Ground.FLAKE: Fate.FLAKE, Ground.FIXED: Fate.FIXED_OTHERWISE, Ground.OTHER: Fate.CLOSED}
+
+
+def dismissed(investigation: Investigation) -> Investigation:
+    dismissal = investigation.dismissal
+    assert dismissal, "only a person dismisses"
+    closed = replace(investigation, is_open=False, refusal=Refusal("dismissed", dismissal.reason), error=None)
+    if dismissal.ground is not Ground.FLAKE:
+        return closed
+    decision = Decision(Verdict.NO_CULPRIT, dismissal.reason)
+    return replace(closed, triage=Triage.FLAKE, reason=dismissal.reason, decision=decision)
+
+
+def ending_of(context: ProjectContext, history: History, blame: Blame) -> Ending | None:
+    sha = blame.culprit
+    sharing = [found for number in blame.investigations if (found := context.investigations.get(number))]
+    if any(sha in one.cleared for one in sharing):
+        return Ending(Fate.WRONG_CULPRIT, "A maintainer said that it is not the culprit.")
+    for dismissal in filter(None, (one.dismissal for one in sharing)):
+        if not dismissal.pull_request or _has_landed(context, dismissal.pull_request):
+            return Ending(_FATES[dismissal.ground], dismissal.reason)
+    if sha not in history.position:
+        return Ending(Fate.CLOSED, "The branch was force-pushed, and no longer holds the commit.")
+    if finding := _recovery(context, history, sharing):
+        return Ending(Fate.FLAKE if finding.triage is Triage.FLAKE else Fate.FIXED_OTHERWISE, finding.reason)
+    if all(_blames_elsewhere(one.decision, sha) for one in sharing):
+        return Ending(Fate.WRONG_CULPRIT, "Further runs have cleared it.")
+    return None
+
+
+def _has_landed(context: ProjectContext, number: int) -> bool:
+    pull = context.github.pull_request(number) if context.github.has_credentials else None
+    return pull is not None and pull.state is PullState.MERGED
+
+
+def _blames_elsewhere(decision: Decision, sha: str) -> bool:
+    is_settled = decision.verdict in (Verdict.CONFIRMED, Verdict.NO_CULPRIT)
+    return is_settled and all(culprit.sha != sha for culprit in decision.culprits)
+
+
+def _recovery(context: ProjectContext, history: History, sharing: Sequence[Investigation]) -> Finding | None:
+    """Every job that the commit broke must pass, since a fix may reach only some of them."""
+    broken: dict[tuple[str, str | None], TriagedFailure] = {}
+    for investigation in sharing:
+        for triaged in context.investigations.triaged_failures(investigation.id):
+            broken.setdefault((triaged.steps[0], triaged.test), triaged)
+    findings = []
+    for triaged in broken.values():
+        if not (finding := _passes_again(context, history, triaged)):
+            return None
+        findings.append(finding)
+    return min(findings, key=lambda finding: finding.triage is Triage.FLAKE, default=None)
+
+
+def _passes_again(context: ProjectContext, history: History, triaged: TriagedFailure) -> Finding | None:
+    job = context.builds.job(triaged.job)
+    if job.commit not in history.position:
+        return None
+    tracker = Tracker(context, history, subject_of(triaged, job, log_of(context, job)))
+    before = tracker.observations_at(context.builds.job(triaged.baseline).commit) if triaged.baseline else []
+    baseline = tuple(observation for observation in before if observation.job.id == triaged.baseline)
+    return reconsider(replace(tracker.glance(), earlier=baseline), tracker.log)

@@ -1,0 +1,169 @@
+"""Tries a proposal on its own branch: first the probe's sweep, which is cheap, then the jobs that failed."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from memsheriff.context import ProjectContext
+from memsheriff.drafts.runs import Pending, probe_on, started
+from memsheriff.edges import clock
+from memsheriff.ingest.logs import log_of
+from memsheriff.model.ci import Job
+from memsheriff.model.hardware import gpu_minutes
+from memsheriff.model.investigation import Investigation, TriagedFailure
+from memsheriff.model.proposals import Proposal, Validation, ValidationResult
+from memsheriff.model.runs import Action, Run
+from memsheriff.model.subject import MISHAP, Subject, judge, subject_of
+from memsheriff.runners.base import forbidden
+from memsheriff.runners.own_build import tag_of
+from memsheriff.runners.probe_calls import call_for, with_neighbours
+from memsheriff.text.inert import quoted
+from memsheriff_bisect import Outcome
+from memsheriff_probes.probes import wording
+from memsheriff_probes.probes.neighbours import newly_failing
+
+_STEP = "validation"
+_TRIES = 2  # a second build is made only if the infrastructure failed
+
+
+def validate(
+    context: ProjectContext, investigation: Investigation, proposal: Proposal
+) -> Validation | Pending:
+    """`proposal.head` is on its branch. Safe to repeat: the runs are found again by that commit."""
+    subjects = _subjects(context, context.investigations.triaged_failures(investigation.id))
+    swept = _sweep(context, investigation, proposal, subjects[0])
+    if isinstance(swept, Pending) or swept.trial is ValidationResult.FAILED:
+        return swept
+    ran = _run_jobs(context, investigation, proposal, subjects)
+    return (
+        ran if isinstance(ran, Pending) else replace(ran, sweep=swept.sweep, investigation=investigation.id)
+    )
+
+
+def _subjects(context: ProjectContext, triaged_failures: Sequence[TriagedFailure]) -> list[Subject]:
+    """One for each test of each step, the bisected one first."""
+    first: dict[tuple[str, str | None], TriagedFailure] = {}
+    for triaged in triaged_failures:
+        first.setdefault((triaged.steps[0], triaged.test), triaged)
+    jobs = {triaged.job: context.builds.job(triaged.job) for triaged in first.values()}
+    return [
+        subject_of(triaged, jobs[triaged.job], log_of(context, jobs[triaged.job]))
+        for triaged in first.values()
+    ]
+
+
+def _sweep(
+    context: ProjectContext, investigation: Investigation, proposal: Proposal, subject: Subject
+) -> Validation | Pending:
+    """A fix is made for the configuration that failed, and can break its neighbours."""
+    assert proposal.head, "it is pushed"
+    call = call_for(context.project, subject)
+    if not (call and call.needs_bundle):
+        return Validation(ValidationResult.NOT_RUN, "")
+    if not call.pipeline:
+        return Validation(
+            ValidationResult.NOT_RUN, "", sweep="No sweep: unmerged code never runs on memsheriff's host."
+        )
+    before, after = (
+        probe_on(context, investigation, with_neighbours(call), commit, branch)
+        for commit, branch in ((proposal.onto, None), (proposal.head, proposal.branch))
+    )
+    if isinstance(before, Pending) or isinstance(after, Pending):
+        return Pending(f"Sweeping the configurations around the failing one, with `{proposal.title}`.")
+    if not (before and before.neighbourhood and after and after.neighbourhood):
+        return Validation(ValidationResult.NOT_RUN, "", sweep="No sweep: the probe could not test it.")
+    if broken := newly_failing(before.neighbourhood, after.neighbourhood):
+        return Validation(
+            ValidationResult.FAILED, f"The sweep found what it breaks. {wording.failing(broken[0])}"
+        )
+    tested = after.neighbourhood.tried - after.neighbourhood.untested
+    return Validation(
+        ValidationResult.NOT_RUN, "", sweep=f"A sweep of {tested} nearby configurations found no new failure."
+    )
+
+
+def _run_jobs(
+    context: ProjectContext, investigation: Investigation, proposal: Proposal, subjects: Sequence[Subject]
+) -> Validation | Pending:
+    assert proposal.head, "it is pushed"
+    project, failed = context.project, list({s.job.step: s.job for s in subjects}.values())
+    if not project.one_step:
+        return Validation(
+            ValidationResult.NOT_RUN,
+            "`one_step` is not configured, so there is no way to run just these jobs.",
+        )
+    if not (
+        runnable := [job for job in failed if job.key and not job.elsewhere and not forbidden(project, job)]
+    ):
+        return Validation(ValidationResult.NOT_RUN, "No failing job is a step with a key that may be run.")
+    keys = tuple(dict.fromkeys(job.key for job in runnable if job.key))
+    minutes = sum(job.minutes for job in runnable)
+    on_all_cards = sum(gpu_minutes(job, log_of(context, job).facts) for job in runnable)
+    for attempt in range(_TRIES):
+        wanted = Run(
+            investigation.id,
+            proposal.head,
+            _STEP,
+            Action.BUILD,
+            # A `retry` raises `extra_runs`, and so gets builds of its own.
+            tag_of(project.pipeline, _STEP, proposal.head, keys, investigation.extra_runs, attempt),
+            clock.now(),
+            on_all_cards,
+            step_keys=keys,
+            like_build=failed[0].build,
+            branch=proposal.branch,
+            cards=on_all_cards / minutes if minutes else 1,
+        )
+        run = started(context, investigation, wanted)
+        if isinstance(run, str):
+            return Validation(ValidationResult.NOT_RUN, run)
+        if run is None or run.is_open:
+            return Pending(f"Running the failing jobs on `{proposal.title}`.")
+        verdict, is_mishap = _judged(context, run, subjects)
+        if not is_mishap:
+            break
+    return verdict
+
+
+def _judged(context: ProjectContext, run: Run, subjects: Sequence[Subject]) -> tuple[Validation, bool]:
+    """And whether the infrastructure is why there is no answer."""
+    jobs = [job for job in context.builds.jobs_of_run(run) if job.ran and not job.retried]
+    shown: dict[str, None] = {}
+    doubts: list[str] = []
+    is_mishap = False
+
+    def result(trial: ValidationResult, detail: str) -> Validation:
+        return Validation(trial, detail, run.url, run.build, tuple(shown))
+
+    for subject in subjects:
+        name, siblings = (
+            quoted(subject.job.name),
+            [j for j in jobs if j.step in subject.steps],
+        )
+        seen = [judge(subject, job, log_of(context, job), siblings) for job in siblings]
+        passes = [observation.job for observation in seen if observation.outcome is Outcome.GOOD]
+        shown |= dict.fromkeys(job.id for job in passes)
+        is_mishap |= any(observation.note == MISHAP for observation in seen)
+        if any(s.outcome is Outcome.BAD for s in seen):
+            return result(
+                ValidationResult.FAILED, f"{name} still fails with it, in build {run.build}."
+            ), False
+        if not passes and any(s.job.failed_hard and s.note != MISHAP for s in seen):
+            return result(
+                ValidationResult.FAILED, f"{name} fails in another way with it, in build {run.build}."
+            ), False
+        if not passes:
+            doubts.append(f"{name} gave no result: {seen[0].note if seen else f'its run is {run.state}'}.")
+        elif _has_new_failures(context, subject, siblings):
+            doubts.append(
+                f"The failing test passes, but {name} has other failures that it did not have before."
+            )
+    if doubts:
+        return result(ValidationResult.NOT_RUN, " ".join(dict.fromkeys(doubts))), is_mishap
+    names = ", ".join(dict.fromkeys(quoted(subject.job.name) for subject in subjects))
+    return result(ValidationResult.PASSED, f"Every test that failed in {names} passes with it."), False
+
+
+def _has_new_failures(context: ProjectContext, subject: Subject, jobs: Sequence[Job]) -> bool:
+    known = {(failure.test, failure.signature) for failure in subject.log.facts.failures}
+    now = (failure for job in jobs if not job.passed for failure in log_of(context, job).facts.failures)
+    return any((failure.test, failure.signature) not in known for failure in now)

@@ -1,0 +1,1 @@
+"""Takes each investigation through its lifecycle. Start at `advance`."""

@@ -1,0 +1,25 @@
+"""What a job's log says, and what that shows about a failure."""
+
+from dataclasses import dataclass
+
+from memsheriff.model.ci import Job
+from memsheriff_bisect import Outcome
+from memsheriff_probes.facts import LogFacts
+
+
+@dataclass(frozen=True)
+class Log:
+    facts: LogFacts
+    error: str | None = None  # why it could not be read
+
+
+@dataclass(frozen=True)
+class JobObservation:
+    """What one job says about one failure: an observation, with its source."""
+
+    job: Job
+    outcome: Outcome | None  # none if only the reading is known, from a job that has not run to its end
+    note: str = ""
+    value: float | None = None
+    line: int | None = None  # of the reading that gave `value`
+    fresh: bool = False  # it started after the first failure

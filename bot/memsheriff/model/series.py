@@ -1,0 +1,175 @@
+"""Series of readings, their points, and the shifts found in them."""
+
+import hashlib
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from typing import NamedTuple
+
+from memsheriff.model.commits import Commit
+from memsheriff.model.investigation import TriagedFailure
+from memsheriff_bisect.drift import Shape
+from memsheriff_probes.facts import Reading
+from memsheriff_probes.series import Series
+
+_CACHE = ("kv_cache_available", "kv_cache_tokens", "gpu_blocks")
+
+
+@dataclass(frozen=True)
+class StoredSeries:
+    id: int
+    project: str
+    metric: str
+    source: str
+    step: str
+    setup: str  # as in `Job`
+    hardware: str | None
+    test: str | None
+    model: str | None
+    engine: int | None
+    rank: int
+    is_size: bool
+    family: str  # shared by the series that differ only in `settings` or `reader`
+    settings: str  # a digest of what the test asked of its engine
+    reader: str
+    name: str  # of the job
+    is_current: bool  # no other series of its family has a newer point
+    accepted: int | None  # the position of the baseline that a person accepted
+    # The newest point.
+    position: int
+    commit: str
+    job: str
+    line: int
+    value: float
+    at: datetime
+    failure_line: float | None  # the value below which the test fails
+    is_estimate: bool  # the failure line is worked out from the cache's tokens, and was not printed
+    headroom: float | None
+    headroom_share: float | None  # of the value
+
+    @property
+    def in_log(self) -> Series:
+        return Series(self.metric, self.test, self.model, self.engine, self.rank, self.is_size)
+
+    @property
+    def engine_start(self) -> tuple[object, ...]:
+        """Shared by the readings that divide one card's memory between them."""
+        return self.step, self.setup, self.hardware, self.test, self.model, self.engine, self.rank
+
+    @property
+    def precedence(self) -> int:
+        """The KV cache is what users lose, so it speaks for the rest."""
+        return _CACHE.index(self.metric) if self.metric in _CACHE else len(_CACHE)
+
+
+class Value(NamedTuple):
+    """A point without its job's details."""
+
+    position: int
+    commit: str
+    job: str
+    value: float
+    line: int
+
+
+@dataclass(frozen=True)
+class StoredPoint:
+    position: int
+    commit: str
+    job: str
+    value: float
+    line: int
+    failure_line: float | None
+    build: int
+    url: str | None
+    at: datetime | None
+    is_rerun: bool = False  # ours
+
+
+class FindingState(StrEnum):
+    STANDING = "standing"
+    RECOVERED = "recovered"
+    ACCEPTED = "accepted"
+    WITHDRAWN = "withdrawn"  # later readings showed it to be noise
+
+
+@dataclass(frozen=True)
+class StoredFinding:
+    """One series' move. Those that moved together share an investigation, which names any culprit."""
+
+    id: int
+    project: str
+    series: int
+    shape: Shape
+    is_worse: bool
+    last_good: int
+    first_changed: int
+    good: Commit  # at those two positions
+    changed: Commit
+    before: float
+    after: float
+    noise: float
+    confidence: float
+    found_at: datetime
+    state: FindingState = FindingState.STANDING
+    investigation: int | None = None
+    accepted_by: str | None = None
+
+    @property
+    def delta(self) -> float:
+        return self.after - self.before
+
+    @property
+    def share(self) -> float:
+        return abs(self.delta) / (max(abs(self.before), abs(self.after)) or 1)
+
+
+@dataclass(frozen=True)
+class Shift:
+    finding: StoredFinding
+    series: StoredSeries
+
+
+def primary_signature(primary: StoredSeries) -> str:
+    """An investigation of a move has one member: the first job at the new level, in the series searched."""
+    return f"series:{primary.id}"
+
+
+def primary_among(shifts: Collection[Shift], primary: TriagedFailure) -> Shift | None:
+    own = (shift for shift in shifts if primary_signature(shift.series) == primary.signature)
+    return min(own, key=lambda shift: shift.finding.id, default=None)
+
+
+@dataclass(frozen=True)
+class SeriesKey:
+    project: str
+    metric: str
+    source: str
+    step: str
+    setup: str
+    hardware: str | None
+    test: str | None
+    model: str | None
+    engine: int | None
+    rank: int
+    is_size: bool
+
+    @property
+    def family(self) -> str:
+        return digest(tuple(vars(self).values()))
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A reading, with all that decides its series."""
+
+    key: SeriesKey
+    settings: str
+    reading: Reading
+    failure_line: float | None = None
+    is_estimate: bool = False
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:24]

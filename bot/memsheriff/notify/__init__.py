@@ -1,0 +1,1 @@
+"""What memsheriff tells people, each as one message that is kept up to date."""

@@ -1,0 +1,1 @@
+"""From a log and a repository to patches, offline."""

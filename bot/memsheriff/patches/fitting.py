@@ -1,0 +1,227 @@
+"""The arithmetic of fitting a test into its card: which knobs can help, and their new values."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from memsheriff.patches.context import PatchContext
+from memsheriff.patches.source.needs import Needs
+from memsheriff.patches.source.places import ALLOCATOR, LENGTH, SEQUENCES, UTILIZATION
+from memsheriff.text.figures import amount
+from memsheriff_probes.facts import Cause, Reading
+
+_MARGIN = 0.2
+_LEAST_MARGIN = 0.05  # accepted only to stay above what the test needs
+_SHORTEST = 128
+_MODEST_LENGTH, _MODEST_SEQUENCES = 1024, 32  # where the log gives nothing to compute from
+_HIGHEST_UTILIZATION = 0.98
+_UTILIZATION_STEPS = (0.9, 0.95, _HIGHEST_UTILIZATION)
+_LARGEST_STEP = 0.2
+_LEAST_FRAGMENTED = 256 << 20
+_EXPANDABLE = "expandable_segments:True"
+_UNMEASURED = "The log gives no figure to compute this from, so only a run can show that it is enough."
+_IF_HIGHER = "Neither the log nor the code gives the present value. This helps only if that is higher."
+
+
+@dataclass(frozen=True)
+class Target:
+    value: float | str
+    steps: tuple[str, ...]
+    obstacle: str | None = None  # why this must not be applied as it stands
+
+
+Current = float | str | None
+Fit = Callable[[PatchContext, Current, Needs], Target | None]
+
+
+def knobs_for(context: PatchContext) -> list[tuple[str, Fit]]:
+    """Best first."""
+    assert context.failure
+    if context.failure.cause is Cause.KV_CACHE_SHORT:
+        if context.reading("mamba_blocks"):
+            return [(SEQUENCES, _sequences_for_blocks), (UTILIZATION, _utilization)]
+        if _length_that_fits(context):
+            return [(LENGTH, _length_for_cache), (UTILIZATION, _utilization)]
+        return [(UTILIZATION, _utilization), (LENGTH, _modest_length), (SEQUENCES, _fewer_sequences)]
+    if context.failure.cause is Cause.CAPTURE_OOM:
+        return [(ALLOCATOR, _expandable), (SEQUENCES, _fewer_sequences)]
+    if context.failure.cause is Cause.DEVICE_OOM:
+        return [(ALLOCATOR, _expandable), (SEQUENCES, _fewer_sequences), (LENGTH, _modest_length)]
+    return []
+
+
+def _size(reading: Reading) -> str:
+    return f"{amount(reading.value, reading.is_size)} (line {reading.line})"
+
+
+def _power_of_two(at_most: float) -> int:
+    return 1 << (max(int(at_most), 1).bit_length() - 1)
+
+
+def _length_that_fits(context: PatchContext) -> tuple[int, str] | None:
+    length, needed, available = map(context.reading, (LENGTH, "kv_cache_needed", "kv_cache_available"))
+    if length and needed and available and 0 < available.value <= needed.value:
+        fits = int(length.value * available.value / needed.value)
+        return fits, (
+            f"{length.value:,} tokens need {_size(needed)} of KV cache, and {_size(available)} is available: "
+            f"{length.value:,} × {amount(available.value, True)} ÷ {amount(needed.value, True)} = "
+            f"{fits:,} tokens fit."
+        )
+    if length and (tokens := context.reading("kv_cache_tokens")) and 0 < tokens.value < length.value:
+        return int(
+            tokens.value
+        ), f"The KV cache holds {_size(tokens)} tokens, and one request needs {length.value:,}."
+    return None
+
+
+def _needs_step(needs: Needs) -> str:
+    unseen = "Prompts from files, images or data sets are not counted."
+    if not needs.tokens:
+        return f"No prompt or token limit of the test was found. {unseen}"
+    return (
+        f"The test shows a prompt of about {needs.prompt:,} tokens and {needs.output:,} to generate: "
+        f"{needs.tokens:,} in all. {unseen}"
+    )
+
+
+def _length_for_cache(context: PatchContext, _: Current, needs: Needs) -> Target | None:
+    if not (found := _length_that_fits(context)):
+        return None
+    fits, step = found
+    roomy = int(fits * (1 - _MARGIN))
+    length = _power_of_two(roomy)
+    steps = (
+        step,
+        f"Less a margin of {_MARGIN:.0%} that is {roomy:,}, and rounded down to a power of two, {length:,}.",
+        _needs_step(needs),
+    )
+    if length > needs.tokens and length >= _SHORTEST:
+        return Target(length, steps)
+    for margin in (_MARGIN, _LEAST_MARGIN):
+        if (tight := int(fits * (1 - margin)) // 16 * 16) > needs.tokens and tight >= _SHORTEST // 2:
+            return Target(
+                tight,
+                (
+                    *steps,
+                    f"{length:,} is too few, so it takes {tight:,}, with a margin of {1 - tight / fits:.0%}.",
+                ),
+            )
+    if needs.tokens < _SHORTEST // 2:
+        return Target(length, steps, f"only {fits:,} tokens fit, which is too few for a real request")
+    return Target(
+        length,
+        steps,
+        f"the test needs about {needs.tokens:,} tokens and {fits:,} fit, so it would have to "
+        "be shortened too",
+    )
+
+
+def _modest_length(_: PatchContext, current: Current, needs: Needs) -> Target | None:
+    length = max(_MODEST_LENGTH, 2 * _power_of_two(needs.tokens / (1 - _MARGIN)))
+    if isinstance(current, int | float) and length >= current:
+        return None
+    room = (
+        f"{length:,} is a power of two, at least {_MODEST_LENGTH:,}, that covers it with a margin "
+        f"of {_MARGIN:.0%}."
+    )
+    return Target(length, (_needs_step(needs), room, *([] if current else [_IF_HIGHER]), _UNMEASURED))
+
+
+def _sequences_for_blocks(context: PatchContext, _: Current, __: Needs) -> Target | None:
+    blocks = context.reading("mamba_blocks")
+    if not blocks or blocks.value < 1:
+        return None
+    roomy = max(int(blocks.value * (1 - _MARGIN)), 1)
+    sequences = _power_of_two(roomy)
+    return Target(
+        sequences,
+        (
+            f"Each sequence needs one cache block, and there are {_size(blocks)}.",
+            f"Less a margin of {_MARGIN:.0%} that is {roomy:,}, and rounded down to a power of "
+            f"two, {sequences:,}.",
+        ),
+    )
+
+
+def _fewer_sequences(_: PatchContext, current: Current, __: Needs) -> Target | None:
+    grows = "Activations, sampler buffers and captured graphs grow with the number of sequences."
+    if not isinstance(current, int | float):
+        return Target(_MODEST_SEQUENCES, (grows, _IF_HIGHER, _UNMEASURED))
+    if current < 4:
+        return None
+    sequences = _power_of_two(current / 4)  # a halving is often too timid, and each try costs a GPU run
+    return Target(
+        sequences,
+        (grows, f"A quarter of {current:,}, rounded down to a power of two, is {sequences:,}.", _UNMEASURED),
+    )
+
+
+def _utilization(context: PatchContext, current: Current, _: Needs) -> Target | None:
+    # Without the present share, any number could be a cut. A cache of a given size takes no notice of it.
+    if not isinstance(current, int | float) or context.logged("kv_cache_memory_bytes"):
+        return None
+    if (now := current) >= _HIGHEST_UTILIZATION:
+        return None
+    steps: list[str] = []
+    missing, card = _missing(context), _card(context, now)
+    if missing and card:
+        more = missing[0] / card[0]
+        value = math.ceil(round((now + more) * 100, 6)) / 100
+        steps += [
+            missing[1],
+            card[1],
+            f"{now:g} + {amount(missing[0], True)} ÷ {amount(card[0], True)}, rounded up, is {value:g}.",
+        ]
+        if value > _HIGHEST_UTILIZATION:
+            return None
+        if context.reading("kv_cache_needed"):
+            return Target(value, tuple(steps))
+        now = max(now, value - 0.01)
+    value = next((step for step in _UTILIZATION_STEPS if step > now + 0.025), _HIGHEST_UTILIZATION)
+    value = min(value, round(now + _LARGEST_STEP, 2))  # a small share is there to leave room for others
+    return Target(value, (*steps, f"The next step is {value:g}.", _UNMEASURED))
+
+
+def _missing(context: PatchContext) -> tuple[float, str] | None:
+    needed, available = context.reading("kv_cache_needed"), context.reading("kv_cache_available")
+    if needed and available:
+        missing = needed.value / (1 - _MARGIN) - available.value
+        return missing, (
+            f"The KV cache needs {_size(needed)} and has {_size(available)}. "
+            f"With a margin of {_MARGIN:.0%}, {amount(missing, True)} is missing."
+        )
+    if available and available.value < 0:
+        return -available.value, f"The KV cache has {_size(available)}, before any request needs its share."
+    return None
+
+
+def _card(context: PatchContext, utilization: float) -> tuple[float, str] | None:
+    if total := context.reading("device_total"):
+        return total.value, f"The card has {_size(total)}."
+    if memory := context.red.card_memory:
+        return memory, f"The job's card has {amount(memory, True)}."
+    weights, available = context.reading("weights"), context.reading("kv_cache_available")
+    if not weights or not available or utilization <= 0 or weights.value + available.value <= 0:
+        return None
+    least = (weights.value + available.value) / utilization  # too small a card errs towards a larger step
+    return (
+        least,
+        f"Weights of {_size(weights)} and the KV cache fit in {utilization:g} of the card, so it has at "
+        f"least {amount(least, True)}.",
+    )
+
+
+def _expandable(context: PatchContext, current: Current, _: Needs) -> Target | None:
+    unused, wanted = context.reading("reserved_unallocated"), context.reading("oom_requested")
+    if not unused or not wanted or unused.value < max(_LEAST_FRAGMENTED, wanted.value / (1 - _MARGIN)):
+        return None
+    if "expandable_segments" in str(current) or (
+        context.engine and context.engine.requested.get("enable_sleep_mode") == "True"
+    ):
+        return None  # somebody chose, or the engine's own memory pool rules it out
+    steps = (
+        f"{_size(wanted)} was refused while {_size(unused)} was reserved but unused, so "
+        "memory is fragmented.",
+        f"Expandable segments can reuse that, with {amount(unused.value - wanted.value, True)} to spare.",
+    )
+    return Target(f"{current},{_EXPANDABLE}" if current else _EXPANDABLE, steps)

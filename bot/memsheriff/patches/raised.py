@@ -1,0 +1,317 @@
+"""Finds the defaults and constants that a culprit raised, and the edit that takes each back."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from itertools import accumulate
+
+import libcst as cst
+
+from memsheriff.patches.context import Growth, PatchContext
+from memsheriff.patches.hunks import MEMORY_WORDS, CulpritHunk
+from memsheriff.patches.source import python as py
+from memsheriff.patches.source.definitions import Definition, Definitions
+from memsheriff.patches.source.edits import Splice, line_at, lines_of
+from memsheriff.patches.source.paths import is_code, is_product
+from memsheriff.patches.source.places import UTILIZATION, knob_of
+from memsheriff.patches.source.values import number_in
+
+_FILLER = frozenset({"default", "get", "compute", "resolve", "choose", "pick", "set", "the", "of", "for"})
+_NUMBER = re.compile(r"(?<![\w.])(\d[\d_]*(?:\.\d+)?)(?![\d.])")
+_SET_NAME = re.compile(
+    r"#\s*define\s+(\w+)|([A-Za-z_][\w-]*)[\"']?\s*(?::[^=\n]*)?=(?!=)|([A-Za-z_][\w-]*)[\"']?:\s"
+)
+_COMMENT = re.compile(r"\s+(?:#|//).*|^\s*(?:#(?!\s*define)|//|\*).*")
+_NOT_MEMORY = re.compile(r"timeout|retr(?:y|ies)|seconds|interval|port\b|version|seed|_ms\b", re.IGNORECASE)
+_LITERAL = re.compile(r"True|False|None|[\d.]+|\"\w*\"|'\w*'")
+_MOST_FILES = 40  # parsed, the likeliest first
+
+
+class Evidence(IntEnum):
+    NONE = 0
+    NAME = 1  # it is named like memory, or its file is in the traceback
+    RED_LOG = 2  # both, or the red log prints it
+    LOGS = 3  # the two logs show it move
+
+
+@dataclass(frozen=True)
+class Raised:
+    name: str
+    path: str
+    line: int
+    code: str
+    new_code: str
+    splices: tuple[Splice, ...]
+    earlier: str  # the ceiling or constant, as it was written
+    ceiling: float | None
+    value: float | str | None  # what it is now, where that is known
+    is_cap: bool
+    growth: Growth | None
+    evidence: Evidence
+
+
+def raised_by(context: PatchContext) -> list[Raised]:
+    assert context.culprit
+    bench, found = context.bench, []
+    changed = {path: ends for path, ends in bench.changed_by(context.culprit.sha).items() if is_product(path)}
+    names = [growth.name for growth in context.grown]
+    weight: dict[str, float] = defaultdict(float)
+    for hunk in context.hunks.reversible:
+        weight[hunk.path] = max(
+            weight[hunk.path], hunk.weight + 100 * any(n in "".join(hunk.added) for n in names)
+        )
+    for path in sorted((p for p in changed if p.endswith(".py")), key=lambda p: -weight[p])[:_MOST_FILES]:
+        old, new = (py.PythonFile.parse(path, bench.text_of(entry)) for entry in changed[path])
+        now = (
+            new if bench.files.get(path) == changed[path][1] else py.PythonFile.parse(path, bench.read(path))
+        )
+        if old and new and now:
+            found += _Versions(context, *map(Definitions, (old, new, now))).raised()
+    for hunk in (hunk for hunk in context.hunks.reversible if hunk.path in changed and is_code(hunk.path)):
+        taken = [(s.start, s.end) for raised in found if raised.path == hunk.path for s in raised.splices]
+        for raised in _changed_numbers(context, hunk):
+            if not any(start <= s.end and s.start <= end for start, end in taken for s in raised.splices):
+                found.append(raised)
+    best = max((raised.evidence for raised in found), default=Evidence.NONE)
+    return [raised for raised in found if raised.evidence == best or best < Evidence.LOGS]
+
+
+def _words(name: str) -> frozenset[str]:
+    return frozenset(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())) - _FILLER
+
+
+def _is_alike(name: str, setting: str) -> bool:
+    """`default_capture_size` is `max_cudagraph_capture_size`, and `max_num_seqs` is not `max_num_tokens`."""
+    ours, theirs = _words(name), _words(setting)
+    return bool(ours) and (
+        ours == theirs or (len((ours & theirs) - {"max", "num"}) > 1 and (ours < theirs or theirs < ours))
+    )
+
+
+def _evidence(
+    context: PatchContext, name: str, path: str, moved: tuple[float | None, float | None]
+) -> tuple[Evidence, Growth | None]:
+    for growth in context.grown:
+        if _is_alike(name, growth.name):
+            return Evidence.LOGS, growth
+    if _NOT_MEMORY.search(name):
+        return Evidence.NONE, None
+    for growth in context.grown:  # the code's name for it need not be the log's
+        if moved == (growth.before, growth.after) or (
+            moved == (growth.before, None) and MEMORY_WORDS.search(name)
+        ):
+            return Evidence.LOGS, growth
+    frames = context.failure.frames if context.failure else ()
+    is_logged = any(_is_alike(name, reading.metric) for reading in context.readings)
+    is_named = bool(MEMORY_WORDS.search(name))
+    is_traced = any(path.rpartition("/")[2] in frame for frame in frames)
+    return Evidence.RED_LOG if is_logged else Evidence(is_named + is_traced), None
+
+
+class _Versions:
+    """One Python file before the culprit, after it, and in the commit to patch."""
+
+    def __init__(self, context: PatchContext, old: Definitions, new: Definitions, now: Definitions) -> None:
+        self._given, self._old, self._new, self._now = context, old, new, now
+
+    def raised(self) -> list[Raised]:
+        had = {(d.key, d.code) for d in self._old.all}
+        fresh = [d for d in self._new.all if (d.key, d.code) not in had]
+        found = self._limits(fresh)
+        found += [
+            raised for d in fresh if all(r.name != d.name for r in found) and (raised := self._switched(d))
+        ]
+        for growth in self._given.grown:
+            if not any(raised.growth == growth for raised in found):
+                # The culprit changed a step on the way, so the cap goes where the setting gets its value.
+                scopes = {d.scope for d in fresh if d.scope}
+                last = [d for d in self._new.all if d.scope in scopes and _is_alike(d.name, growth.name)][-1:]
+                found += self._limits([d for d in last if d not in fresh])
+        return found
+
+    def _switched(self, definition: Definition) -> Raised | None:
+        """A default can also cost memory by being switched on or, if it is a budget, lowered."""
+        before = [d for d in self._old.all if d.key == definition.key]
+        now = [d for d in self._now.all if (d.key, d.code) == (definition.key, definition.code)]
+        if len(before) != 1 or len(now) != 1 or not all(_LITERAL.fullmatch(d.code) for d in (*before, *now)):
+            return None
+        old, new = (d.code.strip("\"'") for d in (*before, *now))
+        changes = self._given.changed_defaults
+        if any(_is_alike(definition.name, c.name.rpartition(".")[2]) and c.after == new for c in changes):
+            evidence = Evidence.LOGS
+        elif knob_of(definition.name) == UTILIZATION and (number_in(new) or 1) < (number_in(old) or 0):
+            evidence = Evidence.RED_LOG
+        else:
+            return None
+        file, written = self._now.file, self._old.file.code(before[0].value)
+        splice = Splice(*file.span(now[0].value), written)
+        return Raised(
+            definition.name,
+            file.path,
+            line_at(file.text, splice.start),
+            definition.code,
+            written,
+            (splice,),
+            written,
+            number_in(old),
+            number_in(new) or new,
+            False,
+            None,
+            evidence,
+        )
+
+    def _limits(self, definitions: Sequence[Definition]) -> list[Raised]:
+        wanted = {(d.key, d.code) for d in definitions}
+        found = [r for d in self._now.all if (d.key, d.code) in wanted and (r := self._limit(d))]
+        spans = [(raised.splices[0].start, raised.splices[-1].end) for raised in found]
+        return [
+            r
+            for r, (start, end) in zip(found, spans, strict=True)
+            if not any(a <= start and end <= b and (a, b) != (start, end) for a, b in spans)
+        ]
+
+    def _limit(self, definition: Definition) -> Raised | None:
+        file, node = definition.file, definition.value
+        value, earlier = self._now.number(node, definition.scope), self._ceiling(definition)
+        evidence, growth = _evidence(self._given, definition.name, file.path, (earlier and earlier[0], value))
+        if growth and (not earlier or (value is None and not growth.before <= earlier[0] < growth.after)):
+            earlier = growth.ceiling, str(growth.ceiling)
+        if not evidence or not earlier or not self._can_exceed(definition, earlier[0], value):
+            return None
+        if value is None and not growth and not self._was_bounded(definition):
+            return None
+        ceiling, written = earlier
+        (start, end), logged = file.span(node), self._given.logged(definition.name)
+        code = file.text[start:end]
+        new_code = f"min({code}, {written})" if value is None else written
+        splices = (Splice(start, end, new_code),)
+        line = line_at(file.text, start)
+        return Raised(
+            definition.name,
+            file.path,
+            line,
+            code,
+            new_code,
+            splices,
+            written,
+            ceiling,
+            value or logged,
+            value is None,
+            growth,
+            evidence,
+        )
+
+    def _can_exceed(self, definition: Definition, ceiling: float, value: float | None) -> bool:
+        node = definition.value
+        if value is not None:
+            return value > ceiling
+        if (bound := _bound(self._now, definition)) and (bound[0] <= ceiling or self._is_rebound(definition)):
+            return False
+        # A value that is only handed on is the user's own choice, or is capped where it is made.
+        if isinstance(node, cst.Name | cst.Attribute):
+            name = py.name_of(node)
+            return name not in ("None", "True", "False") and not _is_alike(name, definition.name)
+        is_number = isinstance(node, cst.BinaryOperation) or (
+            isinstance(node, cst.Call) and not py.name_of(node)[:1].isupper()
+        )
+        return (
+            is_number
+            and not _is_alike(py.name_of(node), definition.name)
+            and not any(isinstance(n, cst.List | cst.ListComp) for n in py.children(node))
+        )
+
+    def _is_rebound(self, definition: Definition) -> bool:
+        """Only its numbers changed, as in `min(x, 512)` to `min(x, 1024)`. Restoring those is neater."""
+        shape = _NUMBER.sub("0", definition.code)
+        return any(
+            d.key == definition.key and d.code != definition.code and _NUMBER.sub("0", d.code) == shape
+            for d in self._old.all
+        )
+
+    def _earlier(self, definition: Definition) -> list[Definition]:
+        return [d for d in self._old.all if d.key == definition.key and py.name_of(d.value) != "None"]
+
+    def _was_bounded(self, definition: Definition) -> bool:
+        """Without logs to show the growth, a counter that starts at a constant must not be taken for one."""
+        kept = {d.code for d in self._new.all if d.key == definition.key}
+        earlier = self._earlier(definition)
+        is_raised = py.name_of(definition.value) == "max" or any(d.code not in kept for d in earlier)
+        return is_raised and all((_bound(self._old, d) or (0,))[0] > 1 for d in earlier)
+
+    def _ceiling(self, definition: Definition) -> tuple[float, str] | None:
+        bounds = [bound for d in self._earlier(definition) if (bound := _bound(self._old, d))]
+        if not bounds:
+            return None
+        ceiling, node = max(bounds, key=lambda bound: bound[0])
+        # A constant's name is used only if it still means the same.
+        is_same = self._now.number(node, definition.scope) == ceiling
+        return ceiling, self._old.file.code(node.with_changes(lpar=(), rpar=())) if is_same else str(ceiling)
+
+
+def _bound(definitions: Definitions, definition: Definition) -> tuple[float, cst.BaseExpression] | None:
+    node = definition.value
+    parts = py.positional(node) if isinstance(node, cst.Call) and py.name_of(node) == "min" else [node]
+    numbers = [(n, part) for part in parts if (n := definitions.number(part, definition.scope)) is not None]
+    return min(numbers, key=lambda bound: bound[0], default=None)
+
+
+def _changed_numbers(context: PatchContext, hunk: CulpritHunk) -> Iterator[Raised]:
+    """In any language: a line that differs from the one it replaced in its numbers alone."""
+    earlier = defaultdict(list)
+    for line in hunk.removed:
+        earlier[_shape(line)].append(line)
+    lines = lines_of(context.bench.read(hunk.path) or "") if hunk.added else []
+    starts = [0, *accumulate(map(len, lines))]
+    for index, line in enumerate(hunk.added, hunk.start or 0):
+        if not earlier[_shape(line)]:
+            continue
+        old = _COMMENT.sub("", earlier[_shape(line)].pop(0))
+        numbers = zip(_NUMBER.finditer(old), _NUMBER.finditer(_COMMENT.sub("", line)), strict=True)
+        moved = [(before[0], after) for before, after in numbers if before[0] != after[0]]
+        if not moved or re.search(r"\bassert|CHECK", line):
+            continue
+        name, before, after = (
+            _name_at(lines, index, moved[0][1].start()),
+            number_in(moved[0][0]),
+            number_in(moved[0][1][0]),
+        )
+        evidence, growth = _evidence(context, name, hunk.path, (before, after))
+        if evidence and (after or 0) > (before or 0):
+            splices = tuple(
+                Splice(starts[index] + m.start(), starts[index] + m.end(), text) for text, m in moved
+            )
+            is_whole = len(_NUMBER.findall(old)) == 1
+            written = moved[0][0] if is_whole else old.rpartition("=")[2].strip(" \t\r\n,;)")
+            if not re.fullmatch(r"[\w *+/<().-]{1,40}", written):  # the line sets more than this one value
+                written = moved[0][0]
+            code = _COMMENT.sub("", line).strip()
+            yield Raised(
+                name,
+                hunk.path,
+                index + 1,
+                code,
+                old.strip(),
+                splices,
+                written,
+                before if is_whole else None,
+                after if is_whole else None,
+                False,
+                growth,
+                evidence,
+            )
+
+
+def _shape(line: str) -> tuple[str, ...]:
+    return tuple(part.strip() for part in _NUMBER.split(_COMMENT.sub("", line))[::2])
+
+
+def _name_at(lines: Sequence[str], index: int, column: int) -> str:
+    """What a number is for: the last name that is given a value before it."""
+    for line in [lines[index][:column], *reversed(lines[max(index - 20, 0) : index])]:
+        if found := _SET_NAME.findall(_COMMENT.sub("", line)):
+            return "".join(found[-1])
+        if function := re.search(r"\bdef (\w+)", line):
+            return function[1]
+    return "the constant"

@@ -1,0 +1,48 @@
+"""Applies splices, and refuses a result that no longer parses."""
+
+import warnings
+from collections.abc import Sequence
+
+import yaml
+
+from memsheriff.edges.git.workbench import Entry, Workbench
+from memsheriff.patches.source.edits import Splice, spliced
+from memsheriff.patches.source.python import PythonFile
+from memsheriff.patches.source.yaml_settings import SUFFIXES
+from memsheriff.text.inert import quoted
+
+
+class BrokenEditError(Exception):
+    pass
+
+
+def edited(bench: Workbench, path: str, splices: Sequence[Splice]) -> Entry:
+    before = bench.read(path) or ""
+    after = spliced(before, splices)
+    checks = (_compiles, _parses) if path.endswith(".py") else (_loads,) if path.endswith(SUFFIXES) else ()
+    if after == before or any(not check(after) and check(before) for check in checks):
+        raise BrokenEditError(f"{quoted(path)} is laid out in a way that cannot be edited safely")
+    return bench.rewritten(path, after)
+
+
+def _compiles(text: str) -> bool:
+    """It catches a repeated keyword, which a parser lets by. Nothing is run."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            compile(text, "<edit>", "exec", dont_inherit=True)
+    except (SyntaxError, ValueError, RecursionError):
+        return False
+    return True
+
+
+def _parses(text: str) -> bool:
+    """For syntax that is newer than our own interpreter."""
+    return PythonFile.parse("", text) is not None
+
+
+def _loads(text: str) -> bool:
+    try:
+        list(yaml.compose_all(text, yaml.SafeLoader))
+    except (yaml.YAMLError, RecursionError):
+        return False
+    return True

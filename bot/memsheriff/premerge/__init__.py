@@ -1,0 +1,1 @@
+"""Compares a pull request's readings with its merge base's."""

@@ -1,1 +1,0 @@
-"""From a confirmed culprit to a draft pull request."""

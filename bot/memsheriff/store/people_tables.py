@@ -1,0 +1,71 @@
+"""The tables of what people told memsheriff, and of what became of its blame."""
+
+import sqlalchemy as sa
+
+from memsheriff.store.tables import Time, metadata
+
+# Apart from `investigations`, so that only a person's action ever changes them.
+directions = sa.Table(
+    "directions",
+    metadata,
+    sa.Column("investigation", sa.ForeignKey("investigations.id"), primary_key=True, autoincrement=False),
+    sa.Column("cleared", sa.JSON, nullable=False),
+    sa.Column("extra_runs", sa.Integer, nullable=False),
+    *(sa.Column(name, sa.JSON(none_as_null=True)) for name in ("wish", "dismissal")),
+)
+
+pauses = sa.Table(
+    "pauses",
+    metadata,
+    sa.Column("project", sa.Text, primary_key=True),
+    sa.Column("by", sa.Text, nullable=False),
+    sa.Column("since", Time, nullable=False),
+)
+
+audit = sa.Table(
+    "audit",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    *(sa.Column(name, sa.Text, nullable=False) for name in ("project", "by", "via", "action", "detail")),
+    sa.Column("at", Time, nullable=False),
+    sa.Column("investigation", sa.ForeignKey("investigations.id"), index=True),
+    *(sa.Column(name, sa.Text) for name in ("key", "rule")),
+    sa.UniqueConstraint("project", "key"),
+)
+
+blames = sa.Table(
+    "follow_ups",
+    metadata,
+    *(sa.Column(name, sa.Text, primary_key=True) for name in ("project", "culprit")),
+    *(sa.Column(name, sa.JSON, nullable=False) for name in ("investigations", "heads")),
+    sa.Column("blamed_at", Time, nullable=False),
+    *(sa.Column(name, sa.Boolean, nullable=False) for name in ("is_done", "has_closed")),
+    *(sa.Column(name, sa.JSON(none_as_null=True)) for name in ("opening", "proposal", "stale", "ending")),
+    *(sa.Column(name, sa.Integer) for name in ("culprit_pull", "replaces")),
+    *(sa.Column(name, sa.Text) for name in ("pull_state", "comment", "tried_onto")),
+    *(sa.Column(name, Time) for name in ("drafted_at", "tried_at")),
+)
+
+# A comment's text is not kept: it is read from GitHub when its turn comes.
+inbox = sa.Table(
+    "inbox",
+    metadata,
+    sa.Column("repository", sa.Text, primary_key=True),
+    sa.Column("comment", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("is_handled", sa.Boolean, nullable=False, index=True),
+)
+
+inbox_cursors = sa.Table(
+    "inbox_cursors",
+    metadata,
+    sa.Column("repository", sa.Text, primary_key=True),
+    *(sa.Column(name, Time, nullable=False) for name in ("began_at", "polled_to")),
+)
+
+# For the query that loads investigations.
+DIRECTED = (
+    sa.func.coalesce(directions.c.cleared, sa.literal([], sa.JSON)).label("cleared"),
+    sa.func.coalesce(directions.c.extra_runs, 0).label("extra_runs"),
+    directions.c.wish,
+    directions.c.dismissal,
+)

@@ -1,0 +1,62 @@
+"""The tasks whose last attempt failed, and when each is tried again."""
+
+from collections.abc import Collection
+
+import sqlalchemy as sa
+
+from memsheriff.edges import clock
+from memsheriff.model.tasks import TaskFailure
+from memsheriff.store.database import Database, row_of
+from memsheriff.store.worker_tables import task_failures
+
+LASTING = 3  # failures in a row
+
+
+class TaskFailures:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def failing(self, project: str | None = None) -> list[TaskFailure]:
+        """Those that need a person come first, and then the oldest."""
+        return self._find(*([task_failures.c.project == project] if project else []))
+
+    def lasting(self, projects: Collection[str], most: int) -> list[TaskFailure]:
+        """Those worth showing to a person, which one passing fault is not."""
+        is_lasting = task_failures.c.is_denied | (task_failures.c.failures >= LASTING)
+        return self._find(task_failures.c.project.in_(projects), is_lasting)[:most]
+
+    def get(self, project: str, kind: str, number: int) -> TaskFailure | None:
+        return next(iter(self._find(*_is(project, kind, number))), None)
+
+    def save(self, failure: TaskFailure) -> None:
+        row = row_of(failure, task_failures)
+        insert = self._database.upsert(task_failures).values(row)
+        self._database.at_once(
+            insert.on_conflict_do_update(index_elements=task_failures.primary_key, set_=row)
+        )
+
+    def clear(self, failure: TaskFailure) -> None:
+        self._database.at_once(
+            task_failures.delete().where(*_is(failure.project, failure.kind, failure.number))
+        )
+
+    def make_all_due(self, *, but_for: str) -> None:
+        self._database.at_once(
+            task_failures.update().where(task_failures.c.error != but_for).values(retry_at=clock.now())
+        )
+
+    def _find(self, *conditions: sa.ColumnElement[bool]) -> list[TaskFailure]:
+        query = (
+            task_failures.select()
+            .where(*conditions)
+            .order_by(task_failures.c.is_denied.desc(), task_failures.c.since)
+        )
+        return self._database.load(TaskFailure, query)
+
+
+def _is(project: str, kind: str, number: int) -> list[sa.ColumnElement[bool]]:
+    return [
+        task_failures.c.project == project,
+        task_failures.c.kind == kind,
+        task_failures.c.number == number,
+    ]
