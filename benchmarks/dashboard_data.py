@@ -6,15 +6,17 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from memsheriff.model.audit import AuditEntry
-from memsheriff.model.blame import Blame, Ending, Fate
+from memsheriff.model.blame import Blame
 from memsheriff.model.commits import Commit
 from memsheriff.model.investigation import Investigation, Triage, TriagedFailure
+from memsheriff.model.lifecycle import Phase, Resolution, Resolved, State, TimelineEntry
 from memsheriff.model.proposals import Proposal, PullState
-from memsheriff.model.reasons import Refusal
+from memsheriff.model.reasons import Rule, Why
 from memsheriff.model.runs import Action, Run, RunState
 from memsheriff.model.series import StoredFinding
 from memsheriff.store import people_tables, series_tables, tables
 from memsheriff.store.database import row_of
+from memsheriff.store.lifecycle import state_columns
 from memsheriff_bisect import Culprit, Decision, Verdict
 from memsheriff_bisect.drift import Shape
 from memsheriff_probes.facts import Cause, Failure
@@ -107,7 +109,7 @@ def _investigation(connection, number):
         Verdict.CONFIRMED, "Proved.", (culprit.sha,), (Culprit(culprit.sha, 0.99, -GIB),), (), chances
     )
     found = Investigation(
-        number, PROJECT, triage, "It passed before.", at, decision, "https://git.example/a/b"
+        number, PROJECT, triage, Why.PASSED_BEFORE(build=build - 40), at, decision, "https://git.example/a/b"
     )
     found = replace(
         found,
@@ -116,20 +118,30 @@ def _investigation(connection, number):
         series=Series("kv_cache_available", _TEST, "org/model-0", 0, 0, True),
         last_good=_job(build - 16, step),
         first_bad=job,
-        is_open=number > INVESTIGATIONS - 100,
     )
     primary = step * SERIES // STEPS + len(METRICS)
     signature = f"series:{primary}" if triage is Triage.DRIFT else "kv_cache_short:ValueError"
     triaged = TriagedFailure(
-        job, _TEST, Cause.KV_CACHE_SHORT, signature, triage, "", (f"step-{step}",), _job(build - 40, step)
+        job,
+        _TEST,
+        Cause.KV_CACHE_SHORT,
+        signature,
+        triage,
+        found.reason,
+        (f"step-{step}",),
+        _job(build - 40, step),
     )
     proposal = Proposal(
         "revert", culprit.sha, good.sha, "b", True, ("a.py",), (), (), (), number, patch="+line\n" * 200
     )
-    if triage is Triage.REGRESSION:
-        found = replace(found, proposal=proposal, refusal=Refusal("budget", "Spent.") if number % 3 else None)
-    yield tables.investigations, [row_of(found, tables.investigations)]
+    state = State(Phase.CLOSED, resolution=Resolution.MERGED)
+    if number > INVESTIGATIONS - 100:
+        state = State(Phase.SEARCHING, Rule.BUDGET(runs=20)) if number % 3 else State(Phase.IN_REVIEW)
+    found = replace(found, state=state, proposal=proposal if triage is Triage.REGRESSION else None)
+    yield tables.investigations, [row_of(found, tables.investigations) | state_columns(state)]
     yield tables.triaged_failures, [row_of(triaged, tables.triaged_failures, investigation=number)]
+    ran = TimelineEntry(at, Why.RERUN_BAD(commit=culprit.sha[:10]))
+    yield tables.timeline, [row_of(ran, tables.timeline, investigation=number)] * 12
     yield from _search(number, build, step, at)
     entry = AuditEntry(PROJECT, at, "maintainer", "dashboard", "retry", "It goes on.", investigation=number)
     yield people_tables.audit, [row_of(entry, people_tables.audit)]
@@ -149,9 +161,11 @@ def _investigation(connection, number):
     failure = Failure(_TEST, triaged.cause, signature, 50, "ValueError: the KV cache is too small", engine=0)
     yield tables.failures, [row_of(failure, tables.failures, job=job)]
     if triage is Triage.REGRESSION and number % 4 == 0:
-        ending = None if found.is_open else Ending(Fate.MERGED, "Merged.")
-        state = PullState.OPEN if found.is_open else PullState.MERGED
-        blame = Blame(PROJECT, culprit.sha, (number,), at, proposal=proposal, pull_state=state, ending=ending)
+        merged = state.resolution and Resolved(Why.DRAFT_MERGED(pull=number), resolution=state.resolution)
+        pull_state = PullState.MERGED if merged else PullState.OPEN
+        blame = Blame(
+            PROJECT, culprit.sha, (number,), at, proposal=proposal, pull_state=pull_state, resolved=merged
+        )
         insert = people_tables.blames.insert().prefix_with("OR IGNORE")
         connection.execute(insert, row_of(blame, people_tables.blames))
 
@@ -163,7 +177,6 @@ def _search(number, build, step, at):
             "investigation": number,
             "job": _job(build - back, step),
             "outcome": "good" if back > 15 else "bad",
-            "note": "",
             "fresh": back not in ends,
             "value": (6 if back > 15 else 1) * GIB,
         }

@@ -12,7 +12,7 @@ from memsheriff_bisect import Outcome
 TRIALS = 200
 
 
-def trial(chance, size, causes, pairs):
+def result(chance, size, causes, pairs):
     weights, results = {f"{index:03}": 1.0 for index in range(size)}, {}
     drawn = chance.sample(list(weights), causes + 2 * pairs)
     needed, together = set(drawn[:causes]), list(zip(drawn[causes::2], drawn[causes + 1 :: 2], strict=True))
@@ -37,5 +37,5 @@ if __name__ == "__main__":
         (32, 2, 1),
     ]:
         chance = random.Random(0)
-        runs, exact = zip(*(trial(chance, *shape) for _ in range(TRIALS)), strict=True)
+        runs, exact = zip(*(result(chance, *shape) for _ in range(TRIALS)), strict=True)
         print("{:5}  {:6}  {:5}".format(*shape), f"{mean(runs):13.1f}  {mean(exact):5.0%}")

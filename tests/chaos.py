@@ -123,24 +123,24 @@ class Round:
 
     def _storm(self, deadline):
         """Faults last until all has ended. After them, all must be tidy too."""
-        mishaps = [self._kill, self._pause, self._fill_disk, self._terminate]
-        mishaps += [self._restart_postgresql] if self._on_postgresql else []
-        self._rng.shuffle(mishaps)
+        lost = [self._kill, self._pause, self._fill_disk, self._terminate]
+        lost += [self._restart_postgresql] if self._on_postgresql else []
+        self._rng.shuffle(lost)
         due, turn = time.monotonic() + 1, 0
         while time.monotonic() < deadline:
             self._revive()
             self._deliver()
             self._mend_some()
             if time.monotonic() > due and not self._is_calm:
-                mishap = mishaps[turn % len(mishaps)]
+                mishap = lost[turn % len(lost)]
                 self.outcome.faults[mishap.__name__[1:].replace("_", " ")] += 1
                 mishap(self._processes[self._rng.randrange(len(self._commands))])
                 due, turn = (
-                    time.monotonic() + self._rng.uniform(1, 2) * (1 if turn < len(mishaps) - 1 else 12),
+                    time.monotonic() + self._rng.uniform(1, 2) * (1 if turn < len(lost) - 1 else 12),
                     turn + 1,
                 )
             with suppress(StoreError):
-                self._is_calm = self._is_calm or (self._have_all_ended() and turn >= len(mishaps))
+                self._is_calm = self._is_calm or (self._have_all_ended() and turn >= len(lost))
                 if self._is_calm and self._have_all_ended() and not self._untidy():
                     return True
             time.sleep(0.5)
@@ -262,7 +262,7 @@ class Round:
         world, store, found = self._world, Investigations(self._database), self._investigations()
         problems, counts = self._untidy(), self.outcome.counts
         if not has_settled:
-            stuck = [(one.id, one.refusal, one.awaiting, one.error) for one in found if one.is_open]
+            stuck = [(one.id, one.state, one.error) for one in found if one.is_open]
             problems.append(f"it did not settle: {stuck} {TaskFailures(self._database).failing()}")
         keys = [store.primary(one.id).steps[0] for one in found]
         if sorted(keys) != sorted(self._culprits):

@@ -12,9 +12,9 @@ from logs import GREEN, RED
 from memsheriff.commands.comments import answer_comments, poll_comments
 from memsheriff.config import load_config, load_settings
 from memsheriff.context import Installation
-from memsheriff.drafts.follow import follow_through
 from memsheriff.ingest.builds import poll
 from memsheriff.investigate.advance import advance
+from memsheriff.investigate.follow import follow_through
 from memsheriff.sandbox.github_access import App
 from memsheriff.sandbox.world import PIPELINE, REPOSITORY
 from memsheriff.triage.intake import triage_waiting
@@ -57,7 +57,7 @@ class Bot:
     def sweep(self):
         poll(self.context)
         triage_waiting(self.context)
-        for number in self.context.investigations.open_ids(PIPELINE):
+        for number in self.context.investigations.due_ids(PIPELINE):
             while advance(self.context, number):
                 self.story.pipeline.wait()
         follow_through(self.context)
@@ -91,9 +91,9 @@ class Bot:
         return self.investigation.refusal and self.investigation.refusal.rule
 
     @property
-    def fates(self):
+    def resolutions(self):
         blamed = self.context.blames.of_investigation(1)
-        return Counter(one.ending.fate for one in blamed if one.ending)
+        return Counter(one.resolved.resolution for one in blamed if one.resolved)
 
 
 @cache

@@ -120,7 +120,7 @@ def test_wrong_clears_the_commit_closes_the_draft_and_withdraws_the_blame(bot):
     bot.sweep()
 
     assert (bot.investigation.cleared, draft.state) == ((bot.culprit.sha,), "closed")
-    assert bot.fates == {"wrong_culprit": 1}
+    assert bot.resolutions == {"wrong_culprit": 1}
     reads_as(
         "wrong_culprit", reply.partition("\n")[0], bot.comment(draft.number, "closed"), bot.told(bot.culprit)
     )
@@ -137,10 +137,10 @@ def test_flake_ends_it_though_the_job_keeps_failing_until_someone_retries(bot):
 
     found = bot.investigation
     assert (found.triage, found.decision.verdict, bot.rule) == ("flake", "no_culprit", "dismissed")
-    assert (draft.state, bot.fates) == ("closed", {"flake": 1})
+    assert (draft.state, bot.resolutions) == ("closed", {"flake": 1})
     assert bot.told(bot.culprit).startswith("**Blame withdrawn:** `maintainer` called the failure a flake.")
     assert "`closed_before`" in bot.say(draft.number, "/memsheriff retry")
-    assert (bot.investigation.decision.verdict, bot.fates) == ("confirmed", {"closed": 1})
+    assert (bot.investigation.decision.verdict, bot.resolutions) == ("confirmed", {"dismissed": 1})
 
 
 def test_fixed_by_closes_the_draft_when_that_fix_is_merged(bot):
@@ -153,7 +153,7 @@ def test_fixed_by_closes_the_draft_when_that_fix_is_merged(bot):
     bot.github.accept(fix)
     bot.sweep()
 
-    assert (draft.state, bot.fates) == ("closed", {"fixed_otherwise": 1})
+    assert (draft.state, bot.resolutions) == ("closed", {"fixed": 1})
     assert f"named #{fix.number} as the fix" in bot.comment(draft.number, "closed")
 
 
@@ -198,7 +198,7 @@ def test_bisect_takes_only_commits_of_the_branch_and_narrows_the_range(bot):
 
     found = bot.investigation
     assert ([commit.sha for commit in found.range], found.extra_runs) == ([parent, culprit], 5)
-    assert {run.commit for run in bot.context.investigations.runs(1)} <= {parent, culprit}
+    assert {run.commit for run in bot.context.runs.of(1)} <= {parent, culprit}
     assert len(story.buildkite.traffic.writes) == 1
 
 
@@ -248,7 +248,7 @@ def test_a_button_is_the_same_action_with_the_same_audit_trail(bot):
 
     assert bot.context.overrides.trail() == [entry] == [actions.dismiss(bot.context, asker, 1)]
     assert (entry.by, entry.via, entry.action, entry.investigation) == ("operator", "dashboard", "dismiss", 1)
-    assert (draft.state, bot.fates) == ("closed", {"closed": 1})
+    assert (draft.state, bot.resolutions) == ("closed", {"dismissed": 1})
 
 
 def test_the_service_takes_signed_deliveries_once_and_believes_only_github(story, bot, monkeypatch):

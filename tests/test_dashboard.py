@@ -70,7 +70,12 @@ def test_the_overview_follows_a_failure_from_red_to_mended(bot, site):
     assert (overview["waiting"]["total"], overview["red"]["total"]) == (0, 0)
     assert overview["recent"][0]["status"]["text"] == "Fixed"
     assert overview["record"]["hit_rate"] == 1
-    assert overview["record"]["seconds_to_culprit"] >= 0
+    (blame,) = bot.context.blames.of_investigation(1)
+    assert (
+        overview["record"]["seconds_to_culprit"]
+        == (blame.blamed_at - bot.investigation.opened_at).total_seconds()
+        > 0
+    )
 
 
 def test_neither_a_flake_nor_a_proposals_green_run_hides_what_is_red(bot, site):
@@ -258,9 +263,9 @@ def test_no_query_count_grows_with_the_rows_shown(bot, site):
     site.act("/projects/sandbox/ci", "resume")
 
     everyone = found(bot)
-    largest = max(everyone, key=lambda one: len(bot.context.investigations.triaged_failures(one.id)))
+    largest = max(everyone, key=lambda one: len(bot.context.investigations.failures(one.id)))
     assert len(everyone) >= 5
-    assert len(bot.context.investigations.triaged_failures(largest.id)) > 2
+    assert len(bot.context.investigations.failures(largest.id)) > 2
     assert [site.queries(path) for path in (*lists, f"/investigations/{largest.id}", "/series/1")] == few
 
 

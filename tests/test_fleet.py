@@ -97,7 +97,7 @@ def test_hosts_take_turns_at_one_investigation_each_with_its_own_mirror(postgres
 
     investigation = first.investigations.get(1)
     assert [found.sha for found in investigation.decision.culprits] == [culprit]
-    assert investigation.proposal.validation.trial == "passed"
+    assert investigation.proposal.validation.result == "passed"
     assert len(story.github.opened) == len(story.github.comments) == 1
 
 

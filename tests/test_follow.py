@@ -72,7 +72,7 @@ def test_54352_the_draft_is_closed_once_anothers_fix_has_landed_and_the_job_is_g
 
     bot.sweep()
 
-    assert (draft.state, bot.fates) == ("closed", {"fixed_otherwise": 1})
+    assert (draft.state, bot.resolutions) == ("closed", {"fixed": 1})
     reads_as("fixed_otherwise", bot.comment(draft.number, "closed"), bot.told(bot.culprit))
     requests = len(bot.github.traffic.seen)
     bot.sweep()
@@ -96,12 +96,12 @@ def test_it_stays_open_while_any_job_that_the_commit_broke_is_red(bot):
 
 def test_a_merge_counts_as_a_hit(bot):
     draft = bot.drafted()
-    assert not bot.fates
+    assert not bot.resolutions
     bot.story.build(bot.github.accept(draft))
 
     bot.sweep()
 
-    assert bot.fates == {"merged": 1}
+    assert bot.resolutions == {"merged": 1}
     assert "**Merged:**" in bot.told(bot.culprit)
     assert bot.comment(draft.number) is None
 
@@ -111,7 +111,7 @@ def test_what_a_maintainer_closed_stays_closed_and_its_outcome_is_still_learnt(b
     bot.github.close(draft)
     bot.story.ran()
     bot.sweep()
-    assert bot.fates == {"closed": 1}
+    assert (bot.investigation.state.phase, bot.resolutions) == ("handed_over", {})
 
     assert "`closed_before`" in bot.say(draft.number, "/memsheriff revert")
     bot.story.ran(gpu=GREEN)
@@ -120,7 +120,7 @@ def test_what_a_maintainer_closed_stays_closed_and_its_outcome_is_still_learnt(b
     assert [(pull.state, bot.story.git.resolve(pull.head)) for pull in bot.github.opened] == [
         ("closed", draft.sha)
     ]
-    assert bot.fates == {"fixed_otherwise": 1}
+    assert bot.resolutions == {"fixed": 1}
 
 
 def test_a_draft_that_a_person_reopens_is_not_closed_again_and_a_deleted_comment_stays_deleted(bot):
@@ -173,7 +173,7 @@ def test_a_lowered_mode_stops_the_writes_and_not_the_record(bot):
 
     bot.sweep()
 
-    assert (bot.story.writes, bot.fates) == (writes, {"fixed_otherwise": 1})
+    assert (bot.story.writes, bot.resolutions) == (writes, {"fixed": 1})
     bot.restart()
     bot.sweep()
     assert draft.state == "closed"

@@ -8,7 +8,7 @@ from driver import step
 from logs import BROKEN, GREEN
 from maintainer import reads_as
 from memsheriff.drafts import candidates, signs
-from memsheriff.drafts.propose import propose
+from memsheriff.investigate import failure
 from memsheriff.model.commits import Commit
 from memsheriff.model.fixes import Fix, Fixes, Strategy
 from memsheriff_bisect import Culprit
@@ -136,10 +136,10 @@ def test_a_suspect_is_reverted_only_on_request_and_the_draft_says_so(bot):
     (draft,) = bot.github.opened
     assert draft.body.split("\n\n")[1].startswith("**Suspect, not proved:**")
     assert "- `not_confirmed`" in draft.body
-    assert bot.fates == {}
+    assert bot.resolutions == {}
 
 
-def test_with_several_culprits_each_author_hears_and_none_is_reverted(bot):
+def test_with_several_culprits_each_author_hears_and_none_is_reverted(bot, monkeypatch):
     bot.restart(mode="bisect")
     pull = bot.break_the_job()
     bot.sweep()
@@ -147,9 +147,10 @@ def test_with_several_culprits_each_author_hears_and_none_is_reverted(bot):
     other, found = bot.github.pulls[pull.number - 1], bot.investigation
     both = replace(found.decision, culprits=(*found.decision.culprits, Culprit(other.sha, 0.99, -1.0)))
 
-    result = propose(bot.context, replace(found, decision=both), pull.sha)
+    monkeypatch.setattr(failure, "decide_by_failure", lambda *_: both)
+    bot.sweep()
 
-    assert (result.refusal.rule, bot.github.opened) == ("several_culprits", [])
+    assert (bot.rule, bot.github.opened) == ("several_culprits", [])
     assert "`several_culprits`" in bot.told(pull) and "`several_culprits`" in bot.told(other)
 
 
@@ -211,7 +212,7 @@ def test_asking_for_a_fix_replaces_the_revert_once_there_is_one(bot, offer_fixes
     assert (revert.state, fix.state) == ("closed", "open")
     assert f"by the fix in [#{fix.number}]" in bot.comment(revert.number, "closed")
     assert "`closed_before`" in bot.say(fix.number, "/memsheriff revert")
-    assert ([pull.state for pull in bot.github.opened], bot.fates) == (["closed", "open"], {})
+    assert ([pull.state for pull in bot.github.opened], bot.resolutions) == (["closed", "open"], {})
 
 
 @pytest.mark.parametrize(

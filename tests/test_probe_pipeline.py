@@ -126,12 +126,12 @@ def test_a_mended_set_up_is_tried_again_on_retry(story):
         bot.sweep()
         story.world.probes.execute = execute
         bot.sweep()
-        assert "not found" in bot.investigation.probing.given_up
+        assert "not found" in str(bot.investigation.probing.set_aside)
 
         actions.retry(bot.context, actions.Asker("maintainer", "dashboard"), 1)
         bot.sweep()
 
-        assert "does not reproduce" in bot.investigation.probing.given_up
+        assert "does not reproduce" in str(bot.investigation.probing.set_aside)
     assert len(story.world.probes.builds) == 4
 
 

@@ -1,4 +1,5 @@
 import io
+import json
 import sqlite3
 import subprocess
 from contextlib import closing
@@ -43,17 +44,82 @@ def test_a_newer_database_is_refused_and_left_alone(database_url, story):
         assert database.read(sa.text("select * from alembic_version")) == [{"version_num": "9999"}]
 
 
+def on_postgresql(path, url):
+    """Copies a SQLite database's own tables, at the revision that it has."""
+    with closing(Database(f"sqlite:///{path}")) as source, closing(Database(url)) as target:
+        ((revision,),) = (row.values() for row in source.read(sa.text("select * from alembic_version")))
+        with target.write() as connection:
+            command.upgrade(alembic_config(connection), revision)
+            (ours := sa.MetaData()).reflect(connection, only=lambda name, _: name != "alembic_version")
+            for table in ours.sorted_tables:
+                rows = source.read(sa.Table(table.name, sa.MetaData(), autoload_with=source.engine).select())
+                for row in rows:
+                    connection.execute(table.insert().values({k: v for k, v in row.items() if v is not None}))
+                if rows and table.autoincrement_column is not None:
+                    sequence = sa.func.pg_get_serial_sequence(table.name, "id")
+                    connection.execute(sa.select(sa.func.setval(sequence, sa.func.max(table.c.id))))
+
+
 @pytest.mark.parametrize("kept", sorted(release.RELEASES.iterdir()), ids=lambda kept: kept.stem)
-def test_an_investigation_that_an_earlier_release_began_is_finished(story, launch, tmp_path, kept):
+def test_an_investigation_that_an_earlier_release_began_is_finished(
+    database_url, story, launch, tmp_path, kept
+):
     culprit = release.tell(story)
-    release.restore(kept, story, tmp_path / "kept.db")
+    release.restore(kept, story, tmp_path / "test.db")
+    if not database_url.startswith("sqlite"):
+        on_postgresql(tmp_path / "test.db", database_url)
 
-    launch("worker", database_url=(url := f"sqlite:///{tmp_path}/kept.db")).ready()
+    launch("worker").ready()
 
-    investigation = ended(url)
-    assert (investigation.id, [found.sha for found in investigation.decision.culprits]) == (1, [culprit])
-    assert len(story.github.opened) == 1
+    investigation = ended(database_url)
+    assert (investigation.id, investigation.confirmed) == (1, [culprit])
+    assert (investigation.state.phase, len(story.github.opened)) == ("in_review", 1)
     assert not any(status == 400 for _, status in story.buildkite.traffic.seen)  # no gate was asked for twice
+
+
+def refusal(rule, detail):
+    return {"refusal": json.dumps({"rule": rule, "detail": detail})}
+
+
+BUDGET = "The budget of 20 reruns is spent. `/memsheriff retry` or a higher `max_runs` resumes it."
+MINUTES = "The next run takes about 90 GPU minutes, and 1,400 of the day's 1,440 are spent. It goes on when there is room."
+CONFLICT = "The revert conflicts, and memsheriff resolves no conflicts."
+PROVED = {"verdict": "confirmed", "reason": "", "culprits": [{"sha": "a", "confidence": 1, "delta": None}]}
+CONFIRMED = {"decision": json.dumps(PROVED)}
+LEAK = "The card was still in use after an earlier test, `tests/a.py::b[{0}, c.]`."
+
+
+@pytest.mark.parametrize(
+    ("stored", "phase", "resolution", "words"),
+    [
+        (refusal("budget", BUDGET), "searching", None, BUDGET),
+        (refusal("gpu_minutes", MINUTES), "searching", None, MINUTES),
+        (CONFIRMED | {"awaiting": "Running the failing jobs on `Cap it`."}, "validating", None, "`Cap it`"),
+        (CONFIRMED | {"triage": "drift"}, "monitoring", None, "None"),
+        (CONFIRMED | refusal("conflict", CONFLICT) | {"is_open": 0}, "handed_over", None, CONFLICT),
+        (refusal("expired", "It was open for 30 days.") | {"is_open": 0}, "closed", "expired", "30 days"),
+        (
+            {"is_open": 0, "triage": "flake", "reason": "Words of {no} code."},
+            "closed",
+            "flake",
+            "of {no} code",
+        ),
+        ({"is_open": 0, "triage": "leftover_memory", "reason": LEAK}, "closed", "not_searched", "None"),
+    ],
+)
+def test_what_the_first_release_stored_gets_a_phase_and_keeps_its_words(stored, phase, resolution, words):
+    with closing(sqlite3.connect("old.db")) as old, old:
+        old.executescript((release.RELEASES / "0.1.0.sql").read_text())
+        old.execute(f"update investigations set {', '.join(f'{name} = :{name}' for name in stored)}", stored)
+        ((reason,),) = old.execute("select reason from investigations")
+
+    with closing(Database("sqlite:///old.db")) as database:
+        database.migrate()
+        found = Investigations(database).get(1)
+
+    assert (found.state.phase, found.state.resolution, str(found.reason)) == (phase, resolution, reason)
+    assert words in str(found.state.reason)
+    assert (found.refusal and vars(found.refusal)) == json.loads(stored.get("refusal", "null"))
 
 
 def copy_of(url):

@@ -24,6 +24,7 @@ from memsheriff.store.investigations import Investigations
 from memsheriff.store.locks import Locks, locks_of
 from memsheriff.store.logs import Logs
 from memsheriff.store.overrides import Overrides
+from memsheriff.store.runs import Runs
 from memsheriff.store.workers import shared
 from memsheriff_probes.facts import READER_VERSION
 from memsheriff_probes.logs import Message
@@ -38,6 +39,7 @@ class ProjectContext:
     builds: Builds
     logs: Logs
     investigations: Investigations
+    runs: Runs
     events: Events
     overrides: Overrides
     blames: Blames
@@ -46,7 +48,7 @@ class ProjectContext:
     github: GitHub
     mirror: Mirror
     locks: Locks
-    look_only: bool = False
+    dry_run: bool = False
 
     @property
     def pipeline(self) -> str:
@@ -96,6 +98,7 @@ class Installation:
             builds=Builds(self.database, project.pipeline),
             logs=Logs(self.database),
             investigations=Investigations(self.database),
+            runs=Runs(self.database, project.pipeline),
             events=Events(self.database),
             overrides=Overrides(self.database, project.pipeline),
             blames=Blames(self.database, project.pipeline),

@@ -16,7 +16,7 @@ _ACTION = "accept"
 
 
 def accept(context: ProjectContext, asker: Asker, investigation: int) -> AuditEntry:
-    """Accepts the move of every series in the investigation, which the reconciler then closes."""
+    """Accepts the shift of every series in the investigation, which the reconciler then closes."""
     with context.exclusive(str(investigation)):
         found = context.investigations.get(investigation)
         if not found or found.project != context.pipeline:
@@ -47,7 +47,7 @@ def accept_series(context: ProjectContext, asker: Asker, series: int) -> AuditEn
 
 
 def check(context: ProjectContext, asker: Asker, pull: int) -> AuditEntry:
-    """Has the next sweep compare a pull request with its merge base, and say so whatever it finds."""
+    """Has the next periodic pass compare a pull request with its merge base, and say so whatever it finds."""
     if not context.project.mode.may_propose:
         return note(
             context, asker, "check", Refusal("mode", f"Mode `{context.project.mode}` allows no comments.")
@@ -63,7 +63,7 @@ def check(context: ProjectContext, asker: Asker, pull: int) -> AuditEntry:
 
 
 def accept_before_merge(context: ProjectContext, asker: Asker, pull: int) -> AuditEntry | None:
-    """None if its comment shows no move. Once it is merged, a larger move is still investigated."""
+    """None if its comment shows no shift. Once it is merged, a larger shift is still investigated."""
     checks = PullChecks(context.database, context.pipeline)
     with context.exclusive(lock_of(pull)):
         if not (found := checks.of(pull)).shifts:
@@ -71,7 +71,7 @@ def accept_before_merge(context: ProjectContext, asker: Asker, pull: int) -> Aud
         if known := context.overrides.recorded(asker.key):
             return known
         checks.save(replace(found, accepted=found.shifts, accepted_by=asker.name, is_due=True))
-        detail = f"What #{pull} moves becomes the baseline when it is merged."
+        detail = f"What #{pull} shifts becomes the baseline when it is merged."
         context.overrides.record(entry := entry_of(context, asker, _ACTION, detail))
         return entry
 

@@ -6,18 +6,24 @@ reconciler does the rest, within the mode. A request whose `key` is on record do
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from memsheriff.context import ProjectContext
 from memsheriff.drafts.follow import holding
-from memsheriff.drafts.resolution import dismissed
 from memsheriff.edges import clock
 from memsheriff.ingest.builds import list_back_to
 from memsheriff.model.audit import AuditEntry
 from memsheriff.model.commits import History
 from memsheriff.model.errors import BadInputError
-from memsheriff.model.investigation import Dismissal, Ground, Investigation, Triage
+from memsheriff.model.investigation import Dismissal, Investigation, Triage
+from memsheriff.model.lifecycle import (
+    Event,
+    Resolution,
+    Resolved,
+    SearchBegun,
+)
 from memsheriff.model.proposals import ProposalRequest, PullState, Remedy
-from memsheriff.model.reasons import Refusal
+from memsheriff.model.reasons import Refusal, Why
 from memsheriff.text.inert import quoted
 from memsheriff.triage.ranges import first_control, with_range
 from memsheriff_bisect import Decision, Verdict
@@ -37,7 +43,10 @@ class _RefusedError(Exception):
         self.refusal = Refusal(rule, detail)
 
 
-_Change = Callable[[Investigation], tuple[Investigation, str]]
+class _Change(NamedTuple):
+    investigation: Investigation
+    receipt: str
+    event: Event | None = None
 
 
 def retry(context: ProjectContext, asker: Asker, investigation: int) -> AuditEntry:
@@ -50,12 +59,14 @@ def bisect(
 ) -> AuditEntry:
     """`ends` are a good and a bad commit of the watched branch, in full or abbreviated."""
 
-    def change(found: Investigation) -> tuple[Investigation, str]:
+    def change(found: Investigation) -> _Change:
         if not ends:
             return _search_on(context, asker, found)
         _may_rerun(context)
-        found, detail = _search_on(context, asker, _with_range(context, found, *ends))
-        return found, f"The range is now `{ends[0][:10]}..{ends[1][:10]}`. {detail}"
+        searching = _search_on(context, asker, _with_range(context, found, *ends))
+        return searching._replace(
+            receipt=f"The range is now `{ends[0][:10]}..{ends[1][:10]}`. {searching.receipt}"
+        )
 
     return _act(context, asker, "bisect", investigation, change)
 
@@ -65,13 +76,13 @@ def ask_for(
 ) -> AuditEntry:
     """Lifts only the rules of the policy that a person may overrule."""
 
-    def change(found: Investigation) -> tuple[Investigation, str]:
+    def change(found: Investigation) -> _Change:
         _needs_a_failure(found)
         if not context.project.mode.may_propose:
             raise _RefusedError("mode", f"Mode `{context.project.mode}` allows no pull requests.")
         sha = _chosen([culprit.sha for culprit in found.decision.culprits], commit, "blamed")
-        requested = replace(found, wish=ProposalRequest(remedy, sha, asker.name), dismissal=None)
-        return _reopened(requested), f"A {remedy} is asked for, for `{sha[:10]}`."
+        requested = replace(found, request=ProposalRequest(remedy, sha, asker.name), dismissal=None)
+        return _Change(requested, f"A {remedy} is asked for, for `{sha[:10]}`.", SearchBegun())
 
     return _act(context, asker, remedy.value, investigation, change)
 
@@ -79,18 +90,19 @@ def ask_for(
 def wrong(context: ProjectContext, asker: Asker, investigation: int, commit: str | None = None) -> AuditEntry:
     """Clears a commit, which is the blamed one unless another of the range is named."""
 
-    def change(found: Investigation) -> tuple[Investigation, str]:
+    def change(found: Investigation) -> _Change:
         blamed = [culprit.sha for culprit in found.decision.culprits]
         shas = list(dict.fromkeys([*(one.sha for one in found.range), *_followed(context, found)]))
         sha = _chosen(shas, commit, "under suspicion") if commit else _chosen(blamed, None, "blamed")
         found = replace(found, cleared=tuple(dict.fromkeys((*found.cleared, sha))))
         if found.proposal and found.proposal.culprit == sha:
             found = replace(found, proposal=None)
-        if found.wish and found.wish.culprit == sha:
-            found = replace(found, wish=None)
-        if sha in blamed:
-            found = _reopened(_undecided(found, f"`{asker.name}` cleared `{sha[:10]}`."))
-        return found, f"`{sha[:10]}` is cleared, and no draft will be opened for it."
+        if found.request and found.request.culprit == sha:
+            found = replace(found, request=None)
+        receipt = f"`{sha[:10]}` is cleared, and no draft will be opened for it."
+        if sha not in blamed:
+            return _Change(found, receipt)
+        return _Change(_undecided(found, f"`{asker.name}` cleared `{sha[:10]}`."), receipt, SearchBegun())
 
     entry = _act(context, asker, "wrong", investigation, change)
     # Other jobs can have been traced to the same commit, and their searches have to hear of it too.
@@ -107,23 +119,30 @@ def dismiss(
     context: ProjectContext,
     asker: Asker,
     investigation: int,
-    ground: Ground = Ground.OTHER,
+    resolution: Resolution = Resolution.DISMISSED,
     fix: int | None = None,
 ) -> AuditEntry:
-    """Ends the search until someone asks again. `Ground.FIXED` needs `fix`, a pull request's number."""
-    if (ground is Ground.FIXED) != (fix is not None):
+    """Ends the search until someone asks again. `Resolution.FIXED` needs `fix`, a pull request's number."""
+    if (resolution is Resolution.FIXED) != (fix is not None):
         raise BadInputError("a pull request's number goes with the ground `fixed`, and with no other")
+    dismissal, is_flake = Dismissal(resolution, asker.name, fix), resolution is Resolution.FLAKE
 
-    def change(found: Investigation) -> tuple[Investigation, str]:
-        if ground is Ground.FLAKE:
+    def change(found: Investigation) -> _Change:
+        if is_flake:
             _needs_a_failure(found)
+            decision = Decision(Verdict.NO_CULPRIT, str(dismissal.reason))
+            found = replace(found, triage=Triage.FLAKE, reason=dismissal.reason, decision=decision)
         when = _check_fix(context, found, fix) if fix is not None else ""
-        found = dismissed(replace(found, dismissal=Dismissal(ground, asker.name, fix), wish=None))
-        found = replace(found, is_open=bool(found.told))  # for one more step, which corrects its comment
-        return found, f"The search is stopped, and any draft of ours is closed{when}."
+        return _Change(
+            replace(found, dismissal=dismissal, request=None),
+            f"The search is stopped, and any draft of ours is closed{when}.",
+            # It counts as fixed only once its blame has seen that pull request merged.
+            Resolved(dismissal.reason, resolution=Resolution.FLAKE if is_flake else Resolution.DISMISSED),
+        )
 
-    names = {Ground.FLAKE: "flake", Ground.FIXED: "fixed-by", Ground.OTHER: "dismiss"}
-    return _act(context, asker, names[ground], investigation, change)
+    return _act(
+        context, asker, "flake" if is_flake else "fixed-by" if fix else "dismiss", investigation, change
+    )
 
 
 def pause(context: ProjectContext, asker: Asker) -> AuditEntry:
@@ -154,7 +173,13 @@ def _switch(context: ProjectContext, asker: Asker, action: str, detail: str) -> 
         return entry
 
 
-def _act(context: ProjectContext, asker: Asker, action: str, number: int, change: _Change) -> AuditEntry:
+def _act(
+    context: ProjectContext,
+    asker: Asker,
+    action: str,
+    number: int,
+    change: Callable[[Investigation], _Change],
+) -> AuditEntry:
     with context.exclusive(str(number)):
         if known := context.overrides.recorded(asker.key):
             return known
@@ -165,15 +190,15 @@ def _act(context: ProjectContext, asker: Asker, action: str, number: int, change
             )
         entry = replace(entry_of(context, asker, action, ""), investigation=number)
         try:
-            changed, detail = change(found)
+            changed, receipt, event = change(found)
         except _RefusedError as error:
             context.overrides.record(
                 entry := replace(entry, detail=error.refusal.detail, rule=error.refusal.rule)
             )
             return entry
         with holding(context, followed := _followed(context, found)):
-            entry = replace(entry, detail=detail)
-            context.overrides.direct(entry, replace(changed, look_only=False), followed)
+            entry = replace(entry, detail=receipt)
+            context.overrides.save(entry, replace(changed, error=None), filter(None, [event]), followed)
         return entry
 
 
@@ -188,7 +213,7 @@ def _followed(context: ProjectContext, investigation: Investigation) -> list[str
 def _needs_a_failure(found: Investigation) -> None:
     if found.triage.is_shift:
         raise _RefusedError(
-            "no_failure", "No job failed: a reading moved. `/memsheriff accept` makes it the baseline."
+            "no_failure", "No job failed: a reading shifted. `/memsheriff accept` makes it the baseline."
         )
 
 
@@ -197,17 +222,19 @@ def _may_rerun(context: ProjectContext) -> None:
         raise _RefusedError("mode", f"Mode `{context.project.mode}` allows no reruns.")
 
 
-def _search_on(context: ProjectContext, asker: Asker, found: Investigation) -> tuple[Investigation, str]:
+def _search_on(context: ProjectContext, asker: Asker, found: Investigation) -> _Change:
     _may_rerun(context)
     if not found.good:
         raise _RefusedError("no_range", "It has no known good commit. Name both ends: `bisect GOOD..BAD`.")
-    reason, granted = f"`{asker.name}` asked for a search.", context.project.max_runs
+    reason, granted = Why.ASKED_FOR(by=asker.name), context.project.max_runs
     if found.triage is not Triage.REGRESSION and not found.triage.is_shift:
         found = replace(found, triage=Triage.REGRESSION, reason=reason)
     if found.decision.verdict is Verdict.NO_CULPRIT:
-        found = _undecided(found, reason)
-    found = replace(found, extra_runs=found.extra_runs + granted, dismissal=None)
-    return _reopened(found), f"The search may use up to {granted} more reruns."
+        found = _undecided(found, str(reason))
+    found = replace(found, extra_runs=found.extra_runs + granted, searches_asked=found.searches_asked + 1)
+    return _Change(
+        replace(found, dismissal=None), f"The search may use up to {granted} more reruns.", SearchBegun()
+    )
 
 
 def _with_range(context: ProjectContext, found: Investigation, good: str, bad: str) -> Investigation:
@@ -221,7 +248,8 @@ def _with_range(context: ProjectContext, found: Investigation, good: str, bad: s
         )
     list_back_to(context, history, first_control(start))
     return _undecided(
-        with_range(context, history, found, start, end), "The search of the new range has not begun."
+        with_range(context, history, replace(found, is_range_given=True), start, end),
+        "The search of the new range has not begun.",
     )
 
 
@@ -264,7 +292,3 @@ def _check_fix(context: ProjectContext, found: Investigation, number: int) -> st
 def _undecided(found: Investigation, reason: str) -> Investigation:
     suspects = tuple(commit.sha for commit in found.range if commit.sha not in found.cleared)
     return replace(found, decision=Decision(Verdict.INCONCLUSIVE, reason, suspects), culprit_files=())
-
-
-def _reopened(found: Investigation) -> Investigation:
-    return replace(found, is_open=True, refusal=None, error=None)

@@ -4,7 +4,6 @@ A delivery only says which comment to read. Its text, its writer and their permi
 All `contexts` are of one repository.
 """
 
-import logging
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,24 +14,23 @@ from memsheriff.commands.actions import Asker
 from memsheriff.commands.parse import Command, Typo, commands_in
 from memsheriff.commands.target import Target, by_number, of_pull_request
 from memsheriff.context import ProjectContext
-from memsheriff.drafts.follow import follow_through
 from memsheriff.edges import clock
 from memsheriff.edges.github.client import NotYetError
 from memsheriff.edges.github.payloads import DatedComment
 from memsheriff.investigate.advance import advance
+from memsheriff.investigate.follow import follow_through
 from memsheriff.model.audit import AuditEntry
-from memsheriff.model.errors import MemsheriffError, Problems, RejectedError
-from memsheriff.model.investigation import Ground
+from memsheriff.model.errors import MemsheriffError, Problems
+from memsheriff.model.lifecycle import Resolution
 from memsheriff.model.proposals import Remedy
 from memsheriff.model.reasons import Refusal
+from memsheriff.notify.comments import Comment
+from memsheriff.notify.messages import keep
 from memsheriff.report import replies
 from memsheriff.report.case import Case
 from memsheriff.report.cases import load_case
 from memsheriff.report.notes import SIGNATURE
 from memsheriff.text.document import Block
-from memsheriff.text.markdown import to_markdown
-
-log = logging.getLogger(__name__)
 
 _POLL_OVERLAP = timedelta(minutes=1)  # a comment can appear in the list a little after its time
 _OLDEST = timedelta(days=1)  # after a long outage, whoever asked has moved on
@@ -169,9 +167,9 @@ def _act(target: Target, asker: Asker, command: Command) -> AuditEntry:
         case "wrong":
             return actions.wrong(*where, commit)
         case "flake":
-            return actions.dismiss(*where, Ground.FLAKE)
+            return actions.dismiss(*where, Resolution.FLAKE)
         case "fixed-by":
-            return actions.dismiss(*where, Ground.FIXED, command.fix)
+            return actions.dismiss(*where, Resolution.FIXED, command.fix)
         case _:
             return actions.ask_for(*where, Remedy(command.name), commit)
 
@@ -187,16 +185,17 @@ def _answer(contexts: Sequence[ProjectContext], comment: DatedComment, requests:
         r.target for r in requests if r.target and r.entries[0].investigation and not r.entries[0].rule
     ]
     for target in changed:
-        # Taken now, so that the reply can say what came of it. The sweep takes a failed step again.
+        # Taken now, so that the reply can say what came of it. The periodic pass tries again if it fails.
         with suppress(MemsheriffError):
             advance(target.context, target.investigation)
             follow_through(target.context)
     if speaker:
-        reply = to_markdown((*_reply(contexts, requests, changed), SIGNATURE))
-        try:
-            speaker.github.keep_comment(comment.issue, f"reply:{comment.id}", reply, edit=False)
-        except RejectedError as error:
-            log.warning("%s", error)
+        keep(
+            speaker,
+            Comment(comment.issue),
+            f"reply:{comment.id}",
+            (*_reply(contexts, requests, changed), SIGNATURE),
+        )
 
 
 def _reply(

@@ -39,6 +39,6 @@ def of_pull_request(contexts: Sequence[ProjectContext], number: int) -> Target |
 
 
 def _distance(investigation: Investigation, sha: str) -> tuple[bool, int]:
-    """Creep spans hundreds of commits, and must not hide what blames one of them, or a failure."""
+    """A gradual drift spans hundreds of commits, and must not hide what blames one of them, or a failure."""
     is_blamed = any(culprit.sha == sha for culprit in investigation.decision.culprits)
     return not is_blamed, len(investigation.range) if investigation.triage.is_shift else 0

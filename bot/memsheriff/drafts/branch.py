@@ -9,23 +9,22 @@ from memsheriff.edges.git.mirror import PushRefusedError
 from memsheriff.edges.github.payloads import PullRequest
 from memsheriff.model.blame import Blame
 from memsheriff.model.proposals import Proposal, Remedy
-from memsheriff.model.reasons import Refusal
+from memsheriff.model.reasons import Reason, Rule
 from memsheriff.patches.committing import commit_staged, merge, worktree_on
 from memsheriff.patches.dependents import later_commits
 from memsheriff.text.inert import quoted
 
-TAKEN_OVER = "taken_over"
 _MOST_NAMED = 10
 
 
-def publish(context: ProjectContext, proposal: Proposal) -> Proposal | Refusal:
+def publish(context: ProjectContext, proposal: Proposal) -> Proposal | Reason:
     """What is already pushed stays as it is though the base has moved, so that its runs still count."""
     assert proposal.head, "the policy lets through only what applies"
     pushed = context.mirror.remote_branch(proposal.branch)
     if pushed and _is_the_same_change(context, pushed, proposal.head):
         return replace(proposal, head=pushed, onto=context.mirror.repository.base_of(pushed))
     if pushed and pushed not in context.blames.of(proposal.culprit).heads:
-        return Refusal("branch_taken", f"`{proposal.branch}` exists, and holds someone else's work.")
+        return Rule.BRANCH_TAKEN(branch=proposal.branch)
     return _push(context, proposal, proposal.head, pushed) or proposal
 
 
@@ -38,9 +37,9 @@ def refresh(context: ProjectContext, blame: Blame, pull: PullRequest, onto: str)
         return blame
     head = context.mirror.remote_branch(proposal.branch)
     if not pull.draft:
-        stale: Refusal | None = Refusal(TAKEN_OVER, "A person has marked it ready for review.")
+        stale: Reason | None = Rule.TAKEN_OVER__READY()
     elif not head or head not in blame.heads:
-        stale = Refusal(TAKEN_OVER, "A person has pushed to the branch.")
+        stale = Rule.TAKEN_OVER()
     else:
         stale = (
             None if context.mirror.repository.base_of(head) == onto else _move(context, proposal, head, onto)
@@ -48,32 +47,31 @@ def refresh(context: ProjectContext, blame: Blame, pull: PullRequest, onto: str)
     return replace(context.blames.of(blame.culprit), stale=stale, tried_onto=onto, tried_at=now)
 
 
-def _move(context: ProjectContext, proposal: Proposal, head: str, onto: str) -> Refusal | None:
+def _move(context: ProjectContext, proposal: Proposal, head: str, onto: str) -> Reason | None:
     repository = context.mirror.repository
     with worktree_on(repository, onto, context.project.author) as scratch:
         if conflicts := merge(scratch, "cherry-pick", "--no-commit", head):
-            return Refusal("conflict", f"It conflicts with `{onto[:10]}` in {_named(list(conflicts))}.")
+            return Rule.CONFLICT__REFRESH(onto=onto[:10], files=_named(list(conflicts)))
         if not commit_staged(scratch, repository.text("log", "-1", "--format=%B", head) + "\n"):
-            return Refusal("already_reverted", f"`{onto[:10]}` already holds the same change.")
+            return Rule.ALREADY_REVERTED__REFRESH(onto=onto[:10])
         if proposal.remedy is Remedy.REVERT:
             known = {commit.sha for commit in proposal.dependents}
             later, _ = later_commits(repository, proposal.culprit, onto)
             if dependents := [sha[:10] for sha in later if sha not in known]:
-                return Refusal("dependents", f"Later commits build on what it reverts: {_named(dependents)}.")
+                return Rule.DEPENDENTS__REFRESH(commits=_named(dependents))
         moved = context.mirror.adopt(scratch)
     return _push(context, proposal, moved, head)
 
 
-def _push(context: ProjectContext, proposal: Proposal, head: str, replacing: str | None) -> Refusal | None:
+def _push(context: ProjectContext, proposal: Proposal, head: str, replacing: str | None) -> Reason | None:
     blame = context.blames.of(proposal.culprit)
     context.blames.save(replace(blame, heads=(*blame.heads, head)))
     try:
         context.mirror.push(head, proposal.branch, replacing=replacing)
     except PushRefusedError as error:
         if "refusing to allow" in str(error) and "workflow" in str(error):
-            detail = "The push changes `.github/workflows`, and memsheriff lacks the Workflows permission."
-            return Refusal("workflows_permission", detail)
-        return Refusal("push_refused", quoted(str(error)))
+            return Rule.WORKFLOWS_PERMISSION()
+        return Rule.PUSH_REFUSED(error=quoted(str(error)))
     return None
 
 

@@ -6,6 +6,7 @@ from memsheriff.edges.git.mirror import PushRefusedError
 from memsheriff.edges.git.workbench import Workbench, workbench
 from memsheriff.model.investigation import Investigation
 from memsheriff.model.local_runs import CANNOT_TEST
+from memsheriff.model.reasons import Why
 from memsheriff.model.runs import ProbeCall
 from memsheriff.patches.hunks import Hunks, hunks_of, reversal
 from memsheriff.patches.strategies.partial_revert import Measured, Run, measure
@@ -27,7 +28,7 @@ def measure_by_probe(
     try:
         return _replay(context, investigation, culprit, may_run=True)
     except _NotYetError as waiting:
-        return Pending(str(waiting))
+        return Pending(waiting.args[0])
 
 
 def measured_so_far(context: ProjectContext, investigation: Investigation, culprit: str) -> Measured | None:
@@ -86,9 +87,7 @@ class _Rig:
             return _as_run(None)
         result = probe_on(context, self._investigation, self._call, commit, self._branch)
         if isinstance(result, Pending):
-            raise _NotYetError(
-                f"Probing with {len(subset)} of the commit's {len(self._hunks.reversible)} hunks undone."
-            )
+            raise _NotYetError(Why.PROBING_HUNKS(undone=len(subset), hunks=len(self._hunks.reversible)))
         return _as_run(result)
 
 

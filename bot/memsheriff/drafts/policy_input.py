@@ -19,7 +19,7 @@ def policy_input_of(context: ProjectContext, investigation: Investigation, sha: 
     repository, now = context.mirror.repository, clock.now()
     (culprit,) = repository.commits([sha])
     landed, _, message = repository.text("log", "-1", "--format=%ct %B", sha, "--").partition(" ")
-    blame, pause, wish = context.blames.get(sha), context.overrides.pause(), investigation.wish
+    blame, pause, request = context.blames.get(sha), context.overrides.pause(), investigation.request
     sharing = map(context.investigations.get, blame.investigations if blame else ())
     return PolicyInput(
         context.project,
@@ -29,7 +29,7 @@ def policy_input_of(context: ProjectContext, investigation: Investigation, sha: 
         now - datetime.fromtimestamp(int(landed), UTC),
         message,
         culprit.pull_request,
-        wish=wish if wish and wish.culprit == sha else None,
+        request=request if request and request.culprit == sha else None,
         is_cleared=any(one and sha in one.cleared for one in (investigation, *sharing)),
         paused_by=pause.by if pause else None,
         drafts_today=other_drafts_today(context, sha),
@@ -72,7 +72,7 @@ def _landed(context: ProjectContext, investigation: Investigation) -> list[Chang
     failed = [s.job.commit for s in store.observations(investigation.id) if s.outcome is Outcome.BAD]
     failed += [
         context.builds.job(job).commit
-        for job in {triaged.job for triaged in store.triaged_failures(investigation.id)}
+        for job in {triaged.job for triaged in store.failures(investigation.id)}
     ]
     last = history.shas[max(history.position.get(commit, 0) for commit in failed)]
     log = ("log", "--first-parent", "-z", "--format=%H%n%s%n%b", f"{last}..{history.tip}", "--")

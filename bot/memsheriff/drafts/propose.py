@@ -1,19 +1,20 @@
-"""From a culprit to its one draft: candidates, policy, our branch, validation, pull request, comment.
+"""From a culprit to its one draft: candidates, policy, our branch, validation, pull request.
 
 Every write is stored as an intent first and looked up before it is sent, so that this can be
 repeated, or killed between any two lines.
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from memsheriff.context import ProjectContext
 from memsheriff.drafts import signs
 from memsheriff.drafts.branch import publish
 from memsheriff.drafts.candidates import candidates
-from memsheriff.drafts.draft import GITHUB_REFUSED, adopt, open_draft, our_pull_request
-from memsheriff.drafts.follow import close_replaced, holding, tell_of_validation, tell_the_author
+from memsheriff.drafts.draft import open_draft, our_pull_request, proposal_in
+from memsheriff.drafts.follow import close_replaced, link_draft
 from memsheriff.drafts.measure_by_probe import measure_by_probe, measured_so_far
-from memsheriff.drafts.policy import PolicyInput, is_temporary, rule_on
+from memsheriff.drafts.policy import PolicyInput, rule_on
 from memsheriff.drafts.policy_input import policy_input_of, pull_request_of, with_github
 from memsheriff.drafts.runs import Pending
 from memsheriff.drafts.validate import validate
@@ -21,164 +22,187 @@ from memsheriff.edges import clock
 from memsheriff.edges.github.payloads import PullRequest
 from memsheriff.model.blame import Blame
 from memsheriff.model.investigation import Investigation
+from memsheriff.model.lifecycle import (
+    CandidateRejected,
+    DraftFaulted,
+    DraftOpened,
+    Event,
+    NoDraft,
+    Phase,
+    ProposalWaits,
+    ValidationGoesOn,
+)
 from memsheriff.model.proposals import Proposal, PullState, RejectedCandidate, Remedy, ValidationResult
-from memsheriff.model.reasons import Refusal
+from memsheriff.model.reasons import Reason, Rule, Why
+from memsheriff.notify.comments import Comment
+from memsheriff.notify.messages import keep
 from memsheriff.patches.strategies.partial_revert import Measured
-from memsheriff.report.proposal import is_validated
+from memsheriff.report.notes import SIGNATURE
+from memsheriff.report.proposal import validation_blocks
 from memsheriff.runners import runs
-from memsheriff_bisect import Verdict
-
-_WAITS_FOR_ANOTHER = "Another investigation of the same commit is trying its fix first."
-_FAILED = "validation_failed"
-_NO_FIX = Refusal("no_fix", "None of memsheriff's strategies gives a fix for this failure.")
 
 
-def culprit_to_remedy(investigation: Investigation) -> str | None:
-    """A mere suspect counts only if a person has asked."""
-    shas, wish = [culprit.sha for culprit in investigation.decision.culprits], investigation.wish
-    if wish and wish.culprit in shas:
-        return wish.culprit
-    is_confirmed = investigation.decision.verdict is Verdict.CONFIRMED
-    return min(shas, key=lambda sha: sha in investigation.cleared) if is_confirmed else None
+class Progress(NamedTuple):
+    proposal: Proposal | None
+    events: tuple[Event, ...] = ()
 
 
-def propose(context: ProjectContext, investigation: Investigation, sha: str) -> Investigation:
-    """The investigation stays open for its validation, and while what holds it back can pass."""
-    is_confirmed = investigation.decision.verdict is Verdict.CONFIRMED
-    blamed = [culprit.sha for culprit in investigation.decision.culprits] if is_confirmed else [sha]
-    with holding(context, blamed):  # two investigations can reach one culprit
-        for culprit in [] if context.look_only else blamed:
-            _record_blame(context, investigation, culprit)
-        given = policy_input_of(context, investigation, sha)
-        may_write = context.project.mode.may_propose and not given.paused_by
-        investigation = _decide(context, investigation, given, may_write)
-        context.investigations.save(investigation)
-        if not may_write:
-            return investigation
-        close_replaced(context, context.blames.of(sha))
-        if not investigation.refusal or investigation.refusal.rule not in ("already_reverted", "cleared"):
-            for culprit in (one for one in blamed if one not in investigation.cleared):
-                refusal = tell_the_author(context, _intend_comment(context, investigation, culprit))
-                investigation = replace(investigation, refusal=investigation.refusal or refusal)
-        return replace(
-            investigation, is_open=bool(investigation.awaiting) or is_temporary(investigation.refusal)
-        )
-
-
-def _decide(
-    context: ProjectContext, investigation: Investigation, given: PolicyInput, may_write: bool
-) -> Investigation:
-    sha = given.culprit.sha
+def propose(context: ProjectContext, investigation: Investigation, sha: str) -> Progress:
+    """The caller holds the locks of the blamed commits, since two investigations can reach one culprit."""
+    blamed = investigation.confirmed or [sha]
+    for culprit in [] if context.dry_run else blamed:
+        _record_blame(context, investigation, culprit)
     if investigation.proposal and investigation.proposal.culprit != sha:
         investigation = replace(investigation, proposal=None)
-    if investigation.awaiting and may_write and _has_runs_under_way(context, investigation):
-        return investigation
-    investigation = replace(investigation, awaiting=None)
-    if held := _still_held(context, investigation, given, may_write):
-        return held
-    if may_write and not given.is_cleared:
-        return _act(context, investigation, given)
-    return _first_that_holds(context, investigation, given, measured_so_far(context, investigation, sha))
+    given = policy_input_of(context, investigation, sha)
+    progress = _still_waiting(context, investigation, given) or _go_on(context, investigation, given)
+    if given.may_write:
+        close_replaced(context, context.blames.of(sha))
+        codes = {
+            event.reason.code for event in progress.events if isinstance(event, NoDraft) and event.reason
+        }
+        for culprit in () if codes & {Rule.ALREADY_REVERTED, Rule.CLEARED} else blamed:
+            _intend_comment(context, investigation, culprit)
+    return progress
 
 
-def _still_held(
-    context: ProjectContext, investigation: Investigation, given: PolicyInput, may_write: bool
-) -> Investigation | None:
-    """While the stored proposal has to wait anyway, each sweep is spared the work of git and GitHub."""
+def _still_waiting(
+    context: ProjectContext, investigation: Investigation, given: PolicyInput
+) -> Progress | None:
+    """While the stored proposal has to wait anyway, each pass is spared the work of git and GitHub."""
     stored, blame = investigation.proposal, context.blames.get(given.culprit.sha)
+    if given.may_write and _is_trying_a_fix(investigation) and _has_runs_under_way(context, investigation):
+        return Progress(stored)
     if not stored or given.only not in (None, stored.remedy):
         return None
     refusal = rule_on(given, stored).refusal
-    is_held = not may_write or (is_temporary(refusal) and not (blame and blame.drafted_at))
-    return replace(investigation, refusal=refusal) if is_held else None
+    is_held = refusal and refusal.is_temporary and not (blame and blame.drafted_at)
+    return Progress(stored, (ProposalWaits(refusal),)) if is_held or not given.may_write else None
 
 
-def _act(context: ProjectContext, investigation: Investigation, given: PolicyInput) -> Investigation:
-    sha, only = given.culprit.sha, given.only
-    if ours := our_pull_request(context, sha, only):
-        return _tried_too(context, adopt(context, investigation, sha, *ours), ours[1])
-    if _is_anothers_turn(context, investigation, sha):
-        return replace(investigation, awaiting=_WAITS_FOR_ANOTHER)
+def _go_on(context: ProjectContext, investigation: Investigation, given: PolicyInput) -> Progress:
+    sha, stored = given.culprit.sha, investigation.proposal
+    if given.is_cleared or not given.may_write:
+        return _first_that_holds(context, investigation, given, measured_so_far(context, investigation, sha))
+    if ours := our_pull_request(context, sha, given.only):
+        remedy, pull = ours
+        progress = _linked(
+            context, investigation, proposal_in(context, investigation, sha, remedy, pull), pull
+        )
+        return _tried_too(context, investigation, progress, pull)
+    # A culprit has one branch, and two investigations that both tried their fixes there would never end.
+    others = map(context.investigations.get, set(context.blames.of(sha).investigations) - {investigation.id})
+    if any(other and _is_trying_a_fix(other) for other in others):
+        return Progress(stored, (ProposalWaits(Why.ANOTHERS_TURN()),))
     given = with_github(context, investigation, given)
-    measured = None if only is Remedy.REVERT else measure_by_probe(context, investigation, sha)
+    measured = None if given.only is Remedy.REVERT else measure_by_probe(context, investigation, sha)
     if isinstance(measured, Pending):
-        return replace(investigation, awaiting=measured.what)
+        return Progress(stored, (ProposalWaits(measured.reason),))
     return _first_that_holds(context, investigation, given, measured)
 
 
-def _is_anothers_turn(context: ProjectContext, investigation: Investigation, sha: str) -> bool:
-    """A culprit has one branch, and two investigations that both tried their fixes there would never end."""
-    others = map(context.investigations.get, set(context.blames.of(sha).investigations) - {investigation.id})
-    return any(
-        other and other.is_open and other.awaiting not in (None, _WAITS_FOR_ANOTHER) for other in others
-    )
-
-
-def _tried_too(context: ProjectContext, investigation: Investigation, pull: PullRequest) -> Investigation:
-    """A draft that was made for other jobs, or could not be run then, has yet to be tried on these."""
-    proposal = investigation.proposal
-    if (
-        not (proposal and context.project.one_step)
-        or investigation.refusal
-        or pull.state is not PullState.OPEN
-    ):
-        return investigation
-    known, heads = proposal.validation, context.blames.of(proposal.culprit).heads
-    is_known = known and known.investigation == investigation.id
-    if (is_known and (is_validated(proposal) or not investigation.extra_runs)) or pull.head.sha not in heads:
-        return investigation
-    validation = validate(context, investigation, replace(proposal, head=pull.head.sha))
-    if isinstance(validation, Pending):
-        return replace(investigation, awaiting=validation.what)
-    proposal = replace(proposal, validation=validation)
-    tell_of_validation(context, pull.number, investigation.id, proposal)
-    refusal = Refusal(_FAILED, validation.detail) if validation.trial is ValidationResult.FAILED else None
-    return replace(investigation, proposal=proposal, refusal=refusal)
+def _is_trying_a_fix(investigation: Investigation) -> bool:
+    state = investigation.state
+    return state.phase is Phase.VALIDATING or bool(state.reason and state.reason.code is Why.PROBING_HUNKS)
 
 
 def _has_runs_under_way(context: ProjectContext, investigation: Investigation) -> bool:
-    runs.follow(context, context.investigations.runs(investigation.id))
-    return any(run.is_open and run.branch for run in context.investigations.runs(investigation.id))
+    runs.follow(context, context.runs.of(investigation.id))
+    return any(run.is_open and run.branch for run in context.runs.of(investigation.id))
 
 
 def _first_that_holds(
     context: ProjectContext, investigation: Investigation, given: PolicyInput, measured: Measured | None
-) -> Investigation:
-    stored, result = investigation.proposal, replace(investigation, refusal=_NO_FIX)
+) -> Progress:
+    known = investigation.proposal.rejected if investigation.proposal else ()
     # Candidates share a branch, so one that has failed must not be pushed over the next.
-    failed = {one.title: one for one in (stored.passed_over if stored else ()) if one.refusal.rule == _FAILED}
-    passed_over: list[RejectedCandidate] = []
+    failed = {
+        one.change: one.reason for one in known if one.reason.rule == Rule.VALIDATION_FAILED.public_name
+    }
+    rejected: list[RejectedCandidate] = []
+    proposal, result = investigation.proposal, Progress(None, (NoDraft(Rule.NO_FIX()),))
     for candidate in candidates(context, investigation, given.culprit.sha, given.only, measured):
         ruling = rule_on(given, candidate)
         proposal = replace(
-            _with_warning(candidate, given), overruled=ruling.overruled, passed_over=tuple(passed_over)
+            _with_warning(candidate, given), overruled=ruling.overruled, rejected=tuple(rejected)
         )
-        refusal = failed[proposal.title].refusal if proposal.title in failed else ruling.refusal
-        result = replace(investigation, proposal=proposal, refusal=refusal)
-        if not refusal:
-            result = _carry_out(context, result, given, proposal)
-        if not result.refusal or is_temporary(result.refusal) or result.refusal.rule == GITHUB_REFUSED:
+        if refusal := failed.get(proposal.change) or ruling.refusal:
+            result = _refused(proposal, refusal)
+        else:
+            result = _carry_out(context, investigation, given, proposal)
+        event, proposal = result.events[0], result.proposal
+        if (
+            not (proposal and isinstance(event, NoDraft) and event.reason)
+            or event.reason.code is Rule.GITHUB_REFUSED
+        ):
             break
-        passed_over.append(RejectedCandidate(proposal.strategy, result.refusal, proposal.title))
-    return result
+        rejected.append(RejectedCandidate(proposal.strategy, event.reason, proposal.title, proposal.change))
+    (event,) = result.events
+    news = [
+        CandidateRejected(one.reason) for one in (proposal.rejected if proposal else ()) if one not in known
+    ]
+    # Where nothing may be written it stays open, and the rules look again once something may.
+    return Progress(proposal, (*news, event if given.may_write else ProposalWaits(event.reason)))
+
+
+def _refused(proposal: Proposal, reason: Reason) -> Progress:
+    return Progress(proposal, (ProposalWaits(reason) if reason.is_temporary else NoDraft(reason),))
 
 
 def _carry_out(
     context: ProjectContext, investigation: Investigation, given: PolicyInput, proposal: Proposal
-) -> Investigation:
-    """A refusal from here gives way to the next candidate, unless it is GitHub's."""
-    context.investigations.save(investigation)
+) -> Progress:
+    context.investigations.save(replace(investigation, proposal=proposal))
     pushed = publish(context, proposal)
-    if isinstance(pushed, Refusal):
-        return replace(investigation, refusal=pushed)
+    if isinstance(pushed, Reason):
+        return _refused(proposal, pushed)
     validation = validate(context, investigation, pushed)
     if isinstance(validation, Pending):
-        return replace(investigation, proposal=pushed, awaiting=validation.what)
+        return Progress(pushed, (ValidationGoesOn(validation.reason),))
     pushed = replace(pushed, validation=validation)
-    investigation = replace(investigation, proposal=pushed)
-    if validation.trial is ValidationResult.FAILED:
-        return replace(investigation, refusal=Refusal(_FAILED, validation.detail))
-    return open_draft(context, investigation, given, pushed)
+    if validation.result is ValidationResult.FAILED:
+        return _refused(pushed, validation.reasons[0])
+    pull = open_draft(context, investigation, given, pushed)
+    return (
+        _refused(pushed, pull) if isinstance(pull, Reason) else _linked(context, investigation, pushed, pull)
+    )
+
+
+def _linked(
+    context: ProjectContext, investigation: Investigation, proposal: Proposal, pull: PullRequest
+) -> Progress:
+    if pull.state is not PullState.CLOSED:
+        drafted = DraftOpened(Why.DRAFTED(remedy=proposal.remedy, pull=pull.number), pull.url)
+        return Progress(link_draft(context, proposal, pull).proposal, (drafted,))
+    blame, closed = context.blames.of(proposal.culprit), Rule.CLOSED_BEFORE(pull=pull.number)
+    if blame.pull_state is PullState.OPEN and blame.pull_request != pull.number:
+        return Progress(
+            investigation.proposal, (DraftOpened(), DraftFaulted(closed))
+        )  # the other kind stands
+    return Progress(link_draft(context, proposal, pull).proposal, (NoDraft(closed),))
+
+
+def _tried_too(
+    context: ProjectContext, investigation: Investigation, progress: Progress, pull: PullRequest
+) -> Progress:
+    """A draft that was made for other jobs, or could not be run then, has yet to be tried on these."""
+    proposal = progress.proposal
+    if not (proposal and context.project.one_step) or pull.state is not PullState.OPEN:
+        return progress
+    is_known = proposal.validation and proposal.validation.investigation == investigation.id
+    is_settled = is_known and (proposal.is_validated or not investigation.searches_asked)
+    if is_settled or pull.head.sha not in context.blames.of(proposal.culprit).heads:
+        return progress
+    validation = validate(context, investigation, replace(proposal, head=pull.head.sha))
+    if isinstance(validation, Pending):
+        return Progress(proposal, (ValidationGoesOn(validation.reason),))
+    proposal = replace(proposal, validation=validation)
+    note = (*validation_blocks(proposal, is_offered=True), SIGNATURE)
+    keep(context, Comment(pull.number), f"validation-{investigation.id}", note, insist=True)
+    has_failed = validation.result is ValidationResult.FAILED
+    return Progress(
+        proposal, (*progress.events, *([DraftFaulted(validation.reasons[0])] if has_failed else []))
+    )
 
 
 def _with_warning(proposal: Proposal, given: PolicyInput) -> Proposal:
@@ -196,9 +220,7 @@ def _record_blame(context: ProjectContext, investigation: Investigation, sha: st
     context.blames.save(replace(known, investigations=sharing, is_done=False))
 
 
-def _intend_comment(context: ProjectContext, investigation: Investigation, sha: str) -> Blame:
-    blame = context.blames.of(sha)
-    if blame.comment is not None:
-        return blame
-    pull = pull_request_of(context, investigation.commit(sha))
-    return context.blames.update(sha, culprit_pull=pull.number if pull else None, comment="")
+def _intend_comment(context: ProjectContext, investigation: Investigation, sha: str) -> None:
+    if sha not in investigation.cleared and not context.blames.of(sha).notifies_author:
+        pull = pull_request_of(context, investigation.commit(sha))
+        context.blames.update(sha, culprit_pull=pull.number if pull else None, notifies_author=True)

@@ -5,43 +5,33 @@ from dataclasses import replace
 
 from memsheriff.context import ProjectContext
 from memsheriff.ingest.logs import log_of
-from memsheriff.model.blame import Blame, Ending, Fate
+from memsheriff.model.blame import Blame
 from memsheriff.model.commits import History
-from memsheriff.model.investigation import Ground, Investigation, Triage, TriagedFailure
+from memsheriff.model.investigation import Investigation, Triage, TriagedFailure
+from memsheriff.model.lifecycle import Resolution, Resolved
 from memsheriff.model.proposals import PullState
-from memsheriff.model.reasons import Refusal
+from memsheriff.model.reasons import Rule, Why
 from memsheriff.model.subject import subject_of
 from memsheriff.triage.rules import Finding, reconsider
 from memsheriff.triage.track import Tracker
 from memsheriff_bisect import Decision, Verdict
 
-_FATES = {Ground.FLAKE: Fate.FLAKE, Ground.FIXED: Fate.FIXED_OTHERWISE, Ground.OTHER: Fate.CLOSED}
 
-
-def dismissed(investigation: Investigation) -> Investigation:
-    dismissal = investigation.dismissal
-    assert dismissal, "only a person dismisses"
-    closed = replace(investigation, is_open=False, refusal=Refusal("dismissed", dismissal.reason), error=None)
-    if dismissal.ground is not Ground.FLAKE:
-        return closed
-    decision = Decision(Verdict.NO_CULPRIT, dismissal.reason)
-    return replace(closed, triage=Triage.FLAKE, reason=dismissal.reason, decision=decision)
-
-
-def ending_of(context: ProjectContext, history: History, blame: Blame) -> Ending | None:
+def resolution_of(context: ProjectContext, history: History, blame: Blame) -> Resolved | None:
     sha = blame.culprit
     sharing = [found for number in blame.investigations if (found := context.investigations.get(number))]
     if any(sha in one.cleared for one in sharing):
-        return Ending(Fate.WRONG_CULPRIT, "A maintainer said that it is not the culprit.")
+        return Resolved(Why.CLEARED_BY_A_PERSON(), resolution=Resolution.WRONG_CULPRIT)
     for dismissal in filter(None, (one.dismissal for one in sharing)):
         if not dismissal.pull_request or _has_landed(context, dismissal.pull_request):
-            return Ending(_FATES[dismissal.ground], dismissal.reason)
+            return Resolved(dismissal.reason, resolution=dismissal.resolution)
     if sha not in history.position:
-        return Ending(Fate.CLOSED, "The branch was force-pushed, and no longer holds the commit.")
+        return Resolved(Rule.HISTORY_REWRITTEN(), resolution=Resolution.HISTORY_REWRITTEN)
     if finding := _recovery(context, history, sharing):
-        return Ending(Fate.FLAKE if finding.triage is Triage.FLAKE else Fate.FIXED_OTHERWISE, finding.reason)
+        is_flake = finding.triage is Triage.FLAKE
+        return Resolved(finding.reason, resolution=Resolution.FLAKE if is_flake else Resolution.FIXED)
     if all(_blames_elsewhere(one.decision, sha) for one in sharing):
-        return Ending(Fate.WRONG_CULPRIT, "Further runs have cleared it.")
+        return Resolved(Why.CLEARED_BY_RUNS(), resolution=Resolution.WRONG_CULPRIT)
     return None
 
 
@@ -59,7 +49,7 @@ def _recovery(context: ProjectContext, history: History, sharing: Sequence[Inves
     """Every job that the commit broke must pass, since a fix may reach only some of them."""
     broken: dict[tuple[str, str | None], TriagedFailure] = {}
     for investigation in sharing:
-        for triaged in context.investigations.triaged_failures(investigation.id):
+        for triaged in context.investigations.failures(investigation.id):
             broken.setdefault((triaged.steps[0], triaged.test), triaged)
     findings = []
     for triaged in broken.values():

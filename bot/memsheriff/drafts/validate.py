@@ -10,9 +10,11 @@ from memsheriff.ingest.logs import log_of
 from memsheriff.model.ci import Job
 from memsheriff.model.hardware import gpu_minutes
 from memsheriff.model.investigation import Investigation, TriagedFailure
+from memsheriff.model.observations import Note
 from memsheriff.model.proposals import Proposal, Validation, ValidationResult
+from memsheriff.model.reasons import Reason, Rule, Why
 from memsheriff.model.runs import Action, Run
-from memsheriff.model.subject import MISHAP, Subject, judge, subject_of
+from memsheriff.model.subject import Subject, judge, subject_of
 from memsheriff.runners.base import forbidden
 from memsheriff.runners.own_build import tag_of
 from memsheriff.runners.probe_calls import call_for, with_neighbours
@@ -22,6 +24,7 @@ from memsheriff_probes.probes import wording
 from memsheriff_probes.probes.neighbours import newly_failing
 
 _STEP = "validation"
+_NOT_RUN = Validation(ValidationResult.NOT_RUN)
 _TRIES = 2  # a second build is made only if the infrastructure failed
 
 
@@ -29,9 +32,9 @@ def validate(
     context: ProjectContext, investigation: Investigation, proposal: Proposal
 ) -> Validation | Pending:
     """`proposal.head` is on its branch. Safe to repeat: the runs are found again by that commit."""
-    subjects = _subjects(context, context.investigations.triaged_failures(investigation.id))
+    subjects = _subjects(context, context.investigations.failures(investigation.id))
     swept = _sweep(context, investigation, proposal, subjects[0])
-    if isinstance(swept, Pending) or swept.trial is ValidationResult.FAILED:
+    if isinstance(swept, Pending) or swept.result is ValidationResult.FAILED:
         return swept
     ran = _run_jobs(context, investigation, proposal, subjects)
     return (
@@ -58,27 +61,23 @@ def _sweep(
     assert proposal.head, "it is pushed"
     call = call_for(context.project, subject)
     if not (call and call.needs_bundle):
-        return Validation(ValidationResult.NOT_RUN, "")
+        return _NOT_RUN
     if not call.pipeline:
-        return Validation(
-            ValidationResult.NOT_RUN, "", sweep="No sweep: unmerged code never runs on memsheriff's host."
-        )
+        return replace(_NOT_RUN, sweep=Why.SWEEP_NOT_HERE())
     before, after = (
         probe_on(context, investigation, with_neighbours(call), commit, branch)
         for commit, branch in ((proposal.onto, None), (proposal.head, proposal.branch))
     )
     if isinstance(before, Pending) or isinstance(after, Pending):
-        return Pending(f"Sweeping the configurations around the failing one, with `{proposal.title}`.")
+        return Pending(Why.SWEEPING(title=proposal.title))
     if not (before and before.neighbourhood and after and after.neighbourhood):
-        return Validation(ValidationResult.NOT_RUN, "", sweep="No sweep: the probe could not test it.")
+        return replace(_NOT_RUN, sweep=Why.SWEEP_CANNOT_TEST())
     if broken := newly_failing(before.neighbourhood, after.neighbourhood):
         return Validation(
-            ValidationResult.FAILED, f"The sweep found what it breaks. {wording.failing(broken[0])}"
+            ValidationResult.FAILED, (Rule.VALIDATION_FAILED__SWEEP(finding=wording.failing(broken[0])),)
         )
     tested = after.neighbourhood.tried - after.neighbourhood.untested
-    return Validation(
-        ValidationResult.NOT_RUN, "", sweep=f"A sweep of {tested} nearby configurations found no new failure."
-    )
+    return replace(_NOT_RUN, sweep=Why.SWEEP_PASSED(number=tested))
 
 
 def _run_jobs(
@@ -87,14 +86,11 @@ def _run_jobs(
     assert proposal.head, "it is pushed"
     project, failed = context.project, list({s.job.step: s.job for s in subjects}.values())
     if not project.one_step:
-        return Validation(
-            ValidationResult.NOT_RUN,
-            "`one_step` is not configured, so there is no way to run just these jobs.",
-        )
+        return Validation(ValidationResult.NOT_RUN, (Why.NO_ONE_STEP(),))
     if not (
         runnable := [job for job in failed if job.key and not job.elsewhere and not forbidden(project, job)]
     ):
-        return Validation(ValidationResult.NOT_RUN, "No failing job is a step with a key that may be run.")
+        return Validation(ValidationResult.NOT_RUN, (Why.NO_STEP_TO_RUN(),))
     keys = tuple(dict.fromkeys(job.key for job in runnable if job.key))
     minutes = sum(job.minutes for job in runnable)
     on_all_cards = sum(gpu_minutes(job, log_of(context, job).facts) for job in runnable)
@@ -104,8 +100,8 @@ def _run_jobs(
             proposal.head,
             _STEP,
             Action.BUILD,
-            # A `retry` raises `extra_runs`, and so gets builds of its own.
-            tag_of(project.pipeline, _STEP, proposal.head, keys, investigation.extra_runs, attempt),
+            # Each `retry` gets builds of its own.
+            tag_of(project.pipeline, _STEP, proposal.head, keys, investigation.searches_asked, attempt),
             clock.now(),
             on_all_cards,
             step_keys=keys,
@@ -114,12 +110,12 @@ def _run_jobs(
             cards=on_all_cards / minutes if minutes else 1,
         )
         run = started(context, investigation, wanted)
-        if isinstance(run, str):
-            return Validation(ValidationResult.NOT_RUN, run)
+        if isinstance(run, Reason):
+            return Validation(ValidationResult.NOT_RUN, (run,))
         if run is None or run.is_open:
-            return Pending(f"Running the failing jobs on `{proposal.title}`.")
-        verdict, is_mishap = _judged(context, run, subjects)
-        if not is_mishap:
+            return Pending(Why.RUNNING_JOBS(title=proposal.title))
+        verdict, is_lost = _judged(context, run, subjects)
+        if not is_lost:
             break
     return verdict
 
@@ -128,39 +124,34 @@ def _judged(context: ProjectContext, run: Run, subjects: Sequence[Subject]) -> t
     """And whether the infrastructure is why there is no answer."""
     jobs = [job for job in context.builds.jobs_of_run(run) if job.ran and not job.retried]
     shown: dict[str, None] = {}
-    doubts: list[str] = []
-    is_mishap = False
+    doubts: list[Reason] = []
+    is_lost, build = False, run.build or 0
 
-    def result(trial: ValidationResult, detail: str) -> Validation:
-        return Validation(trial, detail, run.url, run.build, tuple(shown))
+    def validation(result: ValidationResult, *reasons: Reason) -> Validation:
+        return Validation(result, reasons, run.url, run.build, tuple(shown))
 
     for subject in subjects:
-        name, siblings = (
-            quoted(subject.job.name),
-            [j for j in jobs if j.step in subject.steps],
-        )
+        name, siblings = quoted(subject.job.name), [job for job in jobs if job.step in subject.steps]
         seen = [judge(subject, job, log_of(context, job), siblings) for job in siblings]
         passes = [observation.job for observation in seen if observation.outcome is Outcome.GOOD]
         shown |= dict.fromkeys(job.id for job in passes)
-        is_mishap |= any(observation.note == MISHAP for observation in seen)
+        is_lost |= any(observation.note is Note.INFRASTRUCTURE for observation in seen)
         if any(s.outcome is Outcome.BAD for s in seen):
-            return result(
-                ValidationResult.FAILED, f"{name} still fails with it, in build {run.build}."
-            ), False
-        if not passes and any(s.job.failed_hard and s.note != MISHAP for s in seen):
-            return result(
-                ValidationResult.FAILED, f"{name} fails in another way with it, in build {run.build}."
-            ), False
+            return validation(ValidationResult.FAILED, Rule.VALIDATION_FAILED(job=name, build=build)), False
+        if not passes and any(s.job.failed_hard and s.note is not Note.INFRASTRUCTURE for s in seen):
+            reason = Rule.VALIDATION_FAILED__OTHERWISE(job=name, build=build)
+            return validation(ValidationResult.FAILED, reason), False
         if not passes:
-            doubts.append(f"{name} gave no result: {seen[0].note if seen else f'its run is {run.state}'}.")
+            note = seen[0].note.value if seen and seen[0].note else f"its run is {run.state}"
+            doubts.append(Why.NO_RESULT(job=name, note=note))
         elif _has_new_failures(context, subject, siblings):
-            doubts.append(
-                f"The failing test passes, but {name} has other failures that it did not have before."
-            )
+            doubts.append(Why.OTHER_FAILURES(job=name))
     if doubts:
-        return result(ValidationResult.NOT_RUN, " ".join(dict.fromkeys(doubts))), is_mishap
+        return validation(
+            ValidationResult.NOT_RUN, *{str(doubt): doubt for doubt in doubts}.values()
+        ), is_lost
     names = ", ".join(dict.fromkeys(quoted(subject.job.name) for subject in subjects))
-    return result(ValidationResult.PASSED, f"Every test that failed in {names} passes with it."), False
+    return validation(ValidationResult.PASSED, Why.ALL_PASS(jobs=names)), False
 
 
 def _has_new_failures(context: ProjectContext, subject: Subject, jobs: Sequence[Job]) -> bool:

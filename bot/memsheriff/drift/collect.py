@@ -68,6 +68,6 @@ def _collect(context: ProjectContext, backlog: Backlog, history: History, job: J
         return
     # For a log that is gone, `log_of` falls back on what an earlier reader found.
     facts = (fetch_log if backlog.was_read_otherwise(job) else log_of)(context, job).facts
-    is_rerun = any(run.owns(job) for run in context.investigations.runs_in_build(context.pipeline, job.build))
+    is_rerun = any(run.owns(job) for run in context.runs.in_build(job.build))
     samples = samples_of(context.pipeline, job, facts)
     writer.add(job, history.position[job.commit], context.reader, samples, is_rerun=is_rerun)

@@ -32,7 +32,7 @@ def examine(context: ProjectContext, unfinished_steps: Collection[str]) -> None:
 
 
 def values_of(context: ProjectContext, history: History, series: StoredSeries) -> list[Value]:
-    """CI's own. A rerun of ours on changed machines would look like a step at the commit that we chose."""
+    """CI's own. A rerun of ours on changed machines would look like a shift at the commit that we chose."""
     values = SeriesStore(context.database).values(series.id, _WINDOW)
     return [value for value in values if history.position.get(value.commit) == value.position]
 

@@ -10,24 +10,19 @@ from memsheriff.drift.examine import values_of
 from memsheriff.edges import clock
 from memsheriff.model.commits import History
 from memsheriff.model.investigation import Investigation, Triage, TriagedFailure
-from memsheriff.model.reasons import Refusal
+from memsheriff.model.lifecycle import Event, Resolution, Resolved, SearchBegun
+from memsheriff.model.reasons import Rule, Why
 from memsheriff.model.series import FindingState, Shift, StoredFinding, primary_signature
-from memsheriff.report.drift_words import movement
+from memsheriff.report.drift_words import movement_reason
 from memsheriff.store.series import SeriesStore
 from memsheriff.store.series_writer import SeriesWriter
-from memsheriff.text.document import plain
 from memsheriff.triage.ranges import with_range
 from memsheriff_bisect import Decision, Verdict, drift
 from memsheriff_probes.facts import Cause
 
 log = logging.getLogger(__name__)
 
-RECOVERED = Refusal("recovered", "The reading is back at its old level.")
-CREEPS = "It creeps over many commits, so no single one is searched for."
 _NEWS = timedelta(days=3)  # a noisy nightly step needs two nights to show a change
-_OLD = Refusal(
-    "old", f"It was over {_NEWS.days} days old when it was found. `/memsheriff bisect` searches it."
-)
 _MUCH_LARGER = 1.5
 _RECENT_INVESTIGATIONS = 200
 _FOLLOWED = timedelta(days=30)
@@ -40,7 +35,7 @@ def place_findings(context: ProjectContext) -> None:
     history = context.mirror.history()
     shifts = [shift for shift in shifts if shift.finding.changed.sha in history.position]
     homeless = _without_a_home(context, history, shifts)
-    settings, members = context.project.drift, []
+    settings, ungrouped = context.project.drift, []
     recent = (
         context.investigations.newest(_RECENT_INVESTIGATIONS, project=context.pipeline) if homeless else []
     )
@@ -60,8 +55,8 @@ def place_findings(context: ProjectContext) -> None:
                 finding.noise,
                 finding.confidence,
             )
-            members.append(drift.SeriesFinding(shift, change, is_worse))
-    for group in drift.group_findings(members):
+            ungrouped.append(drift.SeriesFinding(shift, change, is_worse))
+    for group in drift.group_findings(ungrouped):
         _open(context, history, [member.series for member in group.members], group.is_worse)
 
 
@@ -74,7 +69,7 @@ def _without_a_home(context: ProjectContext, history: History, shifts: Sequence[
     for number, own in by_home.items():
         home = context.investigations.get(number or 0)
         assert home, "none is ever deleted"
-        # The lead's range is the one that is searched, so only the search's end can send it away.
+        # The primary series' range is the one that is searched, so only the search's end can send it away.
         primary = context.investigations.primary(home.id).signature if home.is_open else None
         homeless += [
             m
@@ -86,10 +81,10 @@ def _without_a_home(context: ProjectContext, history: History, shifts: Sequence[
 
 def _explains(history: History, investigation: Investigation, finding: StoredFinding) -> bool:
     if not investigation.triage.is_shift:
-        is_live = investigation.is_open and not investigation.look_only
+        is_live = investigation.is_open and not investigation.dry_run
         if not (is_live or investigation.decision.verdict is Verdict.CONFIRMED):
             return False
-    elif investigation.refusal == RECOVERED and finding.state is FindingState.STANDING:
+    elif investigation.state.resolution is Resolution.RECOVERED and finding.state is FindingState.STANDING:
         return False
     left = investigation.decision.range or [commit.sha for commit in investigation.range]
     return any(finding.last_good < history.position.get(sha, -1) <= finding.first_changed for sha in left)
@@ -102,7 +97,7 @@ def _may_join(
         return False
     if investigation.triage.is_shift:
         known, own = SeriesStore(context.database).findings_of(investigation.id), shift.finding
-        # A much larger move, over more commits, may well hide a second cause.
+        # A much larger shift, over more commits, may well hide a second cause.
         is_wider = own.first_changed - own.last_good > len(
             investigation.decision.range or investigation.range
         )
@@ -134,7 +129,7 @@ def _is_worse(shift: Shift, shifts: Sequence[Shift]) -> bool:
 def _join(context: ProjectContext, home: Investigation, shifts: Sequence[Shift]) -> None:
     writer = SeriesWriter(context.database, context.pipeline)
     writer.assign([shift.finding for shift in shifts], home.id)
-    if home.refusal and home.refusal.rule == "accepted":  # a nightly step shows the same change a day later
+    if home.state.resolution is Resolution.ACCEPTED:  # a nightly step shows the same change a day later
         by = next(
             (f.accepted_by for f in SeriesStore(context.database).findings_of(home.id) if f.accepted_by), ""
         )
@@ -155,22 +150,26 @@ def _open(context: ProjectContext, history: History, shifts: Sequence[Shift], is
         return  # their points have passed the retention time
     triage, now = Triage.DRIFT if is_worse else Triage.IMPROVEMENT, clock.now()
     is_old = now - (context.builds.job(after.job).finished_at or now) > _NEWS
-    refusal = RECOVERED if finding.state is not FindingState.STANDING else _OLD if is_old else None
-    reason = f"{plain(movement(primary)).replace('`', '')}."
-    unsearched = "It was not searched." if refusal else "The search has not begun."
+    reason = movement_reason(primary)
+    event: Event = SearchBegun(reason)
+    if finding.state is not FindingState.STANDING:
+        event = Resolved(Rule.RECOVERED__READING(), resolution=Resolution.RECOVERED)
+    elif is_old:
+        event = Resolved(Rule.OLD(days=_NEWS.days), resolution=Resolution.NOT_SEARCHED)
+    unsearched = "It was not searched." if isinstance(event, Resolved) else "The search has not begun."
     draft = Investigation(
         0,
         context.pipeline,
         triage,
         reason,
         now,
-        Decision(Verdict.INCONCLUSIVE, CREEPS if finding.shape is drift.Shape.GRADUAL else unsearched),
+        Decision(
+            Verdict.INCONCLUSIVE, str(Why.GRADUAL()) if finding.shape is drift.Shape.GRADUAL else unsearched
+        ),
         context.web_url,
-        is_open=not refusal,
         series=primary.series.in_log,
         last_good=before.job,
         first_bad=after.job,
-        refusal=refusal,
     )
     series = primary.series
     triaged = TriagedFailure(
@@ -185,6 +184,6 @@ def _open(context: ProjectContext, history: History, shifts: Sequence[Shift], is
     )
     draft = with_range(context, history, draft, finding.last_good, finding.first_changed)
     number = SeriesWriter(context.database, context.pipeline).open(
-        draft, triaged, [shift.finding for shift in shifts]
+        draft, triaged, event, [shift.finding for shift in shifts]
     )
     log.info("Investigation %d, %s: %s", number, series.name, reason)

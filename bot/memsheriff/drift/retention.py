@@ -28,7 +28,7 @@ def prune(context: ProjectContext) -> None:
             if build.commit in _searched(context, store, horizon):  # by a search that has opened meanwhile
                 continue
             jobs, (failing, cited) = context.builds.jobs_of_build(build.number), store.cited(build.number)
-            runs = context.investigations.runs_in_build(context.pipeline, build.number)
+            runs = context.runs.in_build(build.number)
             kept = cited | {job.id for job in jobs if any(run.owns(job) for run in runs)}
             kept |= {mirror.id for job in jobs if job.id in failing for mirror in mirrors_of(job, jobs)}
             store.drop(build.number, kept)

@@ -81,7 +81,7 @@ def save_own_build(context: ProjectContext, build: Build) -> None:
 def notice(context: ProjectContext, number: int) -> None:
     """Asks for triage of a build's failures. Builds that are merely stored are evidence only."""
     # An old build is news again when we open a gate in it, but a failure that the poll has passed is not.
-    ours = [run.requested_at for run in context.investigations.runs_in_build(context.pipeline, number)]
+    ours = [run.requested_at for run in context.runs.in_build(number)]
     polled_to = context.builds.cursor(context.project.branch).polled_to
     since = min(*ours, polled_to or ours[0]) - POLL_OVERLAP if ours else None
     context.builds.ask_for_triage(number, since)

@@ -9,7 +9,7 @@ from typing import Any
 
 from memsheriff.config import Config, Project
 from memsheriff.model.errors import BadInputError
-from memsheriff.model.tasks import Event
+from memsheriff.model.tasks import Delivery
 
 REPLAY_WINDOW_SECONDS = 300
 # A delivery holds one build without its jobs, and one pipeline with its steps: tens of kilobytes.
@@ -23,7 +23,7 @@ _PIPELINE_URL = re.compile(
 
 @dataclass(frozen=True)
 class Hint:
-    event: Event
+    event: Delivery
     is_news: bool  # otherwise it matters only if we are waiting for a run in that build
 
 
@@ -60,7 +60,7 @@ def read_hint(body: bytes, config: Config) -> Hint | None:
     # A full build finishes 300 jobs, and looking at it for each would use up the rate limit.
     is_quiet = kind == "job.finished" and (job.get("state") == "passed" or job.get("soft_failed") is True)
     is_watched = build.get("branch", project.branch) == project.branch and not build.get("pull_request")
-    return Hint(Event(_digest(body).hex(), project.pipeline, kind, number), is_watched and not is_quiet)
+    return Hint(Delivery(_digest(body).hex(), project.pipeline, kind, number), is_watched and not is_quiet)
 
 
 def _digest(data: bytes) -> bytes:

@@ -1,224 +1,169 @@
-"""The reconciler. `advance` reads an investigation's state and takes its next step."""
+"""The reconciler: load, decide, act, save. Each of its turns can be repeated, or killed anywhere."""
 
-import logging
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import timedelta
+from functools import reduce
 from typing import NamedTuple
 
 from memsheriff.context import ProjectContext
-from memsheriff.drafts.policy import paused
-from memsheriff.drafts.propose import culprit_to_remedy, propose
-from memsheriff.drafts.resolution import dismissed
+from memsheriff.drafts.follow import holding
+from memsheriff.drafts.propose import propose
 from memsheriff.edges import clock
-from memsheriff.edges.git.repository import GitError
-from memsheriff.ingest.logs import log_of, read_mirrors
-from memsheriff.investigate import drift as course
+from memsheriff.investigate.drift import DRIFT
+from memsheriff.investigate.failure import FAILURE, release_unrelated
+from memsheriff.investigate.subjects import Action, Evidence, SubjectKind
 from memsheriff.model.commits import History
 from memsheriff.model.errors import MemsheriffError
-from memsheriff.model.investigation import Investigation, Triage, TriagedFailure
-from memsheriff.model.reasons import Refusal
-from memsheriff.model.subject import Subject, subject_of
-from memsheriff.notify.annotations import annotate
+from memsheriff.model.investigation import Investigation
+from memsheriff.model.lifecycle import (
+    OPEN_PHASES,
+    CulpritFound,
+    Event,
+    ProposalWaits,
+    Resolution,
+    Resolved,
+    SearchGoesOn,
+    TimelineEntry,
+    transition,
+)
+from memsheriff.model.observations import JobObservation
+from memsheriff.model.reasons import Reason, Rule, Why
+from memsheriff.model.runs import Run, RunState
 from memsheriff.runners import runs
-from memsheriff.search.by_reading import ReadingTracker
-from memsheriff.search.plan import SearchPlan, plan_search
-from memsheriff.search.suspects import rank_suspects
-from memsheriff.triage.intake import shares_cause, without_search
-from memsheriff.triage.rules import Finding, reconsider
-from memsheriff.triage.track import Tracker
-from memsheriff_bisect import Verdict
-
-log = logging.getLogger(__name__)
+from memsheriff.search.plan import SearchPlan
+from memsheriff_bisect import Outcome
 
 # Buildkite's shortest retention. After it, the builds that a search needs may be gone.
 _LONGEST_LIFE = timedelta(days=30)
 
 
-class _Turn(NamedTuple):
+class _Done(NamedTuple):
     investigation: Investigation
+    events: Sequence[Event]
     is_waiting: bool = False
 
 
-def advance(context: ProjectContext, investigation_id: int) -> bool:
-    """True while the investigation waits for a run. Safe to repeat, and to kill anywhere."""
-    store = context.investigations
-    with context.exclusive(str(investigation_id)):
+def advance(context: ProjectContext, number: int) -> bool:
+    """Takes an investigation as far as it can go now, and notifies people. True while it waits for a run."""
+    store, is_waiting = context.investigations, False
+    with context.exclusive(str(number)):
         try:
-            while (investigation := store.get(investigation_id)) and investigation.is_open:
-                before = store.runs(investigation_id)
-                turn = _step(context, replace(investigation, error=None))
-                store.save(turn.investigation)
+            while (investigation := store.get(number)) and investigation.is_open:
+                asked = len(context.runs.of(number))
+                is_waiting = _turn(context, replace(investigation, error=None))
                 # A run that was refused, or was over at once, leaves nothing to wait for.
-                if all(run.is_open for run in store.runs(investigation_id)[len(before) :]):
-                    annotate(context, turn.investigation)
-                    return turn.is_waiting
+                if all(run.is_open for run in context.runs.of(number)[asked:]):
+                    break
+            if investigation := store.get(number):
+                _kind_of(investigation).notify(context, investigation)
+                if not (investigation.is_notified or context.overrides.pause()):
+                    store.mark(number, is_notified=True)
         except MemsheriffError as error:
-            if investigation := store.get(investigation_id):
+            if investigation := store.get(number):
                 store.save(replace(investigation, error=str(error)))
             raise
-    return False
+    return is_waiting
 
 
-def _step(context: ProjectContext, investigation: Investigation) -> _Turn:
-    if investigation.dismissal:  # triage opens a flake again if it keeps failing, but a person's word stands
-        return _Turn(course.tell(context, dismissed(investigation)))
-    primary = context.investigations.primary(investigation.id)
-    runs.follow(context, context.investigations.runs_of_steps(context.pipeline, primary.steps))
-    history = _history(context, investigation)
-    if refusal := _is_over(investigation, history):
-        return _Turn(replace(investigation, is_open=False, refusal=refusal))
-    plan = _step_of_a_move if investigation.triage.is_shift else _step_of_a_failure
-    return plan(context, history, investigation, primary)
+def _turn(context: ProjectContext, investigation: Investigation) -> bool:
+    ended, evidence = _load(context, investigation)
+    action = decide(evidence)
+    # Two investigations can reach one culprit, and each goes by the other's stored phase.
+    blamed = [*evidence.investigation.confirmed, action.propose_for] if action.propose_for else []
+    with holding(context, blamed):
+        done = _act(context, evidence, action)
+        _save(context, done, ended, evidence.plan.observations if evidence.plan else ())
+    return done.is_waiting
 
 
-def _step_of_a_failure(
-    context: ProjectContext, history: History, investigation: Investigation, primary: TriagedFailure
-) -> _Turn:
-    others, job = (
-        context.investigations.triaged_failures(investigation.id)[1:],
-        context.builds.job(primary.job),
+def _kind_of(investigation: Investigation) -> SubjectKind:
+    return DRIFT if investigation.triage.is_shift else FAILURE
+
+
+def _load(context: ProjectContext, investigation: Investigation) -> tuple[list[Run], Evidence]:
+    """With the runs that had ended before their results were gathered."""
+    store = context.investigations
+    runs.follow(context, context.runs.of_steps(store.primary(investigation.id).steps))
+    ended, history = (
+        [run for run in context.runs.of(investigation.id) if not run.is_open],
+        _history(context, investigation),
     )
-    tracker = Tracker(context, history, subject_of(primary, job, log_of(context, job)))
-    for triaged in (primary, *others):
-        read_mirrors(context, context.builds.job(triaged.job))
-    plan = _search(context, history, investigation, primary, tracker)
-    investigation = plan.investigation
+    if any(commit.sha not in history.position for commit in investigation.range):
+        resolved = Resolved(Rule.HISTORY_REWRITTEN(), resolution=Resolution.HISTORY_REWRITTEN)
+    elif clock.now() - investigation.opened_at > _LONGEST_LIFE:
+        resolved = Resolved(Rule.EXPIRED(days=_LONGEST_LIFE.days), resolution=Resolution.EXPIRED)
+    else:
+        return ended, _kind_of(investigation).load(context, history, investigation)
+    return ended, Evidence(investigation, resolved=resolved)
 
-    baseline = tuple(s for s in plan.observations if s.job.id == primary.baseline)
-    if finding := reconsider(replace(tracker.glance(), earlier=baseline), tracker.log):
-        _release_strangers(context, history, investigation, others, everyone=True)
-        return _Turn(_closed_early(context, investigation, primary, finding))
-    turn = _run(context, investigation, plan)
-    # A person may ask for a suspect's proposal once the search has stopped, as for want of budget.
-    if turn.is_waiting or (plan.runs and not investigation.wish):
-        return turn
-    _release_strangers(context, history, investigation, others, everyone=False)
-    if culprit := culprit_to_remedy(investigation):
-        if refusal := runs.left_alone(context, investigation):
-            return _Turn(replace(investigation, refusal=refusal))
-        proposed = propose(context, investigation, culprit)
-        return _Turn(proposed, bool(proposed.awaiting))
-    return _Turn(
-        replace(turn.investigation, is_open=investigation.decision.verdict is not Verdict.NO_CULPRIT)
+
+def decide(evidence: Evidence) -> Action:
+    """Pure."""
+    investigation, plan = evidence.investigation, evidence.plan
+    if evidence.resolved:
+        return Action(evidence.resolved)
+    # A person may ask for a suspect's proposal, and gets it once no more run can be started.
+    if plan and (plan.is_waiting or (plan.runs and not investigation.request)):
+        return Action()
+    return _kind_of(investigation).conclude(evidence)
+
+
+def _act(context: ProjectContext, evidence: Evidence, action: Action) -> _Done:
+    investigation, plan = evidence.investigation, evidence.plan
+    is_waiting, blocker = (
+        _start_runs(context, investigation, plan) if plan and not evidence.resolved else (False, None)
     )
+    if is_waiting or (plan and plan.runs and action == Action()):
+        return _Done(investigation, [SearchGoesOn(blocker)], is_waiting)
+    release_unrelated(context, investigation, action.event)
+    if not action.propose_for:
+        return _Done(investigation, [action.event or SearchGoesOn(blocker)])
+    found = CulpritFound(Why.BLAMED(commit=action.propose_for[:10]))
+    if refusal := runs.left_alone(context, investigation):
+        return _Done(investigation, [found, ProposalWaits(refusal)])
+    proposal, events = propose(context, investigation, action.propose_for)
+    state = reduce(transition, [found, *events], investigation.state)
+    is_waiting = state.phase in OPEN_PHASES and state.reason is not None and not state.blocker
+    return _Done(replace(investigation, proposal=proposal), [found, *events], is_waiting)
 
 
-def _step_of_a_move(
-    context: ProjectContext, history: History, investigation: Investigation, primary: TriagedFailure
-) -> _Turn:
-    """No job failed, so there is nothing to triage again and no remedy to propose."""
-    investigation, shift = course.before_search(context, history, investigation)
-    if not shift:
-        return _Turn(course.tell(context, investigation))
-    plan = _search(context, history, investigation, primary, ReadingTracker(context, history, primary, shift))
-    is_searching = plan.runs or plan.is_waiting
-    investigation = plan.investigation if is_searching else course.after_search(context, plan.investigation)
-    return _run(context, course.tell(context, investigation), plan)
-
-
-def _search(
-    context: ProjectContext,
-    history: History,
-    investigation: Investigation,
-    primary: TriagedFailure,
-    tracker: Tracker,
-) -> SearchPlan:
-    plan = plan_search(
-        context, history, _with_suspects(context, investigation, tracker.subject, primary), tracker
-    )
-    culprits = (culprit.sha for culprit in plan.investigation.decision.culprits)
-    files = tuple(path for sha in culprits for path in context.mirror.repository.changed_files(sha))
-    searched = replace(plan.investigation, culprit_files=files)
-    if is_news := searched.decision != investigation.decision:
-        log.info("Investigation %d: %s", investigation.id, searched.decision.reason)
-    # What held it back is most likely still there, and stays in sight until the step has ended.
-    shown = searched if is_news else replace(searched, refusal=investigation.refusal)
-    context.investigations.save(shown, plan.observations)
-    return replace(plan, investigation=searched)
-
-
-def _run(context: ProjectContext, investigation: Investigation, plan: SearchPlan) -> _Turn:
-    """Stops the runs that have nothing more to tell, and starts those that the search wants."""
+def _start_runs(
+    context: ProjectContext, investigation: Investigation, plan: SearchPlan
+) -> tuple[bool, Reason | None]:
+    """Also stops the needless ones. Gives whether there is a run to wait for, and what blocks the next."""
     for run in plan.needless:
         runs.cancel(context, run)
     is_waiting, pause = plan.is_waiting, context.overrides.pause()
     for run in plan.runs:
-        if refusal := paused(pause.by) if pause else runs.start(context, investigation, run):
-            if is_waiting:  # a run under way may yet decide it
-                break
-            return _Turn(replace(investigation, refusal=refusal), refusal.rule == runs.BUSY)
+        if refusal := Rule.PAUSED(by=pause.by) if pause else runs.start(context, investigation, run):
+            # A run that is under way may yet decide it.
+            return (True, None) if is_waiting else (refusal.waits_for_room, refusal)
         is_waiting = True
-    return _Turn(investigation, is_waiting)
+    return is_waiting, plan.blocker
 
 
-def _with_suspects(
-    context: ProjectContext, investigation: Investigation, subject: Subject, primary: TriagedFailure
-) -> Investigation:
-    shas = [commit.sha for commit in investigation.range]
-    ranked = {suspect.sha for suspect in investigation.suspects}
-    if ranked - {commit.sha for commit in investigation.docs_only} == set(shas):
-        return investigation
-    green = log_of(context, context.builds.job(primary.baseline)).facts if primary.baseline else None
-    red, repository = subject.log.facts, context.mirror.repository
-    try:
-        suspects = rank_suspects(
-            repository, shas, failure=subject.failure, job=subject.job.name, red=red, green=green
-        )
-    except GitError as error:
-        log.warning("Searching without a ranking of suspects: %s", error)
-        return investigation
-    return replace(investigation, suspects=tuple(suspects))
+def _save(context: ProjectContext, done: _Done, ended: Sequence[Run], seen: Sequence[JobObservation]) -> None:
+    # A rerun that has finished since its results were gathered is left to the next turn.
+    now = (run for run in context.runs.of(done.investigation.id) if not run.is_open)
+    runs_ended = [
+        run for run in now if run in ended or run.probe or run.branch or run.state is not RunState.FINISHED
+    ]
+    context.investigations.save(done.investigation, *done.events, ended=list(_entries(runs_ended, seen)))
+
+
+def _entries(ended: Sequence[Run], seen: Sequence[JobObservation]) -> Iterator[TimelineEntry]:
+    results = {Outcome.GOOD: Why.RERUN_GOOD, Outcome.BAD: Why.RERUN_BAD}
+    for run in ended:
+        result = next((s for s in seen if s.outcome in results and run.owns(s.job)), None)
+        code = Why.PROBE_ENDED if run.probe else Why.VALIDATION_ENDED if run.branch else Why.RERUN_ENDED
+        code = results[result.outcome] if result and result.outcome else code
+        reason = code(commit=run.commit[:10], state=run.state.replace("_", " "))
+        yield TimelineEntry(clock.now(), reason, result.job.url if result else run.url, key=run.target)
 
 
 def _history(context: ProjectContext, investigation: Investigation) -> History:
     """A mirror that is merely behind, as after a restore, must not pass for a force-push."""
-    history, builds = context.mirror.history(), context.builds.builds_by_commit()
-    newest = max(builds, key=lambda commit: builds[commit][-1].number)
+    history, newest = context.mirror.history(), context.builds.newest_commit()
     needed = (newest, *(commit.sha for commit in investigation.range[-1:]))
     return history if all(sha in history.position for sha in needed) else context.mirror.fetch()
-
-
-def _is_over(investigation: Investigation, history: History) -> Refusal | None:
-    if any(commit.sha not in history.position for commit in investigation.range):
-        return Refusal("history_rewritten", "The branch was force-pushed, and no longer holds these commits.")
-    if clock.now() - investigation.opened_at > _LONGEST_LIFE:
-        return Refusal("expired", f"It was open for {_LONGEST_LIFE.days} days.")
-    return None
-
-
-def _closed_early(
-    context: ProjectContext, investigation: Investigation, primary: TriagedFailure, finding: Finding
-) -> Investigation:
-    """A culprit that was proved stays named, but a branch that has recovered needs no revert."""
-    context.investigations.update_failure(
-        primary, replace(primary, triage=finding.triage, reason=finding.reason)
-    )
-    closed = replace(investigation, is_open=False, triage=finding.triage, reason=finding.reason, refusal=None)
-    if finding.triage is Triage.ALREADY_FIXED:
-        closed = replace(closed, refusal=Refusal("recovered", finding.reason))
-    if finding.triage is Triage.FLAKE or closed.decision.verdict is not Verdict.CONFIRMED:
-        closed = replace(closed, decision=without_search(finding))
-    return closed
-
-
-def _release_strangers(
-    context: ProjectContext,
-    history: History,
-    investigation: Investigation,
-    others: list[TriagedFailure],
-    *,
-    everyone: bool,
-) -> None:
-    """Failures joined on a likeness. Those that the outcome does not explain get their own investigation."""
-    if not everyone and investigation.decision.verdict is Verdict.NO_CULPRIT:
-        return
-    leaving = [
-        triaged
-        for triaged in others
-        if triaged.triage is Triage.REGRESSION
-        and (everyone or not shares_cause(context, history, investigation, triaged))
-    ]
-    gone = {(triaged.steps[0], triaged.test) for triaged in leaving}
-    for triaged in others:
-        if (triaged.steps[0], triaged.test) in gone:
-            context.investigations.release_failure(triaged)

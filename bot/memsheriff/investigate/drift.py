@@ -1,132 +1,99 @@
-"""What becomes of an investigation of a moved reading, around the search that it shares with failures."""
+"""A reading that has shifted, while its job passes, as the subject of an investigation."""
 
-import logging
 from dataclasses import replace
 
 from memsheriff.context import ProjectContext
-from memsheriff.drift.opening import CREEPS, RECOVERED
+from memsheriff.investigate.searching import search
+from memsheriff.investigate.subjects import Action, Evidence, SubjectKind
 from memsheriff.model.commits import History
-from memsheriff.model.errors import RejectedError
 from memsheriff.model.investigation import Investigation, Triage
+from memsheriff.model.lifecycle import DriftStands, Phase, Resolution, Resolved
 from memsheriff.model.premerge import LEEWAY
-from memsheriff.model.reasons import Refusal
+from memsheriff.model.reasons import Rule, Why
 from memsheriff.model.series import FindingState, Shift, primary_among
+from memsheriff.notify.comments import Comment
+from memsheriff.notify.messages import keep
 from memsheriff.report.cases import load_case
 from memsheriff.report.compose import drift_comment
 from memsheriff.report.verdict import is_shipped
-from memsheriff.search.by_reading import NOT_WORTH_RUNS, is_probe_only
+from memsheriff.search.by_reading import ShiftTracker, decide_by_reading, is_probe_only
 from memsheriff.store.pull_checks import PullChecks
 from memsheriff.store.series import SeriesStore
 from memsheriff.store.series_writer import SeriesWriter
-from memsheriff.text.markdown import to_markdown
 from memsheriff.triage.ranges import with_range
 from memsheriff_bisect import Decision, Verdict
 from memsheriff_bisect.drift import Shape
 
-log = logging.getLogger(__name__)
 
-_ONLY_TESTS = Refusal(
-    "test_settings", "The commit changes only tests, CI files or docs, so users see no change."
-)
-
-
-def primary_shift(context: ProjectContext, investigation: Investigation) -> Shift | None:
-    return primary_among(
-        SeriesStore(context.database).shifts_of(investigation.id),
-        context.investigations.primary(investigation.id),
-    )
-
-
-def before_search(
-    context: ProjectContext, history: History, investigation: Investigation
-) -> tuple[Investigation, Shift | None]:
-    """With the move to search for, unless there is no need."""
-    shift = primary_shift(context, investigation)
-    if (
-        shift
-        and shift.finding.state is FindingState.STANDING
-        and (by := _accepted_before_merge(context, investigation, shift))
-    ):
-        standing = SeriesStore(context.database).findings_of(investigation.id)
-        SeriesWriter(context.database, context.pipeline).accept(
-            by, {f.series: f.first_changed for f in standing}
-        )
-        shift = primary_shift(context, investigation)
+def _load(context: ProjectContext, history: History, investigation: Investigation) -> Evidence:
+    primary, store = context.investigations.primary(investigation.id), SeriesStore(context.database)
+    shift = primary_among(store.shifts_of(investigation.id), primary)
+    is_standing = shift and shift.finding.state is FindingState.STANDING
+    if shift and is_standing and (by := _accepted_before_merge(context, investigation, shift)):
+        baselines = {finding.series: finding.first_changed for finding in store.findings_of(investigation.id)}
+        SeriesWriter(context.database, context.pipeline).accept(by, baselines)
+        shift = primary_among(store.shifts_of(investigation.id), primary)
     if shift and shift.finding.state is FindingState.ACCEPTED:
-        refusal = Refusal(
-            "accepted", f"`{shift.finding.accepted_by}` accepted the new level as the baseline."
-        )
-        return _closed(investigation, refusal), None
+        accepted = Rule.ACCEPTED(by=shift.finding.accepted_by or "")
+        return Evidence(investigation, resolved=Resolved(accepted, resolution=Resolution.ACCEPTED))
     if not shift or shift.finding.state is not FindingState.STANDING:
-        return _closed(investigation, RECOVERED), None
-    if investigation.decision.verdict is Verdict.CONFIRMED:
-        return after_search(context, investigation), None
+        recovered = Resolved(Rule.RECOVERED__READING(), resolution=Resolution.RECOVERED)
+        return Evidence(investigation, resolved=recovered)
+    if investigation.confirmed:
+        return Evidence(investigation)
     investigation = _widened(context, history, investigation, shift)
-    if shift.finding.shape is Shape.GRADUAL and not investigation.extra_runs:
-        decision = Decision(Verdict.INCONCLUSIVE, CREEPS, tuple(commit.sha for commit in investigation.range))
-        return replace(investigation, decision=decision, is_open=investigation.triage is Triage.DRIFT), None
-    return investigation, shift
+    if shift.finding.shape is not Shape.GRADUAL or investigation.searches_asked:
+        tracker = ShiftTracker(context, history, primary, shift)
+        return search(context, history, investigation, tracker, decide_by_reading)
+    shas = tuple(commit.sha for commit in investigation.range)
+    gradual = replace(investigation, decision=Decision(Verdict.INCONCLUSIVE, str(Why.GRADUAL()), shas))
+    return Evidence(gradual, is_gradual=True)
 
 
-def after_search(context: ProjectContext, investigation: Investigation) -> Investigation:
-    """A confirmed drop stays open until it recovers or is accepted."""
-    decision = investigation.decision
+def _conclude(evidence: Evidence) -> Action:
+    """A drop stays until it recovers or is accepted. An improvement needs nothing from anyone."""
+    investigation = evidence.investigation
+    decision, is_drop = investigation.decision, investigation.triage is Triage.DRIFT
     if decision.verdict is Verdict.NO_CULPRIT:
-        return replace(investigation, is_open=False)
-    if decision.verdict is not Verdict.CONFIRMED:
+        return Action(Resolved(resolution=Resolution.NO_CULPRIT))
+    if evidence.is_gradual:
+        return Action(
+            DriftStands() if is_drop else Resolved(Why.GRADUAL(), resolution=Resolution.NOT_SEARCHED)
+        )
+    if not investigation.confirmed:
         is_lost = is_probe_only(investigation) and len(decision.range) > 1
-        return _closed(investigation, NOT_WORTH_RUNS) if is_lost else investigation
+        return Action(Resolved(Rule.IMPROVEMENT(), resolution=Resolution.NOT_SEARCHED) if is_lost else None)
     if investigation.culprit_files and not any(map(is_shipped, investigation.culprit_files)):
-        return _closed(investigation, _ONLY_TESTS)
-    investigation = tell(context, investigation)
-    is_held_back = _may_comment(context) and context.overrides.pause() is not None
-    return replace(investigation, is_open=investigation.triage is Triage.DRIFT or is_held_back)
+        return Action(Resolved(Rule.TEST_SETTINGS(), resolution=Resolution.EXPLAINED))
+    return Action(DriftStands() if is_drop else Resolved(resolution=Resolution.EXPLAINED))
 
 
-def tell(context: ProjectContext, investigation: Investigation) -> Investigation:
+def _notify(context: ProjectContext, investigation: Investigation) -> None:
     """One comment on each culprit's pull request, which is edited when the blame or the finding ends."""
-    if not _may_comment(context):
-        return investigation
-    if context.overrides.pause():  # a closed one is never looked at again, and its comment would stay wrong
-        return replace(investigation, is_open=investigation.is_open or bool(investigation.told))
-    is_proved = investigation.decision.verdict is Verdict.CONFIRMED
-    blamed = [culprit.sha for culprit in investigation.decision.culprits if is_proved]
-    told = dict(investigation.told)
-    for sha in dict.fromkeys([*told, *(blamed if investigation.is_open else ())]):
-        ending = investigation.refusal.rule if investigation.refusal else "confirmed"
-        if told.get(sha) != (state := ending if sha in blamed else "withdrawn"):
-            _comment(context, investigation, sha, is_new=sha not in told)
-            told[sha] = state
-    return replace(investigation, told=told)
-
-
-def _comment(context: ProjectContext, investigation: Investigation, sha: str, *, is_new: bool) -> None:
-    # A subject can name any number, so GitHub is asked which pull request brought the commit.
-    if not (pull := context.github.merged_by(sha)):
+    project, state = context.project, investigation.state
+    if not (project.mode.may_propose and project.drift.comments) or context.overrides.pause():
         return
-    body = to_markdown(drift_comment(load_case(context.database, replace(investigation, error=None)), sha))
-    try:
-        context.github.keep_comment(pull.number, f"{investigation.triage}:{sha}", body, create=is_new)
-    except RejectedError as error:  # such as in a locked conversation
-        log.warning("%s", error)
-
-
-def _may_comment(context: ProjectContext) -> bool:
-    return context.project.mode.may_propose and context.project.drift.comments
-
-
-def _closed(investigation: Investigation, refusal: Refusal) -> Investigation:
-    return replace(investigation, is_open=False, refusal=refusal)
+    is_due = state.phase is Phase.MONITORING or (
+        state.resolution is Resolution.EXPLAINED and not state.reason
+    )
+    named = tuple(dict.fromkeys([*investigation.named, *(investigation.confirmed if is_due else ())]))
+    if named and (named != investigation.named or not investigation.is_notified):
+        case = load_case(context.database, investigation)
+        for sha in named:
+            keep(context, Comment(sha), f"{investigation.triage}:{sha}", drift_comment(case, sha))
+        context.investigations.save(replace(investigation, named=named))
 
 
 def _widened(
     context: ProjectContext, history: History, investigation: Investigation, shift: Shift
 ) -> Investigation:
-    """More readings can shift a noisy step, and creep goes on. A range that a person gave is kept."""
-    assert investigation.good, "a move has a range"
+    """More readings can widen a noisy shift or a gradual drift. A range that a person gave is kept."""
+    assert investigation.good, "a shift has a range"
     ends = (history.position[investigation.good.sha], history.position[investigation.range[-1].sha])
     wider = (min(ends[0], shift.finding.last_good), max(ends[1], shift.finding.first_changed))
-    is_kept = wider == ends or investigation.extra_runs or shift.finding.changed.sha not in history.position
+    is_kept = (
+        wider == ends or investigation.is_range_given or shift.finding.changed.sha not in history.position
+    )
     return investigation if is_kept else with_range(context, history, investigation, *wider)
 
 
@@ -137,3 +104,6 @@ def _accepted_before_merge(context: ProjectContext, investigation: Investigation
             if accepted.series == shift.series.id and 0 < shift.finding.delta / accepted.delta <= LEEWAY:
                 return check.accepted_by
     return None
+
+
+DRIFT = SubjectKind(_load, _conclude, _notify)

@@ -8,11 +8,11 @@ from pydantic import ValidationError
 
 from memsheriff.config import Config, Mode, Project, Settings
 from memsheriff.context import Installation, ProjectContext
-from memsheriff.drafts.follow import follow_through
 from memsheriff.edges import clock
 from memsheriff.edges.buildkite.payloads import parse_build_address
 from memsheriff.ingest.builds import poll, sync_build, why_not_watched
 from memsheriff.investigate.advance import advance
+from memsheriff.investigate.follow import follow_through
 from memsheriff.model.errors import BadInputError, OutsideError, RejectedError
 from memsheriff.model.investigation import Investigation
 from memsheriff.report.case import Case
@@ -44,7 +44,7 @@ def investigate_build(settings: Settings, config: Config, url: str, *, act: bool
             context = installation.context(
                 project if act else project.model_copy(update={"mode": Mode.REPORT})
             )
-            context = replace(context, look_only=not act)
+            context = replace(context, dry_run=not act)
             build = sync_build(context, number)
         except RejectedError as error:
             raise BadInputError(f"{url}: {error}") from error
@@ -78,16 +78,14 @@ def _work(context: ProjectContext, number: int, longest_pause: float) -> str | N
             note = f"Not every job could be triaged: {error}"
         # A look must not disturb an investigation that the service, or --act, is working on.
         waiting = {
-            found.id for found in _of_build(context, number) if found.look_only or not context.look_only
+            found.id for found in _of_build(context, number) if found.dry_run or not context.dry_run
         } - done
         if not waiting:
             return note
         done |= waiting
         pause = 0.25
         # Memory failures were triaged first, and so have the lowest numbers.
-        while (
-            waiting := {one for one in sorted(waiting) if advance(context, one)}
-        ) and not context.look_only:
+        while (waiting := {one for one in sorted(waiting) if advance(context, one)}) and not context.dry_run:
             clock.sleep(pause)
             pause = min(1.25 * pause, longest_pause)
         # Round again, since a failure that had joined an investigation may have left it.

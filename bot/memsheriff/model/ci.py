@@ -28,7 +28,7 @@ class Job:
     id: str
     build: int
     commit: str
-    kind: str  # script, manual (a gate) or trigger
+    kind: str  # script, manual (a block step) or trigger
     key: str | None
     step: str  # the same in every build and shard: the key or else the name, and any matrix values
     name: str
@@ -99,9 +99,9 @@ class Build:
     branch: str
     state: str
     url: str | None
-    is_pull_request: bool
     created_at: datetime | None
     finished_at: datetime | None
+    is_pull_request: bool = False  # none that is stored
     jobs: tuple[Job, ...] = ()
     variables: Mapping[str, str] = field(default_factory=dict)  # never stored
     tag: str | None = None  # if memsheriff created it
@@ -118,7 +118,7 @@ class Build:
 
     @property
     def is_over(self) -> bool:
-        """Or stopped at a gate, which nobody will open."""
+        """Or stopped at a block step, which nobody will open."""
         return self.state not in ("creating", "scheduled", "running", "failing", "canceling", "waiting")
 
 

@@ -6,10 +6,11 @@ from datetime import datetime
 from enum import StrEnum
 
 from memsheriff.model.commits import Commit
+from memsheriff.model.lifecycle import OPEN_PHASES, UNOPENED, Resolution, State
 from memsheriff.model.proposals import Proposal, ProposalRequest
-from memsheriff.model.reasons import Refusal
+from memsheriff.model.reasons import Reason, Refusal, Rule, Why
 from memsheriff.model.runs import ProbeCall
-from memsheriff_bisect import Culprit, Decision
+from memsheriff_bisect import Culprit, Decision, Verdict
 from memsheriff_bisect.suspects import Suspect
 from memsheriff_probes.facts import Cause
 from memsheriff_probes.series import Series
@@ -24,7 +25,7 @@ class Triage(StrEnum):
     ALREADY_FIXED = "already_fixed"
     NEW_TEST = "new_test"
     UNKNOWN = "unknown"
-    # No job failed: a reading moved.
+    # No job failed: a reading shifted.
     DRIFT = "drift"
     IMPROVEMENT = "improvement"
 
@@ -42,9 +43,13 @@ class TriagedFailure:
     cause: Cause
     signature: str
     triage: Triage
-    reason: str
+    reason: Reason
     steps: tuple[str, ...]  # the job's step, and any earlier name of it
     baseline: str | None = None  # a job
+
+    @property
+    def leaking_test(self) -> object:
+        return self.reason.facts["test"] if self.reason.code is Why.LEFT_BY_A_TEST else None
 
 
 @dataclass(frozen=True)
@@ -55,32 +60,24 @@ class Probing:
     call: ProbeCall
     metric: str | None = None
     is_size: bool = False
-    given_up: str | None = None  # why the job is bisected instead
+    set_aside: Reason | None = None  # why the job is bisected instead
     culprits: tuple[Culprit, ...] = ()
     before: str | None = None  # the commits on either side of them
     after: str | None = None
     last_touched: Mapping[str, Commit] = field(default_factory=dict)  # by `file:line`, as of `after`
 
 
-class Ground(StrEnum):
-    FLAKE = "flake"
-    FIXED = "fixed"
-    OTHER = "other"
-
-
 @dataclass(frozen=True)
 class Dismissal:
-    ground: Ground
+    resolution: Resolution  # a flake, fixed, or just dismissed
     by: str
     pull_request: int | None = None  # the fix
 
     @property
-    def reason(self) -> str:
-        return {
-            Ground.FLAKE: f"`{self.by}` called the failure a flake.",
-            Ground.FIXED: f"`{self.by}` named #{self.pull_request} as the fix.",
-            Ground.OTHER: f"`{self.by}` dismissed it.",
-        }[self.ground]
+    def reason(self) -> Reason:
+        if self.pull_request:
+            return Rule.DISMISSED__FIXED(by=self.by, pull=self.pull_request)
+        return (Rule.DISMISSED__FLAKE if self.resolution is Resolution.FLAKE else Rule.DISMISSED)(by=self.by)
 
 
 @dataclass(frozen=True)
@@ -88,12 +85,13 @@ class Investigation:
     id: int
     project: str
     triage: Triage
-    reason: str
+    reason: Reason  # for that triage
     opened_at: datetime
     decision: Decision
     web_url: str | None  # of the repository, so that a report outlives its project's configuration
-    is_open: bool = False
-    look_only: bool = False  # opened by `investigate` without `--act`, so the service leaves it alone
+    state: State = UNOPENED  # only an event changes it: saving an investigation leaves it alone
+    is_notified: bool = True  # every message about it shows its present state
+    dry_run: bool = False  # opened by `investigate` without `--act`, so the service leaves it alone
     # For a regression: some ancestors for a control run, the baseline's commit, then the range.
     earlier: tuple[Commit, ...] = ()
     good: Commit | None = None
@@ -107,17 +105,39 @@ class Investigation:
     last_good: str | None = None
     first_bad: str | None = None
     culprit_files: tuple[str, ...] = ()
-    refusal: Refusal | None = None
     proposal: Proposal | None = None
-    awaiting: str | None = None  # the runs that its proposal waits for
-    annotated: str | None = None  # a digest of what its build was last told
-    told: Mapping[str, str] = field(default_factory=dict)  # of a move: what each blamed commit last heard
-    error: str | None = None  # why the last step failed; it will be tried again
+    named: tuple[str, ...] = ()  # of a drift: the commits whose pull requests have had a comment
+    error: str | None = None  # why the last attempt to advance it failed; it will be tried again
     # What people said. Only `commands.actions` stores these; saving an investigation leaves them alone.
     cleared: tuple[str, ...] = ()  # commits that a maintainer called innocent
     extra_runs: int = 0  # granted on top of the project's `max_runs`
-    wish: ProposalRequest | None = None
+    searches_asked: int = 0
+    is_range_given: bool = False
+    request: ProposalRequest | None = None
     dismissal: Dismissal | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self.state.phase in OPEN_PHASES
+
+    @property
+    def refusal(self) -> Refusal | None:
+        """The rule that blocks it, or that closed it."""
+        reason = self.state.reason
+        return Refusal(reason.rule, str(reason)) if reason and reason.rule else None
+
+    @property
+    def culprit(self) -> str | None:
+        """The one to remedy. A mere suspect counts only if a person has asked."""
+        shas = [culprit.sha for culprit in self.decision.culprits]
+        if self.request and self.request.culprit in shas:
+            return self.request.culprit
+        return min(shas, key=lambda sha: sha in self.cleared) if self.confirmed else None
+
+    @property
+    def confirmed(self) -> list[str]:
+        is_proved = self.decision.verdict is Verdict.CONFIRMED
+        return [culprit.sha for culprit in self.decision.culprits if is_proved]
 
     @property
     def commits(self) -> tuple[Commit, ...]:

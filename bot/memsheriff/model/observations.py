@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from memsheriff.model.ci import Job
+from memsheriff.model.reasons import ReasonCode
 from memsheriff_bisect import Outcome
 from memsheriff_probes.facts import LogFacts
 
@@ -13,13 +14,26 @@ class Log:
     error: str | None = None  # why it could not be read
 
 
+class Note(ReasonCode):
+    """Why a job says nothing about a failure."""
+
+    ABSENT = "the test did not run"
+    NOTHING_RAN = "its log shows no test that ran"
+    OTHER_HARDWARE = "it ran on other hardware"
+    OTHER_SETTINGS = "the test asked for other settings"
+    OTHER_FAILURE = "it failed in another way"
+    SOFT_FAILURE = "it failed softly"
+    INFRASTRUCTURE = "infrastructure failed"
+    NO_LOG = "its log could not be read"
+
+
 @dataclass(frozen=True)
 class JobObservation:
     """What one job says about one failure: an observation, with its source."""
 
     job: Job
     outcome: Outcome | None  # none if only the reading is known, from a job that has not run to its end
-    note: str = ""
+    note: Note | None = None
     value: float | None = None
     line: int | None = None  # of the reading that gave `value`
     fresh: bool = False  # it started after the first failure

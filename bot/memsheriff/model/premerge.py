@@ -39,9 +39,8 @@ class PullCheck:
     read: tuple[str, ...] = ()  # its jobs
     compared: int = 0
     shifts: tuple[PullShift, ...] = ()
-    has_comment: bool = False
     accepted: tuple[PullShift, ...] = ()
     accepted_by: str | None = None
 
 
-LEEWAY = 1.25  # how much larger than the move that was accepted another may be
+LEEWAY = 1.25  # how much larger than the shift that was accepted another may be

@@ -1,10 +1,11 @@
 """A patch for a culprit, and what has become of it."""
 
+import hashlib
 from dataclasses import dataclass
 from enum import StrEnum
 
 from memsheriff.model.commits import Commit
-from memsheriff.model.reasons import Refusal
+from memsheriff.model.reasons import Reason
 
 
 class Remedy(StrEnum):
@@ -32,8 +33,9 @@ class RejectedCandidate:
     """A better candidate than the one proposed, and what stopped it."""
 
     strategy: str
-    refusal: Refusal
-    title: str = ""
+    reason: Reason
+    title: str
+    change: str  # as in `Proposal`
 
 
 class ValidationResult(StrEnum):
@@ -44,13 +46,17 @@ class ValidationResult(StrEnum):
 
 @dataclass(frozen=True)
 class Validation:
-    trial: ValidationResult
-    detail: str
+    result: ValidationResult
+    reasons: tuple[Reason, ...] = ()
     url: str | None = None
     build: int | None = None
     jobs: tuple[str, ...] = ()  # those in which a failing test passed
     investigation: int | None = None  # whose failing jobs were run
-    sweep: str | None = None  # what the probe found around it
+    sweep: Reason | None = None  # what the probe found around it
+
+    @property
+    def detail(self) -> str:
+        return " ".join(map(str, self.reasons))
 
 
 @dataclass(frozen=True)
@@ -71,8 +77,8 @@ class Proposal:
     head: str | None = None  # its commit, if it applies
     undoes_a_fix: bool = False
     brings_back: tuple[int, ...] = ()  # the issues that the culprit closed
-    overruled: tuple[Refusal, ...] = ()  # the rules that a person's wish lifted
-    passed_over: tuple[RejectedCandidate, ...] = ()
+    overruled: tuple[Reason, ...] = ()  # the rules that a person's request lifted
+    rejected: tuple[RejectedCandidate, ...] = ()
     patch: str = ""  # to show, and so cut short if it is long
     arithmetic: tuple[str, ...] = ()
     suggestions: tuple[str, ...] = ()  # fixes that could only be put in words
@@ -81,3 +87,13 @@ class Proposal:
     @property
     def remedy(self) -> Remedy:
         return Remedy.REVERT if self.strategy == "revert" else Remedy.FIX
+
+    @property
+    def change(self) -> str:
+        """A digest of the lines that it adds and removes, which stays the same while the branch moves."""
+        lines = [line for line in self.patch.splitlines() if line.startswith(("+", "-"))]
+        return hashlib.sha256("\n".join([self.strategy, *lines]).encode()).hexdigest()[:16]
+
+    @property
+    def is_validated(self) -> bool:
+        return self.validation is not None and self.validation.result is ValidationResult.PASSED

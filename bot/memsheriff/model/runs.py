@@ -11,6 +11,8 @@ from memsheriff_probes.probes.result import ProbeResult
 
 
 class Action(StrEnum):
+    """Those that code outside the runners has to know. A new runner can name its own."""
+
     UNBLOCK = "unblock"
     PICK = "pick"
     RETRY = "retry"
@@ -50,8 +52,8 @@ class Run:
     investigation: int
     commit: str
     step: str
-    action: Action
-    target: str  # the gate to unblock, the job to retry, or the tag of a pick or of a build of ours
+    action: str  # by which its runner is found
+    target: str  # the block step to unblock, the job to retry, or the tag of a pick or of a build of ours
     requested_at: datetime
     minutes: float  # of each card in use: an estimate, until it is over
     build: int | None = None
@@ -84,7 +86,7 @@ class Run:
     def owns(self, job: Job) -> bool:
         if job.build != self.build or self.probe or self.state is RunState.REFUSED:
             return False
-        return self.action is Action.BUILD or (job.step == self.step and job.id not in self.earlier_jobs)
+        return self.action == Action.BUILD or (job.step == self.step and job.id not in self.earlier_jobs)
 
     def with_jobs(self, jobs: Sequence[Job], now: datetime, *, is_over: bool) -> Self:
         starts = [job.started_at for job in jobs if job.started_at]

@@ -96,7 +96,7 @@ class FindingState(StrEnum):
 
 @dataclass(frozen=True)
 class StoredFinding:
-    """One series' move. Those that moved together share an investigation, which names any culprit."""
+    """One series' shift. Those that shifted together share an investigation, which names any culprit."""
 
     id: int
     project: str
@@ -132,7 +132,7 @@ class Shift:
 
 
 def primary_signature(primary: StoredSeries) -> str:
-    """An investigation of a move has one member: the first job at the new level, in the series searched."""
+    """An investigation of a shift has one member: the first job at the new level, in the series searched."""
     return f"series:{primary.id}"
 
 

@@ -7,15 +7,11 @@ from dataclasses import dataclass, replace
 from memsheriff.model.ci import Job
 from memsheriff.model.hardware import hardware_of, same_hardware
 from memsheriff.model.investigation import TriagedFailure
-from memsheriff.model.observations import JobObservation, Log
+from memsheriff.model.observations import JobObservation, Log, Note
 from memsheriff_bisect import Outcome
 from memsheriff_probes.facts import Cause, Failure, LogFacts, Result
 from memsheriff_probes.logs.error_lines import exit_cause
 
-ABSENT = "the test did not run"
-NOTHING_RAN = "its log shows no test that ran"
-OTHER_HARDWARE = "it ran on other hardware"
-MISHAP = "infrastructure failed"
 _TIMED_OUT = "test_failure:timed out"
 _BARE = re.compile(r"test_failure:(?:exit status \S+|timed out|Tests failed)")
 
@@ -84,44 +80,46 @@ def says_nothing(signature: str) -> bool:
 def judge(subject: Subject, job: Job, log: Log, siblings: Sequence[Job]) -> JobObservation:
     """`siblings` are the jobs of the same step in the same build."""
     if not same_hardware(subject.job, subject.log.facts, job, log.facts):
-        return JobObservation(job, Outcome.CANNOT_TEST, OTHER_HARDWARE)
+        return JobObservation(job, Outcome.CANNOT_TEST, Note.OTHER_HARDWARE)
     test, failures = subject.failure.test, failures_of(job, log)
     if any((failure.test, failure.signature) == (test, subject.failure.signature) for failure in failures):
         return JobObservation(job, Outcome.BAD)
     if job.soft_failed or any(failure.cause is Cause.INFRASTRUCTURE for failure in failures):
-        return JobObservation(job, Outcome.CANNOT_TEST, "it failed softly" if job.soft_failed else MISHAP)
+        return JobObservation(
+            job, Outcome.CANNOT_TEST, Note.SOFT_FAILURE if job.soft_failed else Note.INFRASTRUCTURE
+        )
     result = log.facts.result_of(test) if test else None
     if result is Result.PASSED:
         return JobObservation(job, Outcome.GOOD)
     if not job.passed:
-        return JobObservation(job, Outcome.CANNOT_TEST, "it failed in another way")
+        return JobObservation(job, Outcome.CANNOT_TEST, Note.OTHER_FAILURE)
     if test and log.error:
-        return JobObservation(job, Outcome.CANNOT_TEST, "its log could not be read")
+        return JobObservation(job, Outcome.CANNOT_TEST, Note.NO_LOG)
     if result is Result.SKIPPED:
-        return JobObservation(job, Outcome.CANNOT_TEST, ABSENT)
+        return JobObservation(job, Outcome.CANNOT_TEST, Note.ABSENT)
     if doubt := _doubt_that_it_ran(subject, log.facts):
         return JobObservation(job, Outcome.CANNOT_TEST, doubt)
     # The log does not name its tests, so only a pass of every shard shows that this one passed.
     all_passed = all(sibling.passed for sibling in siblings if not sibling.retried)
     if job.shard is None or (all_passed and job.shard == subject.job.shard):
         return JobObservation(job, Outcome.GOOD)
-    return JobObservation(job, Outcome.CANNOT_TEST, ABSENT)
+    return JobObservation(job, Outcome.CANNOT_TEST, Note.ABSENT)
 
 
-def _doubt_that_it_ran(subject: Subject, green: LogFacts) -> str | None:
+def _doubt_that_it_ran(subject: Subject, green: LogFacts) -> Note | None:
     """Of a job that passed, and whose log does not name the test."""
     failure = subject.failure
     own = [s for s in green.sessions if failure.command_key and s.command_key == failure.command_key]
     sessions = own or green.sessions
     if not sessions:
-        return NOTHING_RAN if failure.test and not green.readings else None
+        return Note.NOTHING_RAN if failure.test and not green.readings else None
     if all(session.passed == 0 for session in sessions):
         is_of_pytest = failure.test or any(
             s.command_key == failure.command_key for s in subject.log.facts.sessions
         )
-        return NOTHING_RAN if is_of_pytest else None
+        return Note.NOTHING_RAN if is_of_pytest else None
     is_complete = all(session.names_all for session in sessions) and not green.truncated
-    return ABSENT if failure.test and is_complete else None
+    return Note.ABSENT if failure.test and is_complete else None
 
 
 def _is_the_exit(failure: Failure) -> bool:

@@ -14,10 +14,11 @@ class TaskFailure:
     is_denied: bool  # a token was turned down, which only a person can cure
     since: datetime
     retry_at: datetime
+    killed_its_worker: bool = False
 
 
 @dataclass(frozen=True)
-class Event:
+class Delivery:
     digest: str  # of the body, since a redelivery keeps nothing else
     project: str
     kind: str

@@ -4,7 +4,6 @@ Its author controls its logs. So they are never stored, a reading counts only if
 series, and the comment takes every name from that series.
 """
 
-import logging
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import timedelta
@@ -23,15 +22,14 @@ from memsheriff.model.errors import Problems, RejectedError
 from memsheriff.model.premerge import LEEWAY, PullCheck, PullShift
 from memsheriff.model.proposals import PullState
 from memsheriff.model.series import StoredSeries
+from memsheriff.notify.comments import Comment
+from memsheriff.notify.messages import keep, was_sent
 from memsheriff.premerge.comment import check_comment, no_comparison
 from memsheriff.store.pull_checks import PullChecks
 from memsheriff.store.series import SeriesStore
 from memsheriff.text.document import Document
-from memsheriff.text.markdown import to_markdown
 from memsheriff_bisect.drift import Movement, Point, check_reading
 from memsheriff_probes.harm import worse_when
-
-log = logging.getLogger(__name__)
 
 _CURSOR = "*pull requests"  # no branch can have this name
 _OLDEST = timedelta(days=1)  # after a long outage, the authors have moved on
@@ -96,9 +94,7 @@ def _check(context: ProjectContext, checks: PullChecks, check: PullCheck, steps:
     def give_up(why: str) -> None:
         if check.is_asked:
             _say(context, check, no_comparison(why, check, _series(context, check)))
-        checks.save(
-            replace(check, is_due=False, is_asked=False, has_comment=check.has_comment or check.is_asked)
-        )
+        checks.save(replace(check, is_due=False, is_asked=False))
 
     pull = context.github.pull_request(check.pull)
     if not pull or pull.state is not PullState.OPEN:
@@ -121,7 +117,7 @@ def _check(context: ProjectContext, checks: PullChecks, check: PullCheck, steps:
         if not may_read(context):
             return None
         found = dict(_compare(context, history, base, job))
-        # A move stands until its step runs again, since a push may run other steps.
+        # A shift stands until its step runs again, since a push may run other steps.
         rerun = {one.id for one in _series(context, check).values() if one.step == job.step}
         outdated = {shift.series for shift in check.shifts if shift.build != job.build} & rerun
         shifts = (
@@ -131,9 +127,8 @@ def _check(context: ProjectContext, checks: PullChecks, check: PullCheck, steps:
         check = checks.save(
             replace(check, read=(*check.read, job.id), compared=check.compared + len(found), shifts=shifts)
         )
-    if check.shifts or check.has_comment or check.is_asked:
-        _tell(context, check, build, base, jobs)
-        check = replace(check, has_comment=True)
+    if check.shifts or check.is_asked or was_sent(context, Comment(check.pull), _name(context)):
+        _notify(context, check, build, base, jobs)
     checks.save(replace(check, is_due=False, is_asked=False))
     return None
 
@@ -150,7 +145,7 @@ def _jobs(context: ProjectContext, check: PullCheck, build: Build, steps: list[s
 def _compare(
     context: ProjectContext, history: History, base: str, job: Job
 ) -> Iterator[tuple[int, PullShift | None]]:
-    """Each series that can be judged, with its move if it has one."""
+    """Each series that can be judged, with its shift if it has one."""
     samples = {s.key.family: s for s in samples_of(context.pipeline, job, fetch_log(context, job).facts)}
     for series in SeriesStore(context.database).of_families(samples):
         sample = samples[series.family]
@@ -204,15 +199,15 @@ def _correct(context: ProjectContext, checks: PullChecks, check: PullCheck, step
     try:
         build = with_digests(context.buildkite.build(context.pipeline, check.build), context.project)
         if base := known or context.github.merge_base(build.commit):
-            _tell(context, corrected, build, base, _jobs(context, check, build, steps))
+            _notify(context, corrected, build, base, _jobs(context, check, build, steps))
     except RejectedError as error:
-        if error.status != 404:  # a build that is gone must not fail every sweep
+        if error.status != 404:  # a build that is gone must not fail every periodic pass
             raise
     checks.save(corrected)
 
 
 def _judged_again(context: ProjectContext, check: PullCheck) -> Iterator[tuple[PullShift, PullShift | None]]:
-    """The moves that a reading nearer to their merge base changes, or takes away. No log is read again."""
+    """The shifts that a reading nearer to their merge base changes, or takes away. No log is read again."""
     history, store = context.mirror.history(), SeriesStore(context.database)
     approximate = [shift for shift in check.shifts if not shift.is_exact and shift.base in history.position]
     nearest = {
@@ -229,11 +224,11 @@ def _judged_again(context: ProjectContext, check: PullCheck) -> Iterator[tuple[P
 
 
 def _still_accepted(old: PullShift, new: PullShift | None) -> PullShift | None:
-    """A maintainer who accepted a move did not accept a much larger one."""
+    """A maintainer who accepted a shift did not accept a much larger one."""
     return new if not new or 0 < new.delta / old.delta <= LEEWAY else old
 
 
-def _tell(context: ProjectContext, check: PullCheck, build: Build, base: str, jobs: list[Job]) -> None:
+def _notify(context: ProjectContext, check: PullCheck, build: Build, base: str, jobs: list[Job]) -> None:
     unread = sum(job.id not in check.read for job in jobs)
     _say(context, check, check_comment(check, build, base, _series(context, check), unread))
 
@@ -243,13 +238,8 @@ def _series(context: ProjectContext, check: PullCheck) -> dict[int, StoredSeries
 
 
 def _say(context: ProjectContext, check: PullCheck, document: Document) -> None:
-    """A comment that a person has deleted comes back only on request."""
-    try:
-        context.github.keep_comment(
-            check.pull,
-            f"check:{context.pipeline}",
-            to_markdown(document),
-            create=check.is_asked or not check.has_comment,
-        )
-    except RejectedError as error:
-        log.warning("%s", error)
+    keep(context, Comment(check.pull), _name(context), document, insist=check.is_asked)
+
+
+def _name(context: ProjectContext) -> str:
+    return f"check:{context.pipeline}"

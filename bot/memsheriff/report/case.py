@@ -48,7 +48,7 @@ class Red:
 @dataclass(frozen=True)
 class Case:
     investigation: Investigation
-    triaged_failures: tuple[tuple[TriagedFailure, Job], ...]
+    failures: tuple[tuple[TriagedFailure, Job], ...]
     reds: tuple[Red, ...]  # the bisected one first
     observations: tuple[JobObservation, ...]
     runs: tuple[Run, ...]
@@ -62,7 +62,7 @@ class Case:
 
     @property
     def primary_shift(self) -> Shift | None:
-        return primary_among(self.shifts, self.triaged_failures[0][0])
+        return primary_among(self.shifts, self.failures[0][0])
 
     @property
     def reruns(self) -> int:

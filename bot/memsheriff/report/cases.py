@@ -12,6 +12,7 @@ from memsheriff.model.subject import Subject, subject_of
 from memsheriff.report.case import Case, JobLog, Red
 from memsheriff.store import bulk
 from memsheriff.store.database import Database
+from memsheriff.store.logs import logs_of
 from memsheriff_probes.facts import LogFacts, Result
 
 
@@ -57,7 +58,7 @@ class _Shelf:
 
         if is_whole:
             mirrors = (job.id for found in self._mirrors.values() for job in found)
-            self._logs = bulk.logs_of(database, {*shown, *mirrors})
+            self._logs = logs_of(database, {*shown, *mirrors})
         elif depth is Depth.EXPLANATION:
             primaries = [
                 triaged_failures[0] for one in investigations if (triaged_failures := self._failures[one.id])
@@ -66,9 +67,7 @@ class _Shelf:
                 *(primary.job for primary in primaries),
                 *(job for one in investigations for job in _ends(one)),
             }
-            self._logs = bulk.logs_of(
-                database, wanted, {primary.test for primary in primaries if primary.test}
-            )
+            self._logs = logs_of(database, wanted, {primary.test for primary in primaries if primary.test})
         else:
             self._logs = {}
 

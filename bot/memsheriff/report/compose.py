@@ -5,14 +5,16 @@ from dataclasses import replace
 
 from memsheriff.model.blame import Blame
 from memsheriff.model.investigation import Investigation, Triage
-from memsheriff.model.proposals import Remedy
+from memsheriff.model.lifecycle import Resolution, Resolved
+from memsheriff.model.proposals import PullState, Remedy
+from memsheriff.model.reasons import Why
 from memsheriff.report.case import Case
 from memsheriff.report.drift import drift_blocks, padding_blocks
 from memsheriff.report.evidence import proposal_blocks, search_blocks
 from memsheriff.report.failures import failure_blocks
-from memsheriff.report.notes import SIGNATURE, by_rule, ending_line, offer, pull_link, warnings
+from memsheriff.report.notes import SIGNATURE, by_rule, offer, pull_link, resolution_line, warnings
 from memsheriff.report.probing import probe_blocks
-from memsheriff.report.proposal import fix_blocks, is_validated, validation_blocks
+from memsheriff.report.proposal import fix_blocks, validation_blocks
 from memsheriff.report.verdict import explanation, headline
 from memsheriff.text.document import Aside, Block, Code, Document, Link, Paragraph, Strong, with_code
 from memsheriff_bisect import Verdict
@@ -28,7 +30,7 @@ _WRITTEN_BY = Paragraph(
 def report(case: Case, *, as_pull_request: bool = False) -> Document:
     investigation, proposal = case.investigation, case.investigation.proposal
     tried = list(validation_blocks(proposal, is_offered=as_pull_request)) if proposal else []
-    is_doubtful = as_pull_request and not is_validated(proposal)
+    is_doubtful = as_pull_request and not (proposal and proposal.is_validated)
     return (
         *(tried if is_doubtful else ()),
         Paragraph(headline(case)),
@@ -48,10 +50,10 @@ def report(case: Case, *, as_pull_request: bool = False) -> Document:
 
 def culprit_comment(case: Case, blame: Blame) -> Document:
     """Short if it can point to the draft. Without one, it has to carry the evidence itself."""
-    if (ending := blame.ending) and ending.fate.clears_the_commit:
+    if (resolved := blame.resolved) and resolved.resolution.clears_the_commit:
         job = Link(Code(case.reds[0].source.job.name), case.reds[0].source.job.url)
         sorry = ("memsheriff had blamed this change for a failure of ", job, ". Nothing is needed from you.")
-        return (ending_line(ending), Paragraph(sorry), SIGNATURE)
+        return (resolution_line(resolved), Paragraph(sorry), SIGNATURE)
     if not blame.pull_request:
         return (*report(replace(case, blame=blame))[:-1], SIGNATURE)
     return (
@@ -78,27 +80,32 @@ def drift_comment(case: Case, sha: str) -> Document:
 
 
 def annotation(case: Case) -> Document:
+    """Without what merely passes, since each change costs a request."""
+    state = case.investigation.state
+    lasting = replace(state, reason=state.blocker) if case.investigation.is_open else state
     return (
         Paragraph(("memsheriff: ", headline(case))),
         Paragraph(explanation(case)),
-        *status_blocks(case.investigation, case.blame),
+        *status_blocks(replace(case.investigation, state=lasting, error=None), case.blame),
     )
 
 
 def status_blocks(investigation: Investigation, blame: Blame | None) -> Iterator[Block]:
     proposal = (blame.proposal if blame else None) or investigation.proposal
-    ending = blame.ending if blame else None
+    resolved, reason = blame.resolved if blame else None, investigation.state.reason
+    if blame and not resolved and blame.pull_state is PullState.CLOSED:
+        resolved = Resolved(Why.DRAFT_CLOSED(), resolution=Resolution.DISMISSED)
     if proposal and proposal.pull_request:
-        is_offered = proposal.remedy is Remedy.REVERT and not ending
+        is_offered = proposal.remedy is Remedy.REVERT and not resolved
         welcome = " A narrower fix is welcome instead." if is_offered else ""
         yield Paragraph((f"Draft {proposal.remedy}, with the evidence: ", pull_link(proposal), ".", welcome))
-    if ending:
-        yield ending_line(ending)
+    if resolved:
+        yield resolution_line(resolved)
     elif blame and blame.stale:
         yield Paragraph((Strong("Not refreshed"), ",", by_rule(blame.stale)))
-    if (refusal := investigation.refusal) and not (ending and ending.reason == refusal.detail):
-        yield Paragraph((Strong("Stopped"), by_rule(refusal)))
-    if investigation.awaiting and investigation.is_open:
-        yield Paragraph((Strong("Under way:"), " ", with_code(investigation.awaiting)))
+    if reason and reason.rule and not (resolved and resolved.reason == reason):
+        yield Paragraph((Strong("Stopped"), by_rule(reason)))
+    elif reason and investigation.is_open:
+        yield Paragraph((Strong("Under way:"), " ", with_code(str(reason))))
     if investigation.error:
         yield Paragraph((Strong("Will try again:"), " ", Code(investigation.error)))

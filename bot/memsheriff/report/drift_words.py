@@ -1,11 +1,12 @@
 """The top of a report on a reading that moved while its job passed."""
 
 from memsheriff.model.investigation import Triage
+from memsheriff.model.reasons import Reason, Why
 from memsheriff.model.series import Shift, StoredSeries
 from memsheriff.report.case import Case
-from memsheriff.report.root_cause import metric_name
 from memsheriff.text.document import Code, Link, Strong, Text, with_code
-from memsheriff.text.figures import amount, count, short_test
+from memsheriff.text.figures import METRICS, amount, count, short_test
+from memsheriff.text.inert import quoted
 from memsheriff_bisect import Verdict
 from memsheriff_bisect.drift import Shape
 
@@ -22,11 +23,14 @@ def change(before: float, after: float, series: StoredSeries) -> str:
     return ("+" if after > before else "") + level(after - before, series) + share
 
 
-def movement(shift: Shift) -> Text:
+def movement_reason(shift: Shift) -> Reason:
     finding, series = shift.finding, shift.series
-    verb = ("rose", "fell") if finding.shape is Shape.SHIFT else ("crept up", "crept down")
-    span = f" from {level(finding.before, series)} to {level(finding.after, series)}"
-    return (metric_name(series.metric), f" {verb[finding.delta < 0]}{span}")
+    codes = (
+        (Why.ROSE_GRADUALLY, Why.FELL_GRADUALLY) if finding.shape is Shape.GRADUAL else (Why.ROSE, Why.FELL)
+    )
+    metric = METRICS.get(series.metric) or quoted(series.metric)
+    before, after = level(finding.before, series), level(finding.after, series)
+    return codes[finding.delta < 0](metric=metric, before=before, after=after)
 
 
 def drift_headline(case: Case, names: Text) -> Text:
@@ -69,7 +73,12 @@ def drift_explanation(case: Case) -> Text:
     is_proved = investigation.decision.verdict is Verdict.CONFIRMED
     reason = "" if is_proved else (" ", with_code(investigation.decision.reason))
     if not shift:
-        return (investigation.reason, reason)
+        return (with_code(str(investigation.reason)), reason)
     test = (" in ", Code(short_test(shift.series.test))) if shift.series.test else ""
     is_quiet = investigation.triage is Triage.DRIFT and case.reds[0].source.job.passed
-    return (movement(shift), test, ", and the job still passes." if is_quiet else ".", reason)
+    return (
+        with_code(str(movement_reason(shift)).removesuffix(".")),
+        test,
+        ", and the job still passes." if is_quiet else ".",
+        reason,
+    )

@@ -173,7 +173,7 @@ def _observations_table(case: Case, observations: Sequence[JobObservation], role
 
     def row(observation: JobObservation) -> tuple[Text, ...]:
         job = observation.job
-        result = results[observation.outcome] + (f": {observation.note}" if observation.note else "")
+        result = results[observation.outcome] + (f": {observation.note.value}" if observation.note else "")
         known = series and observation.value is not None and amount(observation.value, series.is_size)
         return (
             (commit_link(case.investigation, job.commit), f" {roles[job.id]}" if job.id in roles else ""),

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from memsheriff.model.blame import Ending, Fate
 from memsheriff.model.investigation import Investigation
+from memsheriff.model.lifecycle import Phase, Resolution, Resolved
 from memsheriff.model.proposals import Proposal, Remedy
-from memsheriff.model.reasons import Refusal
+from memsheriff.model.reasons import Reason
 from memsheriff.text.document import (
     Aside,
     Block,
@@ -23,17 +23,20 @@ from memsheriff.text.document import (
 SIGNATURE = Paragraph(
     Aside(("Written by memsheriff, a program. ", Code("/memsheriff help"), " lists its commands."))
 )
-_ENDINGS = {
-    Fate.MERGED: "Merged:",
-    Fate.FIXED_OTHERWISE: "Fixed in another way:",
-    Fate.WRONG_CULPRIT: "Blame withdrawn:",
-    Fate.FLAKE: "Blame withdrawn:",
-    Fate.CLOSED: "Set aside:",
+_RESOLUTIONS = {
+    Resolution.MERGED: "Merged:",
+    Resolution.FIXED: "Fixed in another way:",
+    Resolution.WRONG_CULPRIT: "Blame withdrawn:",
+    Resolution.FLAKE: "Blame withdrawn:",
 }
 
 
-def by_rule(refusal: Refusal) -> Text:
-    return (" by the rule ", Code(refusal.rule), ": ", with_code(refusal.detail))
+def phase_name(phase: Phase) -> str:
+    return phase.replace("_", " ")
+
+
+def by_rule(reason: Reason) -> Text:
+    return (" by the rule ", Code(reason.rule or ""), ": ", with_code(str(reason)))
 
 
 def pull_link(proposal: Proposal) -> Text:
@@ -61,23 +64,27 @@ def warnings(investigation: Investigation, proposal: Proposal) -> Iterator[Block
                 ".",
             )
         )
-    if (wish := investigation.wish) and (wish.culprit, wish.remedy) == (proposal.culprit, proposal.remedy):
+    if (request := investigation.request) and (request.culprit, request.remedy) == (
+        proposal.culprit,
+        proposal.remedy,
+    ):
         lifted = ", which overrules:" if proposal.overruled else "."
-        yield Paragraph((Code(wish.by), f" asked for a {wish.remedy}{lifted}"))
+        yield Paragraph((Code(request.by), f" asked for a {request.remedy}{lifted}"))
     if proposal.overruled:
-        yield Bullets(tuple((Code(one.rule), ": ", with_code(one.detail)) for one in proposal.overruled))
-    for one in proposal.passed_over:
+        yield Bullets(tuple((Code(one.rule or ""), ": ", with_code(str(one))) for one in proposal.overruled))
+    for one in proposal.rejected:
         name = Code(one.title or one.strategy)
-        yield Paragraph((Strong("Passed over:"), " ", name, ",", by_rule(one.refusal)))
+        yield Paragraph((Strong("Passed over:"), " ", name, ",", by_rule(one.reason)))
 
 
-def ending_line(ending: Ending) -> Paragraph:
-    return Paragraph((Strong(_ENDINGS[ending.fate]), " ", with_code(ending.reason)))
+def resolution_line(resolved: Resolved) -> Paragraph:
+    label = _RESOLUTIONS.get(resolved.resolution, "Set aside:")
+    return Paragraph((Strong(label), " ", with_code(str(resolved.reason))))
 
 
-def closing_note(ending: Ending) -> Document:
+def closing_note(resolved: Resolved) -> Document:
     after = "So memsheriff closes this draft. The branch stays, and you can reopen it."
-    return (ending_line(ending), Paragraph(after), SIGNATURE)
+    return (resolution_line(resolved), Paragraph(after), SIGNATURE)
 
 
 def replaced_note(proposal: Proposal) -> Document:
@@ -85,7 +92,7 @@ def replaced_note(proposal: Proposal) -> Document:
     return (Paragraph((Strong("Replaced"), text)), SIGNATURE)
 
 
-def stale_note(stale: Refusal | None) -> Document:
+def stale_note(stale: Reason | None) -> Document:
     if not stale:
         return (Paragraph("This draft applies again, and has been refreshed."), SIGNATURE)
     return (Paragraph((Strong("Not refreshed"), ",", by_rule(stale))), SIGNATURE)

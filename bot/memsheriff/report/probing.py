@@ -17,8 +17,10 @@ def probe_blocks(case: Case) -> Iterator[Block]:
         return
     yield Heading("Probe")
     name = Code(probing.call.name)
-    if probing.given_up:
-        yield Paragraph((name, " was set aside, and the job itself is rerun. ", with_code(probing.given_up)))
+    if probing.set_aside:
+        yield Paragraph(
+            (name, " was set aside, and the job itself is rerun. ", with_code(str(probing.set_aside)))
+        )
         return
     before, after = (case.probe_run(sha) for sha in (probing.before, probing.after))
     if not (before and before.result and after and after.result):

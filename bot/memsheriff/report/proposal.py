@@ -12,18 +12,14 @@ _LABELS = {
 }
 
 
-def is_validated(proposal: Proposal | None) -> bool:
-    return bool(proposal and proposal.validation and proposal.validation.trial is ValidationResult.PASSED)
-
-
 def validation_blocks(proposal: Proposal, *, is_offered: bool) -> Iterator[Block]:
     """Outside a pull request, a failure is told as the refusal that it leads to."""
     validation = proposal.validation
     if not validation:
         if is_offered:
             yield Paragraph(Strong("Not validated."))
-    elif is_offered or validation.trial is not ValidationResult.FAILED:
-        label = Strong(_LABELS[validation.trial])
+    elif is_offered or validation.result is not ValidationResult.FAILED:
+        label = Strong(_LABELS[validation.result])
         where: Text = (" in ", Link(f"build {validation.build}", validation.url)) if validation.build else ""
         yield Paragraph(
             (label, where, ". ", with_code(f"{validation.detail} {validation.sweep or ''}".strip()))

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from memsheriff.config import Project
 from memsheriff.model.audit import AuditEntry, Pause
 from memsheriff.model.blame import Blame
-from memsheriff.model.reasons import Refusal
+from memsheriff.model.reasons import Rule
 from memsheriff.model.runs import RunState
 from memsheriff.report.case import Case
 from memsheriff.report.compose import status_blocks
-from memsheriff.report.notes import by_rule
+from memsheriff.report.notes import phase_name
 from memsheriff.report.verdict import headline
 from memsheriff.text.document import Block, Code, Document, Paragraph, Strong, Table, with_code
 from memsheriff.text.figures import count
@@ -52,16 +52,15 @@ def not_understood(closest: str | None) -> Block:
 
 def receipt(entry: AuditEntry) -> Block:
     if entry.rule:
-        return Paragraph(
-            (Code(entry.action), " ", Strong("is refused"), by_rule(Refusal(entry.rule, entry.detail)))
-        )
+        refused = (Strong("is refused"), " by the rule ", Code(entry.rule), ": ", with_code(entry.detail))
+        return Paragraph((Code(entry.action), " ", refused))
     return Paragraph((Code(entry.action), " ", Strong("is taken."), " ", with_code(entry.detail)))
 
 
 def status(case: Case, blame: Blame | None, pause: Pause | None) -> Iterator[Block]:
     investigation = case.investigation
     reruns = count(sum(run.state is not RunState.REFUSED for run in case.runs), "rerun")
-    state = "open" if investigation.is_open else "over"
+    state = phase_name(investigation.state.phase)
     yield Paragraph(headline(case))
     yield Paragraph(
         (
@@ -70,7 +69,7 @@ def status(case: Case, blame: Blame | None, pause: Pause | None) -> Iterator[Blo
         )
     )
     yield from status_blocks(investigation, blame or case.blame)
-    if pause and not (investigation.refusal and investigation.refusal.rule == "paused"):
+    if pause and not ((blocker := investigation.state.blocker) and blocker.code is Rule.PAUSED):
         yield Paragraph((Strong("Paused"), " by ", Code(pause.by), "."))
 
 
@@ -83,7 +82,7 @@ def overview(project: Project, cases: Sequence[Case], pause: Pause | None) -> It
                 str(case.investigation.id),
                 Code(case.reds[0].source.job.name),
                 case.investigation.decision.verdict.replace("_", " "),
-                "open" if case.investigation.is_open else "over",
+                phase_name(case.investigation.state.phase),
             )
             for case in cases
         )

@@ -5,6 +5,7 @@ from datetime import datetime
 from pydantic import BaseModel, field_serializer
 
 from memsheriff.model.investigation import Triage
+from memsheriff.model.lifecycle import Phase, Resolution
 from memsheriff.model.reasons import Refusal
 from memsheriff.model.series import FindingState
 from memsheriff.report.case import Case
@@ -60,6 +61,8 @@ class Summary(BaseModel):
     probe_runs: int
     gpu_minutes: float
     open: bool
+    phase: Phase
+    resolution: Resolution | None
     opened_at: datetime
     refusal: Refusal | None
     error: str | None
@@ -78,9 +81,9 @@ def summarise(case: Case, build: int | None = None) -> Summary:
             cause=triaged.cause,
             signature=triaged.signature,
             triage=triaged.triage,
-            reason=triaged.reason,
+            reason=str(triaged.reason),
         )
-        for triaged, job in case.triaged_failures
+        for triaged, job in case.failures
         if not triaged.triage.is_shift
     ]
     own = next(
@@ -90,12 +93,10 @@ def summarise(case: Case, build: int | None = None) -> Summary:
         id=investigation.id,
         project=investigation.project,
         jobs=list(
-            dict.fromkeys(
-                [*(job.name for _, job in case.triaged_failures), *(m.series.name for m in case.shifts)]
-            )
+            dict.fromkeys([*(job.name for _, job in case.failures), *(m.series.name for m in case.shifts)])
         ),
         triage=own.triage,
-        reason=own.reason,
+        reason=str(own.reason),
         verdict=investigation.decision.verdict,
         culprits=list(investigation.decision.culprits),
         range=list(investigation.decision.range),
@@ -106,6 +107,8 @@ def summarise(case: Case, build: int | None = None) -> Summary:
         probe_runs=case.probes,
         gpu_minutes=round(case.gpu_minutes, 1),
         open=investigation.is_open,
+        phase=investigation.state.phase,
+        resolution=investigation.state.resolution,
         opened_at=investigation.opened_at,
         refusal=investigation.refusal,
         error=investigation.error,

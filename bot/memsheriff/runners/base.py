@@ -11,8 +11,8 @@ from memsheriff.ingest.builds import sync_step
 from memsheriff.model.ci import Job
 from memsheriff.model.errors import RejectedError
 from memsheriff.model.observations import JobObservation
-from memsheriff.model.reasons import Refusal
-from memsheriff.model.runs import Action, Run
+from memsheriff.model.reasons import Reason, Rule
+from memsheriff.model.runs import Run
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Place:
     minutes: float  # that a run of the step takes, on all its cards
     cards: int  # that each of its jobs holds
     jobs: Sequence[Job]
-    neighbours: Sequence[Job]  # in the commit's builds: its gates, the picker, and what it depends on
+    neighbours: Sequence[Job]  # in the commit's builds: its block steps, the picker, and what it depends on
     dead_builds: Collection[int]  # cancelled, or with a failed image: the step cannot start there
     pickable: Sequence[Job]  # a job from elsewhere, of each of its steps that the picker knows here
     observations: Sequence[JobObservation]
@@ -33,7 +33,7 @@ class Place:
 
 
 class Runner(Protocol):
-    actions: tuple[Action, ...]
+    actions: tuple[str, ...]
 
     def send(self, context: ProjectContext, run: Run) -> Run | None:
         """Asks for a run that is stored as an intent, and returns its new state. None if it has to wait."""
@@ -48,16 +48,17 @@ class Runner(Protocol):
 class JobRunner(Runner, Protocol):
     """A runner of the failing job itself, among which the search chooses."""
 
+    setting: str  # that allows it in `runners`: "rerun" if it uses CI's own builds, "build" if it makes one
     cost: float
 
     def offer(self, project: Project, place: Place) -> Run | None: ...
 
 
-def forbidden(project: Project, *jobs: Job) -> Refusal | None:
-    """A release step that failed has a gate like any other, and must stay shut all the same."""
+def forbidden(project: Project, *jobs: Job) -> Reason | None:
+    """A release step that failed has a block step like any other, and must stay shut all the same."""
     for job in jobs:
         if word := forbidden_word(project, f"{job.key or ''} {job.name}"):
-            return Refusal("never_run", f"`{job.name}` holds the word `{word}`, so it is never rerun.")
+            return Rule.NEVER_RUN(job=job.name, word=word)
     return None
 
 

@@ -20,12 +20,13 @@ _MOST_WITHOUT_A_RESULT = 2  # builds of one commit
 
 
 class OneStep:
-    actions: tuple[Action, ...] = (Action.BUILD,)
+    actions: tuple[str, ...] = (Action.BUILD,)
+    setting = "build"
     cost = 1.5  # under a branch label of its own, a build may have to make its image first
 
     def offer(self, project: Project, place: Place) -> Run | None:
         red = place.red
-        earlier = [r for r in place.tried if r.action is Action.BUILD and r.commit == place.commit]
+        earlier = [r for r in place.tried if r.action == Action.BUILD and r.commit == place.commit]
         useful = {s.job.build for s in place.observations if s.outcome is not Outcome.CANNOT_TEST}
         wasted = [run for run in earlier if run.build not in useful]
         # A build that ended without the step shows that the commit's pipeline lacks it.

@@ -64,7 +64,8 @@ class Round:
 
 
 class Picker:
-    actions: tuple[Action, ...] = (Action.PICK,)
+    actions: tuple[str, ...] = (Action.PICK,)
+    setting = "rerun"
     cost = 1.0
 
     def offer(self, project: Project, place: Place) -> Run | None:

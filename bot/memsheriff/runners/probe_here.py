@@ -21,7 +21,7 @@ _PASSED_ON = ("PATH", "LANG", "LC_ALL", "TMPDIR", "LD_LIBRARY_PATH", "CUDA_VISIB
 
 
 class ProbeHere:
-    actions: tuple[Action, ...] = (Action.PROBE_HERE,)
+    actions: tuple[str, ...] = (Action.PROBE_HERE,)
 
     def send(self, context: ProjectContext, run: Run) -> Run:
         assert run.probe, "a probe's run has its call"

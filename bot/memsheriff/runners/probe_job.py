@@ -21,7 +21,7 @@ _PART = 90_000  # a value of meta-data holds 100 kB, and a variable on Linux 128
 
 
 class ProbeJob:
-    actions: tuple[Action, ...] = (Action.PROBE_JOB,)
+    actions: tuple[str, ...] = (Action.PROBE_JOB,)
 
     def send(self, context: ProjectContext, run: Run) -> Run:
         assert run.probe, "a probe's run has its call"

@@ -10,14 +10,14 @@ from memsheriff.edges import clock
 from memsheriff.ingest.builds import sync_build
 from memsheriff.model.ci import Job
 from memsheriff.model.errors import RejectedError
+from memsheriff.model.observations import Note
 from memsheriff.model.runs import Action, Run, RunState
-from memsheriff.model.subject import MISHAP
 from memsheriff.runners.base import Place, are_over, forbidden, refreshed_jobs
 from memsheriff_bisect import Outcome
 
 log = logging.getLogger(__name__)
 
-_MOST_MISHAPS = 3  # on one commit; after that, the commit itself may be what breaks the machine
+_MOST_LOST_JOBS = 3  # on one commit; after that, the commit itself may be what breaks the machine
 
 
 def block_step_key(project: Project, job: Job) -> str | None:
@@ -25,7 +25,8 @@ def block_step_key(project: Project, job: Job) -> str | None:
 
 
 class Rerun:
-    actions: tuple[Action, ...] = (Action.UNBLOCK, Action.RETRY)
+    actions: tuple[str, ...] = (Action.UNBLOCK, Action.RETRY)
+    setting = "rerun"
     cost = 1.0
 
     def offer(self, project: Project, place: Place) -> Run | None:
@@ -53,7 +54,7 @@ class Rerun:
         log.info(
             "Asking Buildkite to %s %s on %s (build %d)", run.action, run.step, run.commit[:10], target.build
         )
-        ask = context.buildkite.unblock if run.action is Action.UNBLOCK else context.buildkite.retry
+        ask = context.buildkite.unblock if run.action == Action.UNBLOCK else context.buildkite.retry
         try:
             ask(context.pipeline, target)
         except RejectedError as error:
@@ -91,15 +92,15 @@ def _choices(project: Project, place: Place) -> Iterator[tuple[Action, Job, Job]
             if is_its_own and block_step.state == "blocked" and block_step.unblockable:
                 yield Action.UNBLOCK, block_step, job
     # Buildkite retries a passed job only where its step permits, and one refusal shows that it does not.
-    passed_too = not any(run.action is Action.RETRY and run.state is RunState.REFUSED for run in place.tried)
+    passed_too = not any(run.action == Action.RETRY and run.state is RunState.REFUSED for run in place.tried)
     for observation in place.observations:
         job = observation.job
         has_result = observation.outcome in (Outcome.GOOD, Outcome.BAD)
         if has_result and not job.retried and (passed_too or not job.passed):
             yield Action.RETRY, job, job
-    mishaps = [observation.job for observation in place.observations if observation.note == MISHAP]
-    if len(mishaps) < _MOST_MISHAPS:
-        yield from ((Action.RETRY, job, job) for job in mishaps if not job.retried)
+    lost = [observation.job for observation in place.observations if observation.note is Note.INFRASTRUCTURE]
+    if len(lost) < _MOST_LOST_JOBS:
+        yield from ((Action.RETRY, job, job) for job in lost if not job.retried)
 
 
 def _has_arrived(context: ProjectContext, run: Run) -> bool:

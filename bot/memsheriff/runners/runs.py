@@ -9,34 +9,32 @@ from memsheriff.context import ProjectContext
 from memsheriff.edges import clock
 from memsheriff.model.errors import RejectedError
 from memsheriff.model.investigation import Investigation
-from memsheriff.model.reasons import Refusal
+from memsheriff.model.reasons import Reason, Rule
 from memsheriff.model.runs import Action, Run, RunState
 from memsheriff.runners import BY_ACTION
-from memsheriff.runners.priority import ahead_of
+from memsheriff.runners.priority import ahead_of, keeping_a_place
 
-BUSY = "runs_at_once"
 _ON_AGENTS = "runs"
 
 
-def start(context: ProjectContext, investigation: Investigation, run: Run) -> Refusal | None:
+def start(context: ProjectContext, investigation: Investigation, run: Run) -> Reason | None:
     """Also none if another investigation has just asked for the same run, or the runner has to wait."""
-    store = context.investigations
     with _exclusive(context, run):
         # A budget is checked and spent in one go.
-        with context.exclusive(_ON_AGENTS) if run.action is Action.PROBE_HERE else nullcontext():
+        with context.exclusive(_ON_AGENTS) if run.action == Action.PROBE_HERE else nullcontext():
             if refusal := _over_budget(context, investigation, run):
                 return refusal
-            if not store.intend(context.pipeline, run := replace(run, requested_at=clock.now())):
+            if not context.runs.intend(run := replace(run, requested_at=clock.now())):
                 return None
         try:
             sent = BY_ACTION[run.action].send(context, run)
         except RejectedError:
-            store.withdraw(run)  # it is known not to have happened
+            context.runs.withdraw(run)  # it is known not to have happened
             raise
         if sent:
-            store.save_run(sent)
+            context.runs.save(sent)
         else:
-            store.withdraw(run)
+            context.runs.withdraw(run)
     return None
 
 
@@ -44,7 +42,7 @@ def follow(context: ProjectContext, runs: Iterable[Run]) -> None:
     """Brings those that are open up to date."""
     for target, run in {run.target: run for run in runs if run.is_open}.items():
         with _exclusive(context, run):
-            for current in context.investigations.open_runs(context.pipeline):
+            for current in context.runs.open():
                 if current.target == target:
                     _follow(context, current)
 
@@ -54,44 +52,36 @@ def cancel(context: ProjectContext, run: Run) -> None:
     with _exclusive(context, run):
         runner = BY_ACTION[run.action]
         if context.project.mode.may_rerun and not _is_shared(context, run) and runner.cancel(context, run):
-            context.investigations.save_run(
-                replace(runner.follow(context, run) or run, state=RunState.CANCELED)
-            )
+            context.runs.save(replace(runner.follow(context, run) or run, state=RunState.CANCELED))
 
 
 def tidy(context: ProjectContext) -> None:
     """A run can outlive its investigation, and then nothing else looks at it."""
     store = context.investigations
     wanted = set(store.open_ids(context.pipeline))
-    orphans = [run for run in store.open_runs(context.pipeline) if run.investigation not in wanted]
+    orphans = [run for run in context.runs.open() if run.investigation not in wanted]
     follow(context, orphans)
-    for run in store.open_runs(context.pipeline):
+    for run in context.runs.open():
         if run.investigation not in wanted:
             cancel(context, run)
 
 
-def left_alone(context: ProjectContext, investigation: Investigation) -> Refusal | None:
+def left_alone(context: ProjectContext, investigation: Investigation) -> Reason | None:
     """If the project's settings do not select it, and no maintainer has asked for it."""
     primary = context.investigations.primary(investigation.id)
     job, project = context.builds.job(primary.job), context.project
-    if project.selects(job, primary.cause) or investigation.extra_runs or investigation.wish:
+    if project.selects(job, primary.cause) or investigation.searches_asked or investigation.request:
         return None
-    if not project.selects_step(job):
-        return Refusal(
-            "steps", "Its step is not among `steps`. `/memsheriff bisect` searches it all the same."
-        )
-    return Refusal(
-        "causes", f"`{primary.cause}` is not among `causes`. `/memsheriff bisect` searches it all the same."
-    )
+    return Rule.CAUSES(cause=primary.cause) if project.selects_step(job) else Rule.STEPS()
 
 
 def minutes_today(context: ProjectContext) -> float:
-    return context.investigations.minutes_since(context.pipeline, clock.now() - timedelta(days=1))
+    return context.runs.minutes_since(clock.now() - timedelta(days=1))
 
 
 def _exclusive(context: ProjectContext, run: Run) -> AbstractContextManager[object]:
     """No run is looked up while it is being sent."""
-    is_slow_to_send = run.action is Action.PROBE_HERE
+    is_slow_to_send = run.action == Action.PROBE_HERE
     return context.exclusive("host" if is_slow_to_send else _ON_AGENTS)
 
 
@@ -99,7 +89,7 @@ def _follow(context: ProjectContext, run: Run) -> None:
     runner, project = BY_ACTION[run.action], context.project
     if not (now := runner.follow(context, run)):
         if not _may_yet_arrive(context, run):
-            context.investigations.withdraw(run)  # the search will ask again if it still wants this run
+            context.runs.withdraw(run)  # the search will ask again if it still wants this run
         return
     limit = project.run_timeout_minutes if now.started_at else project.start_timeout_minutes
     if now.is_open and clock.now() - (now.started_at or run.requested_at) > timedelta(minutes=limit):
@@ -107,40 +97,37 @@ def _follow(context: ProjectContext, run: Run) -> None:
         is_stopped = project.mode.may_rerun and runner.cancel(context, now)
         is_free = is_stopped and now.state is RunState.QUEUED
         now = replace(now, state=RunState.TIMED_OUT, minutes=0 if is_free else now.minutes)
-    context.investigations.save_run(now)
+    context.runs.save(now)
 
 
 def _may_yet_arrive(context: ProjectContext, run: Run) -> bool:
     """A request that is merely slow keeps its place in the budgets, and is not made a second time."""
     patience = timedelta(seconds=2 * context.database.lease_seconds)
-    return run.action is not Action.PROBE_HERE and clock.now() - run.requested_at < patience
+    return run.action != Action.PROBE_HERE and clock.now() - run.requested_at < patience
 
 
 def _on_agents(context: ProjectContext) -> list[Run]:
-    open_runs = context.investigations.open_runs(context.pipeline)
-    return [run for run in open_runs if run.on_gpu and run.action is not Action.PROBE_HERE]
+    open_runs = context.runs.open()
+    return [run for run in open_runs if run.on_gpu and run.action != Action.PROBE_HERE]
 
 
-def _no_room(context: ProjectContext, ahead: Sequence[Investigation]) -> Refusal | None:
+def _no_room(context: ProjectContext, investigation: int, ahead: Sequence[Investigation]) -> Reason | None:
     # A rerun cannot be cancelled, so one that has timed out keeps its place until its job ends.
-    late = context.investigations.timed_out_runs(context.pipeline)
+    late = context.runs.timed_out()
     stuck = sum(any(job.is_under_way for job in context.builds.jobs_of_run(run)) for run in late)
     if (room := context.project.runs_at_once - stuck) <= 0:
-        return Refusal(
-            "no_agent", "Its earlier runs have timed out, and their jobs are still queued or running."
-        )
+        return Rule.NO_AGENT()
+    first = keeping_a_place(context, investigation, ahead)
 
     def is_full() -> bool:
-        """A memory failure's search keeps its place between two runs."""
         running = _on_agents(context)
-        return len(running) + len({one.id for one in ahead} - {run.investigation for run in running}) >= room
+        return len(running) + len(first - {run.investigation for run in running}) >= room
 
     if is_full() and not ahead:  # whoever waits behind a memory failure leaves it the requests too
         for other in _on_agents(context):
             _follow(context, other)
-    first = ", and memory failures go first" if ahead else ""
-    detail = f"It waits for its turn: `runs_at_once` is {context.project.runs_at_once}{first}."
-    return Refusal(BUSY, detail) if is_full() else None
+    rule = Rule.RUNS_AT_ONCE__MEMORY if ahead else Rule.RUNS_AT_ONCE
+    return rule(limit=context.project.runs_at_once) if is_full() else None
 
 
 def _is_shared(context: ProjectContext, run: Run) -> bool:
@@ -152,31 +139,22 @@ def _is_shared(context: ProjectContext, run: Run) -> bool:
     return False
 
 
-def _over_budget(context: ProjectContext, investigation: Investigation, run: Run) -> Refusal | None:
-    project, store = context.project, context.investigations
-    if not (project.mode.may_rerun or run.action is Action.PROBE_HERE):
-        return Refusal("mode", "Mode `report` allows no reruns.")
+def _over_budget(context: ProjectContext, investigation: Investigation, run: Run) -> Reason | None:
+    project, _store = context.project, context.investigations
+    if not (project.mode.may_rerun or run.action == Action.PROBE_HERE):
+        return Rule.MODE__RUNS()
     if refusal := left_alone(context, investigation):
         return refusal
     if not run.on_gpu:
         return None
     allowed = project.max_runs + investigation.extra_runs
-    if run.counts and sum(own.counts for own in store.runs(investigation.id)) >= allowed:
-        detail = (
-            f"The budget of {allowed} reruns is spent. `/memsheriff retry` or a higher `max_runs` resumes it."
-        )
-        return Refusal("budget", detail)
+    if run.counts and sum(own.counts for own in context.runs.of(investigation.id)) >= allowed:
+        return Rule.BUDGET(runs=allowed)
     ahead = ahead_of(context, investigation.id)
-    if run.action is not Action.PROBE_HERE and (refusal := _no_room(context, ahead)):
+    if run.action != Action.PROBE_HERE and (refusal := _no_room(context, investigation.id, ahead)):
         return refusal
-    if any(one.refusal and one.refusal.rule == "gpu_minutes" for one in ahead):
-        return Refusal(
-            "gpu_minutes", "A memory failure is waiting for the day's GPU minutes, and goes first."
-        )
+    if any(one.state.blocker and one.state.blocker.code is Rule.GPU_MINUTES for one in ahead):
+        return Rule.GPU_MINUTES__MEMORY()
     if (spent := minutes_today(context)) + run.minutes > project.gpu_minutes_per_day:
-        return Refusal(
-            "gpu_minutes",
-            f"The next run takes about {run.minutes:,.0f} GPU minutes, and {spent:,.0f} of the day's "
-            f"{project.gpu_minutes_per_day:,g} are spent. It goes on when there is room.",
-        )
+        return Rule.GPU_MINUTES(minutes=run.minutes, spent=spent, limit=project.gpu_minutes_per_day)
     return None

@@ -23,7 +23,6 @@ from memsheriff.model.errors import BadInputError, OutsideError
 from memsheriff.model.investigation import Investigation, Triage
 from memsheriff.report.case import Case
 from memsheriff.report.cases import load_case
-from memsheriff.runners.runs import BUSY
 from memsheriff.sandbox.github_shapes import Pull
 from memsheriff.sandbox.past import DAYS, plant_past
 from memsheriff.sandbox.pipeline import Webhook
@@ -122,8 +121,8 @@ def _quiet() -> Iterator[None]:
 
 
 def _is_going_on(investigation: Investigation) -> bool:
-    refusal = investigation.refusal
-    return investigation.is_open and (not refusal or refusal.rule == BUSY)
+    blocker = investigation.state.blocker
+    return investigation.is_open and (not blocker or blocker.waits_for_room)
 
 
 def _wait_for_the_end(store: Investigations, planted: str, stays_green: bool) -> Investigation:

@@ -1,4 +1,4 @@
-"""The search's first stage: bisect with a probe, which is cheap, if it shows the same move as the job."""
+"""The search's first stage: bisect with a probe, which is cheap, if it shows the same shift as the job."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from memsheriff.context import ProjectContext
 from memsheriff.model.investigation import Investigation, Probing
 from memsheriff.model.observations import JobObservation
+from memsheriff.model.reasons import Reason, Why
 from memsheriff.model.runs import ProbeCall, Run
 from memsheriff.runners.probe_calls import last_fresh_start, results_of, run_of, step_of
 from memsheriff.text.inert import quoted
@@ -37,11 +38,7 @@ def plan_probes(
     assert investigation.good, "only a range is searched"
     good, shas = investigation.good.sha, tuple(commit.sha for commit in investigation.range)
     commits = {good, *shas}
-    tried = [
-        r
-        for r in context.investigations.runs_of_steps(context.pipeline, [step_of(call)])
-        if r.commit in commits
-    ]
+    tried = [r for r in context.runs.of_steps([step_of(call)]) if r.commit in commits]
     # Probing again would put a proven culprit back in doubt for as long as it takes.
     is_proven = investigation.decision.verdict is Verdict.CONFIRMED
     since = investigation.opened_at if is_proven else last_fresh_start(context, investigation)
@@ -57,9 +54,9 @@ def plan_probes(
         )
     green, red = results[good], results[shas[-1]]
     if not (green and red):
-        return ProbePlan(replace(probing, given_up=_why_it_cannot_test(tried, {good, shas[-1]})))
+        return ProbePlan(replace(probing, set_aside=_why_it_cannot_test(tried, {good, shas[-1]})))
     if not (figure := _reproduced(investigation, observations, green, red)):
-        return ProbePlan(replace(probing, given_up="It does not reproduce the move between green and red."))
+        return ProbePlan(replace(probing, set_aside=Why.PROBE_SEES_NOTHING()))
 
     readings = tuple(_observations(tried, results, figure.metric))
     is_spent = len(tried) >= _MOST_PROBES
@@ -78,7 +75,7 @@ def plan_probes(
         return ProbePlan(_found(context, investigation, probing, decision, results), decision, readings)
     if decision.wanted or running:
         return ProbePlan(probing, decision, runs=runs(decision.wanted), is_waiting=bool(running))
-    return ProbePlan(replace(probing, given_up=f"It found no one commit. {decision.reason}"), decision)
+    return ProbePlan(replace(probing, set_aside=Why.PROBE_IS_UNSURE(explanation=decision.reason)), decision)
 
 
 def narrowing(probed: ProbePlan, investigation: Investigation) -> Decision:
@@ -98,16 +95,11 @@ def unless_contradicted(
     place = {commit.sha: index for index, commit in enumerate(investigation.commits)}
     for observation in observations:
         position = place[observation.job.commit]
-        verbs = (
-            ("has moved before", "has not moved with")
-            if investigation.triage.is_shift
-            else ("fails before", "passes with")
-        )
         is_early = observation.outcome is Outcome.BAD and position < place[culprits[0].sha]
         if is_early or (observation.outcome is Outcome.GOOD and position >= place[culprits[-1].sha]):
-            how = f"the job {verbs[not is_early]} that, in build {observation.job.build}"
-            why = f"It points to `{culprits[-1].sha[:10]}`, but {how}."
-            return ProbePlan(replace(probed.probing, culprits=(), given_up=why))
+            code = Why.PROBE_TOO_LATE if is_early else Why.PROBE_TOO_EARLY
+            why = code(commit=culprits[-1].sha[:10], build=observation.job.build)
+            return ProbePlan(replace(probed.probing, culprits=(), set_aside=why))
     return probed
 
 
@@ -117,7 +109,7 @@ def hint_of(question: Question, probed: ProbePlan | None) -> dict[str, float] | 
 
 
 def decide_with_probe(question: Question, probed: ProbePlan) -> Decision:
-    """The probe's readings place the step, and the job is run only to show that it fails there."""
+    """The probe's readings place the shift, and the job is run only to show that it fails there."""
     if not probed.probing.culprits:
         return decide(replace(question, prior=hint_of(question, probed) or question.prior))
     results = (replace(o, value=None) for o in question.observations if o.outcome)
@@ -134,13 +126,13 @@ def decide_with_probe(question: Question, probed: ProbePlan) -> Decision:
     return replace(decision, culprits=tuple(map(in_the_job, decision.culprits))) if has_readings else decision
 
 
-def _why_it_cannot_test(tried: Sequence[Run], ends: set[str]) -> str:
+def _why_it_cannot_test(tried: Sequence[Run], ends: set[str]) -> Reason:
     reasons = (
         run.result.measurement.reason if run.result else f"its run gave no result ({run.state})"
         for run in reversed(tried)
         if run.commit in ends and not results_of([run]).get(run.commit)
     )
-    return f"It cannot test an end of the range: {quoted(str(next(reasons)))}."
+    return Why.PROBE_CANNOT_TEST(error=quoted(str(next(reasons))))
 
 
 def _reproduced(
@@ -156,10 +148,10 @@ def _reproduced(
     series, values = investigation.series, [s.value for s in observations if s.value is not None]
     harm = 1.0
     if series and values:
-        move = 1 if values[-1] > values[0] else -1
+        direction = 1 if values[-1] > values[0] else -1
         if own := next((figure for figure in shares if figure.metric == series.metric), None):
-            return own if shares[own] * move > CLEAR_SHARE else None
-        harm = move * worse_when(series.metric, series.is_size) or 1
+            return own if shares[own] * direction > CLEAR_SHARE else None
+        harm = direction * worse_when(series.metric, series.is_size) or 1
     alike = {f: share * worse_when(f.metric, f.is_size) * harm for f, share in shares.items()}
     return max(
         (figure for figure in alike if alike[figure] > CLEAR_SHARE), key=alike.__getitem__, default=None

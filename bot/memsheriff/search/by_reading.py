@@ -1,6 +1,6 @@
 """The search's view of jobs that pass: each is judged by its reading alone."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -11,21 +11,16 @@ from memsheriff.model.ci import Job
 from memsheriff.model.commits import History
 from memsheriff.model.hardware import same_hardware
 from memsheriff.model.investigation import Investigation, Triage, TriagedFailure
-from memsheriff.model.observations import JobObservation
-from memsheriff.model.reasons import Refusal
+from memsheriff.model.observations import JobObservation, Note
 from memsheriff.model.series import Shift
-from memsheriff.model.subject import ABSENT, MISHAP, OTHER_HARDWARE, failures_of, subject_of
+from memsheriff.model.subject import failures_of, subject_of
+from memsheriff.search.by_probe import ProbePlan, hint_of
 from memsheriff.triage.track import Tracker
 from memsheriff_bisect import Decision, Observation, Outcome, Question, decide
 from memsheriff_probes.facts import Cause, LogFacts, Reading
 
 T = TypeVar("T")
 
-NOT_WORTH_RUNS = Refusal(
-    "improvement",
-    "No GPU run is spent to find an improvement. Map a probe, or ask with `/memsheriff bisect`.",
-)
-_OTHER_SETTINGS = "the test asked for other settings"
 # The search words its reasons for failures.
 _REWORDED = {
     "It is bad, its parent is good": "It has the new level, its parent has the old one",
@@ -39,7 +34,7 @@ _REWORDED = {
 }
 
 
-class ReadingTracker(Tracker):
+class ShiftTracker(Tracker):
     """Good is nearer the old level, and bad nearer the new one, whichever is better for users."""
 
     def __init__(
@@ -71,19 +66,19 @@ class ReadingTracker(Tracker):
     def _judge(self, job: Job, siblings: Sequence[Job]) -> JobObservation:
         log = self.log(job)
         if not same_hardware(self.subject.job, self.subject.log.facts, job, log.facts):
-            return JobObservation(job, Outcome.CANNOT_TEST, OTHER_HARDWARE)
+            return JobObservation(job, Outcome.CANNOT_TEST, Note.OTHER_HARDWARE)
         if reading := self.reading_in(job, log.facts):
             return JobObservation(job, self.outcome_of(reading))
         if any(failure.cause is Cause.INFRASTRUCTURE for failure in failures_of(job, log)):
-            return JobObservation(job, Outcome.CANNOT_TEST, MISHAP)
+            return JobObservation(job, Outcome.CANNOT_TEST, Note.INFRASTRUCTURE)
         return JobObservation(
             job,
             Outcome.CANNOT_TEST,
-            _OTHER_SETTINGS if self.shift.series.in_log.reading_in(log.facts) else ABSENT,
+            Note.OTHER_SETTINGS if self.shift.series.in_log.reading_in(log.facts) else Note.ABSENT,
         )
 
 
-def decide_by_reading(question: Question, hint: Mapping[str, float] | None) -> Decision:
+def decide_by_reading(question: Question, probed: ProbePlan | None, _: Sequence[JobObservation]) -> Decision:
     """An outcome only repeats what its reading says, and would count twice. A probe only steers."""
 
     def bare(observation: Observation) -> Observation:
@@ -92,12 +87,8 @@ def decide_by_reading(question: Question, hint: Mapping[str, float] | None) -> D
         )
 
     observations = tuple(map(bare, question.observations))
-    return decide(
-        replace(question, observations=observations, needs_failure=False, prior=hint or question.prior)
-    )
-
-
-def reworded(decision: Decision) -> Decision:
+    prior = hint_of(question, probed) or question.prior
+    decision = decide(replace(question, observations=observations, needs_failure=False, prior=prior))
     reason = decision.reason
     for old, new in _REWORDED.items():
         reason = reason.replace(old, new)
@@ -106,7 +97,7 @@ def reworded(decision: Decision) -> Decision:
 
 def is_probe_only(investigation: Investigation) -> bool:
     """An improvement that nobody has asked to have searched."""
-    return investigation.triage is Triage.IMPROVEMENT and not investigation.extra_runs
+    return investigation.triage is Triage.IMPROVEMENT and not investigation.searches_asked
 
 
 def affordable(

@@ -12,7 +12,7 @@ from memsheriff.model.hardware import same_hardware
 from memsheriff.model.investigation import Investigation
 from memsheriff.model.observations import JobObservation
 from memsheriff.model.runs import Run
-from memsheriff.search.by_reading import ReadingTracker
+from memsheriff.search.by_reading import ShiftTracker
 from memsheriff.triage.track import Tracker
 from memsheriff_bisect import Outcome
 
@@ -39,7 +39,7 @@ def gather(
 ) -> Gathered:
     assert investigation.good, "only a regression is searched"
     failed_at, _ = context.investigations.failed_between(investigation.id)
-    series, by_reading = investigation.series, tracker if isinstance(tracker, ReadingTracker) else None
+    series, by_reading = investigation.series, tracker if isinstance(tracker, ShiftTracker) else None
 
     def is_fresh(job: Job) -> bool:
         is_later = job.started_at and failed_at and job.started_at > failed_at
@@ -63,9 +63,9 @@ def gather(
                 facts = log_so_far(context, job, series)
                 reading = by_reading.reading_in(job, facts) if by_reading else series.reading_in(facts)
                 if reading and same_hardware(subject.job, subject.log.facts, job, facts):
-                    # A move has no more to wait for. Of a failure, only the job's end tells.
+                    # A shift has no more to wait for. Of a failure, only the job's end tells.
                     outcome = by_reading.outcome_of(reading) if by_reading else None
-                    yield JobObservation(job, outcome, "", reading.value, reading.line, is_fresh(job))
+                    yield JobObservation(job, outcome, None, reading.value, reading.line, is_fresh(job))
 
     good, inside = investigation.good.sha, []
     for sha in (commit.sha for commit in investigation.earlier):
@@ -83,7 +83,7 @@ def gather(
     newer = map(results, history.shas[history.position[investigation.range[-1].sha] + 1 :])
     before = _since_the_last_breakage([s for s in _some(older, _RESULTS_BEFORE) if not s.fresh])
     later = _some(newer, _RESULTS_AFTER)
-    # Later commits move readings too. Without a failure, those that stay at the new level are all there is.
+    # Later commits shift readings too. Without a failure, those that stay at the new level are all there is.
     after = (
         list(takewhile(by_reading.is_at_the_new_level, later))
         if by_reading
@@ -108,7 +108,7 @@ def _since_the_last_breakage(newest_first: list[JobObservation]) -> list[JobObse
 def _on_one_level(
     newest_first: list[JobObservation], inside: Sequence[JobObservation]
 ) -> list[JobObservation]:
-    """Readings from before an earlier step would pass for noise. A dip that came back is noise, and stays."""
+    """Readings from before an earlier shift would pass for noise. A dip that came back is, and stays."""
     values = [s.value for s in inside if s.value is not None]
     level, near = (values[0], abs(values[-1] - values[0]) / 4) if values else (0, 0)
     for index in range(len(newest_first)):

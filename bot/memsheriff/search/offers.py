@@ -11,8 +11,8 @@ from memsheriff.model.ci import Build, DeclaredStep, Job
 from memsheriff.model.investigation import Investigation
 from memsheriff.model.observations import JobObservation
 from memsheriff.model.runs import Run
-from memsheriff.runners import BY_NAME, Place
-from memsheriff.runners.base import forbidden, forbidden_word
+from memsheriff.runners import JOB_RUNNERS
+from memsheriff.runners.base import Place, forbidden, forbidden_word
 from memsheriff.runners.rerun import block_step_key
 from memsheriff.triage.track import Tracker
 
@@ -32,7 +32,7 @@ def offers_for(
 ) -> dict[str, Offer]:
     project, red = context.project, tracker.subject.job
     shas = [commit.sha for commit in investigation.commits if commit.sha not in under_way]
-    runners = sorted((r for name in project.runners for r in BY_NAME[name]), key=lambda runner: runner.cost)
+    runners = [runner for runner in JOB_RUNNERS if runner.setting in project.runners]
     cards = tracker.subject.log.facts.card_count or 1
     minutes = cards * median_high(_minutes_of_step(tracker, j) for j in (red, *(s.job for s in observations)))
     needs = {sha: _dependencies(tracker.declared_at(sha) or {}, red.key) for sha in shas}
@@ -68,7 +68,7 @@ def offers_for(
 
 
 def _may_hold_more(project: Project, tracker: Tracker, sha: str) -> bool:
-    """Whether a build in which the step has not run may have a gate or a picker that the store lacks."""
+    """Whether a build that has not run the step may have a block step or a picker that the store lacks."""
     red, ran = tracker.subject.job, {job.build for job in tracker.jobs_at(sha) if not job.is_held}
     if "rerun" not in project.runners or not red.key or forbidden(project, red):
         return False

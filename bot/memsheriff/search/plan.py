@@ -1,6 +1,6 @@
-"""One step of an investigation's search: gather the observations, decide, and say what to run."""
+"""Plans an investigation's search: gathers the observations, decides, and says what to run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import lru_cache
@@ -12,27 +12,24 @@ from memsheriff.edges.git.repository import Repository
 from memsheriff.model.ci import Job
 from memsheriff.model.commits import History
 from memsheriff.model.investigation import Investigation
-from memsheriff.model.observations import JobObservation
-from memsheriff.model.reasons import Refusal
+from memsheriff.model.observations import JobObservation, Note
+from memsheriff.model.reasons import Reason, Rule
 from memsheriff.model.runs import Run
-from memsheriff.model.subject import ABSENT, MISHAP
 from memsheriff.runners import runs
 from memsheriff.runners.base import forbidden
 from memsheriff.runners.probe_calls import call_for, step_of
 from memsheriff.runners.rerun import block_step_key
 from memsheriff.search.by_probe import (
     ProbePlan,
-    decide_with_probe,
-    hint_of,
     narrowing,
     plan_probes,
     unless_contradicted,
 )
-from memsheriff.search.by_reading import affordable, decide_by_reading, reworded
+from memsheriff.search.by_reading import affordable
 from memsheriff.search.gather import Gathered, gather
 from memsheriff.search.offers import Offer, offers_for
 from memsheriff.triage.track import Tracker
-from memsheriff_bisect import Decision, Observation, Outcome, Question, Verdict, decide
+from memsheriff_bisect import Decision, Observation, Outcome, Question, Verdict
 from memsheriff_bisect.suspects.files import Kind, kind_of
 
 
@@ -43,18 +40,23 @@ class SearchPlan:
     runs: tuple[Run, ...] = ()  # to be started
     needless: tuple[Run, ...] = ()  # under way, with nothing more to tell
     is_waiting: bool = False
+    blocker: Reason | None = None  # why no run is possible
     unread: tuple[str, ...] = ()  # commits whose builds have to be read before this plan can hold
 
 
+# How one kind of subject turns what has been seen into a verdict.
+Decide = Callable[[Question, ProbePlan | None, Sequence[JobObservation]], Decision]
+
+
 def plan_search(
-    context: ProjectContext, history: History, investigation: Investigation, tracker: Tracker
+    context: ProjectContext, history: History, investigation: Investigation, tracker: Tracker, decide: Decide
 ) -> SearchPlan:
     """Reads the builds of the commits that the search wants, and plans again with what they offer."""
     while True:
-        step = _plan(context, history, _without_docs(context, investigation, tracker), tracker)
-        if not step.unread:
-            return step
-        for sha in step.unread:
+        plan = _plan(context, history, _without_docs(context, investigation, tracker), tracker, decide)
+        if not plan.unread:
+            return plan
+        for sha in plan.unread:
             tracker.fetch_all_jobs(sha)
 
 
@@ -87,17 +89,17 @@ def _changes_only_docs(repository: Repository, sha: str) -> bool:
 
 
 def _plan(
-    context: ProjectContext, history: History, investigation: Investigation, tracker: Tracker
+    context: ProjectContext, history: History, investigation: Investigation, tracker: Tracker, decide: Decide
 ) -> SearchPlan:
-    tried = context.investigations.runs_of_steps(context.pipeline, tracker.subject.steps)
+    tried = context.runs.of_steps(tracker.subject.steps)
     own = [run for run in tried if run.investigation == investigation.id]
     found = gather(context, history, investigation, tracker, own)
     probed = _probe_first(context, investigation, tracker, found)
     investigation = replace(investigation, probing=probed.probing if probed else None)
     if probed and (probed.runs or probed.is_waiting):
-        so_far = replace(investigation, decision=narrowing(probed, investigation), refusal=None)
+        so_far = replace(investigation, decision=narrowing(probed, investigation))
         return SearchPlan(so_far, found.inside, probed.runs, is_waiting=probed.is_waiting)
-    return _plan_jobs(context, investigation, tracker, found, tried, probed)
+    return _plan_jobs(context, investigation, tracker, found, tried, probed, decide)
 
 
 def _probe_first(
@@ -106,7 +108,7 @@ def _probe_first(
     call = call_for(context.project, tracker.subject)
     if not call or (call.pipeline and not context.project.mode.may_rerun and not investigation.probing):
         return None
-    runs.follow(context, context.investigations.runs_of_steps(context.pipeline, [step_of(call)]))
+    runs.follow(context, context.runs.of_steps([step_of(call)]))
     return unless_contradicted(
         plan_probes(context, investigation, call, found.inside), investigation, found.inside
     )
@@ -119,6 +121,7 @@ def _plan_jobs(
     found: Gathered,
     tried: Sequence[Run],
     probed: ProbePlan | None,
+    decide: Decide,
 ) -> SearchPlan:
     own = [run for run in tried if run.investigation == investigation.id]
     under_way = _under_way(context, investigation, tracker, tried)
@@ -126,16 +129,13 @@ def _plan_jobs(
     offers = affordable(investigation, found.inside, offers)
     if len(tracker.subject.steps) > 1:  # the test has moved, and the commit's other step may hold it
         found = replace(
-            found, inside=[s for s in found.inside if s.note != ABSENT or s.job.commit not in offers]
+            found, inside=[s for s in found.inside if s.note is not Note.ABSENT or s.job.commit not in offers]
         )
     # A job that has printed its reading has answered, and the search can go on while it runs to its end.
     answered = {s.job.commit for s in found.inside if s.job.is_under_way}
 
     def decision_with(running: set[str]) -> Decision:
-        question = _question(context, investigation, found, offers, running)
-        if investigation.triage.is_shift:
-            return decide_by_reading(question, hint_of(question, probed))
-        return decide_with_probe(question, probed) if probed else decide(question)
+        return decide(_question(context, investigation, found, offers, running), probed, found.inside)
 
     decision = decision_with(under_way - answered)
     if answered and decision.culprits:  # what a proof still lacks may be just their results
@@ -147,16 +147,12 @@ def _plan_jobs(
     if unread := tuple(sha for sha in of_interest if sha in offers and not offers[sha].run):
         return SearchPlan(investigation, found.inside, unread=unread)
     if decision.verdict is Verdict.CONFIRMED:
-        if not investigation.triage.is_shift:
-            decision = _up_to_the_failure(decision, found.inside)
         decision = _unless_it_is_the_build(decision, (*found.inside, *found.after), offers)
-    if investigation.triage.is_shift:
-        decision = reworded(decision)
-    investigation = _with_ends(replace(investigation, decision=decision, refusal=None), found.inside)
+    investigation = _with_ends(replace(investigation, decision=decision), found.inside)
     if decision.verdict in (Verdict.CONFIRMED, Verdict.NO_CULPRIT):
         return SearchPlan(investigation, found.inside, needless=tuple(run for run in own if run.is_open))
     if refusal := None if decision.wanted or under_way else _why_no_run(context, tracker.subject.job):
-        return SearchPlan(replace(investigation, refusal=refusal), found.inside)
+        return SearchPlan(investigation, found.inside, blocker=refusal)
     spent = answered - _may_be_in_the_proof(investigation)
     needless = tuple(run for run in own if run.is_open and run.commit in spent)
     wanted = tuple(run for sha in decision.wanted if (run := offers[sha].run))
@@ -179,7 +175,7 @@ def _question(
         observations=tuple(
             Observation(s.job.commit, s.outcome, s.value, s.fresh, str(s.job.build))
             for s in (*found.before, *found.inside, *found.after)
-            if s.note != MISHAP
+            if s.note is not Note.INFRASTRUCTURE
         ),
         runnable={sha: offer.cost for sha, offer in offers.items()},
         prior={suspect.sha: suspect.weight for suspect in investigation.suspects},
@@ -222,24 +218,6 @@ def _is_worth_waiting_for(context: ProjectContext, job: Job) -> bool:
     return bool(since and clock.now() - since < timedelta(minutes=limit))
 
 
-def _up_to_the_failure(decision: Decision, observations: Sequence[JobObservation]) -> Decision:
-    """A commit that took more memory when the job was already red did not break it."""
-    failing = {observation.job.commit for observation in observations if observation.outcome is Outcome.BAD}
-    first_failing = next(
-        (n for n, culprit in enumerate(decision.culprits, 1) if culprit.sha in failing), None
-    )
-    if not (later := decision.culprits[first_failing:] if first_failing else ()):
-        return decision
-    worse = " and ".join(f"`{culprit.sha[:10]}`" for culprit in later)
-    reason = f"{decision.reason} {worse} moved the reading too, when the job was already failing."
-    return replace(
-        decision,
-        reason=reason,
-        culprits=decision.culprits[:first_failing],
-        range=decision.range[:first_failing],
-    )
-
-
 def _unless_it_is_the_build(
     decision: Decision, observations: Sequence[JobObservation], offers: Mapping[str, Offer]
 ) -> Decision:
@@ -273,9 +251,8 @@ def _with_ends(investigation: Investigation, observations: Sequence[JobObservati
     return replace(investigation, last_good=good[-1], first_bad=bad[0]) if good and bad else investigation
 
 
-def _why_no_run(context: ProjectContext, job: Job) -> Refusal:
-    block_step = block_step_key(context.project, job)
-    lacking = f"No build that would tell more can still start it, by `{block_step}` or by the picker"
-    return forbidden(context.project, job) or Refusal(
-        "nothing_to_run", f"{lacking if block_step else 'The step has no key'}, and no job is left to retry."
+def _why_no_run(context: ProjectContext, job: Job) -> Reason:
+    key = block_step_key(context.project, job)
+    return forbidden(context.project, job) or (
+        Rule.NOTHING_TO_RUN(key=key) if key else Rule.NOTHING_TO_RUN__NO_KEY()
     )

@@ -19,7 +19,6 @@ from memsheriff_probes.logs.errors import excerpt
 
 log = logging.getLogger(__name__)
 
-DIED = "Its worker died while it ran."
 _LONGEST_PAUSE_PASSES = 15
 _NUMBERS = {Kind.SYNC: "build", Kind.ADVANCE: "investigation"}
 
@@ -47,13 +46,19 @@ def is_a_bug(error: Exception) -> bool:
     return not (isinstance(error, MemsheriffError | OSError) or is_outage(error))
 
 
-def back_off(installation: Installation, task: Task, error: str, *, is_denied: bool = False) -> TaskFailure:
+def back_off(
+    installation: Installation, task: Task, error: str | None, *, is_denied: bool = False
+) -> TaskFailure:
+    """Without an error, its worker has died."""
     task_failures, now = TaskFailures(installation.database), clock.now()
     last = task_failures.get(task.project, task.kind, task.number)
     failures, since = (last.failures + 1, last.since) if last else (1, now)
     pause = installation.config.poll_seconds * min(2 ** min(failures, 10) / 4, _LONGEST_PAUSE_PASSES)
     retry_at = now + timedelta(seconds=pause)
-    failure = TaskFailure(task.project, task.kind, task.number, failures, error, is_denied, since, retry_at)
+    text = error or "Its worker died while it ran."
+    failure = TaskFailure(
+        task.project, task.kind, task.number, failures, text, is_denied, since, retry_at, not error
+    )
     task_failures.save(failure)
     return failure
 

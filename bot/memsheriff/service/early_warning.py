@@ -1,4 +1,4 @@
-"""The early warning's one task, which the sweep repeats. It is safe to kill anywhere."""
+"""The early warning's one task, which the periodic pass repeats. It is safe to kill anywhere."""
 
 from datetime import timedelta
 

@@ -14,7 +14,7 @@ from memsheriff.context import Installation
 from memsheriff.model.errors import StoreError
 from memsheriff.runners import runs
 from memsheriff.service import metrics
-from memsheriff.service.attempts import DIED, back_off, is_a_bug
+from memsheriff.service.attempts import back_off, is_a_bug
 from memsheriff.service.queue import Entry, Queue, Task
 from memsheriff.store.database import Database
 from memsheriff.store.locks import RENEWALS_PER_LEASE
@@ -89,7 +89,7 @@ class Heartbeat:
     def _take_over(self, entry: Entry, *, has_died: bool) -> None:
         log.warning("Taking over the task %s from %s", entry.key, entry.worker)
         # It may be what kills its workers, as by taking all memory. If so, it backs off like any other.
-        if has_died and back_off(self._installation, Task.of_key(entry.key), DIED).failures >= LASTING:
+        if has_died and back_off(self._installation, Task.of_key(entry.key), None).failures >= LASTING:
             self._queue.drop(entry)
         else:
             self._queue.put_back(entry)

@@ -22,7 +22,7 @@ _APPLICATION = "memsheriff"
 # A constant. DBOS's default changes with the code, and would strand the tasks of an older release.
 _VERSION = "tasks-v1"
 _KEEP_HISTORY_SECONDS = 3600
-_HURRIED_SECONDS = 10  # whoever sweeps more often than this is watching, as in the demo
+_HURRIED_SECONDS = 10  # whoever polls more often than this is watching, as in the demo
 _DRAIN_SECONDS = 20  # inside the 30 that Kubernetes allows by default
 
 

@@ -10,21 +10,21 @@ import sqlalchemy as sa
 from memsheriff.commands.webhook import GitHubHint
 from memsheriff.context import Installation
 from memsheriff.ingest.webhook import Hint
-from memsheriff.model.tasks import Event
+from memsheriff.model.tasks import Delivery
 from memsheriff.service import metrics
 from memsheriff.service.queue import Kind, Queue, Task
 from memsheriff.store.events import Events
 
 # Hundreds of a build's jobs can fail together, and one look at the build answers them all.
 _BETWEEN_LOOKS_SECONDS = 3
-_COMMIT_SECONDS = 0.5  # an event whose commit takes longer may miss its look, and waits for the sweep
+_COMMIT_SECONDS = 0.5  # an event whose commit takes longer may miss its look, and waits for the next pass
 
 
 class WebhookReceiver:
     def __init__(self, installation: Installation, queue: Queue) -> None:
         self._installation, self._queue = installation, queue
         self._events = Events(installation.database)
-        self._waiting: SimpleQueue[tuple[Event, Future[bool]] | None] = SimpleQueue()
+        self._waiting: SimpleQueue[tuple[Delivery, Future[bool]] | None] = SimpleQueue()
         self._looks: dict[Task, float] = {}  # when the last look that we asked for at each build is due
         threading.Thread(target=self._store_until_closed, name="inlet", daemon=True).start()
 
@@ -40,7 +40,7 @@ class WebhookReceiver:
     def _from_buildkite(self, hint: Hint) -> str:
         event = hint.event
         context = self._installation.contexts[event.project]
-        ours = () if hint.is_news else context.investigations.runs_in_build(event.project, event.build)
+        ours = () if hint.is_news else context.runs.in_build(event.build)
         if not (hint.is_news or any(run.is_open for run in ours)):
             return "ignored"
         is_new: Future[bool] = Future()
@@ -71,7 +71,7 @@ class WebhookReceiver:
             if None in taken:
                 return
 
-    def _store(self, batch: list[tuple[Event, Future[bool]]]) -> None:
+    def _store(self, batch: list[tuple[Delivery, Future[bool]]]) -> None:
         try:
             with self._installation.database.write(alone=False) as connection:
                 new = self._events.add(connection, [event for event, _ in batch])

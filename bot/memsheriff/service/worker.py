@@ -1,4 +1,4 @@
-"""What each task does, and the sweep that heals whatever a lost event or a failed task left undone."""
+"""What each task does, and the periodic pass that heals what a lost event or a failed task left undone."""
 
 import logging
 import threading
@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator
 
 from memsheriff.commands.comments import answer_comments, poll_comments
 from memsheriff.context import Installation, ProjectContext
-from memsheriff.drafts.follow import follow_through
 from memsheriff.edges import clock
 from memsheriff.ingest.builds import notice, poll, sync_build
 from memsheriff.investigate.advance import advance
+from memsheriff.investigate.follow import follow_through
 from memsheriff.model.errors import RejectedError
 from memsheriff.runners import runs
 from memsheriff.runners.priority import must_give_way
-from memsheriff.service.attempts import DIED, attempt, is_a_bug
+from memsheriff.service.attempts import attempt, is_a_bug
 from memsheriff.service.early_warning import warn_early
 from memsheriff.service.heartbeat import Heartbeat
 from memsheriff.service.queue import Kind, Queue, Task
@@ -38,7 +38,7 @@ class Worker:
             TaskFailures(installation.database),
             shared(installation.database, "sweep"),
         )
-        self._periodic = threading.Thread(target=self._repeat_the_pass, name="sweep", daemon=True)
+        self._periodic = threading.Thread(target=self._repeat_the_pass, name="periodic pass", daemon=True)
 
     def start(self) -> None:
         steps = {
@@ -52,8 +52,7 @@ class Worker:
         }
         with self._installation.locks.hold("queue migration"):
             self._queue.migrate()
-        # A new token or setting arrives with a new process, but so does the end of a task that kills it.
-        self._failures.make_all_due(but_for=DIED)
+        self._failures.make_all_due()
         self._heartbeat.start()
         self._queue.start(
             self._heartbeat.worker,
@@ -81,7 +80,7 @@ class Worker:
 
     def wake(self, project: str, investigation: int | None) -> None:
         """After a person's action on one investigation, or on what bears on any."""
-        for number in self._installation.contexts[project].investigations.open_ids(project):
+        for number in self._installation.contexts[project].investigations.due_ids(project):
             if investigation in (None, number):
                 self._queue.put(Task(Kind.ADVANCE, project, number))
         self._queue.put(Task(Kind.FOLLOW, project))  # which closes a dismissed draft
@@ -117,7 +116,7 @@ class Worker:
         if context.builds.awaiting_triage():
             self._put_when_due(Task(Kind.TRIAGE, context.pipeline))
         for investigation in context.investigations.of_build(context.pipeline, build):
-            if investigation.is_open and not investigation.look_only:
+            if investigation.is_open and not investigation.dry_run:
                 self._put_when_due(Task(Kind.ADVANCE, context.pipeline, investigation.id))
 
     def _triage(self, context: ProjectContext, _number: int) -> None:
@@ -130,7 +129,7 @@ class Worker:
 
     def _advance(self, context: ProjectContext, investigation: int) -> None:
         if must_give_way(context, investigation):
-            return  # the sweep asks again
+            return  # the periodic pass asks again
         advance(context, investigation)
         if context.builds.awaiting_triage() and not must_give_way(context):
             self._put_when_due(Task(Kind.TRIAGE, context.pipeline))
@@ -153,7 +152,7 @@ class Worker:
         while True:
             pause = self._installation.config.poll_seconds
             try:
-                # One sweep for each period, however many workers there are.
+                # One pass for each period, however many workers there are.
                 with self._turn.edit() as (turn, now):
                     if is_mine := is_first or turn.get("due", now) <= now:
                         turn["due"] = now + pause
@@ -162,7 +161,9 @@ class Worker:
                     self._periodic_pass()
                 is_first = False
             except Exception as error:
-                log.warning("The sweep failed, and will run again: %s", error, exc_info=is_a_bug(error))
+                log.warning(
+                    "The periodic pass failed, and will run again: %s", error, exc_info=is_a_bug(error)
+                )
             if self._installation.stopping.wait(pause):
                 return
 
@@ -184,7 +185,7 @@ def _undone(installation: Installation, context: ProjectContext) -> Iterator[Tas
     yield from (Task(Kind.SYNC, project, build) for build in context.events.unhandled(project))
     if context.builds.awaiting_triage():
         yield Task(Kind.TRIAGE, project)
-    yield from (Task(Kind.ADVANCE, project, number) for number in context.investigations.open_ids(project))
+    yield from (Task(Kind.ADVANCE, project, number) for number in context.investigations.due_ids(project))
     yield Task(Kind.WARN, project)
     if context.blames.unfinished():
         yield Task(Kind.FOLLOW, project)

@@ -7,14 +7,14 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from memsheriff.model.audit import AuditEntry, Pause
-from memsheriff.model.blame import Fate
+from memsheriff.model.lifecycle import Resolution
 from memsheriff.store.database import Database
 from memsheriff.store.people_tables import audit, blames, pauses
 from memsheriff.store.tables import cursors, events, investigations, runs
 
 
 @dataclass(frozen=True)
-class Delivery:
+class LastDelivery:
     kind: str
     build: int
     received_at: datetime
@@ -22,11 +22,11 @@ class Delivery:
 
 @dataclass(frozen=True)
 class BlameRecord:
-    """The little of a follow-up that the totals need."""
+    """The little of a blame that the totals need."""
 
     blamed_at: datetime
     opened_at: datetime  # of the first investigation that reached this commit
-    fate: Fate | None
+    resolution: Resolution | None
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,9 @@ class Recorded(AuditEntry):
     id: int = 0
 
 
-def last_webhook(database: Database, project: str) -> Delivery | None:
+def last_webhook(database: Database, project: str) -> LastDelivery | None:
     query = events.select().where(events.c.project == project).order_by(events.c.id.desc()).limit(1)
-    return next(iter(database.load(Delivery, query)), None)
+    return next(iter(database.load(LastDelivery, query)), None)
 
 
 def reached_projects(database: Database) -> set[str]:
@@ -60,7 +60,7 @@ def blame_records(database: Database, projects: Collection[str], since: datetime
     query = sa.select(
         blames.c.blamed_at,
         investigations.c.opened_at,
-        blames.c.ending["fate"].as_string().label("fate"),
+        blames.c.resolved["resolution"].as_string().label("resolution"),
     ).join_from(blames, investigations, investigations.c.id == first)
     return database.load(
         BlameRecord, query.where(blames.c.project.in_(projects), blames.c.blamed_at >= since)

@@ -12,7 +12,7 @@ from memsheriff.store.series_tables import collected, series
 from memsheriff.store.tables import jobs, logs
 
 _SAMPLE_EVERY = timedelta(days=1)
-# Keeps SQLite off the index of steps. Nearly all of a step's jobs are old, or never left their gate.
+# Keeps SQLite off the index of steps. Nearly all of a step's jobs are old, or were never unblocked.
 _STEP = jobs.c.step.concat(sa.literal_column("''")).label("step")
 
 

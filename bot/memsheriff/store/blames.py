@@ -16,10 +16,7 @@ class Blames:
         self._database, self._project = database, project
 
     def save(self, blame: Blame) -> Blame:
-        row = row_of(blame, blames)
-        insert = self._database.upsert(blames).values(row)
-        with self._database.write() as connection:
-            connection.execute(insert.on_conflict_do_update(index_elements=blames.primary_key, set_=row))
+        self._database.execute(self._database.putting(blames, row_of(blame, blames)))
         return blame
 
     def update(self, culprit: str, **changes: Any) -> Blame:

@@ -62,8 +62,7 @@ class Builds:
                 )
             if selection:
                 row = row_of(build, job_lists, project=self._project, build=build.number, selection=selection)
-                mark = self._database.upsert(job_lists).values(row)
-                connection.execute(mark.on_conflict_do_update(index_elements=job_lists.primary_key, set_=row))
+                connection.execute(self._database.putting(job_lists, row))
 
     def fetched(self, number: int) -> set[str]:
         """The selections of a build's jobs that have been stored since it last changed."""
@@ -108,6 +107,13 @@ class Builds:
             found.setdefault(build.commit, []).append(build)
         return found
 
+    def newest_commit(self) -> str | None:
+        query = sa.select(builds.c.commit).where(builds.c.project == self._project, builds.c.tag.is_(None))
+        return next(
+            (row["commit"] for row in self._database.read(query.order_by(builds.c.number.desc()).limit(1))),
+            None,
+        )
+
     def awaiting_triage(self) -> list[Job]:
         return self._jobs(jobs.c.triage == "waiting")
 
@@ -115,15 +121,13 @@ class Builds:
         return self._jobs(jobs.c.build == number, *_FAILED_HARD)
 
     def mark_triaged(self, job: Job) -> None:
-        with self._database.write() as connection:
-            connection.execute(jobs.update().where(jobs.c.id == job.id).values(triage="done"))
+        self._database.execute(jobs.update().where(jobs.c.id == job.id).values(triage="done"))
 
     def ask_for_triage(self, number: int, finished_since: datetime | None = None) -> None:
         unasked = [jobs.c.project == self._project, jobs.c.build == number, jobs.c.triage == "unasked"]
         if finished_since:
             unasked.append(jobs.c.finished_at >= finished_since)
-        with self._database.write() as connection:
-            connection.execute(jobs.update().where(*unasked, *_FAILED_HARD).values(triage="waiting"))
+        self._database.execute(jobs.update().where(*unasked, *_FAILED_HARD).values(triage="waiting"))
 
     def cursor(self, branch: str) -> Cursor:
         query = cursors.select().where(cursors.c.project == self._project, cursors.c.branch == branch)
@@ -133,11 +137,10 @@ class Builds:
         insert = self._database.upsert(cursors).values(
             {"project": self._project, "branch": branch, "listed_all": False} | changes
         )
-        with self._database.write() as connection:
-            connection.execute(insert.on_conflict_do_update(index_elements=cursors.primary_key, set_=changes))
+        self._database.execute(insert.on_conflict_do_update(index_elements=cursors.primary_key, set_=changes))
 
     def _builds(self, *conditions: sa.ColumnElement[bool]) -> list[Build]:
-        query = sa.select(builds, sa.false().label("is_pull_request")).order_by(builds.c.number)
+        query = builds.select().order_by(builds.c.number)
         return self._database.load(Build, query.where(builds.c.project == self._project, *conditions))
 
     def _jobs(self, *conditions: sa.ColumnElement[bool]) -> list[Job]:

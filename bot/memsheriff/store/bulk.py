@@ -1,7 +1,7 @@
 """Reads what belongs to many investigations at once. Each function is a fixed number of queries."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
@@ -9,18 +9,14 @@ import sqlalchemy as sa
 from memsheriff.model.blame import Blame
 from memsheriff.model.ci import Build, Job
 from memsheriff.model.investigation import Investigation, TriagedFailure
-from memsheriff.model.observations import JobObservation, Log
+from memsheriff.model.observations import JobObservation
 from memsheriff.model.runs import Action, Run
 from memsheriff.model.series import Shift, StoredFinding
-from memsheriff.store import tables
 from memsheriff.store.database import Database, adapter_of
-from memsheriff.store.logs import log_of, reading_of
 from memsheriff.store.people_tables import blames
 from memsheriff.store.series import SeriesStore
 from memsheriff.store.series_tables import findings, points, series
 from memsheriff.store.tables import builds, jobs, observations, runs, triaged_failures
-from memsheriff_bisect import Outcome
-from memsheriff_probes.facts import EngineStart, Failure, LogFacts, TestResult
 
 T = TypeVar("T")
 BuildKey = tuple[str, int]  # a project and a build's number
@@ -53,10 +49,7 @@ def observations_of(database: Database, ids: Collection[int]) -> dict[int, list[
     query = sa.select(jobs, *own).join_from(observations, jobs).where(observations.c.investigation.in_(ids))
     found = defaultdict(list)
     for row in database.read(query.order_by(observations.c.id)):
-        outcome = row["outcome"] and Outcome(row["outcome"])
-        found[row["investigation"]].append(
-            JobObservation(_as(Job, row), outcome, row["note"], row["value"], row["line"], row["fresh"])
-        )
+        found[row["investigation"]].append(_as(JobObservation, {**row, "job": dict(row)}))
     return found
 
 
@@ -71,7 +64,7 @@ def jobs_in(database: Database, keys: Collection[BuildKey]) -> dict[BuildKey, li
 def jobs_near(database: Database, asked: Collection[tuple[str, Run]]) -> dict[BuildKey, list[Job]]:
     """All that these projects' runs could own, without the hundreds of other jobs in their builds."""
     own = [(project, run.build, run) for project, run in asked if run.build and not run.probe]
-    ours = [(project, build) for project, build, run in own if run.action is Action.BUILD]
+    ours = [(project, build) for project, build, run in own if run.action == Action.BUILD]
     return _by_build(
         database,
         _among(jobs.c.project, jobs.c.build, [(project, build) for project, build, _ in own]),
@@ -81,7 +74,7 @@ def jobs_near(database: Database, asked: Collection[tuple[str, Run]]) -> dict[Bu
 
 
 def builds_named(database: Database, keys: Collection[BuildKey]) -> dict[BuildKey, Build]:
-    query = sa.select(builds, sa.false().label("is_pull_request"))
+    query = builds.select()
     rows = database.read(query.where(_among(builds.c.project, builds.c.number, keys)))
     return {(row["project"], row["number"]): _as(Build, row) for row in rows}
 
@@ -89,36 +82,6 @@ def builds_named(database: Database, keys: Collection[BuildKey]) -> dict[BuildKe
 def blames_of(database: Database, culprits: Collection[str]) -> dict[tuple[str, str], Blame]:
     found = database.load(Blame, blames.select().where(blames.c.culprit.in_(culprits)))
     return {(one.project, one.culprit): one for one in found}
-
-
-def logs_of(database: Database, ids: Collection[str], tests: Collection[str] | None = None) -> dict[str, Log]:
-    """With `tests`, the readings and engine starts of any other test are left out."""
-
-    def rows(table: sa.Table, *, narrowed: bool) -> dict[str, list[sa.RowMapping]]:
-        query = table.select().where(table.c.job.in_(ids)).order_by(table.c.id)
-        if narrowed and tests is not None:
-            query = query.where(table.c.test.in_(tests) | table.c.test.is_(None))
-        found = defaultdict(list)
-        for row in database.read(query):
-            found[row["job"]].append(row)
-        return found
-
-    failures = rows(tables.failures, narrowed=False)
-    readings, engines, results = (
-        rows(table, narrowed=True) for table in (tables.readings, tables.engine_starts, tables.test_results)
-    )
-    return {
-        (job := row["job"]): log_of(
-            row,
-            LogFacts(
-                tuple(_as(Failure, one) for one in failures[job]),
-                tuple(map(reading_of, readings[job])),
-                tuple(_as(EngineStart, one) for one in engines[job]),
-                tuple(_as(TestResult, one) for one in results[job]),
-            ),
-        )
-        for row in database.read(tables.logs.select().where(tables.logs.c.job.in_(ids)))
-    }
 
 
 def shifts_of(database: Database, ids: Collection[int]) -> dict[int | None, list[Shift]]:
@@ -173,5 +136,5 @@ def _grouped(database: Database, kind: type[T], query: sa.Executable, by: str) -
     return found
 
 
-def _as(kind: type[T], row: sa.RowMapping) -> T:
+def _as(kind: type[T], row: Mapping[Any, Any]) -> T:
     return adapter_of(kind).validate_python(dict(row))

@@ -91,6 +91,12 @@ class Database:
             self.fence(connection)
             yield connection
 
+    def execute(self, *statements: sa.Executable) -> None:
+        """In one transaction."""
+        with self.write() as connection:
+            for statement in statements:
+                connection.execute(statement)
+
     def at_once(self, statement: sa.Executable) -> Sequence[sa.RowMapping]:
         """One statement, with no fence. On PostgreSQL a process that is paused in it holds up nobody."""
         with self._turn, self._connect() as connection:
@@ -102,6 +108,10 @@ class Database:
     def read(self, query: sa.Executable) -> Sequence[sa.RowMapping]:
         with self._connect() as connection:
             return connection.execute(query).mappings().all()
+
+    def column(self, query: sa.Executable) -> list[Any]:
+        with self._connect() as connection:
+            return list(connection.scalars(query))
 
     def file_lock(self, name: str, *, wait: bool = True) -> AbstractContextManager[object]:
         """Beside a SQLite file, so that every process that uses the file meets the same lock."""
@@ -121,6 +131,12 @@ class Database:
 
     def load(self, kind: type[T], query: sa.Executable) -> list[T]:
         return [adapter_of(kind).validate_python(dict(row)) for row in self.read(query)]
+
+    def putting(self, table: sa.Table, row: dict[str, Any]) -> sa.Executable:
+        """Inserts the row, or replaces the one with its primary key."""
+        return (
+            self.upsert(table).values(row).on_conflict_do_update(index_elements=table.primary_key, set_=row)
+        )
 
     def upsert(self, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
         return sqlite.insert(table) if self.is_sqlite else postgresql.insert(table)

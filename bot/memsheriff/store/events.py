@@ -5,7 +5,7 @@ from collections.abc import Collection
 import sqlalchemy as sa
 
 from memsheriff.edges import clock
-from memsheriff.model.tasks import Event
+from memsheriff.model.tasks import Delivery
 from memsheriff.store.database import Database
 from memsheriff.store.tables import events
 
@@ -14,7 +14,7 @@ class Events:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def add(self, connection: sa.Connection, arrived: Collection[Event]) -> set[Event]:
+    def add(self, connection: sa.Connection, arrived: Collection[Delivery]) -> set[Delivery]:
         """Returns those that were not stored before."""
         now = clock.now()
         # In one order, or two processes that are given the same deliveries could wait for each other.
@@ -31,7 +31,6 @@ class Events:
 
     def mark_handled(self, project: str, build: int, up_to: int) -> None:
         waiting = (events.c.project == project, events.c.build == build, events.c.handled_at.is_(None))
-        with self._database.write() as connection:
-            connection.execute(
-                events.update().where(*waiting, events.c.id <= up_to).values(handled_at=clock.now())
-            )
+        self._database.execute(
+            events.update().where(*waiting, events.c.id <= up_to).values(handled_at=clock.now())
+        )

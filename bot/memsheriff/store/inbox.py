@@ -26,8 +26,7 @@ class Inbox:
 
     def mark_handled(self, comment: int) -> None:
         own = (inbox.c.repository == self._repository, inbox.c.comment == comment)
-        with self._database.write() as connection:
-            connection.execute(inbox.update().where(*own).values(is_handled=True))
+        self._database.execute(inbox.update().where(*own).values(is_handled=True))
 
     def cursor(self) -> tuple[datetime, datetime]:
         """When polling began, which is now if it has not, and how far it has got."""
@@ -36,8 +35,7 @@ class Inbox:
             return rows[0]["began_at"], rows[0]["polled_to"]
         now = clock.now().replace(microsecond=0)  # as GitHub's times are
         row = {"repository": self._repository, "began_at": now, "polled_to": now}
-        with self._database.write() as connection:
-            connection.execute(self._database.upsert(inbox_cursors).values(row).on_conflict_do_nothing())
+        self._database.execute(self._database.upsert(inbox_cursors).values(row).on_conflict_do_nothing())
         return now, now
 
     def add_polled(self, comments: list[int], polled_to: datetime) -> None:

@@ -9,30 +9,28 @@ import sqlalchemy as sa
 
 from memsheriff.edges import clock
 from memsheriff.model.investigation import Investigation, Triage
-from memsheriff.model.proposals import PullState
+from memsheriff.model.lifecycle import Phase, Resolution
+from memsheriff.model.reasons import NEED_NOBODY
 from memsheriff.model.series import StoredSeries
 from memsheriff.store.database import Database
-from memsheriff.store.people_tables import DIRECTED, blames, directions
+from memsheriff.store.investigations import IS_OPEN, WITH_OVERRIDES
+from memsheriff.store.people_tables import overrides
 from memsheriff.store.series_tables import findings, series
 from memsheriff.store.tables import investigations, jobs, logs, runs, triaged_failures
 from memsheriff_bisect import Verdict
 
 RECENT = timedelta(days=30)  # a step that has not run for so long is no longer called red
 _NEVER_RED = (Triage.FLAKE, Triage.INFRASTRUCTURE, Triage.ALREADY_FIXED, Triage.DRIFT, Triage.IMPROVEMENT)
-# Stopped by one of these, it goes on by itself, or is over.
-_NEEDS_NOBODY = (
-    "runs_at_once",
-    "gpu_minutes",
-    "daily_cap",
-    "recovered",
-    "already_reverted",
-    "dismissed",
-    "causes",
-    "steps",
+# Closed in one of these ways, nobody has said what is to become of the failure.
+_UNANSWERED = (
+    Resolution.NOT_SEARCHED,
+    Resolution.NO_CULPRIT,
+    Resolution.EXPIRED,
+    Resolution.HISTORY_REWRITTEN,
 )
 
 
-class State(StrEnum):
+class Group(StrEnum):
     WAITING = "waiting"  # for a person
     RED = "red"
     DRIFTING = "drifting"
@@ -43,7 +41,7 @@ class State(StrEnum):
 @dataclass(frozen=True)
 class Wanted:
     projects: Collection[str] | None = None
-    state: State | None = None
+    state: Group | None = None
     verdict: Verdict | None = None
     triage: Triage | None = None
     search: str = ""
@@ -64,22 +62,21 @@ class Wanted:
 
 def find(database: Database, wanted: Wanted, limit: int) -> list[Investigation]:
     """Newest first."""
-    query = sa.select(investigations, *DIRECTED).select_from(investigations.outerjoin(directions))
     return database.load(
-        Investigation, query.where(*wanted.conditions()).order_by(investigations.c.id.desc()).limit(limit)
+        Investigation,
+        WITH_OVERRIDES.where(*wanted.conditions()).order_by(investigations.c.id.desc()).limit(limit),
     )
 
 
 def numbers(database: Database, wanted: Wanted) -> list[int]:
     """Newest first."""
-    query = sa.select(investigations.c.id).select_from(investigations.outerjoin(directions))
+    query = sa.select(investigations.c.id).select_from(investigations.outerjoin(overrides))
     rows = database.read(query.where(*wanted.conditions()).order_by(investigations.c.id.desc()))
     return [row["id"] for row in rows]
 
 
 def numbered(database: Database, ids: Collection[int]) -> list[Investigation]:
-    query = sa.select(investigations, *DIRECTED).select_from(investigations.outerjoin(directions))
-    return database.load(Investigation, query.where(investigations.c.id.in_(ids)))
+    return database.load(Investigation, WITH_OVERRIDES.where(investigations.c.id.in_(ids)))
 
 
 def blamed_for(database: Database, of: StoredSeries, limit: int) -> list[int]:
@@ -104,31 +101,32 @@ def projects(database: Database) -> list[str]:
     return [row["project"] for row in database.read(sa.select(investigations.c.project).distinct())]
 
 
-def _in_state(state: State, red: Collection[int] | None) -> sa.ColumnElement[bool]:
+def _in_state(state: Group, red: Collection[int] | None) -> sa.ColumnElement[bool]:
     own = investigations.c
     match state:
-        case State.OPEN:
-            return own.is_open == sa.true()
-        case State.CLOSED:
-            return own.is_open == sa.false()
-        case State.RED:
+        case Group.OPEN:
+            return IS_OPEN
+        case Group.CLOSED:
+            return ~IS_OPEN
+        case Group.RED:
             return _is_red()
-        case State.DRIFTING:
+        case Group.DRIFTING:
             stands = sa.exists().where(findings.c.investigation == own.id, findings.c.state == "standing")
-            is_unanswered = own.is_open | (own.refusal["rule"].as_string().in_(("old", "expired")) & stands)
-            return sa.and_(is_unanswered, own.triage == Triage.DRIFT.value)
-        case State.WAITING:
-            drafts = sa.select(blames.c.investigations[0].as_integer()).where(
-                blames.c.pull_state == PullState.OPEN.value, blames.c.ending.is_(None)
-            )
-            is_stopped = sa.or_(
-                own.refusal["rule"].as_string().not_in(_NEEDS_NOBODY),
-                ~own.is_open & own.refusal.is_(None) & own.proposal.is_(None),
-                own.is_open & own.refusal.is_(None) & _has_run_dry(),
+            is_unanswered = own.resolution.in_((Resolution.NOT_SEARCHED, Resolution.EXPIRED)) & stands
+            return sa.and_(IS_OPEN | is_unanswered, own.triage == Triage.DRIFT.value)
+        case Group.WAITING:
+            # Investigations can share a draft, which needs one review.
+            sharing = investigations.alias()
+            in_review = sa.select(sa.func.min(sharing.c.id)).where(sharing.c.phase == Phase.IN_REVIEW)
+            drafts = in_review.group_by(sharing.c.project, sharing.c.proposal["culprit"].as_string())
+            is_stopped = sa.case(
+                (own.phase == Phase.IN_REVIEW, own.blocker.is_not(None)),
+                (own.blocker.is_not(None), own.blocker.not_in(NEED_NOBODY)),
+                (own.phase == Phase.SEARCHING, _has_run_dry()),
+                else_=(own.phase == Phase.HANDED_OVER) | own.resolution.in_(_UNANSWERED),
             )
             is_red = _is_red() if red is None else own.id.in_(red)
-            is_failing = own.is_open & own.error.is_not(None)
-            return sa.or_(is_failing, own.id.in_(drafts), is_stopped & is_red)
+            return sa.or_(IS_OPEN & own.error.is_not(None), own.id.in_(drafts), is_stopped & is_red)
 
 
 def _has_run_dry() -> sa.ColumnElement[bool]:
@@ -172,7 +170,7 @@ def _is_red() -> sa.ColumnElement[bool]:
         .where(sa.func.coalesce(passes.c.build, 0) < failed.c.build)
     )
     own = investigations.c
-    return sa.and_(own.id.in_(still), own.triage.not_in(_NEVER_RED), directions.c.dismissal.is_(None))
+    return sa.and_(own.id.in_(still), own.triage.not_in(_NEVER_RED), overrides.c.dismissal.is_(None))
 
 
 def _mentions(word: str) -> sa.ColumnElement[bool]:

@@ -1,13 +1,16 @@
-"""What people told memsheriff: the pause switch, their directions, and the audit trail of both."""
+"""What people told memsheriff: the pause switch, their overrides, and the audit log of both."""
 
+from collections.abc import Iterable
 from datetime import datetime
 
 import sqlalchemy as sa
 
 from memsheriff.model.audit import AuditEntry, Pause
 from memsheriff.model.investigation import Investigation
+from memsheriff.model.lifecycle import Event
 from memsheriff.store.database import Database, row_of
-from memsheriff.store.people_tables import audit, blames, directions, pauses
+from memsheriff.store.investigations import update_investigation
+from memsheriff.store.people_tables import audit, blames, overrides, pauses
 from memsheriff.store.tables import investigations
 
 
@@ -27,23 +30,26 @@ class Overrides:
             if paused:
                 connection.execute(pauses.insert().values(project=self._project, by=entry.by, since=entry.at))
 
-    def direct(self, entry: AuditEntry, investigation: Investigation, culprits: list[str]) -> None:
+    def save(
+        self, entry: AuditEntry, investigation: Investigation, events: Iterable[Event], culprits: list[str]
+    ) -> None:
         """One transaction, so that an action and its record stand or fall together."""
-        row = row_of(investigation, directions, investigation=investigation.id)
-        own = investigations.c.id == investigation.id
         followed = (blames.c.project == self._project, blames.c.culprit.in_(culprits))
         with self._database.write() as connection:
             connection.execute(audit.insert().values(row_of(entry, audit)))
-            connection.execute(directions.delete().where(directions.c.investigation == investigation.id))
-            connection.execute(directions.insert().values(row))
             connection.execute(
-                investigations.update().where(own).values(row_of(investigation, investigations))
+                self._database.putting(
+                    overrides, row_of(investigation, overrides, investigation=investigation.id)
+                )
+            )
+            update_investigation(connection, investigation, events)
+            connection.execute(
+                investigations.update().where(investigations.c.id == investigation.id).values(dry_run=False)
             )
             connection.execute(blames.update().where(*followed).values(is_done=False))
 
     def record(self, entry: AuditEntry) -> None:
-        with self._database.write() as connection:
-            connection.execute(audit.insert().values(row_of(entry, audit)))
+        self._database.execute(audit.insert().values(row_of(entry, audit)))
 
     def recorded(self, key: str | None) -> AuditEntry | None:
         return next(iter(self._entries(audit.c.key == key)), None) if key else None

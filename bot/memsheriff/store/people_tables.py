@@ -5,13 +5,14 @@ import sqlalchemy as sa
 from memsheriff.store.tables import Time, metadata
 
 # Apart from `investigations`, so that only a person's action ever changes them.
-directions = sa.Table(
-    "directions",
+overrides = sa.Table(
+    "overrides",
     metadata,
     sa.Column("investigation", sa.ForeignKey("investigations.id"), primary_key=True, autoincrement=False),
     sa.Column("cleared", sa.JSON, nullable=False),
-    sa.Column("extra_runs", sa.Integer, nullable=False),
-    *(sa.Column(name, sa.JSON(none_as_null=True)) for name in ("wish", "dismissal")),
+    *(sa.Column(name, sa.Integer, nullable=False) for name in ("extra_runs", "searches_asked")),
+    sa.Column("is_range_given", sa.Boolean, nullable=False),
+    *(sa.Column(name, sa.JSON(none_as_null=True)) for name in ("request", "dismissal")),
 )
 
 pauses = sa.Table(
@@ -34,16 +35,24 @@ audit = sa.Table(
 )
 
 blames = sa.Table(
-    "follow_ups",
+    "blames",
     metadata,
     *(sa.Column(name, sa.Text, primary_key=True) for name in ("project", "culprit")),
     *(sa.Column(name, sa.JSON, nullable=False) for name in ("investigations", "heads")),
     sa.Column("blamed_at", Time, nullable=False),
-    *(sa.Column(name, sa.Boolean, nullable=False) for name in ("is_done", "has_closed")),
-    *(sa.Column(name, sa.JSON(none_as_null=True)) for name in ("opening", "proposal", "stale", "ending")),
+    *(sa.Column(name, sa.Boolean, nullable=False) for name in ("is_done", "has_closed", "notifies_author")),
+    *(sa.Column(name, sa.JSON(none_as_null=True)) for name in ("opening", "proposal", "stale", "resolved")),
     *(sa.Column(name, sa.Integer) for name in ("culprit_pull", "replaces")),
-    *(sa.Column(name, sa.Text) for name in ("pull_state", "comment", "tried_onto")),
+    *(sa.Column(name, sa.Text) for name in ("pull_state", "tried_onto")),
     *(sa.Column(name, Time) for name in ("drafted_at", "tried_at")),
+)
+
+# What each of our comments and annotations last said.
+messages = sa.Table(
+    "messages",
+    metadata,
+    *(sa.Column(name, sa.Text, primary_key=True) for name in ("project", "key")),
+    sa.Column("digest", sa.Text, nullable=False),
 )
 
 # A comment's text is not kept: it is read from GitHub when its turn comes.
@@ -60,12 +69,4 @@ inbox_cursors = sa.Table(
     metadata,
     sa.Column("repository", sa.Text, primary_key=True),
     *(sa.Column(name, Time, nullable=False) for name in ("began_at", "polled_to")),
-)
-
-# For the query that loads investigations.
-DIRECTED = (
-    sa.func.coalesce(directions.c.cleared, sa.literal([], sa.JSON)).label("cleared"),
-    sa.func.coalesce(directions.c.extra_runs, 0).label("extra_runs"),
-    directions.c.wish,
-    directions.c.dismissal,
 )

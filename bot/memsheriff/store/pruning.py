@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from memsheriff.model.ci import Build
 from memsheriff.store.database import Database
+from memsheriff.store.investigations import IS_OPEN
 from memsheriff.store.series_tables import collected, findings, points, pull_checks, series
 from memsheriff.store.tables import (
     builds,
@@ -35,7 +36,7 @@ class Pruning:
         """Also those that were only looked at, since the service may yet take them up."""
         own = (
             investigations.c.project == self._project,
-            investigations.c.is_open,
+            IS_OPEN,
             investigations.c.opened_at >= time,
         )
         return [row["id"] for row in self._database.read(sa.select(investigations.c.id).where(*own))]
@@ -43,9 +44,7 @@ class Pruning:
     def builds_before(self, horizon: datetime) -> list[Build]:
         """Oldest first."""
         is_old = sa.func.coalesce(builds.c.finished_at, builds.c.created_at) < horizon
-        query = sa.select(builds, sa.false().label("is_pull_request")).where(
-            builds.c.project == self._project, is_old
-        )
+        query = builds.select().where(builds.c.project == self._project, is_old)
         return self._database.load(Build, query.order_by(builds.c.number))
 
     def cited(self, build: int) -> tuple[set[str], set[str]]:

@@ -23,17 +23,15 @@ class PullChecks:
 
     def approximate(self, since: datetime) -> list[PullCheck]:
         """Those whose comment compares a reading with one from before the merge base."""
-        told = self._find(pull_checks.c.has_comment == sa.true(), pull_checks.c.at >= since)
-        return [check for check in told if not all(shift.is_exact for shift in check.shifts)]
+        recent = self._find(pull_checks.c.at >= since)
+        return [check for check in recent if not all(shift.is_exact for shift in check.shifts)]
 
     def accepted_among(self, pulls: Collection[int]) -> list[PullCheck]:
         return self._find(pull_checks.c.pull.in_(pulls), pull_checks.c.accepted_by.is_not(None))
 
     def save(self, check: PullCheck) -> PullCheck:
         row = row_of(check, pull_checks, project=self._project, at=clock.now())
-        insert = self._database.upsert(pull_checks).values(row)
-        with self._database.write() as connection:
-            connection.execute(insert.on_conflict_do_update(index_elements=pull_checks.primary_key, set_=row))
+        self._database.execute(self._database.putting(pull_checks, row))
         return check
 
     def _find(self, *conditions: sa.ColumnElement[bool]) -> list[PullCheck]:

@@ -76,7 +76,7 @@ class SeriesStore:
         """The values that a filter on `project` or one of `FACETS` can take."""
         column = series.c[facet]
         query = sa.select(column).where(column.is_not(None), *Filter(project).conditions())
-        return [row[facet] for row in self._database.read(query.distinct().order_by(column))]
+        return self._database.column(query.distinct().order_by(column))
 
     def get(self, number: int) -> StoredSeries | None:
         return self.by_id([number]).get(number)
@@ -120,13 +120,13 @@ class SeriesStore:
         """Those that print readings, closest to running out first."""
         query = sa.select(series.c.step).where(*Filter(project).conditions()).group_by(series.c.step)
         closest = query.order_by(sa.func.min(series.c.headroom_share).nulls_last(), series.c.step)
-        return [row["step"] for row in self._database.read(closest)]
+        return self._database.column(closest)
 
     def investigations(self, project: str) -> list[int]:
         """Those that hold a finding, oldest first."""
         column = findings.c.investigation
         query = sa.select(column).where(findings.c.project == project, column.is_not(None))
-        return [row["investigation"] for row in self._database.read(query.distinct().order_by(column))]
+        return self._database.column(query.distinct().order_by(column))
 
     def shifts_of(self, investigation: int) -> list[Shift]:
         return self._shifts(self.findings_of(investigation))

@@ -72,7 +72,7 @@ pull_checks = sa.Table(
     metadata,
     sa.Column("project", sa.Text, primary_key=True),
     sa.Column("pull", sa.Integer, primary_key=True, autoincrement=False),
-    *(sa.Column(name, sa.Boolean, nullable=False) for name in ("is_due", "is_asked", "has_comment")),
+    *(sa.Column(name, sa.Boolean, nullable=False) for name in ("is_due", "is_asked")),
     sa.Column("build", sa.Integer),
     sa.Column("finished_at", Time),
     sa.Column("compared", sa.Integer, nullable=False),

@@ -10,6 +10,7 @@ from memsheriff.edges import clock
 from memsheriff.model.audit import AuditEntry
 from memsheriff.model.ci import Job
 from memsheriff.model.investigation import Investigation, TriagedFailure
+from memsheriff.model.lifecycle import Event
 from memsheriff.model.series import FindingState, Sample, StoredFinding, StoredSeries
 from memsheriff.store.database import Database, row_of
 from memsheriff.store.investigations import insert_investigation
@@ -30,9 +31,8 @@ class SeriesWriter:
     ) -> None:
         """One transaction for the job, which is safe to repeat."""
         rows = [_series_row(job, position, reader, sample) for sample in samples]
-        mark = self._database.upsert(collected).values(job=job.id, reader=reader)
         with self._database.write() as connection:
-            connection.execute(mark.on_conflict_do_update(index_elements=["job"], set_={"reader": reader}))
+            connection.execute(self._database.putting(collected, {"job": job.id, "reader": reader}))
             for start in range(0, len(rows), _AT_ONCE):
                 self._add(connection, reader, rows[start : start + _AT_ONCE], is_rerun)
             _carry_on(connection, job, reader)
@@ -108,18 +108,19 @@ class SeriesWriter:
                 else:
                     connection.execute(findings.insert().values(row))
 
-    def open(self, draft: Investigation, primary: TriagedFailure, found: Collection[StoredFinding]) -> int:
+    def open(
+        self, draft: Investigation, primary: TriagedFailure, event: Event, found: Collection[StoredFinding]
+    ) -> int:
         """One transaction, so that a kill cannot leave an investigation without its findings."""
         own = findings.c.id.in_([finding.id for finding in found])
         with self._database.write() as connection:
-            number = insert_investigation(connection, draft, primary)
+            number = insert_investigation(connection, draft, primary, event)
             connection.execute(findings.update().where(own).values(investigation=number))
         return number
 
     def assign(self, found: Collection[StoredFinding], investigation: int) -> None:
         own = findings.c.id.in_([finding.id for finding in found])
-        with self._database.write() as connection:
-            connection.execute(findings.update().where(own).values(investigation=investigation))
+        self._database.execute(findings.update().where(own).values(investigation=investigation))
 
     def accept(self, by: str, baselines: dict[int, int], entry: AuditEntry | None = None) -> None:
         """Moves each series' baseline to a position, and so accepts all that it did up to there."""

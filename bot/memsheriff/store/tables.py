@@ -177,35 +177,37 @@ investigations = sa.Table(
     "investigations",
     metadata,
     _id(),
-    _required("project", sa.Text, index=True),
-    *(_required(name, sa.Text) for name in ("triage", "reason")),
+    *(_required(name, sa.Text, index=True) for name in ("project", "phase")),
+    *(sa.Column(name, sa.Text, index=True) for name in ("resolution", "blocker")),
+    _required("triage", sa.Text),
     _required("opened_at", Time),
-    _required("is_open", sa.Boolean, index=True),
-    _required("look_only", sa.Boolean),
-    *(
-        _required(name, sa.JSON)
-        for name in ("decision", "earlier", "range", "suspects", "culprit_files", "told")
-    ),
+    *(_required(name, sa.Boolean) for name in ("is_notified", "dry_run")),
+    *(_required(name, sa.JSON) for name in ("state", "reason", "decision", "earlier", "range", "suspects")),
+    *(_required(name, sa.JSON) for name in ("culprit_files", "named")),
     _required("docs_only", sa.JSON, server_default="[]"),
-    *(
-        sa.Column(name, sa.JSON(none_as_null=True))
-        for name in ("good", "series", "probing", "refusal", "proposal")
-    ),
-    *(
-        sa.Column(name, sa.Text)
-        for name in ("web_url", "last_good", "first_bad", "awaiting", "annotated", "error")
-    ),
+    *(sa.Column(name, sa.JSON(none_as_null=True)) for name in ("good", "series", "probing", "proposal")),
+    *(sa.Column(name, sa.Text) for name in ("web_url", "last_good", "first_bad", "error")),
+)
+
+timeline = sa.Table(
+    "timeline",
+    metadata,
+    _id(),
+    _of_investigation(),
+    _required("at", Time),
+    sa.Column("reason", sa.JSON(none_as_null=True)),
+    *(sa.Column(name, sa.Text) for name in ("url", "phase", "resolution", "key")),
 )
 
 triaged_failures = sa.Table(
-    "members",
+    "triaged_failures",
     metadata,
     _id(),
     _of_investigation(),
     _required("job", sa.Text, sa.ForeignKey("jobs.id"), index=True),
-    *(_required(name, sa.Text) for name in ("cause", "signature", "triage", "reason")),
+    *(_required(name, sa.Text) for name in ("cause", "signature", "triage")),
     *(sa.Column(name, sa.Text) for name in ("test", "baseline")),
-    _required("steps", sa.JSON),
+    *(_required(name, sa.JSON) for name in ("reason", "steps")),
 )
 
 observations = sa.Table(
@@ -214,8 +216,7 @@ observations = sa.Table(
     _id(),
     _of_investigation(),
     _required("job", sa.Text, sa.ForeignKey("jobs.id"), index=True),
-    sa.Column("outcome", sa.Text),
-    _required("note", sa.Text),
+    *(sa.Column(name, sa.Text) for name in ("outcome", "note")),
     _required("fresh", sa.Boolean),
     sa.Column("value", sa.Double),
     sa.Column("line", sa.Integer),
@@ -229,7 +230,7 @@ runs = sa.Table(
     _required("project", sa.Text),
     *(sa.Column(name, sa.Integer) for name in ("build", "like_build")),
     *(_required(name, sa.Text) for name in ("commit", "step", "action", "state")),
-    _required("target", sa.Text, unique=True),  # a gate opens once, and a job is retried once
+    _required("target", sa.Text, unique=True),  # a block step opens once, and a job is retried once
     *(_required(name, sa.JSON) for name in ("earlier_jobs", "step_keys")),
     *(sa.Column(name, sa.Text) for name in ("branch", "url")),
     _required("minutes", sa.Double),

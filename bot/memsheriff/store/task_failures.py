@@ -29,20 +29,17 @@ class TaskFailures:
         return next(iter(self._find(*_is(project, kind, number))), None)
 
     def save(self, failure: TaskFailure) -> None:
-        row = row_of(failure, task_failures)
-        insert = self._database.upsert(task_failures).values(row)
-        self._database.at_once(
-            insert.on_conflict_do_update(index_elements=task_failures.primary_key, set_=row)
-        )
+        self._database.at_once(self._database.putting(task_failures, row_of(failure, task_failures)))
 
     def clear(self, failure: TaskFailure) -> None:
         self._database.at_once(
             task_failures.delete().where(*_is(failure.project, failure.kind, failure.number))
         )
 
-    def make_all_due(self, *, but_for: str) -> None:
+    def make_all_due(self) -> None:
+        """A new token or setting arrives with a new process, but so does the end of a task that kills it."""
         self._database.at_once(
-            task_failures.update().where(task_failures.c.error != but_for).values(retry_at=clock.now())
+            task_failures.update().where(~task_failures.c.killed_its_worker).values(retry_at=clock.now())
         )
 
     def _find(self, *conditions: sa.ColumnElement[bool]) -> list[TaskFailure]:

@@ -28,12 +28,12 @@ shared_values = sa.Table(
 )
 
 task_failures = sa.Table(
-    "setbacks",
+    "task_failures",
     metadata,
     *(sa.Column(name, sa.Text, primary_key=True) for name in ("project", "kind")),
     sa.Column("number", sa.Integer, primary_key=True, autoincrement=False),
     sa.Column("failures", sa.Integer, nullable=False),
     sa.Column("error", sa.Text, nullable=False),
-    sa.Column("is_denied", sa.Boolean, nullable=False),
+    *(sa.Column(name, sa.Boolean, nullable=False) for name in ("is_denied", "killed_its_worker")),
     *(sa.Column(name, Time, nullable=False) for name in ("since", "retry_at")),
 )

@@ -16,10 +16,8 @@ class Workers:
         self._database = database
 
     def beat(self, worker: str) -> None:
-        database = self._database
-        life = {"expires": database.clock + database.lease_seconds}
-        insert = database.upsert(workers).values(id=worker, **life)
-        database.at_once(insert.on_conflict_do_update(index_elements=["id"], set_=life))
+        expires = self._database.clock + self._database.lease_seconds
+        self._database.at_once(self._database.putting(workers, {"id": worker, "expires": expires}))
 
     def leave(self, worker: str) -> None:
         gone = (workers.c.id == worker) | (workers.c.expires < self._database.clock)

@@ -12,6 +12,7 @@ from memsheriff.model.ci import Job
 from memsheriff.model.commits import History
 from memsheriff.model.errors import Problems
 from memsheriff.model.investigation import Investigation, Triage, TriagedFailure
+from memsheriff.model.lifecycle import Resolution, Resolved, SearchBegun
 from memsheriff.model.subject import Subject, failures_of, says_nothing, subject_of
 from memsheriff.runners.priority import must_give_way
 from memsheriff.triage.mechanism import Mechanism
@@ -78,7 +79,7 @@ def _has_news(context: ProjectContext, known: set[str]) -> bool:
 
 def without_search(finding: Finding) -> Decision:
     return Decision(
-        Verdict.NO_CULPRIT if finding.triage in _BLAMELESS else Verdict.INCONCLUSIVE, finding.reason
+        Verdict.NO_CULPRIT if finding.triage in _BLAMELESS else Verdict.INCONCLUSIVE, str(finding.reason)
     )
 
 
@@ -112,7 +113,7 @@ def _not_ours(context: ProjectContext, jobs: list[Job]) -> list[Job]:
     """Our own reruns are expected to fail, and open no investigation. Nor does someone's bad pick."""
     others = []
     for job in jobs:
-        runs = context.investigations.runs_in_build(context.pipeline, job.build)
+        runs = context.runs.in_build(job.build)
         if job.picker_round or any(run.owns(job) for run in runs):
             context.builds.mark_triaged(job)
         else:
@@ -125,7 +126,7 @@ def _failed_behind(context: ProjectContext, job: Job) -> list[Job]:
     children = expand_trigger(context, job) if job.kind == "trigger" else []
     if not (failed := [child for child in children if child.failed_hard]):
         return [job]
-    if not context.look_only:
+    if not context.dry_run:
         context.builds.mark_triaged(job)
         notice(context, job.build)
     return failed
@@ -136,11 +137,11 @@ def _triage_job(context: ProjectContext, history: History, job: Job) -> None:
         job_log = log_of(context, job)
         for failure in failures_of(job, job_log):
             home = _place(context, history, Subject(job, job_log, failure, (job.step,)))
-            if not context.look_only:
-                context.investigations.claim(home)
+            if not context.dry_run:
+                context.investigations.mark(home, dry_run=False)
     else:
         log.warning("Ignoring build %d: its commit is not on %s", job.build, context.project.branch)
-    if not context.look_only:
+    if not context.dry_run:
         context.builds.mark_triaged(job)
 
 
@@ -160,7 +161,11 @@ def _place(context: ProjectContext, history: History, subject: Subject) -> int:
     if home := home or _related(context, history, subject, triaged):
         store.add_failure(home, triaged)
         return home
-    return store.open(_draft(context, history, finding, track), triaged).id
+    draft = _draft(context, history, finding, track)
+    if draft.range:
+        return store.open(draft, triaged, SearchBegun(finding.reason))
+    resolution = Resolution.FLAKE if finding.triage is Triage.FLAKE else Resolution.NOT_SEARCHED
+    return store.open(draft, triaged, Resolved(finding.reason, resolution=resolution))
 
 
 def _continued(context: ProjectContext, history: History, track: Track) -> int | None:
@@ -184,7 +189,8 @@ def _reopen_if_it_persists(context: ProjectContext, history: History, home: int)
 
     def was_let_off() -> bool:
         investigation = context.investigations.get(home)
-        return bool(investigation and investigation.triage in (Triage.FLAKE, Triage.ALREADY_FIXED))
+        is_let_off = investigation and investigation.triage in (Triage.FLAKE, Triage.ALREADY_FIXED)
+        return bool(investigation and is_let_off and not investigation.dismissal)  # a person's word stands
 
     if not was_let_off():  # an open one's lock can be held for minutes, and all triage would wait
         return
@@ -199,7 +205,8 @@ def _reopen_if_it_persists(context: ProjectContext, history: History, home: int)
         track = tracker.track()
         if (finding := classify(track, tracker.log)).triage is Triage.REGRESSION:
             context.investigations.update_failure(primary, _triaged(track.subject, finding, track))
-            context.investigations.save(replace(_draft(context, history, finding, track), id=home))
+            again = replace(_draft(context, history, finding, track), id=home)
+            context.investigations.save(again, SearchBegun(finding.reason))
 
 
 def _related(
@@ -229,8 +236,10 @@ def _is_one_incident(
     primary = store.primary(investigation.id)
     first = context.builds.job(primary.job)
     if triaged.triage is Triage.LEFTOVER_MEMORY:
-        # The reason names the test that leaks. Its victims, and their errors, vary.
-        return primary.reason == triaged.reason and _has_stayed_red(context, history, first, subject.job)
+        # Its victims, and their errors, vary.
+        return primary.leaking_test == triaged.leaking_test and _has_stayed_red(
+            context, history, first, subject.job
+        )
     if primary.signature != triaged.signature or (
         says_nothing(primary.signature) and first.step != subject.job.step
     ):
@@ -280,19 +289,18 @@ def _draft(context: ProjectContext, history: History, finding: Finding, track: T
         clock.now(),
         without_search(finding),
         context.web_url,
-        look_only=context.look_only,
+        dry_run=context.dry_run,
     )
     if finding.triage is not Triage.REGRESSION or not (track and track.baseline):
         return draft
     red, green = track.subject.job, track.baseline.job
     good, bad = history.position[green.commit], history.position[red.commit]
     list_back_to(context, history, first_control(good))
-    step = shift_of(track.subject, log_of(context, green).facts)
+    shift = shift_of(track.subject, log_of(context, green).facts)
     draft = replace(
         draft,
-        is_open=True,
         decision=Decision(Verdict.INCONCLUSIVE, "The search has not begun."),
-        series=Series.of_change(step) if step else None,
+        series=Series.of_change(shift) if shift else None,
         last_good=green.id,
         first_bad=red.id,
     )

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from memsheriff.model.ci import Job
 from memsheriff.model.hardware import hardware_of
 from memsheriff.model.investigation import Triage
-from memsheriff.model.observations import JobObservation, Log
-from memsheriff.model.subject import ABSENT, OTHER_HARDWARE, Subject
+from memsheriff.model.observations import JobObservation, Log, Note
+from memsheriff.model.reasons import Reason, Rule, Why
+from memsheriff.model.subject import Subject
 from memsheriff.triage.shifts import TAKERS, needs_less, same_settings, shift_of, shows_the_shift
 from memsheriff.triage.track import Track
 from memsheriff_bisect import Outcome
@@ -24,22 +25,19 @@ LogOf = Callable[[Job], Log]
 @dataclass(frozen=True)
 class Finding:
     triage: Triage
-    reason: str  # anything from a log is set in backticks, and shown as code
+    reason: Reason
 
 
 def classify_alone(subject: Subject) -> Finding | None:
     """What needs no other run to tell."""
     failure = subject.failure
     if failure.cause is Cause.INFRASTRUCTURE:
-        return Finding(Triage.INFRASTRUCTURE, "The machine or a service failed, not the code.")
+        return Finding(Triage.INFRASTRUCTURE, Why.MACHINE_FAILED())
     if subject.log.error and failure.cause is Cause.TEST_FAILURE:
-        return Finding(Triage.UNKNOWN, f"The log could not be read: {subject.log.error}.")
+        return Finding(Triage.UNKNOWN, Why.LOG_UNREADABLE(error=subject.log.error))
     if failure.cause is not Cause.DEVICE_BUSY or _follows_its_own_engine(subject):
         return None
-    return _leftover(subject) or Finding(
-        Triage.INFRASTRUCTURE,
-        "Something else held the card's memory, and no earlier test in the job had used it.",
-    )
+    return _leftover(subject) or Finding(Triage.INFRASTRUCTURE, Why.CARD_HELD())
 
 
 def classify(track: Track, log_of: LogOf) -> Finding:
@@ -47,12 +45,9 @@ def classify(track: Track, log_of: LogOf) -> Finding:
         if finding := rule(track, log_of):
             return finding
     assert track.baseline, "the last rule covers every failure without one"
-    reason = (
-        f"It passed in build {track.baseline.job.build}, and has not failed between that build and this one."
-    )
     if _passes_here(track):
-        reason = "It passes on this commit only sometimes, since a step in its memory readings."
-    return Finding(Triage.REGRESSION, reason)
+        return Finding(Triage.REGRESSION, Why.PASSES_SOMETIMES())
+    return Finding(Triage.REGRESSION, Why.PASSED_BEFORE(build=track.baseline.job.build))
 
 
 def reconsider(track: Track, log_of: LogOf) -> Finding | None:
@@ -100,9 +95,7 @@ def _leftover(subject: Subject) -> Finding | None:
         if test.line < line and test.test not in victims and test.result != "skipped"
     ]
     if earlier := next(filter(None, reversed(users or others)), None):
-        return Finding(
-            Triage.LEFTOVER_MEMORY, f"The card was still in use after an earlier test, `{earlier}`."
-        )
+        return Finding(Triage.LEFTOVER_MEMORY, Why.LEFT_BY_A_TEST(test=earlier))
     return None
 
 
@@ -120,9 +113,7 @@ def _is_marginal_pass(track: Track, passing: JobObservation, log_of: LogOf) -> b
 
 def _flaked_on_retry(track: Track, log_of: LogOf) -> Finding | None:
     if (passing := _passes_here(track)) and not _is_marginal_pass(track, passing, log_of):
-        return Finding(
-            Triage.FLAKE, f"The same test passed on the same commit, in build {passing.job.build}."
-        )
+        return Finding(Triage.FLAKE, Why.PASSED_ON_RETRY(build=passing.job.build))
     return None
 
 
@@ -140,13 +131,11 @@ def _flaked_before(track: Track, log_of: LogOf) -> Finding | None:
     if not older:
         return None
     builds = ", ".join(dict.fromkeys(str(observation.job.build) for observation in older[:3]))
-    return Finding(
-        Triage.FLAKE, f"It comes and goes: the same failure is in build {builds}, with passes since."
-    )
+    return Finding(Triage.FLAKE, Why.COMES_AND_GOES(builds=builds))
 
 
 def _dipped_before(track: Track, baseline: LogFacts, log_of: LogOf) -> Finding | None:
-    """A step is no sign of a commit if the reading has been there before, for one run, and came back."""
+    """A shift is no sign of a commit if the reading has been there before, for one run, and came back."""
     subject, jobs = track.subject, [observation.job for observation in track.isolated_failures]
     pair = pair_of(subject.failure, baseline, subject.log.facts)
     if pair and not pair.settings and not any(c.is_clear and c.metric in TAKERS for c in pair.changes):
@@ -160,47 +149,34 @@ def _dipped_before(track: Track, baseline: LogFacts, log_of: LogOf) -> Finding |
         # The same change of settings twice is a change that was reverted, and has landed again.
         is_relanded = not same_settings(subject, baseline) and same_settings(subject, facts)
         if not is_relanded and shows_the_shift(subject, baseline, facts, or_worse=True):
-            reason = f"Its memory comes and goes: it fell as far in build {job.build}, and then recovered."
-            return Finding(Triage.FLAKE, reason)
+            return Finding(Triage.FLAKE, Why.DIPPED_BEFORE(build=job.build))
     return None
 
 
 def _fixed(track: Track, log_of: LogOf) -> Finding | None:
     latest = track.latest
     if latest and latest.outcome is Outcome.GOOD and not _is_marginal_pass(track, latest, log_of):
-        return Finding(
-            Triage.ALREADY_FIXED, f"It passes again on a later commit, in build {latest.job.build}."
-        )
+        return Finding(Triage.ALREADY_FIXED, Rule.RECOVERED(build=latest.job.build))
     return None
 
 
 def _failing_before(track: Track, _log_of: LogOf) -> Finding | None:
     if reds := track.earlier_reds:
-        return Finding(
-            Triage.ALREADY_FAILING, f"It has failed in the same way since build {reds[0].job.build}."
-        )
+        return Finding(Triage.ALREADY_FAILING, Why.FAILING_SINCE(build=reds[0].job.build))
     return None
 
 
 def _never_passed(track: Track, log_of: LogOf) -> Finding | None:
     if track.baseline:
         return None
-    if moved := next((s for s in track.earlier if s.note == OTHER_HARDWARE), None):
+    if moved := next((s for s in track.earlier if s.note is Note.OTHER_HARDWARE), None):
         was = hardware_of(moved.job, log_of(moved.job).facts)
-        reason = (
-            f"It has no baseline on `{track.subject.hardware}`: build {moved.job.build} ran it on `{was}`."
-        )
+        reason = Why.RAN_ELSEWHERE(hardware=str(track.subject.hardware), build=moved.job.build, was=str(was))
         return Finding(Triage.NEW_TEST, reason)
-    if lacking := next((s for s in track.earlier if s.note == ABSENT), None):
-        return Finding(
-            Triage.NEW_TEST, f"It has no baseline: build {lacking.job.build} did not run this test."
-        )
+    if lacking := next((s for s in track.earlier if s.note is Note.ABSENT), None):
+        return Finding(Triage.NEW_TEST, Why.TEST_IS_NEW(build=lacking.job.build))
     if track.looked_back:
-        commits = f"the {track.looked_back} commits before it"
-        reason = f"It has no baseline in {commits}, and `lookback_commits` allows no look further back."
-        return Finding(Triage.UNKNOWN, reason)
+        return Finding(Triage.UNKNOWN, Why.BEYOND_LOOKBACK(commits=track.looked_back))
     if track.earlier or track.step_existed:
-        return Finding(
-            Triage.UNKNOWN, "None of the earlier builds that were read ran this test and passed it."
-        )
-    return Finding(Triage.NEW_TEST, "It has no baseline: no earlier build has this step.")
+        return Finding(Triage.UNKNOWN, Why.NEVER_PASSED())
+    return Finding(Triage.NEW_TEST, Why.STEP_IS_NEW())

@@ -1,4 +1,4 @@
-"""Whether a failing run's readings took a step towards the failure, and whether another run shows it."""
+"""Whether a failing run's readings shifted towards the failure, and whether another run shows it."""
 
 from memsheriff.model.subject import Subject
 from memsheriff_probes.comparison import Change, pair_of
@@ -9,7 +9,7 @@ TAKERS = frozenset(
     {"weights", "non_torch", "peak_activation", "cudagraph_memory", "cudagraph_memory_estimate"}
 )
 _BUDGETS = frozenset({"kv_cache_available", "kv_cache_tokens", "gpu_blocks", "mamba_blocks", "device_total"})
-# No log says how much room an allocation had left, so only a move of this share is taken to have used it up.
+# No log says how much room an allocation had left, so only a shift of this share is taken to have used it up.
 _LARGE_SHARE = 0.1
 
 

@@ -12,8 +12,8 @@ from memsheriff.ingest.builds import TRIGGERED, expand_trigger, list_back_to, ne
 from memsheriff.ingest.logs import log_of
 from memsheriff.model.ci import Build, DeclaredStep, Job
 from memsheriff.model.commits import History
-from memsheriff.model.observations import JobObservation, Log
-from memsheriff.model.subject import ABSENT, OTHER_HARDWARE, Subject, judge
+from memsheriff.model.observations import JobObservation, Log, Note
+from memsheriff.model.subject import Subject, judge
 from memsheriff.triage.former import FormerSteps
 from memsheriff_bisect import Outcome
 
@@ -195,7 +195,7 @@ class Tracker:
         settled = {(j.step, j.shard) for j in jobs if not j.retried and (j.is_over or j.state == "blocked")}
         if build.is_over or attempts == settled:
             return False
-        runs = self._context.investigations.runs_in_build(self._context.pipeline, build.number)
+        runs = self._context.runs.in_build(build.number)
         return not any(run.is_open and run.owns(job) for run in runs for job in jobs)
 
     def _is_left_out(self, commit: str) -> bool:
@@ -214,11 +214,11 @@ class Tracker:
             ran = [job for job in siblings if job.ran and (job.shard or 0) == shard]
             found = [self._judge(job, siblings) for job in ran]
             if any(observation.outcome is not Outcome.CANNOT_TEST for observation in found):
-                return [observation for observation in found if observation.note != ABSENT]
+                return [observation for observation in found if observation.note is not Note.ABSENT]
             undecided += found
         if any(job.is_under_way for job in siblings):
             return []
-        return [s for s in undecided if s.note != ABSENT] or undecided[:1]
+        return [s for s in undecided if s.note is not Note.ABSENT] or undecided[:1]
 
     def _walk_back(self, red: int) -> tuple[tuple[JobObservation, ...], bool]:
         """And whether it was `lookback_commits` that ended the walk."""
@@ -233,7 +233,9 @@ class Tracker:
             found = self._observations_under_any_name(commit)
             seen += found
             read += bool(found)
-            without_the_test += bool(found) and all(s.note in (ABSENT, OTHER_HARDWARE) for s in found)
+            without_the_test += bool(found) and all(
+                s.note in (Note.ABSENT, Note.OTHER_HARDWARE) for s in found
+            )
             without_the_step = 0 if self._may_have_the_step(commit) else without_the_step + 1
             if (
                 read == _MOST_COMMITS_READ
@@ -246,7 +248,7 @@ class Tracker:
 
     def _observations_under_any_name(self, commit: str) -> list[JobObservation]:
         found = self.observations_at(commit)
-        is_absent = bool(found) and all(observation.note == ABSENT for observation in found)
+        is_absent = bool(found) and all(observation.note is Note.ABSENT for observation in found)
         is_missing = not self._jobs[commit] and not self._is_left_out(commit)
         if commit in self._builds and (is_absent or is_missing) and self._follow(commit, is_absent):
             return self.observations_at(commit)

@@ -12,13 +12,14 @@ from memsheriff.commands.actions import Asker
 from memsheriff.context import ProjectContext
 from memsheriff.model.audit import AuditEntry
 from memsheriff.model.errors import StoreError
-from memsheriff.model.investigation import Ground
+from memsheriff.model.lifecycle import Resolution
 from memsheriff.web.reader import Filters, Reader
 
 log = logging.getLogger(__name__)
 
 # Has the worker look now at a project's investigation, or with None at all that are open.
 Wake = Callable[[str, int | None], None]
+_GROUNDS = {"flake": Resolution.FLAKE, "fixed": Resolution.FIXED, "other": Resolution.DISMISSED}
 _Sha = Annotated[str, Field(pattern=r"^[0-9a-fA-F]{7,64}$")]
 
 
@@ -35,14 +36,14 @@ class OnInvestigation(Press):
     action: Literal["bisect", "retry", "dismiss", "accept"]
     good: _Sha | None = None
     bad: _Sha | None = None
-    ground: Ground = Ground.OTHER
+    ground: Literal["flake", "fixed", "other"] = "other"
     fix: int | None = Field(default=None, ge=1, lt=10**9, description="The pull request that fixed it.")
 
     @model_validator(mode="after")
     def _goes_together(self) -> Self:
         if bool(self.good) != bool(self.bad):
             raise ValueError("give both `good` and `bad`, or neither")
-        if (self.ground is Ground.FIXED) != (self.fix is not None):
+        if (self.ground == "fixed") != (self.fix is not None):
             raise ValueError("a pull request's number goes with the ground `fixed`, and with no other")
         return self
 
@@ -69,7 +70,7 @@ class Buttons:
             case "retry":
                 entry = actions.retry(context, asker, found.id)
             case "dismiss":
-                entry = actions.dismiss(context, asker, found.id, press.ground, press.fix)
+                entry = actions.dismiss(context, asker, found.id, _GROUNDS[press.ground], press.fix)
             case "accept":
                 entry = accept.accept(context, asker, found.id)
         return self._passed_on(entry)

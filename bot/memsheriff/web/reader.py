@@ -46,7 +46,7 @@ class ActivityFilters(ProjectFilter):
 
 class InvestigationFilters(ActivityFilters):
     q: _Words = Field(default="", description="Words in a job, test or error, or a culprit's SHA.")
-    state: listings.State | None = None
+    state: listings.Group | None = None
     verdict: Verdict | None = None
     triage: Triage | None = None
 

@@ -90,9 +90,7 @@ class GitHub:
     def close(self, number: int) -> None:
         self._call(PullRequest, f"close #{number}", "PATCH", f"pulls/{number}", state="closed")
 
-    def keep_comment(
-        self, number: int, name: str, body: str, *, create: bool = True, edit: bool = True
-    ) -> None:
+    def keep_comment(self, number: int, name: str, body: str, *, create: bool = True) -> None:
         """Makes our one comment of that hidden name hold `body`."""
         purpose, path, marker = f"comment on #{number}", f"issues/{number}/comments", f"{MARKER}{name} -->"
         marked = (c for c in self._list(list[Comment], purpose, path) if c.body.rstrip().endswith(marker))
@@ -100,7 +98,7 @@ class GitHub:
         body = f"{body}\n\n{marker}"
         if not ours and create:
             self._call(Comment, purpose, "POST", path, body=body)
-        elif ours and edit and ours.body != body:
+        elif ours and ours.body != body:
             self._call(Comment, purpose, "PATCH", f"issues/comments/{ours.id}", body=body)
 
     def remove_repeats(self, recent: Sequence[DatedComment]) -> None:

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel
 
-from memsheriff.model.proposals import Validation
+from memsheriff.model.proposals import Proposal, ValidationResult
 from memsheriff.report.case import Case
 from memsheriff.report.compose import report
 from memsheriff.store import activity
 from memsheriff.store.database import Database
+from memsheriff.store.lifecycle import timeline_of
 from memsheriff.text.document import Block, Document, Excerpt, Heading, Link, Paragraph, Text
 from memsheriff.text.markdown import to_markdown
 from memsheriff.web.views.excerpts import LogExcerpt, excerpt_of
@@ -16,13 +17,23 @@ from memsheriff.web.views.memory import MemoryPicture, memory_of
 from memsheriff.web.views.rows import Row, row_of
 from memsheriff.web.views.series import SeriesDetail, series_detail
 from memsheriff.web.views.strip import Strip, strip_of
-from memsheriff.web.views.timeline import Moment, timeline_of
+from memsheriff.web.views.timeline import Moment, moments_of
 from memsheriff_probes.probes.result import Site
 
 _MOST_EXCERPTS = 3
 _MOST_ACTIONS = 100
 _MOST_SITES = 50
-_POINTS = 50  # on either side of a move
+_POINTS = 50  # on either side of a shift
+
+
+class ValidationSummary(BaseModel):
+    trial: ValidationResult
+    detail: str
+    url: str | None
+    build: int | None
+    jobs: list[str]
+    investigation: int | None
+    sweep: str | None
 
 
 class Patch(BaseModel):
@@ -30,11 +41,11 @@ class Patch(BaseModel):
     title: str
     files: list[str]
     patch: str  # cut short if it is long
-    validation: Validation | None
+    validation: ValidationSummary | None
 
 
 class Evidence(Row):
-    series: SeriesDetail | None  # the one that is searched, if a reading moved
+    series: SeriesDetail | None  # the one that is searched, if a reading shifted
     strip: Strip | None
     memory: MemoryPicture | None
     sites: list[Site]  # what a probe found allocated, with the culprit
@@ -74,9 +85,19 @@ def evidence_of(database: Database, case: Case) -> Evidence:
         memory=memory_of(case),
         sites=list(probed.result.measurement.sites[:_MOST_SITES]) if probed and probed.result else [],
         excerpts=[excerpt_of(red) for red in case.reds[:_MOST_EXCERPTS] if not investigation.triage.is_shift],
-        proposal=Patch(**vars(proposal)) if proposal else None,
-        timeline=timeline_of(case, activity.trail(database, _MOST_ACTIONS, investigation=investigation.id)),
+        proposal=_patch(proposal) if proposal else None,
+        timeline=moments_of(
+            timeline_of(database, investigation.id),
+            activity.trail(database, _MOST_ACTIONS, investigation=investigation.id),
+        ),
     )
+
+
+def _patch(proposal: Proposal) -> Patch:
+    if not (tried := proposal.validation):
+        return Patch(**vars(proposal))
+    worded = {"trial": tried.result, "detail": tried.detail, "sweep": tried.sweep and str(tried.sweep)}
+    return Patch(**vars(proposal) | {"validation": vars(tried) | worded})
 
 
 def _around_the_shift(database: Database, case: Case) -> SeriesDetail | None:

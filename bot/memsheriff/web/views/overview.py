@@ -1,6 +1,5 @@
 """The overview: what needs a person, what is red, what will be, and how well the bot is doing."""
 
-from collections import Counter
 from collections.abc import Sequence
 from datetime import timedelta
 from statistics import median
@@ -12,8 +11,7 @@ from memsheriff.config import Mode
 from memsheriff.context import Installation
 from memsheriff.edges import clock
 from memsheriff.model.audit import Pause
-from memsheriff.model.blame import Fate
-from memsheriff.model.proposals import PullState
+from memsheriff.model.lifecycle import Phase, Resolution
 from memsheriff.model.tasks import TaskFailure
 from memsheriff.report.case import Case
 from memsheriff.report.cases import Depth, load_cases
@@ -21,7 +19,7 @@ from memsheriff.report.notes import by_rule, pull_link
 from memsheriff.report.root_cause import Column, arithmetic, side_of
 from memsheriff.report.verdict import explanation
 from memsheriff.store import activity, listings
-from memsheriff.store.listings import State, Wanted
+from memsheriff.store.listings import Group, Wanted
 from memsheriff.store.series import Filter, Order, SeriesStore
 from memsheriff.store.task_failures import TaskFailures
 from memsheriff.text.document import Code, Text, with_code
@@ -31,7 +29,7 @@ from memsheriff.web.views.rows import Row, row_of
 from memsheriff.web.views.series import SeriesRow, series_rows
 from memsheriff_bisect import Verdict
 
-_GROUPS = (State.WAITING, State.RED, State.DRIFTING)
+_GROUPS = (Group.WAITING, Group.RED, Group.DRIFTING)
 _SHOWN = 6
 _LONGEST_ERROR = 160
 _RECORD = timedelta(days=90)
@@ -43,7 +41,7 @@ class Entry(Row):
     next_step: Rich | None  # what a person should do
 
 
-class Group(BaseModel):
+class Section(BaseModel):
     total: int
     entries: list[Entry]  # the newest, without those that an earlier group shows
     elsewhere: int  # how many an earlier group shows
@@ -72,9 +70,9 @@ class Record(BaseModel):
 
 
 class Overview(BaseModel):
-    waiting: Group
-    red: Group
-    drifting: Group
+    waiting: Section
+    red: Section
+    drifting: Section
     failing: list[TaskFailure]  # tasks that keep failing, or whose token was turned down
     searching: int
     recent: list[Row]
@@ -87,10 +85,10 @@ def overview(installation: Installation, project: str | None) -> Overview:
     database, now = installation.database, clock.now()
     contexts = [w for w in installation.contexts.values() if project in (None, w.pipeline)]
     only = [project] if project else None
-    states = {State.RED: listings.numbers(database, Wanted(only, State.RED))}
-    for state in (State.WAITING, State.DRIFTING, State.OPEN):
-        states[state] = listings.numbers(database, Wanted(only, state, red=states[State.RED]))
-    shown: dict[State, list[int]] = {}
+    states = {Group.RED: listings.numbers(database, Wanted(only, Group.RED))}
+    for state in (Group.WAITING, Group.DRIFTING, Group.OPEN):
+        states[state] = listings.numbers(database, Wanted(only, state, red=states[Group.RED]))
+    shown: dict[Group, list[int]] = {}
     for state in _GROUPS:
         taken = {number for numbers in shown.values() for number in numbers}
         shown[state] = [number for number in states[state] if number not in taken][:_SHOWN]
@@ -101,10 +99,10 @@ def overview(installation: Installation, project: str | None) -> Overview:
     }
     recent = [i for i in listings.find(database, Wanted(only), len(chosen) + _SHOWN) if i.id not in cases]
 
-    def group(state: State) -> Group:
-        return Group(
+    def group(state: Group) -> Section:
+        return Section(
             total=len(states[state]),
-            entries=[_entry(cases[n], n in states[State.RED], state is State.WAITING) for n in shown[state]],
+            entries=[_entry(cases[n], n in states[Group.RED], state is Group.WAITING) for n in shown[state]],
             elsewhere=len(cases.keys() & states[state]) - len(shown[state]),
         )
 
@@ -114,11 +112,11 @@ def overview(installation: Installation, project: str | None) -> Overview:
     poll_errors = {s.project: s.error for s in TaskFailures(database).failing(project) if s.kind == "poll"}
     closest = SeriesStore(database).page(Filter(project, has_headroom=True), Order.HEADROOM, _SHOWN)
     return Overview(
-        waiting=group(State.WAITING),
-        red=group(State.RED),
-        drifting=group(State.DRIFTING),
+        waiting=group(Group.WAITING),
+        red=group(Group.RED),
+        drifting=group(Group.DRIFTING),
         failing=TaskFailures(database).lasting([context.pipeline for context in contexts], _SHOWN),
-        searching=len(states[State.OPEN]),
+        searching=len(states[Group.OPEN]),
         recent=[row_of(case) for case in load_cases(database, recent[:_SHOWN], Depth.HEADLINE)],
         closest=series_rows(database, closest),
         projects=[
@@ -158,16 +156,19 @@ def _why(case: Case) -> Text:
 
 
 def _next_step(case: Case) -> Text:
-    investigation, blame = case.investigation, case.blame
+    investigation = case.investigation
+    state, proposal = investigation.state, investigation.proposal
     if investigation.error and investigation.is_open:
-        return ("Its last step failed, and will be tried again: ", Code(investigation.error))
-    if blame and blame.proposal and blame.pull_state is PullState.OPEN:
-        return (f"Review the draft {blame.proposal.remedy} ", pull_link(blame.proposal), ".")
-    if investigation.refusal:
-        return ("Stopped", by_rule(investigation.refusal))
+        return ("Its last attempt failed, and will be made again: ", Code(investigation.error))
+    if state.phase is Phase.IN_REVIEW and proposal:
+        return (f"Review the draft {proposal.remedy} ", pull_link(proposal), ".")
+    if state.reason and state.reason.rule:
+        return ("Stopped", by_rule(state.reason))
+    if state.phase is Phase.HANDED_OVER:
+        return "The draft was closed. Fix it in another way, or dismiss it."
     if investigation.is_open:
         return "No run has been possible for a day. Name a narrower range, or dismiss it."
-    return (with_code(investigation.reason), " Name a range to bisect, or dismiss it.")
+    return (with_code(str(investigation.reason)), " Name a range to bisect, or dismiss it.")
 
 
 def _about_drift(case: Case) -> Text | None:
@@ -177,14 +178,14 @@ def _about_drift(case: Case) -> Text | None:
     return "Fix it, or accept the new level as the baseline."
 
 
-def _record(blame_records: Sequence[activity.BlameRecord]) -> Record:
-    fates = Counter(blame.fate for blame in blame_records)
-    stood = fates[Fate.MERGED] + fates[Fate.FIXED_OTHERWISE]
-    withdrawn = sum(fates[fate] for fate in Fate if fate.clears_the_commit)
-    seconds = [max(0, (blame.blamed_at - blame.opened_at).total_seconds()) for blame in blame_records]
+def _record(blames: Sequence[activity.BlameRecord]) -> Record:
+    resolutions = [blame.resolution for blame in blames if blame.resolution]
+    stood = sum(resolution in (Resolution.MERGED, Resolution.FIXED) for resolution in resolutions)
+    withdrawn = sum(resolution.clears_the_commit for resolution in resolutions)
+    seconds = [max(0, (blame.blamed_at - blame.opened_at).total_seconds()) for blame in blames]
     return Record(
         days=_RECORD.days,
-        blamed=len(blame_records),
+        blamed=len(blames),
         stood=stood,
         withdrawn=withdrawn,
         hit_rate=stood / (stood + withdrawn) if stood + withdrawn else None,

@@ -2,11 +2,11 @@
 
 from pydantic import BaseModel
 
-from memsheriff.model.blame import Fate
 from memsheriff.model.investigation import Investigation, Triage
-from memsheriff.model.proposals import PullState
+from memsheriff.model.lifecycle import Phase, Resolution
 from memsheriff.report.case import Case
 from memsheriff.report.cases import Depth, load_cases
+from memsheriff.report.notes import phase_name
 from memsheriff.report.summary import Summary, summarise
 from memsheriff.report.verdict import TRIAGES, commit_name, explanation
 from memsheriff.store import listings
@@ -16,13 +16,7 @@ from memsheriff.text.figures import count
 from memsheriff.web.views.rich import Rich, Tone
 from memsheriff_bisect import Verdict
 
-_FATES = {
-    Fate.MERGED: ("Merged", Tone.GOOD),
-    Fate.FIXED_OTHERWISE: ("Fixed", Tone.GOOD),
-    Fate.WRONG_CULPRIT: ("Blame withdrawn", Tone.PLAIN),
-    Fate.FLAKE: ("Blame withdrawn", Tone.PLAIN),
-    Fate.CLOSED: ("Set aside", Tone.PLAIN),
-}
+_GOOD_ENDS = (Resolution.MERGED, Resolution.FIXED, Resolution.RECOVERED, Resolution.ACCEPTED)
 _VERDICTS = {
     Verdict.CONFIRMED: ("Confirmed", Tone.BAD),
     Verdict.SUSPECT: ("Suspect", Tone.WARN),
@@ -61,7 +55,7 @@ def row_of(case: Case) -> Row:
     investigation, summary = case.investigation, summarise(case)
     culprits = [investigation.commit(culprit.sha) for culprit in investigation.decision.culprits]
     names = joined((commit_name(investigation, commit) for commit in culprits), " and ")
-    (kind, kind_tone), (status, status_tone) = _kind(investigation), _status(case)
+    (kind, kind_tone), (status, status_tone) = _kind(investigation), _status(investigation)
     return Row(
         **dict(summary),
         title=_title(summary),
@@ -84,25 +78,20 @@ def _kind(investigation: Investigation) -> tuple[str, Tone]:
     return _SHORT.get(triage, TRIAGES[triage]), tone
 
 
-def _status(case: Case) -> tuple[str, Tone]:
-    investigation, blame = case.investigation, case.blame
+def _status(investigation: Investigation) -> tuple[str, Tone]:
+    state, proposal = investigation.state, investigation.proposal
     if investigation.error and investigation.is_open:
         return "Keeps failing", Tone.BAD
-    if blame and blame.ending:
-        return _FATES[blame.ending.fate]
-    if investigation.dismissal:
-        return "Dismissed", Tone.PLAIN
-    if blame and blame.pull_state is PullState.OPEN:
-        return f"Draft #{blame.pull_request}", Tone.WARN
-    if refusal := investigation.refusal:
-        if refusal.rule in ("accepted", "recovered"):
-            return refusal.rule.title(), Tone.GOOD
+    if resolution := state.resolution:
+        return resolution.replace(
+            "_", " "
+        ).capitalize(), Tone.GOOD if resolution in _GOOD_ENDS else Tone.PLAIN
+    if state.phase is Phase.IN_REVIEW and proposal and proposal.pull_request:
+        return f"Draft #{proposal.pull_request}", Tone.WARN
+    if state.blocker and state.blocker.rule:
         word, tone = ("Held", Tone.WARN) if investigation.is_open else ("Stopped", Tone.PLAIN)
-        return f"{word}: {refusal.rule.replace('_', ' ')}", tone
-    if not investigation.is_open:
-        return "Closed", Tone.PLAIN
-    if investigation.look_only:
+        return f"{word}: {state.blocker.rule.replace('_', ' ')}", tone
+    if investigation.dry_run:
         return "Only looked at", Tone.PLAIN
-    if investigation.triage.is_shift and not any(run.is_open for run in (*case.runs, *case.probe_runs)):
-        return "Standing", Tone.WARN
-    return ("Validating" if investigation.awaiting else "Searching"), Tone.BUSY
+    is_at_work = investigation.is_open and state.phase is not Phase.MONITORING
+    return phase_name(state.phase).capitalize(), Tone.BUSY if is_at_work else Tone.WARN

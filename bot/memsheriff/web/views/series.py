@@ -86,7 +86,7 @@ class SeriesDetail(SeriesFacts):
     points: list[StoredPoint]  # oldest first
     next_before: int | None
     moves: list[Shift]
-    breakages: list[Breakage]  # oldest first, without those that a move names
+    breakages: list[Breakage]  # oldest first, without those that a shift names
     related: list[SeriesFacts]  # the same test under other settings, or read by another version
 
 
@@ -145,7 +145,7 @@ def _move(finding: StoredFinding, search: Investigation | None, web_url: str | N
     if commits:
         label, path = ", ".join(map(_label, commits)), _path(commits[0])
     else:
-        label = f"{'creep over' if finding.shape is Shape.GRADUAL else 'one of'} {count(width, 'commit')}"
+        label = f"{'gradually over' if finding.shape is Shape.GRADUAL else 'one of'} {count(width, 'commit')}"
         path = f"compare/{finding.good.sha}...{finding.changed.sha}"
     levels = {"before": rounded(finding.before, is_size), "after": rounded(finding.after, is_size)}
     return Shift(**vars(finding) | levels, label=label, url=web_url and f"{web_url}/{path}", commits=commits)

@@ -8,9 +8,8 @@ from functools import lru_cache
 from pydantic import BaseModel
 
 from memsheriff.model.investigation import Investigation
-from memsheriff.model.observations import JobObservation
+from memsheriff.model.observations import JobObservation, Note
 from memsheriff.model.runs import Run
-from memsheriff.model.subject import MISHAP
 from memsheriff.report.case import Case
 from memsheriff.text.figures import amount
 from memsheriff_bisect import Observation, Outcome, Question, decide
@@ -109,7 +108,7 @@ def strip_of(case: Case) -> Strip | None:
     )
 
 
-def result_in_words(investigation: Investigation, outcome: Outcome) -> str:
+def _result_in_words(investigation: Investigation, outcome: Outcome) -> str:
     good, bad = ("old level", "new level") if investigation.triage.is_shift else ("passes", "fails")
     return {Outcome.GOOD: good, Outcome.BAD: bad}.get(outcome, "cannot test")
 
@@ -138,7 +137,7 @@ def _replay(
 
 
 def _follows_probe(investigation: Investigation) -> bool:
-    return bool((probing := investigation.probing) and probing.metric and not probing.given_up)
+    return bool((probing := investigation.probing) and probing.metric and not probing.set_aside)
 
 
 def _from_jobs(case: Case, places: dict[str, int]) -> Iterator[_Seen]:
@@ -147,7 +146,7 @@ def _from_jobs(case: Case, places: dict[str, int]) -> Iterator[_Seen]:
 
     def for_the_search(observation: JobObservation) -> Observation | None:
         value = None if by_probe else observation.value  # a probe's readings are on another scale
-        if observation.note == MISHAP or (value is None and not observation.outcome):
+        if observation.note is Note.INFRASTRUCTURE or (value is None and not observation.outcome):
             return None
         return Observation(
             observation.job.commit, observation.outcome, value, observation.fresh, str(observation.job.build)
@@ -159,7 +158,7 @@ def _from_jobs(case: Case, places: dict[str, int]) -> Iterator[_Seen]:
             commit=job.commit,
             position=places[job.commit],
             outcome=observation.outcome,
-            result=observation.outcome and result_in_words(investigation, observation.outcome),
+            result=observation.outcome and _result_in_words(investigation, observation.outcome),
             reading=amount(value, series.is_size) if series and value is not None else None,
             source=f"{'Rerun' if job.id in ours else 'CI'}, build {job.build}",
             url=job.url,
@@ -170,14 +169,17 @@ def _from_jobs(case: Case, places: dict[str, int]) -> Iterator[_Seen]:
         )
 
 
-def probed_figure(investigation: Investigation, run: Run) -> Figure | None:
+def _probed_figure(investigation: Investigation, run: Run) -> Figure | None:
     found, probing = figures(run.result.measurement) if run.result else (), investigation.probing
     return next((figure for figure in found if probing and figure.metric == probing.metric), None)
 
 
 def _from_probes(case: Case, places: dict[str, int]) -> Iterator[_Seen]:
     for run in (run for run in case.probe_runs if not run.is_open):
-        found, figure = run.result and figures(run.result.measurement), probed_figure(case.investigation, run)
+        found, figure = (
+            run.result and figures(run.result.measurement),
+            _probed_figure(case.investigation, run),
+        )
         mark = Mark(
             commit=run.commit,
             position=places[run.commit],

@@ -1,0 +1,62 @@
+"""Once a culprit is in people's hands, its blame is followed, and its investigations follow that."""
+
+from memsheriff.context import ProjectContext
+from memsheriff.drafts.follow import LONGEST_WAIT, follow_blame, holding
+from memsheriff.investigate.advance import advance
+from memsheriff.model.blame import Blame
+from memsheriff.model.errors import Problems
+from memsheriff.model.investigation import Investigation
+from memsheriff.model.lifecycle import (
+    DraftOpened,
+    Event,
+    NoDraft,
+    Phase,
+    Resolution,
+    Resolved,
+)
+from memsheriff.model.proposals import PullState
+from memsheriff.model.reasons import Rule, Why
+
+
+def follow_through(context: ProjectContext) -> None:
+    """Safe to repeat, and to kill anywhere. One blame that fails does not hold up the others."""
+    if not (unfinished := context.blames.unfinished()):
+        return
+    history = context.mirror.fetch()
+    with Problems() as problems:
+        for sha in (blame.culprit for blame in unfinished):
+            with problems.put_off():
+                with holding(context, [sha]):
+                    is_done = follow_blame(context, history, context.blames.of(sha))
+                    blame = context.blames.of(sha)
+                    changed = [
+                        n for n in blame.investigations if _pass_on(context, n, blame, is_done=is_done)
+                    ]
+                    context.blames.update(sha, is_done=is_done)
+                for number in changed:
+                    advance(context, number)  # which only notifies
+
+
+def _pass_on(context: ProjectContext, number: int, blame: Blame, *, is_done: bool) -> bool:
+    """An open investigation sees for itself. One that is not can be opened only under the blame's lock."""
+    investigation = context.investigations.get(number)
+    if not investigation or investigation.is_open:
+        return False
+    if event := news_for(investigation, blame, is_done=is_done):
+        context.investigations.apply(number, event)
+    return True
+
+
+def news_for(investigation: Investigation, blame: Blame, *, is_done: bool) -> Event | None:
+    culprit = investigation.proposal.culprit if investigation.proposal else investigation.culprit
+    if culprit != blame.culprit:
+        return None
+    if blame.resolved or investigation.state.phase is Phase.CLOSED:
+        return blame.resolved
+    if is_done:
+        return Resolved(Rule.EXPIRED(days=LONGEST_WAIT.days), resolution=Resolution.EXPIRED)
+    if blame.pull_state is PullState.OPEN and blame.proposal and not investigation.state.blocker:
+        return DraftOpened(
+            Why.DRAFTED(remedy=blame.proposal.remedy, pull=blame.pull_request or 0), blame.proposal.url
+        )
+    return NoDraft(Why.DRAFT_CLOSED()) if blame.pull_state is PullState.CLOSED else None
