@@ -6,7 +6,7 @@ A pair is two hunks that cannot be tested apart, such as a rename and its use.
 import random
 from statistics import mean
 
-from memsheriff.patches.subsets import Measure, next_step
+from memsheriff.patches.subsets import Measure, next_measurement
 from memsheriff_bisect import Outcome
 
 TRIALS = 200
@@ -16,7 +16,7 @@ def result(chance, size, causes, pairs):
     weights, results = {f"{index:03}": 1.0 for index in range(size)}, {}
     drawn = chance.sample(list(weights), causes + 2 * pairs)
     needed, together = set(drawn[:causes]), list(zip(drawn[causes::2], drawn[causes + 1 :: 2], strict=True))
-    while isinstance(step := next_step(weights, results), Measure):
+    while isinstance(step := next_measurement(weights, results), Measure):
         if any((one in step.subset) != (other in step.subset) for one, other in together):
             results[step.subset] = Outcome.CANNOT_TEST
         else:

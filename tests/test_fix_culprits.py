@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from fixing import arguments, changed, commit, fix, patched
 from logs import GREEN, OOM, RED, engine, error, fails, kv_short, passes, pytest_log
-from memsheriff.patches.subsets import Answer, Measure, next_step
+from memsheriff.patches.subsets import Answer, Measure, next_measurement
 from memsheriff.sandbox import threads
 from memsheriff_bisect import Outcome
 
@@ -238,10 +238,10 @@ def test_a_commit_that_saved_memory_is_not_partly_reverted(cli, origin):
 
 def search(size, measure, most=1000):
     weights, results = {f"h{index:03}": 1.0 for index in range(size)}, {}
-    while isinstance(step := next_step(weights, results, most), Measure):
+    while isinstance(step := next_measurement(weights, results, most), Measure):
         assert step.subset not in results
         results[step.subset] = measure({int(key[1:]) for key in step.subset})
-    assert next_step(weights, dict(reversed(results.items())), most) == step
+    assert next_measurement(weights, dict(reversed(results.items())), most) == step
     return step, results
 
 

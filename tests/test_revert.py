@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from memsheriff.patches.dependents import Hunk, follow
+from memsheriff.edges.git.changes import Hunk
+from memsheriff.patches.dependents import follow
 
 
 def lines(**changed):

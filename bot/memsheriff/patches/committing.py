@@ -1,16 +1,15 @@
 """A scratch worktree in which one commit is made, under our name, on top of a base."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from memsheriff.edges.git.repository import GitError, Repository
-from memsheriff.edges.git.scratch import scratch_worktree
+from memsheriff.edges.git.scratch import committing_as, scratch_worktree
 
 
 @contextmanager
 def worktree_on(repository: Repository, onto: str, author: str) -> Iterator[Repository]:
-    with scratch_worktree(repository, _environment(author)) as scratch:
+    with scratch_worktree(repository, committing_as(author)) as scratch:
         # git merges in memory, so writing out a large project's files would only cost time.
         scratch.run("config", "core.sparseCheckout", "true")
         (scratch.path / ".git/info/sparse-checkout").write_text("!/*\n")
@@ -38,14 +37,3 @@ def commit_staged(scratch: Repository, message: str) -> str | None:
         return None
     scratch.run("update-ref", "HEAD", scratch.text("commit-tree", tree, "-p", "HEAD", stdin=message.encode()))
     return tree
-
-
-def _environment(author: str) -> dict[str, str]:
-    name, _, address = author.removesuffix(">").rpartition(" <")
-    return {
-        # Nobody's merge drivers, filters or line-end settings may change the result.
-        "GIT_CONFIG_GLOBAL": os.devnull,
-        "GIT_CONFIG_NOSYSTEM": "1",
-        **{f"GIT_{role}_NAME": name for role in ("AUTHOR", "COMMITTER")},
-        **{f"GIT_{role}_EMAIL": address for role in ("AUTHOR", "COMMITTER")},
-    }

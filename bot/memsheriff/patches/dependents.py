@@ -1,32 +1,12 @@
 """Finds the later commits that changed lines which a commit changed, by following those lines forward."""
 
-import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from itertools import pairwise
 
+from memsheriff.edges.git.changes import FileChange, Hunk, Span, file_changes, hunks_between
 from memsheriff.edges.git.repository import Repository
 
-_HUNK = re.compile(rb"^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@", re.MULTILINE)
-_NO_FILE = re.compile("0+")
-
-# Lines `start` up to, but not including, `end`. An empty span is the place where lines were deleted.
-Span = tuple[int, int]
-_WHOLE_FILE: list[Span] = [(0, 1 << 62)]
-
-
-@dataclass(frozen=True)
-class Hunk:
-    old: Span
-    new: Span
-
-
-@dataclass(frozen=True)
-class _FileChange:
-    old_path: str
-    new_path: str
-    old_blob: str
-    new_blob: str
+_WHOLE_FILE: list[Span] = [(-1, 1 << 62)]  # with the place before its first line
 
 
 def later_commits(repository: Repository, sha: str, onto: str) -> tuple[list[str], list[str]]:
@@ -35,18 +15,18 @@ def later_commits(repository: Repository, sha: str, onto: str) -> tuple[list[str
         change.new_path: _WHOLE_FILE
         if (hunks := _hunks(repository, change)) is None
         else [h.new for h in hunks]
-        for change in _file_changes(repository, repository.base_of(sha), sha)
+        for change in file_changes(repository, repository.base_of(sha), sha, "--find-renames")
     }
     dependents: list[str] = []
     neighbours: list[str] = []
-    steps = list(pairwise(_path(repository, sha, onto)))
-    touched = _touched_files(repository, steps)
-    for parent, commit in steps:
+    descent = list(pairwise(_path(repository, sha, onto)))
+    touched = _touched_files(repository, descent)
+    for parent, commit in descent:
         if not owned.keys() & touched.get(commit, set()):
             continue
         overlaps = False
         moved = {}
-        for change in _file_changes(repository, parent, commit):
+        for change in file_changes(repository, parent, commit, "--find-renames"):
             if change.old_path in owned:
                 spans, hunks = owned.pop(change.old_path), _hunks(repository, change)
                 overlaps |= hunks is None or any(_overlap(span, hunk.old) for span in spans for hunk in hunks)
@@ -88,10 +68,10 @@ def _path(repository: Repository, sha: str, onto: str) -> list[str]:
     return path[::-1]
 
 
-def _touched_files(repository: Repository, steps: Sequence[tuple[str, str]]) -> dict[str, set[str]]:
+def _touched_files(repository: Repository, descent: Sequence[tuple[str, str]]) -> dict[str, set[str]]:
     """One git call for the whole range, so that commits elsewhere in the tree cost nothing more."""
-    pairs = "".join(f"{commit} {parent}\n" for parent, commit in steps).encode()
-    commits = {commit for _, commit in steps}
+    pairs = "".join(f"{commit} {parent}\n" for parent, commit in descent).encode()
+    commits = {commit for _, commit in descent}
     touched: dict[str, set[str]] = {}
     files: set[str] = set()
     for word in repository.text("diff-tree", "--stdin", "-r", "-z", "--name-only", stdin=pairs).split("\0"):
@@ -102,29 +82,9 @@ def _touched_files(repository: Repository, steps: Sequence[tuple[str, str]]) -> 
     return touched
 
 
-def _file_changes(repository: Repository, old: str, new: str) -> Iterator[_FileChange]:
-    words = iter(repository.paths("diff-tree", "-r", "-z", "--raw", "--find-renames", old, new))
-    for header in words:
-        old_mode, new_mode, old_blob, new_blob, status = header[1:].split()
-        old_path = next(words)
-        new_path = next(words) if status.startswith("R") else old_path
-        if "160000" in (old_mode, new_mode):  # a submodule has no lines
-            old_blob = new_blob = "0"
-        yield _FileChange(old_path, new_path, old_blob, new_blob)
-
-
-def _hunks(repository: Repository, change: _FileChange) -> list[Hunk] | None:
-    """None if the change is to the file as a whole: it is added, deleted or binary."""
-    if _NO_FILE.fullmatch(change.old_blob) or _NO_FILE.fullmatch(change.new_blob):
+def _hunks(repository: Repository, change: FileChange) -> list[Hunk] | None:
+    """None if the change is to the file as a whole: it is added, deleted, binary or a submodule."""
+    before, after = change.before, change.after
+    if not before or not after or before.is_submodule or after.is_submodule:
         return None
-    if change.old_blob == change.new_blob:
-        return []
-    options = ("--unified=0", "--inter-hunk-context=0", "--no-ext-diff", "--no-textconv", "--no-color")
-    _, diff = repository.run("diff", *options, change.old_blob, change.new_blob)
-    return [Hunk(_span(*m.group(1, 2)), _span(*m.group(3, 4))) for m in _HUNK.finditer(diff)] or None
-
-
-def _span(first: bytes, count: bytes | None) -> Span:
-    length = 1 if count is None else int(count)
-    start = int(first) + (length == 0)  # for no lines, git names the line before
-    return start, start + length
+    return [] if before.blob == after.blob else hunks_between(repository, before, after) or None

@@ -15,8 +15,8 @@ _LEAST_MARGIN = 0.05  # accepted only to stay above what the test needs
 _SHORTEST = 128
 _MODEST_LENGTH, _MODEST_SEQUENCES = 1024, 32  # where the log gives nothing to compute from
 _HIGHEST_UTILIZATION = 0.98
-_UTILIZATION_STEPS = (0.9, 0.95, _HIGHEST_UTILIZATION)
-_LARGEST_STEP = 0.2
+_USUAL_UTILIZATIONS = (0.9, 0.95, _HIGHEST_UTILIZATION)
+_LARGEST_RISE = 0.2
 _LEAST_FRAGMENTED = 256 << 20
 _EXPANDABLE = "expandable_segments:True"
 _UNMEASURED = "The log gives no figure to compute this from, so only a run can show that it is enough."
@@ -26,7 +26,7 @@ _IF_HIGHER = "Neither the log nor the code gives the present value. This helps o
 @dataclass(frozen=True)
 class Target:
     value: float | str
-    steps: tuple[str, ...]
+    arithmetic: tuple[str, ...]
     obstacle: str | None = None  # why this must not be applied as it stands
 
 
@@ -74,7 +74,7 @@ def _length_that_fits(context: PatchContext) -> tuple[int, str] | None:
     return None
 
 
-def _needs_step(needs: Needs) -> str:
+def _needs_sentence(needs: Needs) -> str:
     unseen = "Prompts from files, images or data sets are not counted."
     if not needs.tokens:
         return f"No prompt or token limit of the test was found. {unseen}"
@@ -87,30 +87,30 @@ def _needs_step(needs: Needs) -> str:
 def _length_for_cache(context: PatchContext, _: Current, needs: Needs) -> Target | None:
     if not (found := _length_that_fits(context)):
         return None
-    fits, step = found
+    fits, working = found
     roomy = int(fits * (1 - _MARGIN))
     length = _power_of_two(roomy)
-    steps = (
-        step,
+    arithmetic = (
+        working,
         f"Less a margin of {_MARGIN:.0%} that is {roomy:,}, and rounded down to a power of two, {length:,}.",
-        _needs_step(needs),
+        _needs_sentence(needs),
     )
     if length > needs.tokens and length >= _SHORTEST:
-        return Target(length, steps)
+        return Target(length, arithmetic)
     for margin in (_MARGIN, _LEAST_MARGIN):
         if (tight := int(fits * (1 - margin)) // 16 * 16) > needs.tokens and tight >= _SHORTEST // 2:
             return Target(
                 tight,
                 (
-                    *steps,
+                    *arithmetic,
                     f"{length:,} is too few, so it takes {tight:,}, with a margin of {1 - tight / fits:.0%}.",
                 ),
             )
     if needs.tokens < _SHORTEST // 2:
-        return Target(length, steps, f"only {fits:,} tokens fit, which is too few for a real request")
+        return Target(length, arithmetic, f"only {fits:,} tokens fit, which is too few for a real request")
     return Target(
         length,
-        steps,
+        arithmetic,
         f"the test needs about {needs.tokens:,} tokens and {fits:,} fit, so it would have to "
         "be shortened too",
     )
@@ -124,7 +124,7 @@ def _modest_length(_: PatchContext, current: Current, needs: Needs) -> Target | 
         f"{length:,} is a power of two, at least {_MODEST_LENGTH:,}, that covers it with a margin "
         f"of {_MARGIN:.0%}."
     )
-    return Target(length, (_needs_step(needs), room, *([] if current else [_IF_HIGHER]), _UNMEASURED))
+    return Target(length, (_needs_sentence(needs), room, *([] if current else [_IF_HIGHER]), _UNMEASURED))
 
 
 def _sequences_for_blocks(context: PatchContext, _: Current, __: Needs) -> Target | None:
@@ -162,12 +162,12 @@ def _utilization(context: PatchContext, current: Current, _: Needs) -> Target | 
         return None
     if (now := current) >= _HIGHEST_UTILIZATION:
         return None
-    steps: list[str] = []
+    arithmetic: list[str] = []
     missing, card = _missing(context), _card(context, now)
     if missing and card:
         more = missing[0] / card[0]
         value = math.ceil(round((now + more) * 100, 6)) / 100
-        steps += [
+        arithmetic += [
             missing[1],
             card[1],
             f"{now:g} + {amount(missing[0], True)} ÷ {amount(card[0], True)}, rounded up, is {value:g}.",
@@ -175,11 +175,11 @@ def _utilization(context: PatchContext, current: Current, _: Needs) -> Target | 
         if value > _HIGHEST_UTILIZATION:
             return None
         if context.reading("kv_cache_needed"):
-            return Target(value, tuple(steps))
+            return Target(value, tuple(arithmetic))
         now = max(now, value - 0.01)
-    value = next((step for step in _UTILIZATION_STEPS if step > now + 0.025), _HIGHEST_UTILIZATION)
-    value = min(value, round(now + _LARGEST_STEP, 2))  # a small share is there to leave room for others
-    return Target(value, (*steps, f"The next step is {value:g}.", _UNMEASURED))
+    value = next((usual for usual in _USUAL_UTILIZATIONS if usual > now + 0.025), _HIGHEST_UTILIZATION)
+    value = min(value, round(now + _LARGEST_RISE, 2))  # a small share is there to leave room for others
+    return Target(value, (*arithmetic, f"The next value to try is {value:g}.", _UNMEASURED))
 
 
 def _missing(context: PatchContext) -> tuple[float, str] | None:
@@ -203,7 +203,7 @@ def _card(context: PatchContext, utilization: float) -> tuple[float, str] | None
     weights, available = context.reading("weights"), context.reading("kv_cache_available")
     if not weights or not available or utilization <= 0 or weights.value + available.value <= 0:
         return None
-    least = (weights.value + available.value) / utilization  # too small a card errs towards a larger step
+    least = (weights.value + available.value) / utilization  # too small a card errs towards a larger rise
     return (
         least,
         f"Weights of {_size(weights)} and the KV cache fit in {utilization:g} of the card, so it has at "
@@ -219,9 +219,9 @@ def _expandable(context: PatchContext, current: Current, _: Needs) -> Target | N
         context.engine and context.engine.requested.get("enable_sleep_mode") == "True"
     ):
         return None  # somebody chose, or the engine's own memory pool rules it out
-    steps = (
+    arithmetic = (
         f"{_size(wanted)} was refused while {_size(unused)} was reserved but unused, so "
         "memory is fragmented.",
         f"Expandable segments can reuse that, with {amount(unused.value - wanted.value, True)} to spare.",
     )
-    return Target(f"{current},{_EXPANDABLE}" if current else _EXPANDABLE, steps)
+    return Target(f"{current},{_EXPANDABLE}" if current else _EXPANDABLE, arithmetic)

@@ -84,8 +84,8 @@ def _refusal(context: PatchContext) -> str | None:
             if is_about_memory(failure)
             else f"The log has no memory failure: {subject} {CAUSES[failure.cause]}."
         )
-    has_moved = any(change.is_clear for pair in context.pairs for change in pair.changes)
-    if context.culprit and (has_moved or context.grown):
+    has_shifted = any(change.is_clear for pair in context.pairs for change in pair.changes)
+    if context.culprit and (has_shifted or context.grown):
         return None
     return (
         "The log has no memory failure. To fix drift, give a `--culprit` and a `--baseline` whose "

@@ -5,9 +5,11 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from memsheriff.edges.git.workbench import Changes, Entry, Workbench
+from memsheriff.edges.git.changes import Hunk, Span, hunks_between
+from memsheriff.edges.git.repository import Entry
+from memsheriff.edges.git.workbench import Changes, Workbench
 from memsheriff.patches.source.edits import lines_of
-from memsheriff.patches.source.paths import is_product
+from memsheriff_bisect.suspects.files import is_shipped_source
 
 MEMORY_WORDS = re.compile(
     r"alloc|batch|block|buf|byte|cache|capacity|captur|chunk|dtype|empty|graph|len(?!\()|memory|pad|"
@@ -15,6 +17,7 @@ MEMORY_WORDS = re.compile(
     re.IGNORECASE,
 )
 _COMMENT = re.compile(r"\s*(?:#(?!\s*(?:define|if|include))|//|$)")
+_DIFF = ("--histogram", "--text")
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,9 @@ def hunks_of(bench: Workbench, culprit: str, frames: Sequence[str] = ()) -> Hunk
     reversible, overtaken = [], []
     for path, (before, after) in bench.changed_by(culprit).items():
         name = path.rpartition("/")[2]
-        weight = (1.0 if is_product(path) else 0.05) * (4 if any(name in frame for frame in frames) else 1)
+        weight = (1.0 if is_shipped_source(path) else 0.05) * (
+            4 if any(name in frame for frame in frames) else 1
+        )
         now, old, new = bench.files.get(path), bench.text_of(before), bench.text_of(after)
         if not before or not after or old is None or new is None or before.blob == after.blob:
             if now == after:
@@ -46,14 +51,12 @@ def hunks_of(bench: Workbench, culprit: str, frames: Sequence[str] = ()) -> Hunk
             else:
                 overtaken.append(path)
             continue
-        later = bench.changed_lines(after, now) if now and bench.read(path) is not None else None
+        is_text = bench.read(path) is not None
+        later = hunks_between(bench.scratch, after, now, *_DIFF) if now and is_text else None
         old_lines, new_lines = lines_of(old), lines_of(new)
-        for taken, put in bench.changed_lines(before, after):
-            key, start = f"{path}:{put.start + 1}", None if later is None else _moved(put, later)
-            removed, added = (
-                tuple(old_lines[taken.start : taken.stop]),
-                tuple(new_lines[put.start : put.stop]),
-            )
+        for taken, put in hunks_between(bench.scratch, before, after, *_DIFF):
+            key, start = f"{path}:{put[0] + 1}", None if later is None else _moved(put, later)
+            removed, added = tuple(old_lines[slice(*taken)]), tuple(new_lines[slice(*put)])
             if start is None:
                 overtaken.append(key)
             else:
@@ -80,11 +83,16 @@ def reversal(bench: Workbench, hunks: Hunks, keys: Collection[str]) -> Changes:
     return changes
 
 
-def _moved(lines: range, later: Sequence[tuple[range, range]]) -> int | None:
+def _moved(lines: Span, later: Sequence[Hunk]) -> int | None:
     """Where lines are after later changes. As in git, a change that only touches them is a conflict."""
-    if any(taken.start <= lines.stop and lines.start <= taken.stop for taken, _ in later):
-        return None
-    return lines.start + sum(len(put) - len(taken) for taken, put in later if taken.stop < lines.start)
+    start, end = lines
+    offset = 0
+    for (old_start, old_end), (_, new_end) in later:
+        if old_start <= end and start <= old_end:
+            return None
+        if old_end < start:
+            offset = new_end - old_end
+    return start + offset
 
 
 def _weight(lines: Sequence[str]) -> float:

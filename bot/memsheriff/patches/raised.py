@@ -14,9 +14,9 @@ from memsheriff.patches.hunks import MEMORY_WORDS, CulpritHunk
 from memsheriff.patches.source import python as py
 from memsheriff.patches.source.definitions import Definition, Definitions
 from memsheriff.patches.source.edits import Splice, line_at, lines_of
-from memsheriff.patches.source.paths import is_code, is_product
 from memsheriff.patches.source.places import UTILIZATION, knob_of
 from memsheriff.patches.source.values import number_in
+from memsheriff_bisect.suspects.files import is_shipped_source
 
 _FILLER = frozenset({"default", "get", "compute", "resolve", "choose", "pick", "set", "the", "of", "for"})
 _NUMBER = re.compile(r"(?<![\w.])(\d[\d_]*(?:\.\d+)?)(?![\d.])")
@@ -33,7 +33,7 @@ class Evidence(IntEnum):
     NONE = 0
     NAME = 1  # it is named like memory, or its file is in the traceback
     RED_LOG = 2  # both, or the red log prints it
-    LOGS = 3  # the two logs show it move
+    LOGS = 3  # the two logs show it change
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,9 @@ class Raised:
 def raised_by(context: PatchContext) -> list[Raised]:
     assert context.culprit
     bench, found = context.bench, []
-    changed = {path: ends for path, ends in bench.changed_by(context.culprit.sha).items() if is_product(path)}
+    changed = {
+        path: ends for path, ends in bench.changed_by(context.culprit.sha).items() if is_shipped_source(path)
+    }
     names = [growth.name for growth in context.grown]
     weight: dict[str, float] = defaultdict(float)
     for hunk in context.hunks.reversible:
@@ -69,7 +71,7 @@ def raised_by(context: PatchContext) -> list[Raised]:
         )
         if old and new and now:
             found += _Versions(context, *map(Definitions, (old, new, now))).raised()
-    for hunk in (hunk for hunk in context.hunks.reversible if hunk.path in changed and is_code(hunk.path)):
+    for hunk in (hunk for hunk in context.hunks.reversible if hunk.path in changed):
         taken = [(s.start, s.end) for raised in found if raised.path == hunk.path for s in raised.splices]
         for raised in _changed_numbers(context, hunk):
             if not any(start <= s.end and s.start <= end for start, end in taken for s in raised.splices):
@@ -91,7 +93,7 @@ def _is_alike(name: str, setting: str) -> bool:
 
 
 def _evidence(
-    context: PatchContext, name: str, path: str, moved: tuple[float | None, float | None]
+    context: PatchContext, name: str, path: str, changed: tuple[float | None, float | None]
 ) -> tuple[Evidence, Growth | None]:
     for growth in context.grown:
         if _is_alike(name, growth.name):
@@ -99,8 +101,8 @@ def _evidence(
     if _NOT_MEMORY.search(name):
         return Evidence.NONE, None
     for growth in context.grown:  # the code's name for it need not be the log's
-        if moved == (growth.before, growth.after) or (
-            moved == (growth.before, None) and MEMORY_WORDS.search(name)
+        if changed == (growth.before, growth.after) or (
+            changed == (growth.before, None) and MEMORY_WORDS.search(name)
         ):
             return Evidence.LOGS, growth
     frames = context.failure.frames if context.failure else ()
@@ -125,7 +127,7 @@ class _Versions:
         ]
         for growth in self._given.grown:
             if not any(raised.growth == growth for raised in found):
-                # The culprit changed a step on the way, so the cap goes where the setting gets its value.
+                # The culprit changed a value on the way, so the cap goes where the setting gets its value.
                 scopes = {d.scope for d in fresh if d.scope}
                 last = [d for d in self._new.all if d.scope in scopes and _is_alike(d.name, growth.name)][-1:]
                 found += self._limits([d for d in last if d not in fresh])
@@ -269,23 +271,23 @@ def _changed_numbers(context: PatchContext, hunk: CulpritHunk) -> Iterator[Raise
             continue
         old = _COMMENT.sub("", earlier[_shape(line)].pop(0))
         numbers = zip(_NUMBER.finditer(old), _NUMBER.finditer(_COMMENT.sub("", line)), strict=True)
-        moved = [(before[0], after) for before, after in numbers if before[0] != after[0]]
-        if not moved or re.search(r"\bassert|CHECK", line):
+        changed = [(before[0], after) for before, after in numbers if before[0] != after[0]]
+        if not changed or re.search(r"\bassert|CHECK", line):
             continue
         name, before, after = (
-            _name_at(lines, index, moved[0][1].start()),
-            number_in(moved[0][0]),
-            number_in(moved[0][1][0]),
+            _name_at(lines, index, changed[0][1].start()),
+            number_in(changed[0][0]),
+            number_in(changed[0][1][0]),
         )
         evidence, growth = _evidence(context, name, hunk.path, (before, after))
         if evidence and (after or 0) > (before or 0):
             splices = tuple(
-                Splice(starts[index] + m.start(), starts[index] + m.end(), text) for text, m in moved
+                Splice(starts[index] + m.start(), starts[index] + m.end(), text) for text, m in changed
             )
             is_whole = len(_NUMBER.findall(old)) == 1
-            written = moved[0][0] if is_whole else old.rpartition("=")[2].strip(" \t\r\n,;)")
+            written = changed[0][0] if is_whole else old.rpartition("=")[2].strip(" \t\r\n,;)")
             if not re.fullmatch(r"[\w *+/<().-]{1,40}", written):  # the line sets more than this one value
-                written = moved[0][0]
+                written = changed[0][0]
             code = _COMMENT.sub("", line).strip()
             yield Raised(
                 name,

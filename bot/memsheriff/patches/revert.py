@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from memsheriff.edges.git.changes import patch_between
 from memsheriff.edges.git.repository import Repository
 from memsheriff.model.commits import Revert
 from memsheriff.model.errors import BadInputError
@@ -34,14 +35,5 @@ def make_revert(
             return revert
         if keep:
             keep(scratch)
-        return replace(revert, files=tuple(scratch.changed_files("HEAD")), tree=tree, patch=_patch(scratch))
-
-
-def _patch(scratch: Repository) -> str:
-    arguments = ("diff-tree", "-p", "--binary", "--find-renames", "HEAD^", "HEAD")
-    try:
-        return scratch.run(*arguments)[1].decode()
-    except UnicodeDecodeError:
-        # Text in another encoding survives JSON only in git's binary form.
-        (scratch.path / ".git/info/attributes").write_text("* -diff\n")
-        return scratch.run(*arguments)[1].decode(errors="surrogateescape")
+        patch = patch_between(scratch, "HEAD^", "HEAD")
+        return replace(revert, files=tuple(scratch.changed_files("HEAD")), tree=tree, patch=patch)

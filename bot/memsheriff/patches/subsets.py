@@ -34,7 +34,7 @@ class _UnknownError(Exception):
         self.subset = subset
 
 
-def next_step(
+def next_measurement(
     weights: Mapping[str, float], results: Results, most: int = MOST_MEASUREMENTS
 ) -> Measure | Answer:
     """`weights` has each hunk's key, in the diff's order, and how likely it is to be the cause."""

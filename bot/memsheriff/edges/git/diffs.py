@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from memsheriff.edges.git.changes import ONLY_CHANGED_LINES, entries_in
 from memsheriff.edges.git.repository import Repository
 from memsheriff_bisect.suspects import Diff, FileDiff
 from memsheriff_bisect.suspects.files import Kind, is_same_file, kind_of
@@ -22,7 +23,6 @@ _MOST_TEXT = 400_000  # of one commit
 _LONGEST_LINE = 300
 _COMMITS_AT_ONCE = 200
 _HISTORY = 2000
-_MODES_WITHOUT_BLOB = ("000000", "160000")  # no file, and a submodule
 
 # By itself git names only the unindented line above a hunk, which for a method is its class.
 _SCOPE = r"^([[:blank:]]*(async def|def|class|- label:|- name:) .*|[A-Za-z_].*)$"
@@ -73,12 +73,11 @@ class Sources:
 
     def __init__(self, repository: Repository, sha: str) -> None:
         self._repository = repository
-        entries = (e.partition("\t") for e in repository.paths("ls-tree", "-r", "-z", "--full-tree", sha))
-        self._blobs = {path: head.split()[2] for head, _, path in entries}
+        self._files = repository.files(sha)
 
     def read(self, *names: str) -> str:
         """Nothing, unless the names fit just one file and it can be read."""
-        blobs = [blob for path, blob in self._blobs.items() if any(is_same_file(path, n) for n in names)]
+        blobs = [one.blob for path, one in self._files.items() if any(is_same_file(path, n) for n in names)]
         if len(blobs) != 1 or _sizes(self._repository, blobs).get(blobs[0], _LARGEST_FILE) >= _LARGEST_FILE:
             return ""
         return self._repository.run("cat-file", "blob", blobs[0])[1].decode(errors="replace")
@@ -93,9 +92,7 @@ def _listed(repository: Repository, with_parents: str) -> list[_Plan]:
     blobs: dict[str, list[str]] = {}
     for entry in fields:
         if entry.startswith(":"):
-            modes, hashes = entry[1:].split()[:2], entry.split()[2:4]
-            versions = zip(modes, hashes, strict=True)
-            blobs[next(fields)] = [blob for mode, blob in versions if mode not in _MODES_WITHOUT_BLOB]
+            blobs[next(fields)] = [one.blob for one in entries_in(entry) if one and not one.is_submodule]
         elif entry:
             blobs = plans[entry].blobs
     return list(plans.values())
@@ -145,13 +142,12 @@ def _patches(repository: Repository, batch: Sequence[_Plan]) -> dict[str, str]:
     """One call for the commits that are read whole, and one each for the few that are read in part."""
     calls: list[tuple[str, Sequence[str]]] = [("".join(plan.pair for plan in batch if plan.is_whole), ())]
     calls += [(plan.pair, plan.readable) for plan in batch if plan.readable and not plan.is_whole]
-    options = ("-U0", "-M", "--no-ext-diff", "--no-textconv", "--no-color")
     patches: dict[str, str] = {}
     for pairs, paths in calls:
         # Paths are from the top, though the repository may have been opened in a subfolder.
         literal = [f":(top,literal){path}" for path in paths]
         _, output = repository.run(
-            *(*_PATCH, *_EACH_COMMIT, *options, "--", *literal),
+            *(*_PATCH, *_EACH_COMMIT, *ONLY_CHANGED_LINES, "--find-renames", "--", *literal),
             stdin=pairs.encode(),
             environment={"GIT_LITERAL_PATHSPECS": "0"},
         )

@@ -54,7 +54,7 @@ class Mirror:
         self._ref, self._token_for = f"refs/heads/{branch}", token_for
         self._history = History(())
         # How often any worker has seen the branch move, and how many of those moves this mirror holds.
-        self._shared, self._shifts = shared or InMemory(), 0
+        self._shared, self._moves = shared or InMemory(), 0
         digest = hashlib.sha256(self._url(name).encode()).hexdigest()[:8]
         path = (folder / f"{name.replace('/', '+')}-{digest}.git").absolute()
         # Named outright, or git would take a half-made mirror for a folder of the checkout around it.
@@ -62,7 +62,7 @@ class Mirror:
 
     def history(self) -> History:
         """As of the last fetch by any worker, since the store may name each commit that one has seen."""
-        is_current = self._shared.read().values.get("moves", 0) == self._shifts
+        is_current = self._shared.read().values.get("moves", 0) == self._moves
         return self._as_fetched() if is_current and self._exists else self.fetch()
 
     def fetch(self) -> History:
@@ -73,7 +73,7 @@ class Mirror:
             was_overtaken = (moves := known.get("moves", 0)) != before
             if known.get("tip") != history.tip:
                 known.update(tip=history.tip, moves=moves + 1)
-            self._shifts = before if was_overtaken else known.get("moves", 0)
+            self._moves = before if was_overtaken else known.get("moves", 0)
         return history
 
     def _as_fetched(self) -> History:

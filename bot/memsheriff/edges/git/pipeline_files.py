@@ -22,10 +22,8 @@ def declared_steps(repository: Repository, commit: str) -> Mapping[str, Declared
 
 @lru_cache(maxsize=4096)
 def _of_commit(path: Path, commit: str) -> Mapping[str, DeclaredStep]:
-    entries = (entry.partition("\t") for entry in Repository(path).paths("ls-tree", "-rz", commit, _FOLDER))
-    return _of_files(
-        path, tuple((name, head.split()[2]) for head, _, name in entries if name.endswith((".yml", ".yaml")))
-    )
+    files = Repository(path).files(commit, _FOLDER).items()
+    return _of_files(path, tuple((name, one.blob) for name, one in files if name.endswith((".yml", ".yaml"))))
 
 
 @lru_cache(maxsize=64)

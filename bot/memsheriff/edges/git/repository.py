@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import BinaryIO, Self
+from typing import BinaryIO, NamedTuple, Self
 
 import git
 
@@ -31,6 +31,15 @@ _MOST_REMEMBERED = 256
 
 class GitError(OutsideError):
     pass
+
+
+class Entry(NamedTuple):
+    mode: str
+    blob: str
+
+    @property
+    def is_submodule(self) -> bool:
+        return self.mode == "160000"
 
 
 class Repository:
@@ -82,6 +91,10 @@ class Repository:
     def paths(self, *arguments: str) -> list[str]:
         """The output of a command that was given `-z`."""
         return [path for path in self.text(*arguments).split("\0") if path]
+
+    def files(self, commit: str, *folders: str) -> dict[str, Entry]:
+        rows = (row.partition("\t") for row in self.paths("ls-tree", "-rz", "--full-tree", commit, *folders))
+        return {path: Entry(*head.split()[::2]) for head, _, path in rows}
 
     def find(self, name: str) -> str | None:
         arguments = ("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")

@@ -3,6 +3,7 @@
 `git worktree add` would write to the user's repository, and leave a trace there if we were killed.
 """
 
+import os
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -10,6 +11,18 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from memsheriff.edges.git.repository import Repository
+
+
+def committing_as(author: str) -> dict[str, str]:
+    """The environment in which to make commits. `author` is of the form `Name <address>`."""
+    name, _, address = author.removesuffix(">").rpartition(" <")
+    return {
+        # Nobody's merge drivers, filters, diff or line-end settings may change the result.
+        "GIT_CONFIG_GLOBAL": os.devnull,
+        "GIT_CONFIG_NOSYSTEM": "1",
+        **{f"GIT_{role}_NAME": name for role in ("AUTHOR", "COMMITTER")},
+        **{f"GIT_{role}_EMAIL": address for role in ("AUTHOR", "COMMITTER")},
+    }
 
 
 @contextmanager

@@ -1,34 +1,17 @@
 """Reads one commit's files and makes patches against it, from git objects alone."""
 
 import codecs
-import os
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
-from typing import NamedTuple
 
-from memsheriff.edges.git.repository import Repository
-from memsheriff.edges.git.scratch import scratch_worktree
+from memsheriff.edges.git.changes import file_changes, patch_between
+from memsheriff.edges.git.repository import Entry, Repository
+from memsheriff.edges.git.scratch import committing_as, scratch_worktree
 
 _LARGEST_FILE = 2 << 20
-_HUNK_HEADER = re.compile(rb"^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@", re.MULTILINE)
-_ENVIRONMENT = {
-    # Nobody's diff or line-end settings may change a patch, and equal changes make equal commits.
-    "GIT_CONFIG_GLOBAL": os.devnull,
-    "GIT_CONFIG_NOSYSTEM": "1",
-    **{
-        f"GIT_{role}_{part}": value
-        for role in ("AUTHOR", "COMMITTER")
-        for part, value in (("NAME", "memsheriff"), ("EMAIL", "memsheriff@localhost"), ("DATE", "@1 +0000"))
-    },
-}
-
-
-class Entry(NamedTuple):
-    mode: str
-    blob: str
-
+# So that equal changes make equal commits.
+_FIXED_DATES = {"GIT_AUTHOR_DATE": "@1 +0000", "GIT_COMMITTER_DATE": "@1 +0000"}
 
 Changes = Mapping[str, Entry | None]  # by path; none removes the file
 
@@ -42,8 +25,7 @@ class Workbench:
 
     @cached_property
     def files(self) -> dict[str, Entry]:
-        rows = (row.partition("\t") for row in self.scratch.paths("ls-tree", "-r", "-z", self.commit))
-        return {path: Entry(*head.split()[::2]) for head, _, path in rows}
+        return self.scratch.files(self.commit)
 
     def read(self, path: str) -> str | None:
         return self.text_of(self.files.get(path))
@@ -61,35 +43,11 @@ class Workbench:
 
     def changed_by(self, sha: str) -> dict[str, tuple[Entry | None, Entry | None]]:
         """Each file's entry before and after a commit."""
-        fields = self.scratch.paths("diff-tree", "-r", "-z", "--no-renames", self.scratch.base_of(sha), sha)
-        changed = {}
-        for head, path in zip(fields[::2], fields[1::2], strict=True):
-            words = head[1:].split()
-            before, after = (Entry(words[i], words[i + 2]) if int(words[i]) else None for i in (0, 1))
-            changed[path] = (before, after)
-        return changed
-
-    def changed_lines(self, before: Entry, after: Entry) -> list[tuple[range, range]]:
-        """The lines that each hunk takes out and puts in, counted from 0."""
-        if before.blob == after.blob:
-            return []
-        _, diff = self.scratch.run("diff", "-U0", "--histogram", "--text", before.blob, after.blob)
-        return [(_lines(*found[:2]), _lines(*found[2:])) for found in _HUNK_HEADER.findall(diff)]
+        changes = file_changes(self.scratch, self.scratch.base_of(sha), sha, "--no-renames")
+        return {change.new_path: (change.before, change.after) for change in changes}
 
     def patch(self, changes: Changes) -> str:
-        arguments = ("diff-tree", "-p", "--binary", "--find-renames", self.commit, self._tree(changes))
-        try:
-            return self.scratch.run(*arguments)[1].decode()
-        except UnicodeDecodeError:
-            attributes = self.scratch.path / ".git/info/attributes"
-            before = attributes.read_text()
-            attributes.write_text(
-                f"{before}* -diff\n"
-            )  # only the binary form carries another encoding through JSON
-            try:
-                return self.scratch.run(*arguments)[1].decode()
-            finally:
-                attributes.write_text(before)
+        return patch_between(self.scratch, self.commit, self._tree(changes))
 
     def scratch_commit(self, changes: Changes, message: str) -> str:
         """A child of the commit, to measure. It can be pushed from `scratch`."""
@@ -115,20 +73,15 @@ class Workbench:
 
 @contextmanager
 def workbench(repository: Repository, commit: str) -> Iterator[Workbench]:
-    with scratch_worktree(repository, _ENVIRONMENT) as scratch:
+    environment = committing_as("memsheriff <memsheriff@localhost>") | _FIXED_DATES
+    with scratch_worktree(repository, environment) as scratch:
         yield Workbench(scratch, commit)
 
 
 def _encoding(content: bytes) -> str:
-    """One that gives the same bytes back."""
+    """No guess at what the text means: any encoding will do that gives the same bytes back."""
     try:
         content.decode()
     except UnicodeDecodeError:
         return "latin-1"
     return "utf-8-sig" if content.startswith(codecs.BOM_UTF8) else "utf-8"
-
-
-def _lines(first: bytes, count: bytes) -> range:
-    length = int(count or 1)
-    start = int(first) - bool(length)  # git names an empty range by the line before it
-    return range(start, start + length)

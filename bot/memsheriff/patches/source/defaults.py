@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from memsheriff.edges.git.workbench import Workbench
-from memsheriff.patches.source.paths import is_product
+from memsheriff_bisect.suspects.files import is_shipped_source
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def _files_declaring(bench: Workbench, knob: str) -> list[str]:
     pattern = f"{knob} *(:[^=]*=|= *[0-9.A-Z])"
     _, listed = bench.scratch.run("grep", "-lIzE", pattern, bench.commit, tolerate=[1, 128])
     paths = (row.partition(":")[2] for row in listed.decode(errors="surrogateescape").split("\0") if row)
-    return [path for path in paths if path.endswith(".py") and is_product(path)]
+    return [path for path in paths if path.endswith(".py") and is_shipped_source(path)]
 
 
 def _assigned(owner: ast.Module | ast.ClassDef) -> Iterator[tuple[str, ast.expr]]:

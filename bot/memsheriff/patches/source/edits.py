@@ -60,8 +60,8 @@ def appended(text: str, items: Sequence[Span], closer: int, new: Sequence[str]) 
     begins_line = not before_on_line(text, start).strip()
     rest = _REST_OF_LINE.match(text, end)
     if rest and (begins_line or rest["comma"]):
-        primary = newline_of(text) + indent_at(text, start)
-        lines = primary + (f",{primary}".join(new) if begins_line else inline)
+        margin = newline_of(text) + indent_at(text, start)
+        lines = margin + (f",{margin}".join(new) if begins_line else inline)
         if rest["comma"]:
             return [Splice(rest.end(), rest.end(), f"{lines},")]
         return [Splice(end, end, ","), Splice(rest.end(), rest.end(), lines)]

@@ -148,9 +148,9 @@ def _monkeypatch(scope: Scope) -> Holder | None:
         start, end = file.span(first)
         quote = file.quote
         statement = f"monkeypatch.setenv({quote}{name}{quote}, {quote}{value}{quote})"
-        primary = newline_of(file.text) + indent_at(file.text, start)
+        margin = newline_of(file.text) + indent_at(file.text, start)
         if function.get_docstring() is None:
-            return [Splice(start, start, statement + primary)]
-        return [Splice(end_of_line(file.text, end), end_of_line(file.text, end), primary + statement)]
+            return [Splice(start, start, statement + margin)]
+        return [Splice(end_of_line(file.text, end), end_of_line(file.text, end), margin + statement)]
 
     return Holder(file.path, id(function), Reach.TEST, 0, add, is_environment=True)

@@ -64,7 +64,7 @@ def _expressions(tracer: Tracer, scopes: Sequence[Scope], more: Sequence[Ref] = 
         for node in py.walk(ref.node, is_skipped):
             yield Ref(node, ref.scope)
             if isinstance(node, cst.Name):
-                stack += tracer.step(Ref(node, ref.scope))
+                stack += tracer.follow_once(Ref(node, ref.scope))
 
 
 def _named_values(node: cst.CSTNode) -> list[tuple[str, cst.CSTNode]]:

@@ -1,26 +1,7 @@
-"""What a path says about its file."""
+"""Finds the file that a log or an import means."""
 
 import re
 from collections.abc import Iterable
-
-_TEST = re.compile(
-    r"(?:^|/)(?:tests?|testing|e2e|\.buildkite|\.github)/|(?:^|/)(?:test_[^/]*|[^/]*_test|conftest)\.py$"
-)
-_PROSE = re.compile(r"(?:^|/)(?:docs?|examples?|benchmarks?)/|\.(?:md|rst|txt|png|svg|jpe?g|lock)$")
-_DATA = re.compile(r"(?:^|/)(?!Dockerfile$|Makefile$)[^./]*$|\.(?:log|out|csv|tsv|jsonl|snap)$")
-
-
-def is_test(path: str) -> bool:
-    return bool(_TEST.search(path))
-
-
-def is_product(path: str) -> bool:
-    return not is_test(path) and not _PROSE.search(path)
-
-
-def is_code(path: str) -> bool:
-    """A number in recorded output or in a data file is a result, and no default."""
-    return not _DATA.search(path)
 
 
 def ending_alike(paths: Iterable[str], logged: str) -> list[str]:

@@ -64,7 +64,7 @@ class Gatherer:
             return []
         if isinstance(node, cst.BinaryOperation) and isinstance(node.operator, cst.Add | cst.BitOr):
             return [s for side in (node.left, node.right) for s in self._sources(ref.at(side), depth + 1)]
-        hops = self._tracer.step(ref, depth // 2)
+        hops = self._tracer.follow_once(ref, depth // 2)
         found = [source for hop in hops for source in self._sources(hop, depth + 1)] or [(ref, ref.is_sure)]
         scope = ref.scope.holder_of(node.value) if isinstance(node, cst.Name) else None
         for addition in scope.additions(py.name_of(node)) if scope else ():

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 import yaml
 
-from memsheriff.edges.git.workbench import Entry, Workbench
+from memsheriff.edges.git.repository import Entry
+from memsheriff.edges.git.workbench import Workbench
 from memsheriff.patches.source.edits import Splice, spliced
 from memsheriff.patches.source.python import PythonFile
 from memsheriff.patches.source.yaml_settings import SUFFIXES

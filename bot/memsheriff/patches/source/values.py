@@ -9,11 +9,12 @@ import libcst as cst
 
 from memsheriff.edges.git.workbench import Workbench
 from memsheriff.patches.source import python as py
-from memsheriff.patches.source.paths import ending_alike, is_test, nearest
+from memsheriff.patches.source.paths import ending_alike, nearest
+from memsheriff_bisect.suspects.files import is_shipped
 
 _DEEPEST = 12
 _MOST_VALUES = 400
-_MOST_STEPS = 200_000  # names that are defined by each other would branch without end
+_MOST_HOPS = 200_000  # names that are defined by each other would branch without end
 # These give back what they are given, as far as settings go.
 _TRANSPARENT = frozenset({"str", "int", "float", "list", "tuple", "deepcopy", "copy", "split", "dedent"})
 _ADDERS = frozenset({"extend", "append", "update"})
@@ -81,7 +82,7 @@ class Tracer:
     def __init__(self, bench: Workbench, case_id: str) -> None:
         self._bench, self._case_id = bench, case_id
         self._modules: dict[str, Scope | None] = {}
-        self._steps = 0
+        self._hops_taken = 0
 
     def module(self, path: str) -> Scope | None:
         if path not in self._modules:
@@ -91,12 +92,12 @@ class Tracer:
 
     def follow(self, ref: Ref, depth: int = 0) -> list[Ref]:
         """Every expression that it can stand for. What cannot be followed stands for itself."""
-        hops = self.step(ref, depth) if depth < _DEEPEST else []
+        hops = self.follow_once(ref, depth) if depth < _DEEPEST else []
         return [end for hop in hops for end in self.follow(hop, depth + 1)][:_MOST_VALUES] or [ref]
 
-    def step(self, ref: Ref, depth: int = 0) -> list[Ref]:
-        self._steps += 1
-        hops = self._hops(ref, depth + 1) if self._steps < _MOST_STEPS else []
+    def follow_once(self, ref: Ref, depth: int = 0) -> list[Ref]:
+        self._hops_taken += 1
+        hops = self._hops(ref, depth + 1) if self._hops_taken < _MOST_HOPS else []
         via = (*ref.via, py.name_of(ref.node)) if isinstance(ref.node, cst.Name | cst.Attribute) else ref.via
         return [
             replace(
@@ -115,7 +116,7 @@ class Tracer:
         def named(node: cst.CSTNode) -> float | None:
             if (text := py.string_of(node)) is not None:
                 return number_in(text)
-            hops = self.step(ref.at(node), depth) if depth < _DEEPEST else []
+            hops = self.follow_once(ref.at(node), depth) if depth < _DEEPEST else []
             return max((n for hop in hops if (n := self.number(hop, depth + 1)) is not None), default=None)
 
         return py.number_of(ref.node, named)
@@ -156,7 +157,7 @@ class Tracer:
         for parameter in (*ordered, *parameters.kwonly_params):
             name = parameter.name.value
             scope.given[name] = [call.at(passed[name])] if name in passed else []
-            scope.given[name] += [v for spread in spreads for v in self._triaged(spread, name, depth + 1)]
+            scope.given[name] += [v for spread in spreads for v in self._entry(spread, name, depth + 1)]
             if not scope.given[name] and parameter.default:
                 scope.given[name] = [Ref(parameter.default, target.scope, default_of=(call, name))]
         if parameters.star_kwarg:
@@ -174,9 +175,9 @@ class Tracer:
             case cst.Attribute(value=cst.Name(value="self" | "cls"), attr=attribute):
                 return self._named(attribute.value, ref.scope.outer or ref.scope)
             case cst.Attribute(value=owner, attr=attribute):
-                return self._triaged(ref.at(owner), attribute.value, depth)
+                return self._entry(ref.at(owner), attribute.value, depth)
             case cst.Subscript(value=owner, slice=[cst.SubscriptElement(slice=cst.Index(value=key))]):
-                return self._triaged(ref.at(owner), self.string(ref.at(key), depth), depth)
+                return self._entry(ref.at(owner), self.string(ref.at(key), depth), depth)
             case cst.Call():
                 return self._result(ref, ref.node, depth)
             case cst.For(iter=values):
@@ -210,7 +211,8 @@ class Tracer:
             )
         paths = [p for end in (".py", "/__init__.py") for p in ending_alike(self._bench.files, dotted + end)]
         folder = posixpath.dirname(scope.file.path)
-        ours = nearest((p for p in paths if is_test(p) or posixpath.dirname(p) == folder), scope.file.path)
+        of_tests = (p for p in paths if not is_shipped(p) or posixpath.dirname(p) == folder)
+        ours = nearest(of_tests, scope.file.path)
         module = self.module(ours[0]) if len(ours) == 1 else None
         values = module.bound.get(original, ()) if module else ()
         return [
@@ -219,7 +221,7 @@ class Tracer:
             if module and not isinstance(value, cst.ImportFrom)
         ]
 
-    def _triaged(self, owner: Ref, key: str | None, depth: int) -> list[Ref]:
+    def _entry(self, owner: Ref, key: str | None, depth: int) -> list[Ref]:
         """Without a key, the entry that the test's id names, or else any."""
         found = []
         for end in self.follow(owner, depth):
@@ -235,7 +237,7 @@ class Tracer:
         if name in _TRANSPARENT and (source := arguments[0] if arguments else owner):
             return [ref.at(owner if owner and py.string_of(source) in (" ", "\\n") else source)]
         if name == "get" and owner and arguments:
-            return self._triaged(ref.at(owner), self.string(ref.at(arguments[0]), depth), depth)
+            return self._entry(ref.at(owner), self.string(ref.at(arguments[0]), depth), depth)
         scope = self.enter(ref, depth) if depth < _DEEPEST else None
         return results_of(scope) if scope else []
 

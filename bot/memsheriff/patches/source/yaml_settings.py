@@ -199,7 +199,7 @@ class _Reader:
                 new = [f"{quote}{flag}{joined[1]}{value}{quote}"]
         if node.flow_style:  # type: ignore[attr-defined]
             return appended(text, items, end - 1, new)
-        primary = before_on_line(text, items[-1][0])
-        primary = primary if isinstance(node, SequenceNode) else " " * len(primary)
+        margin = before_on_line(text, items[-1][0])
+        margin = margin if isinstance(node, SequenceNode) else " " * len(margin)
         at = end_of_line(text, max(end, items[-1][0]))
-        return [Splice(at, at, "".join(newline_of(text) + primary + line for line in new))]
+        return [Splice(at, at, "".join(newline_of(text) + margin + line for line in new))]

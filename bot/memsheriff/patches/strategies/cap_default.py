@@ -8,10 +8,10 @@ from memsheriff.model.fixes import Fix, Fixes, KnobChange, Strategy
 from memsheriff.patches.context import Growth, PatchContext
 from memsheriff.patches.raised import Evidence, Raised, raised_by
 from memsheriff.patches.source.edits import lines_of
-from memsheriff.patches.source.paths import is_product
 from memsheriff.patches.source.sound import BrokenEditError, edited
 from memsheriff.text.figures import amount
 from memsheriff.text.inert import inert, quoted
+from memsheriff_bisect.suspects.files import is_shipped_source
 from memsheriff_probes.shortfall import lost_budget
 
 _MOST = 3
@@ -26,7 +26,7 @@ def cap_default(context: PatchContext) -> Fixes:
     proposals = [p for group in list(groups.values())[:_MOST] if (p := _propose(context, group))]
     if proposals:
         return Fixes(tuple(proposals))
-    if context.grown and any(map(is_product, context.bench.changed_by(culprit.sha))):
+    if context.grown and any(map(is_shipped_source, context.bench.changed_by(culprit.sha))):
         return Fixes((_in_words(context, context.grown[0]),))
     return Fixes(
         (), ("No cap: the culprit raised no default or constant that is still there and looks like memory.",)
@@ -56,17 +56,19 @@ def _propose(context: PatchContext, group: Sequence[Raised]) -> Fix | None:
         f"{places}, and keep the rest of that commit."
     )
     if first.evidence is not Evidence.LOGS:
-        reason += " This rests on the diff alone, since no baseline log shows the value moving."
-    steps = (
-        *(_growth_steps(first.growth) if first.growth else ()),
+        reason += " This rests on the diff alone, since no baseline log shows the value changing."
+    arithmetic = (
+        *(_growth_arithmetic(first.growth) if first.growth else ()),
         *(f"{quoted(raised.code)} becomes {quoted(raised.new_code)}." for raised in group[:4]),
-        *_cost_steps(context),
+        *_cost_arithmetic(context),
         *_dependent_assertions(context, first),
     )
     before = first.growth.after if first.growth else first.value
     knob = KnobChange(name, before, first.earlier if first.ceiling is None else first.ceiling)
     title = inert(f"{verb} {name} {to} {knob.after}")
-    return Fix(Strategy.CAP_DEFAULT, title, reason, steps, bench.patch(changes), tuple(paths), knobs=(knob,))
+    return Fix(
+        Strategy.CAP_DEFAULT, title, reason, arithmetic, bench.patch(changes), tuple(paths), knobs=(knob,)
+    )
 
 
 def _in_words(context: PatchContext, growth: Growth) -> Fix:
@@ -77,12 +79,12 @@ def _in_words(context: PatchContext, growth: Growth) -> Fix:
         "on it. Cap it at "
         f"{growth.ceiling}. There is no patch, since the line that sets it was not found among the "
         "culprit's changes.",
-        (*_growth_steps(growth), *_cost_steps(context)),
+        (*_growth_arithmetic(growth), *_cost_arithmetic(context)),
         knobs=(KnobChange(growth.name, growth.after, growth.ceiling),),
     )
 
 
-def _growth_steps(growth: Growth) -> Iterator[str]:
+def _growth_arithmetic(growth: Growth) -> Iterator[str]:
     times = f", or {growth.after / growth.before:.3g} times as much" if growth.before else ""
     yield (
         f"{quoted(growth.name)} was {growth.before:,} in the baseline and is {growth.after:,} now{times}. "
@@ -90,7 +92,7 @@ def _growth_steps(growth: Growth) -> Iterator[str]:
     )
 
 
-def _cost_steps(context: PatchContext) -> Iterator[str]:
+def _cost_arithmetic(context: PatchContext) -> Iterator[str]:
     if not (lost := next(filter(None, map(lost_budget, context.pairs)), None)):
         return
     before, after = (amount(r.value, True) for r in (lost.available.before, lost.available.after))

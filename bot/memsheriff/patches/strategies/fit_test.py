@@ -140,7 +140,7 @@ def _propose(context: PatchContext, name: str | None, code: _Code, knob: str, fi
         return None
     if default:
         source = f"Nothing sets `{knob}`, and {quoted(default.place)} gives it {default.value:g}."
-        target = replace(target, steps=(source, *target.steps))
+        target = replace(target, arithmetic=(source, *target.arithmetic))
     doubt = target.obstacle or doubt or _doubt(knob, slot, logged, demands)
     change, subject = (
         KnobChange(knob, current, target.value),
@@ -153,7 +153,7 @@ def _propose(context: PatchContext, name: str | None, code: _Code, knob: str, fi
         changes = {path: edited(context.bench, path, splices)}
     except (AmbiguousError, BrokenEditError) as error:
         reason = f"{_diagnosis(context, name)} {_instruction(change)} There is no patch, since {error}."
-        return Fix(Strategy.FIT_TEST, _title(change, subject), reason, target.steps, knobs=(change,))
+        return Fix(Strategy.FIT_TEST, _title(change, subject), reason, target.arithmetic, knobs=(change,))
     line = line_at(context.bench.read(path) or "", splices[0].start)
     reason = f"{_diagnosis(context, name)} {_instruction(change, f'{path}:{line}')}"
     if is_shared:
@@ -162,7 +162,7 @@ def _propose(context: PatchContext, name: str | None, code: _Code, knob: str, fi
         Strategy.FIT_TEST,
         _title(change, subject),
         reason,
-        target.steps,
+        target.arithmetic,
         context.bench.patch(changes),
         (path,),
         knobs=(change,),

@@ -10,7 +10,7 @@ from memsheriff.model.fixes import Fix, Fixes, Strategy
 from memsheriff.model.local_runs import CANNOT_TEST
 from memsheriff.patches.context import PatchContext
 from memsheriff.patches.hunks import Hunks, reversal
-from memsheriff.patches.subsets import MOST_MEASUREMENTS, Answer, Measure, Subset, next_step
+from memsheriff.patches.subsets import MOST_MEASUREMENTS, Answer, Measure, Subset, next_measurement
 from memsheriff.text.figures import amount, count
 from memsheriff.text.inert import quoted, revert_title
 from memsheriff_bisect import Outcome
@@ -97,7 +97,7 @@ class Measured:
 
 def next_subset(hunks: Hunks, measured: Measured) -> Measure | Answer:
     results = {subset: measured.baseline.judge(run) for subset, run in measured.runs.items()}
-    return next_step({hunk.key: hunk.weight for hunk in hunks.reversible}, results, measured.most)
+    return next_measurement({hunk.key: hunk.weight for hunk in hunks.reversible}, results, measured.most)
 
 
 def measure(hunks: Hunks, run: Callable[[Subset], Run], most: int, metric: str | None = None) -> Measured:
@@ -105,8 +105,8 @@ def measure(hunks: Hunks, run: Callable[[Subset], Run], most: int, metric: str |
     everything = frozenset(hunk.key for hunk in hunks.reversible)
     as_is, runs = run(frozenset()), {everything: run(everything)}
     measured = Measured(Baseline.of(as_is, runs[everything], metric), runs, most)
-    while isinstance(step := next_subset(hunks, measured), Measure):
-        runs[step.subset] = run(step.subset)
+    while isinstance(wanted := next_subset(hunks, measured), Measure):
+        runs[wanted.subset] = run(wanted.subset)
     return measured
 
 
@@ -159,22 +159,22 @@ def _why_none(measured: Measured, hunks: Hunks) -> str:
 
 
 def _arithmetic(measured: Measured, answer: Answer, subset: Subset) -> tuple[str, ...]:
-    baseline, steps = measured.baseline, []
+    baseline, sentences = measured.baseline, []
     if (change := baseline.change) and (value := baseline.value(measured.runs[subset])) is not None:
         now, undone, ours = (
             amount(v, change.after.is_size) for v in (change.after.value, change.before.value, value)
         )
         share = (change.after.value - value) / change.delta
-        steps += [
+        sentences += [
             f"{quoted(change.metric)} is {now} as it is, {undone} with every hunk undone, and "
             f"{ours} with these.",
             f"That gives back {share:.0%}, where {_ENOUGH:.0%} is required.",
         ]
     if baseline.as_is.status:
-        steps.append("The command fails as it is, and passes with these hunks undone.")
+        sentences.append("The command fails as it is, and passes with these hunks undone.")
     least = (
         "None of them can be left out."
         if answer.is_minimal
         else "Fewer may do: not every smaller set could be tested."
     )
-    return (*steps, f"It took {count(len(measured.runs) + 1, 'run')}. {least}")
+    return (*sentences, f"It took {count(len(measured.runs) + 1, 'run')}. {least}")
