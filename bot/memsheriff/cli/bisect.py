@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from memsheriff.cli.common import AsJson, Repo, own_patterns, print_json, show_progress
+from memsheriff.cli.common import AsJson, Repo, Timeout, own_patterns, print_json, show_progress
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ def bisect(
         str | None, typer.Option(help="The reading to follow; else the one that moved most.")
     ] = None,
     max_runs: Annotated[int, typer.Option(min=2, help="The most runs, both ends included.")] = 150,
-    timeout: Annotated[float, typer.Option(min=0.1, help="Seconds after which a run is ended.")] = 4 * 3600,
+    timeout: Timeout = 4 * 3600,
     keep_env: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="Pass this variable on, though it looks like a secret."),

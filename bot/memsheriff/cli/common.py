@@ -4,8 +4,10 @@ import json
 import logging
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, BinaryIO
 
 import typer
 
@@ -16,6 +18,8 @@ from memsheriff_probes.logs import Message, UnreadableLogError, read_file
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Full = Annotated[bool, typer.Option("--full", help="Unfold the long parts.")]
 Repo = Annotated[Path, typer.Option(help="The git repository. It is only read.")]
+AsMarkdown = Annotated[bool, typer.Option("--markdown", help="Print Markdown, to paste into GitHub.")]
+Timeout = Annotated[float, typer.Option(min=0.1, help="Seconds after which a run is ended.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free port.")]
 
 
@@ -39,11 +43,16 @@ def own_patterns() -> tuple[Message, ...]:
 
 
 def read_log_file(name: str, patterns: tuple[Message, ...]) -> LogFacts:
+    with open_log(name) as file:
+        return read_file(file, patterns)
+
+
+@contextmanager
+def open_log(name: str) -> Iterator[BinaryIO]:
+    """`-` is standard input. Whatever stops the reading becomes an error that names the log."""
     try:
-        if name == "-":
-            return read_file(sys.stdin.buffer, patterns)
-        with Path(name).open("rb") as file:
-            return read_file(file, patterns)
+        with nullcontext(sys.stdin.buffer) if name == "-" else Path(name).open("rb") as file:
+            yield file
     except IsADirectoryError as error:
         raise BadInputError(f"{name} is a folder, not a log") from error
     except OSError as error:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from memsheriff.cli.common import AsJson, Full, own_patterns, print_json, read_log_file
+from memsheriff.cli.common import AsJson, AsMarkdown, Full, own_patterns, print_json, read_log_file
 from memsheriff.model.errors import BadInputError
 
 
@@ -13,9 +13,7 @@ def compare(
     red_log: Annotated[str, typer.Argument(metavar="RED_LOG", help="The failing job's log.")],
     as_json: AsJson = False,
     full: Full = False,
-    markdown: Annotated[
-        bool, typer.Option("--markdown", help="Print Markdown, to paste into GitHub.")
-    ] = False,
+    markdown: AsMarkdown = False,
     fail_over: Annotated[
         str | None,
         typer.Option(

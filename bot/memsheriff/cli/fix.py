@@ -6,7 +6,16 @@ from typing import Annotated
 
 import typer
 
-from memsheriff.cli.common import AsJson, Full, Repo, own_patterns, print_json, read_log_file, show_progress
+from memsheriff.cli.common import (
+    AsJson,
+    Full,
+    Repo,
+    Timeout,
+    own_patterns,
+    print_json,
+    read_log_file,
+    show_progress,
+)
 from memsheriff.model.errors import BadInputError
 from memsheriff.model.fixes import Fixes
 from memsheriff.text.inert import quoted
@@ -32,7 +41,7 @@ def fix(
         str | None, typer.Option(help="COMMAND's reading to follow; else the one that moved most.")
     ] = None,
     max_runs: Annotated[int, typer.Option(min=2, help="The most runs of COMMAND.")] = 25,
-    timeout: Annotated[float, typer.Option(min=0.1, help="Seconds after which a run is ended.")] = 4 * 3600,
+    timeout: Timeout = 4 * 3600,
     patch: Annotated[bool, typer.Option("--patch", help="Print only the best patch, for git apply.")] = False,
     full: Full = False,
     as_json: AsJson = False,

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from memsheriff.cli.common import AsJson, Full, print_json, show_progress
+from memsheriff.cli.common import AsJson, AsMarkdown, Full, print_json, show_progress
 
 
 def investigate(
@@ -19,9 +19,7 @@ def investigate(
     ] = False,
     as_json: AsJson = False,
     full: Full = False,
-    markdown: Annotated[
-        bool, typer.Option("--markdown", help="Print Markdown, to paste into GitHub.")
-    ] = False,
+    markdown: AsMarkdown = False,
 ) -> None:
     """Investigate one build without a webhook. It writes nothing outside unless you pass --act."""
     from memsheriff.config import load_config, load_settings

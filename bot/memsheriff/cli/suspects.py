@@ -1,21 +1,19 @@
 """`memsheriff suspects`."""
 
 import os
-import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from memsheriff.cli.common import AsJson, Full, Repo, own_patterns, print_json, read_log_file
+from memsheriff.cli.common import AsJson, Full, Repo, open_log, own_patterns, print_json, read_log_file
 from memsheriff.model.errors import BadInputError
 from memsheriff_probes.comparison import compare
 from memsheriff_probes.facts import Failure, LogFacts
-from memsheriff_probes.logs import Message, UnreadableLogError
+from memsheriff_probes.logs import Message
 from memsheriff_probes.logs.errors import excerpt
 from memsheriff_probes.logs.framing import clean, unframe
 from memsheriff_probes.logs.scan import CHUNK
@@ -97,11 +95,5 @@ def _end_of(name: str) -> list[str]:
 
 
 def _plain(name: str) -> Iterator[bytes]:
-    shown = "standard input" if name == "-" else name
-    try:
-        with nullcontext(sys.stdin.buffer) if name == "-" else Path(name).open("rb") as file:
-            yield from plain_bytes(iter(partial(file.read, CHUNK), b""))
-    except OSError as error:
-        raise BadInputError(f"{shown}: {error.strerror}") from error
-    except UnreadableLogError as error:
-        raise BadInputError(f"{shown} {error}") from error
+    with open_log(name) as file:
+        yield from plain_bytes(iter(partial(file.read, CHUNK), b""))

@@ -2,21 +2,9 @@
 
 from markupsafe import Markup, escape
 
-from memsheriff.text.document import (
-    Aside,
-    Block,
-    Bullets,
-    Code,
-    Document,
-    Excerpt,
-    Fold,
-    Heading,
-    Link,
-    Paragraph,
-    Strong,
-    Table,
-    Text,
-)
+from memsheriff.text import document as doc
+from memsheriff.text.document import Block, Document, Text
+from memsheriff.text.inert import encodable
 
 
 def to_html(document: Document) -> Markup:
@@ -27,13 +15,13 @@ def text_to_html(text: Text) -> Markup:
     match text:
         case str():
             return escape(text)
-        case Code(quoted):
-            return Markup("<code>{}</code>").format(quoted.encode(errors="replace").decode())
-        case Strong(inner):
+        case doc.Code(quoted):
+            return Markup("<code>{}</code>").format(encodable(quoted))
+        case doc.Strong(inner):
             return Markup("<strong>{}</strong>").format(text_to_html(inner))
-        case Aside(inner):
+        case doc.Aside(inner):
             return Markup("<small>{}</small>").format(text_to_html(inner))
-        case Link(inner):
+        case doc.Link(inner):
             label = text_to_html(inner)
             return (
                 Markup('<a href="{}" rel="noreferrer">{}</a>').format(text.url, label) if text.url else label
@@ -44,23 +32,23 @@ def text_to_html(text: Text) -> Markup:
 
 def _block(block: Block) -> Markup:
     match block:
-        case Heading(text):
+        case doc.Heading(text):
             return Markup("<h2>{}</h2>").format(text_to_html(text))
-        case Paragraph(text):
+        case doc.Paragraph(text):
             return Markup("<p>{}</p>").format(text_to_html(text))
-        case Bullets(items):
+        case doc.Bullets(items):
             return Markup("<ul>{}</ul>").format(
                 Markup().join(Markup("<li>{}</li>").format(text_to_html(i)) for i in items)
             )
-        case Excerpt(lines):
+        case doc.Excerpt(lines):
             return Markup("<pre>{}</pre>").format("\n".join(lines))
-        case Table(header, rows, numeric):
+        case doc.Table(header, rows, numeric):
             body = Markup().join(_row("td", row, numeric) for row in rows)
             table = (
                 '<div class="scrolls" tabindex="0"><table><thead>{}</thead><tbody>{}</tbody></table></div>'
             )
             return Markup(table).format(_row("th", header, numeric), body)
-        case Fold(summary, blocks):
+        case doc.Fold(summary, blocks):
             return Markup("<details><summary>{}</summary>{}</details>").format(summary, to_html(blocks))
 
 

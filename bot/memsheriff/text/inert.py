@@ -13,10 +13,15 @@ _CLOSES = re.compile(
 _MENTION = re.compile(r"(?<!\w)@(?=\w)")
 
 
-def quoted(text: str) -> str:
+def encodable(text: str) -> str:
+    """A path from git can be any bytes. Those that are not UTF-8 become question marks."""
+    return text.encode(errors="replace").decode()
+
+
+def quoted(text: str, longest: int = 200) -> str:
     """Text from a log or a repository, for a sentence. It cannot end its own quotation."""
-    words = " ".join(text.replace("`", "'").encode(errors="replace").decode().split())
-    return f"`{words if len(words) <= 200 else words[:199] + '…'}`"
+    words = " ".join(encodable(text).replace("`", "'").split())
+    return f"`{words if len(words) <= longest else words[: longest - 1] + '…'}`"
 
 
 def inert(subject: str) -> str:

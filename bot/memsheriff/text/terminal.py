@@ -9,21 +9,9 @@ from rich.style import Style
 from rich.table import Table as RichTable
 from rich.text import Text as RichText
 
-from memsheriff.text.document import (
-    Aside,
-    Block,
-    Bullets,
-    Code,
-    Document,
-    Excerpt,
-    Fold,
-    Heading,
-    Link,
-    Paragraph,
-    Strong,
-    Table,
-    Text,
-)
+from memsheriff.text import document as doc
+from memsheriff.text.document import Block, Document, Text
+from memsheriff.text.inert import encodable
 from memsheriff_probes.logs.framing import printable
 
 
@@ -39,23 +27,23 @@ def print_document(document: Document, *, unfold: bool = False) -> None:
 
 def _block(block: Block, unfold: bool) -> Iterator[RenderableType]:
     match block:
-        case Heading(text):
+        case doc.Heading(text):
             yield RichText.assemble("━━ ", _text(text), style="bold")
-        case Paragraph(text):
+        case doc.Paragraph(text):
             yield _text(text)
-        case Bullets(items):
+        case doc.Bullets(items):
             yield RichText("\n").join(RichText.assemble("• ", _text(item)) for item in items)
-        case Excerpt(lines):
+        case doc.Excerpt(lines):
             yield Padding(RichText("\n".join(map(printable, lines)), style="red"), (0, 0, 0, 4), expand=False)
-        case Table():
+        case doc.Table():
             yield _table(block)
-        case Fold(summary, blocks):
+        case doc.Fold(summary, blocks):
             yield RichText(f"▾ {summary}" if unfold else f"▸ {summary} (--full shows this)", style="dim")
             for inner in blocks if unfold else ():
                 yield from _block(inner, unfold)
 
 
-def _table(table: Table) -> RichTable:
+def _table(table: doc.Table) -> RichTable:
     drawn = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for column, title in enumerate(table.header):
         drawn.add_column(
@@ -70,13 +58,13 @@ def _text(text: Text) -> RichText:
     match text:
         case str():
             return RichText("".join(c if c.isprintable() else " " for c in text))
-        case Code(quoted):
-            return RichText(printable(quoted).encode(errors="replace").decode(), style="cyan")
-        case Strong(inner):
+        case doc.Code(quoted):
+            return RichText(encodable(printable(quoted)), style="cyan")
+        case doc.Strong(inner):
             return RichText.assemble(_text(inner), style="bold")
-        case Aside(inner):
+        case doc.Aside(inner):
             return RichText.assemble(_text(inner), style="dim")
-        case Link(inner):
+        case doc.Link(inner):
             return RichText.assemble(_text(inner), style=Style(link=text.url))
         case tuple():
             return RichText.assemble(*map(_text, text))
