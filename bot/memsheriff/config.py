@@ -5,8 +5,9 @@ import tomllib
 from enum import StrEnum
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, TypeVar
 
+import webencodings  # type: ignore[import-untyped]
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -24,6 +25,8 @@ from memsheriff.model.errors import BadInputError
 from memsheriff_probes.facts import Cause
 from memsheriff_probes.logs import Message
 from memsheriff_probes.probes.cards import CARDS, card_named
+
+_AnySettings = TypeVar("_AnySettings", bound=BaseSettings)
 
 DEFAULT_CONFIG = Path("memsheriff.toml")
 DEFAULT_AUTHOR = "memsheriff <noreply@memsheriff.invalid>"
@@ -294,8 +297,12 @@ class Settings(BaseSettings):
 
 
 def load_settings() -> Settings:
+    return from_environment(Settings)
+
+
+def from_environment(kind: type[_AnySettings]) -> _AnySettings:
     try:
-        return Settings()
+        return kind()
     except ValidationError as error:
         place, problem = _first_problem(error)
         raise BadInputError(f"MEMSHERIFF_{place.upper()}: {problem}") from error
@@ -306,7 +313,9 @@ def load_config(settings: Settings, *, required: bool) -> Config:
     if not required and settings.config is None and not path.exists():
         return Config()
     try:
-        config = Config.model_validate(tomllib.loads(_decoded(path.read_bytes())))
+        # Windows editors add a byte order mark, and PowerShell writes UTF-16.
+        text, _ = webencodings.decode(path.read_bytes(), "utf-8", errors="strict")
+        config = Config.model_validate(tomllib.loads(text))
     except FileNotFoundError as error:
         raise BadInputError(f"{path}: no such file; write one with a [[project]] table") from error
     except OSError as error:
@@ -320,11 +329,6 @@ def load_config(settings: Settings, *, required: bool) -> Config:
     return config
 
 
-def _decoded(raw: bytes) -> str:
-    """Windows editors add a byte order mark, and PowerShell writes UTF-16."""
-    return raw.decode("utf-16" if raw.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
-
-
 def _first_problem(error: ValidationError) -> tuple[str, str]:
     # A misspelt key also leaves the right one missing, and the misspelling is the cause.
     problem = min(error.errors(), key=lambda entry: entry["type"] != "extra_forbidden")
@@ -332,6 +336,7 @@ def _first_problem(error: ValidationError) -> tuple[str, str]:
     plain = {
         "extra_forbidden": "no such setting",
         "missing": "is missing",
+        "bool_parsing": "must be true or false",
         "tuple_type": "must be a list, or tables in double brackets such as [[project]]",
     }
     message = plain.get(problem["type"], problem["msg"].removeprefix("Value error, "))

@@ -17,7 +17,3 @@ class Check:
     detail: str  # anything quoted is in backticks, here and in the advice
     advice: str | None = None
     project: str | None = None
-
-
-def quoted(text: object) -> str:
-    return f"`{str(text).replace('`', '')}`"

@@ -6,9 +6,9 @@ from fnmatch import fnmatchcase
 from pydantic import BaseModel
 
 from memsheriff.config import Project
-from memsheriff.doctor.check import Check, Health, quoted
+from memsheriff.doctor.check import Check, Health
 from memsheriff.model.proposals import Remedy
-from memsheriff.text.inert import branch_of
+from memsheriff.text.inert import branch_of, quoted
 
 NAME = "Pipeline settings"
 _OUR_BRANCHES = [branch_of(remedy, "0" * 40) for remedy in Remedy]

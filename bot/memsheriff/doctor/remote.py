@@ -11,13 +11,16 @@ from pydantic import BaseModel, ValidationError
 from memsheriff.config import Project, Settings
 from memsheriff.context import Installation, reveal
 from memsheriff.doctor import pipeline_settings
-from memsheriff.doctor.check import Check, Health, quoted
+from memsheriff.doctor.check import Check, Health
+from memsheriff.edges.buildkite.client import api_root, pipeline_path
 from memsheriff.edges.github.api import Api, RateLimitedError, UnavailableError
 from memsheriff.edges.github.credentials import Credentials, credentials_of
 from memsheriff.edges.github.payloads import PullRequest
 from memsheriff.model.errors import OutsideError
+from memsheriff.text.inert import quoted
 
 _PATIENCE_SECONDS = 10
+_LONGEST_ERROR = 1000  # its advice comes last
 _PIPELINE = re.compile(r"/organizations/([\w.-]+)/pipelines/([\w.-]+)/builds")
 _GITHUB_ADVICE = (
     "Check `repository`, and set `MEMSHERIFF_GITHUB_TOKEN`, or an App, "
@@ -49,14 +52,13 @@ def _buildkite(http: httpx.Client, settings: Settings, projects: tuple[Project, 
     if not token:
         yield Check(name, Health.PROBLEM, "None is set, so no build can be read.", advice)
         return
-    root = settings.buildkite_api_url.rstrip("/")
-    root += "" if httpx.URL(root).path.strip("/") else "/v2"
+    root = api_root(settings.buildkite_api_url)
 
     def get(path: str, **query: str) -> httpx.Response:
-        return http.get(f"{root}/{path}", params=query, headers={"Authorization": f"Bearer {token}"})
+        return http.get(root + path, params=query, headers={"Authorization": f"Bearer {token}"})
 
     try:
-        if (answer := get("access-token")).status_code == 401:
+        if (answer := get("/access-token")).status_code == 401:
             yield Check(name, Health.PROBLEM, "Buildkite does not accept it.", advice)
             return
         yield _scopes(answer, needed, advice)
@@ -83,7 +85,7 @@ def _scopes(answer: httpx.Response, needed: list[str], advice: str) -> Check:
 def _pipelines(get: Callable[..., httpx.Response], project: Project) -> Iterator[Check]:
     others = dict.fromkeys(probe.pipeline for probe in project.probe if probe.pipeline)
     for pipeline, branch in {project.pipeline: project.branch, **others}.items():
-        path = f"organizations/{pipeline.replace('/', '/pipelines/')}"
+        path = pipeline_path(pipeline)
         query = {"per_page": "1", "exclude_jobs": "true", **({"branch": branch} if branch else {})}
         answer = get(f"{path}/builds", **query)
         yield _pipeline(answer, pipeline, branch)
@@ -167,7 +169,7 @@ def _pull_requests(api: Api, credentials: Credentials, project: Project) -> Iter
 
 
 def _github_failure(name: str, error: OutsideError) -> Check:
-    said = f"{quoted(error)}."
+    said = f"{quoted(str(error), _LONGEST_ERROR)}."
     if isinstance(error, RateLimitedError):
         return Check("GitHub", Health.WARNING, said, "Check again after that.")
     if isinstance(error, UnavailableError):

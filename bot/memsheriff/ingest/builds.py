@@ -80,7 +80,7 @@ def save_own_build(context: ProjectContext, build: Build) -> None:
 
 def notice(context: ProjectContext, number: int) -> None:
     """Asks for triage of a build's failures. Builds that are merely stored are evidence only."""
-    # An old build is news again when we open a gate in it, but a failure that the poll has passed is not.
+    # An old build is news again when we unblock a step in it, but a failure that the poll has passed is not.
     ours = [run.requested_at for run in context.runs.in_build(number)]
     polled_to = context.builds.cursor(context.project.branch).polled_to
     since = min(*ours, polled_to or ours[0]) - POLL_OVERLAP if ours else None

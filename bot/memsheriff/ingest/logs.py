@@ -1,10 +1,14 @@
 """Reads a job's log once, and from the store after that."""
 
 import logging
+from collections.abc import Callable, Iterable
 from datetime import timedelta
+
+from tenacity import retry_if_result
 
 from memsheriff.context import ProjectContext
 from memsheriff.edges import clock
+from memsheriff.edges.retries import retrying
 from memsheriff.ingest.builds import jobs_beside
 from memsheriff.model.ci import Job
 from memsheriff.model.errors import RejectedError
@@ -22,12 +26,8 @@ def log_of(context: ProjectContext, job: Job) -> Log:
     """A log that is gone, or is no log, gives an empty result that says why."""
     if stored := context.logs.load(job.id, context.reader):
         return stored
-    result = fetch_log(context, job)
-    for pause in _PAUSES:
-        if not _may_be_lagging(job, result):
-            break
-        clock.sleep(pause)
-        result = fetch_log(context, job)
+    repeat = retrying(retry_if_result(lambda result: _may_be_lagging(job, result)), _PAUSES)
+    result = repeat(fetch_log, context, job)
     if result.error and (older := context.logs.load(job.id)):
         result = older  # Buildkite deletes old logs; what an earlier reader found is all that is left
     context.logs.save(job.id, result, context.reader)
@@ -46,15 +46,17 @@ def _may_be_lagging(job: Job, result: Log) -> bool:
     )
 
 
-def fetch_log(context: ProjectContext, job: Job) -> Log:
-    """From Buildkite, without the store."""
+def fetch_log(
+    context: ProjectContext, job: Job, trim: Callable[[Iterable[bytes]], Iterable[bytes]] = iter
+) -> Log:
+    """From Buildkite, without the store. `trim` can hold back a part of what arrives."""
     if job.kind == "trigger":
         return Log(LogFacts(), "it belongs to a triggered build, in which no failed job could be read")
     log.info("Reading the log of %s in build %d", job.name, job.build)
     try:
         return Log(
             context.buildkite.read_log(
-                context.pipeline, job, lambda chunks: read_log(chunks, context.patterns)
+                context.pipeline, job, lambda chunks: read_log(trim(chunks), context.patterns)
             )
         )
     except UnreadableLogError as error:

@@ -3,11 +3,10 @@
 from collections.abc import Iterable, Iterator
 
 from memsheriff.context import ProjectContext
+from memsheriff.ingest.logs import fetch_log
 from memsheriff.model.ci import Job
-from memsheriff.model.errors import RejectedError
 from memsheriff.model.observations import Log
 from memsheriff_probes.facts import LogFacts
-from memsheriff_probes.logs import UnreadableLogError, read_log
 from memsheriff_probes.series import Series
 
 _LONGEST_LINE_HELD = 1 << 20
@@ -20,16 +19,7 @@ def log_so_far(context: ProjectContext, job: Job, wanted: Series) -> LogFacts:
     stored = context.logs.load(job.id, version)
     if stored:
         return stored.facts
-    try:
-        facts = context.buildkite.read_log(
-            context.pipeline, job, lambda chunks: read_log(_whole_lines(chunks), context.patterns)
-        )
-    except UnreadableLogError:
-        facts = LogFacts()
-    except RejectedError as error:
-        if error.status in (401, 403):
-            raise
-        facts = LogFacts()
+    facts = fetch_log(context, job, _whole_lines).facts
     if wanted.reading_in(facts) or not job.is_under_way:
         context.logs.save(job.id, Log(facts), version)
     return facts

@@ -1,12 +1,12 @@
 """Who may read and act. The caller's address counts for nothing: a proxy makes every caller local."""
 
-import hmac
+import hashlib
 import re
 import secrets
-import time
 from dataclasses import dataclass
 
 from fastapi import HTTPException, Request
+from itsdangerous import BadData, URLSafeTimedSerializer
 
 from memsheriff.ingest.webhook import token_matches
 
@@ -29,6 +29,9 @@ def asker_name(given: str) -> str:
 class Access:
     def __init__(self, token: str | None, *, is_public: bool, is_demo: bool) -> None:
         self._token, self._is_public, self._is_demo = token, is_public, is_demo
+        self._cookies = URLSafeTimedSerializer(
+            token or "", salt="sign-in", signer_kwargs={"digest_method": hashlib.sha256}
+        )
 
     @property
     def has_token(self) -> bool:
@@ -61,16 +64,15 @@ class Access:
 
     def new_cookie(self, name: str) -> str:
         """It proves knowledge of the token without holding it, and dies when the token changes."""
-        claim = f"{int(time.time()) + SIGN_IN_SECONDS}.{secrets.token_hex(8)}.{name.encode().hex()}"
-        return f"{claim}.{self._proof('sign-in', claim)}"
+        return self._cookies.dumps([name, secrets.token_hex(16)])
 
     def session(self, request: Request) -> Session | None:
-        claim, _, proof = request.cookies.get(COOKIE, "").rpartition(".")
-        if not (self._token and token_matches(self._proof("sign-in", claim), proof)):
+        if not self._token:
+            return None  # anyone could sign with the empty key
+        try:
+            return Session(*self._cookies.loads(request.cookies.get(COOKIE, ""), max_age=SIGN_IN_SECONDS))
+        except BadData:
             return None
-        expiry, _, name = claim.split(".")
-        is_current = int(expiry) > time.time()
-        return Session(bytes.fromhex(name).decode(), self._proof("csrf", claim)) if is_current else None
 
     def _is_bearer(self, request: Request) -> bool:
         scheme, _, credentials = request.headers.get("Authorization", "").partition(" ")
@@ -80,9 +82,6 @@ class Access:
         if not self._token:
             return HTTPException(401, "This is closed until `MEMSHERIFF_ACCESS_TOKEN` is set.")
         return HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
-
-    def _proof(self, purpose: str, claim: str) -> str:
-        return hmac.new((self._token or "").encode(), f"{purpose} of {claim}".encode(), "sha256").hexdigest()
 
 
 def refuse_other_sites(request: Request) -> None:

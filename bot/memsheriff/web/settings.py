@@ -4,10 +4,10 @@ import ipaddress
 import re
 from typing import Annotated
 
-from pydantic import ValidationError, field_validator
+from pydantic import field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from memsheriff.model.errors import BadInputError
+from memsheriff.config import from_environment
 
 _HOST_HEADER = re.compile(r"(?:\[(?P<address>[\da-f:.]+)\]|(?P<name>[\w.-]+?)\.?)(?::\d{1,5})?", re.ASCII)
 
@@ -40,14 +40,7 @@ class WebSettings(BaseSettings):
 
 
 def load_web_settings() -> WebSettings:
-    try:
-        return WebSettings()
-    except ValidationError as error:
-        problem = error.errors()[0]
-        cause = "must be true or false" if problem["type"] == "bool_parsing" else problem["msg"]
-        raise BadInputError(
-            f"MEMSHERIFF_{str(problem['loc'][0]).upper()}: {cause.removeprefix('Value error, ')}"
-        ) from error
+    return from_environment(WebSettings)
 
 
 def _is_address(host: str) -> bool:

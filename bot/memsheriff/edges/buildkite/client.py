@@ -8,9 +8,11 @@ from typing import TypeVar
 
 import httpx
 from pydantic import TypeAdapter, ValidationError
+from tenacity import retry_if_exception_type
 
 from memsheriff.edges.buildkite.payloads import BuildPayload, JobsPage
 from memsheriff.edges.buildkite.rate_limit import RateLimit
+from memsheriff.edges.retries import retrying
 from memsheriff.edges.shared import Shared
 from memsheriff.model.ci import TAG, Build, Job
 from memsheriff.model.errors import OutsideError, RejectedError
@@ -21,7 +23,7 @@ T = TypeVar("T")
 _Query = dict[str, str | list[str]]
 
 _TIMEOUT = httpx.Timeout(60, connect=10)
-_PAUSES = (0.25, 1, 3)  # the sweep tries again after that
+_PAUSES = (0.25, 1, 3)  # the periodic pass tries again after that
 _MOST_RATE_LIMIT_WAITS = 5
 _PAGE = 100
 # A vLLM build's jobs come to 2.5 MB, so no list of builds holds them.
@@ -38,9 +40,8 @@ class Buildkite:
     def __init__(
         self, api_url: str, token: str | None, stopping: threading.Event, shared: Shared | None = None
     ) -> None:
-        root = api_url.rstrip("/")
         self._http = httpx.Client(
-            base_url=root if httpx.URL(root).path.strip("/") else f"{root}/v2",
+            base_url=api_root(api_url),
             headers={"User-Agent": "memsheriff", **({"Authorization": f"Bearer {token}"} if token else {})},
             timeout=_TIMEOUT,
         )
@@ -63,11 +64,11 @@ class Buildkite:
         query: _Query = {"include_retried_jobs": "true", "exclude_pipeline": "true"}
         if only_failed:
             query["job_states[]"] = ["failed", "timed_out"]
-        return self._call("GET", f"{_path(pipeline)}/builds/{number}", _parse_build, query)
+        return self._call("GET", f"{pipeline_path(pipeline)}/builds/{number}", _parse_build, query)
 
     def jobs_of_step(self, pipeline: str, build: Build, key: str) -> list[Job]:
         """Every shard and every attempt."""
-        path, jobs = f"{_path(pipeline)}/builds/{build.number}/jobs", list[Job]()
+        path, jobs = f"{pipeline_path(pipeline)}/builds/{build.number}/jobs", list[Job]()
 
         def parse(response: httpx.Response) -> tuple[tuple[Job, ...], str | None]:
             page = JobsPage.model_validate_json(response.read())
@@ -85,7 +86,7 @@ class Buildkite:
         """The clone address and default branch of a build's pipeline."""
         described = self._call(
             "GET",
-            f"{_path(pipeline)}/builds/{number}",
+            f"{pipeline_path(pipeline)}/builds/{number}",
             lambda response: BuildPayload.model_validate_json(response.read()).pipeline,
             {"exclude_jobs": "true"},
         )
@@ -115,13 +116,13 @@ class Buildkite:
         for page in count(1):
             try:
                 paged = query | {"page": str(page), "per_page": str(_PAGE)}
-                builds, has_more = self._call("GET", f"{_path(pipeline)}/builds", parse, paged)
+                builds, has_more = self._call("GET", f"{pipeline_path(pipeline)}/builds", parse, paged)
             except RejectedError as error:
                 if error.status == 400 and page > 1:
                     return  # Buildkite refuses to page any deeper
                 raise
             yield builds
-            # A build behind a gate with `blocked_state: running` never ends, so those pile up without limit.
+            # A build behind a block step with `blocked_state: running` never ends, so those pile up.
             if not (has_more and builds) or unfinished:
                 return
 
@@ -154,24 +155,25 @@ class Buildkite:
             "meta_data": dict(meta_data),
             "ignore_pipeline_branch_filters": True,
         }
-        return self._call("POST", f"{_path(pipeline)}/builds", _parse_build, body=body)
+        return self._call("POST", f"{pipeline_path(pipeline)}/builds", _parse_build, body=body)
 
     def tagged(self, pipeline: str, tag: str, since: datetime) -> Build | None:
         """Buildkite has no idempotency key, so this is how a request without an answer is looked up."""
         query = _BARE | {f"meta_data[{TAG}]": tag, "created_from": _time(since)}
         found = self._call(
-            "GET", f"{_path(pipeline)}/builds", lambda r: _BUILDS.validate_json(r.read()), query
+            "GET", f"{pipeline_path(pipeline)}/builds", lambda r: _BUILDS.validate_json(r.read()), query
         )
         return next((self.build(pipeline, one.number) for one in found if one.build().tag == tag), None)
 
     def cancel(self, pipeline: str, number: int) -> Build:
-        return self._call("PUT", f"{_path(pipeline)}/builds/{number}/cancel", _parse_build)
+        return self._call("PUT", f"{pipeline_path(pipeline)}/builds/{number}/cancel", _parse_build)
 
     def annotate(self, pipeline: str, number: int, context: str, style: str, markdown: str) -> None:
         """It replaces the annotation of the same context, and so is safe to repeat."""
-        # A path that is not UTF-8 cannot be sent as git gave it.
         body = {"context": context, "style": style, "body": markdown}
-        self._call("POST", f"{_path(pipeline)}/builds/{number}/annotations", httpx.Response.read, body=body)
+        self._call(
+            "POST", f"{pipeline_path(pipeline)}/builds/{number}/annotations", httpx.Response.read, body=body
+        )
 
     def _call(
         self,
@@ -184,12 +186,9 @@ class Buildkite:
     ) -> T:
         """Only reads are repeated. A write whose answer is lost may have happened: its caller looks first."""
         request = self._http.build_request(method, path, params=query, json=body, headers={"Accept": accept})
-        for pause in _PAUSES if method == "GET" else ():
-            try:
-                return self._once(request, consume)
-            except _PassingFaultError:
-                self._limit.pause(pause)
-        return self._once(request, consume)
+        pauses = _PAUSES if method == "GET" else ()
+        repeat = retrying(retry_if_exception_type(_PassingFaultError), pauses, self._limit.pause)
+        return repeat(lambda: self._once(request, consume))
 
     def _once(self, request: httpx.Request, consume: Callable[[httpx.Response], T]) -> T:
         what = f"{request.method} {request.url.path}"
@@ -207,9 +206,8 @@ class Buildkite:
                     response.close()
                 if response.status_code != 429:
                     raise _failure(response, what)
-                self._limit.pause(
-                    _seconds_to_reset(response)
-                )  # it was not carried out, so any call may repeat
+                # It was not carried out, so any call may repeat.
+                self._limit.pause(_seconds_to_reset(response))
         except httpx.RequestError as error:
             raise _PassingFaultError(f"cannot reach Buildkite at {request.url.host}: {error!r}") from error
         except ValidationError as error:
@@ -221,7 +219,12 @@ class Buildkite:
         raise OutsideError(f"Buildkite keeps refusing {what} for its rate limit")
 
 
-def _path(pipeline: str) -> str:
+def api_root(api_url: str) -> str:
+    root = api_url.rstrip("/")
+    return root if httpx.URL(root).path.strip("/") else f"{root}/v2"
+
+
+def pipeline_path(pipeline: str) -> str:
     organisation, _, slug = pipeline.partition("/")
     return f"/organizations/{organisation}/pipelines/{slug}"
 
@@ -236,7 +239,7 @@ def _parse_build(response: httpx.Response) -> Build:
 
 def _job_path(pipeline: str, job: Job) -> str:
     home, _, number = (job.elsewhere or f"{pipeline}/{job.build}").rpartition("/")
-    return f"{_path(home)}/builds/{number}/jobs/{job.id}"
+    return f"{pipeline_path(home)}/builds/{number}/jobs/{job.id}"
 
 
 def _field(response: httpx.Response, name: str) -> object:

@@ -7,10 +7,11 @@ from datetime import datetime, timedelta
 from pydantic import BaseModel
 
 from memsheriff.context import Installation
-from memsheriff.doctor.check import Check, Health, quoted
+from memsheriff.doctor.check import Check, Health
 from memsheriff.doctor.local import local_checks
 from memsheriff.doctor.remote import remote_checks
 from memsheriff.edges import clock
+from memsheriff.text.inert import quoted
 
 log = logging.getLogger(__name__)
 
