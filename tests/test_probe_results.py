@@ -28,6 +28,7 @@ from memsheriff_probes.probes.result import (
     Site,
     Source,
 )
+from memsheriff_probes.probes.snapshot import analyse
 from memsheriff_probes.probes.transcript import log_lines, parse_results, result_lines
 from probing import MIB
 
@@ -171,7 +172,7 @@ def test_a_cards_state_after_a_refusal_during_capture():
     ]
     peaks = {"requested": 1000, "allocated": 1536, "reserved": 3072}
     state = CardState(
-        {"segments": segments, "device_traces": [trace]}, peaks, 0, 77, 9999, refused_in_capture=True
+        {"segments": segments, "device_traces": [trace]}, peaks, 1024, 77, 9999, refused_in_capture=True
     )
     ended = Measurement(Outcome.OUT_OF_MEMORY, oom=OutOfMemory(Shortage.DEVICE, 118 * MIB))
 
@@ -181,6 +182,27 @@ def test_a_cards_state_after_a_refusal_during_capture():
     assert [(s.place.file, s.place.line, s.bytes) for s in found.sites] == [("engine/run.py", 7, 900)]
     metrics = ("cudagraph_memory", "fragmentation", "unattributed", "non_torch")
     assert [found.value_of(metric) for metric in metrics] == [1024, 1536, 100, 77]
+
+
+@pytest.mark.parametrize(
+    ("pool", "stream", "function", "graphs"),
+    [
+        ((1, 0), 7, "forward", 1024),
+        ((0, 1), 7, "forward", 1024),  # which graphs share
+        ((0, 1), 7, "load_model", 0),  # vLLM's sleep mode
+        ((0, 1), 0, "forward", 0),
+        ((0, 0), 7, "forward", 0),
+    ],
+)
+def test_only_the_pools_of_graphs_are_graph_memory(pool, stream, function, graphs):
+    block = {
+        "size": 1024,
+        "state": "active_allocated",
+        "frames": [{"filename": "a.py", "line": 1, "name": function}],
+    }
+    segment = {"address": 0, "total_size": 1024, "segment_pool_id": pool, "stream": stream, "blocks": [block]}
+
+    assert analyse({"segments": [segment]}, Project("/src")).value_of("cudagraph_memory") == graphs
 
 
 class Toucher:

@@ -111,6 +111,14 @@ def test_the_log_reader_classes_a_probes_shortage(simulate, habit, cause, metric
     assert (metric, value) in {(reading.metric, reading.value) for reading in facts.readings}
 
 
+@pytest.mark.parametrize(
+    "words",
+    ["NVML_SUCCESS == r INTERNAL ASSERT FAILED", "CUDA Error: out of memory at cumem_allocator.cpp:139"],
+)
+def test_a_shortage_in_other_words_is_no_reason_to_skip_a_commit(simulate, words):
+    assert simulate("says", words=words).outcome is Outcome.OUT_OF_MEMORY
+
+
 def test_a_transformers_peak_is_that_of_real_tensors(simulate):
     knobs = {"tokens": 256, "layers": 2, "width": 128, "heads": 4, "vocabulary": 2000, "dtype": "float32"}
     workloads = [knobs | {"task": "infer", "fused": False}, knobs | {"task": "checkpoint"}]

@@ -5,11 +5,13 @@ import pytest
 
 from forms import FORMS
 from logs import CORE, OOM, WRAPPER, engine, error, fails, gib, info, kv_short, passes, pytest_log
-from memsheriff_probes.engines.vllm.knobs import failing_engine, with_engine_output
+from memsheriff_probes.engines.vllm.output import failing_engine, with_engine_output
 from memsheriff_probes.logs.source import plain_bytes
-from memsheriff_probes.probes.log_files import log_file_lines
-from memsheriff_probes.probes.result import Measurement, Outcome, Shortage
+from memsheriff_probes.probes.command import log_file_lines
+from memsheriff_probes.probes.result import Figure, Measurement, Outcome, Shortage
 
+ON_A_SLICE = 'RuntimeError: NVML_SUCCESS == r INTERNAL ASSERT FAILED at "CUDACachingAllocator.cpp":1165'
+ON_WAKING = "RuntimeError: CUDA Error: out of memory at csrc/cumem_allocator.cpp:139"
 ASKED = (
     "non-default args: {'model': 'evil/model', 'trust_remote_code': True, 'max_num_seqs': 256, "
     "'dtype': '$(reboot)', 'block_size': 99999999, 'gpu_memory_utilization': 0.8, 'enforce_eager': True, "
@@ -36,7 +38,7 @@ def test_only_listed_numbers_and_words_of_the_failing_engine_pass_from_a_log(tmp
 
 
 def test_a_real_jobs_engine_arguments(shared):
-    knobs = failing_engine(log_file_lines(str(shared / "buildkite/vllm-64854.log")))
+    knobs = failing_engine(log_file_lines(str(shared / "buildkite/vllm-64854.log"), None))
 
     assert (knobs["usage"], knobs["max_model_len"], knobs["enable_expert_parallel"]) == ("server", 4096, True)
 
@@ -46,14 +48,25 @@ def test_a_real_jobs_engine_arguments(shared):
     [
         (kv_short(available=1, needed=2), Shortage.KV_CACHE, gib(1)),
         (engine(available=6) + error(OOM, "capture_model", process=CORE), Shortage.CAPTURE, gib(6)),
+        (engine(available=6) + error(ON_A_SLICE, process=CORE), Shortage.DEVICE, gib(6)),
+        (engine(available=6) + error(ON_WAKING, process=CORE), Shortage.DEVICE, gib(6)),
     ],
-    ids=["KV cache", "capture"],
+    ids=["KV cache", "capture", "MIG", "cumem"],
 )
 def test_a_workers_shortage_is_read_from_the_engines_output(output, cause, available):
     found = with_engine_output(Measurement(Outcome.FAILED, WRAPPER), output.splitlines())
 
     assert (found.outcome, found.oom.cause) == (Outcome.OUT_OF_MEMORY, cause)
     assert (found.value_of("kv_cache_available"), found.value_of("weights")) == (available, gib(14))
+
+
+def test_a_kv_cache_that_grows_outside_torch_is_no_overhead():
+    on_the_card = Measurement(Outcome.PASSED, figures=(Figure("non_torch", gib(51), True),))
+    lines = ["Available KV cache memory: 48.00 GiB", "Extended KV cache to 25600 blocks (50.00 GiB)."]
+
+    found = with_engine_output(on_the_card, lines)
+
+    assert (found.value_of("non_torch"), found.value_of("kv_cache_available")) == (gib(1), gib(50))
 
 
 @pytest.mark.skipif(

@@ -31,6 +31,10 @@ def minds_its_streams():
     return [x, torch.cuda.memory_summary()]
 
 
+def says(words):
+    raise RuntimeError(words)
+
+
 def frees():
     for _ in range(3):
         mib(4)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol
 
 from memsheriff_probes.probes.request import Probe, Reply
@@ -23,6 +24,8 @@ class BuiltIn:
     measurers: Mapping[Source, str]
     check_knobs: Callable[[Knobs], None]  # raises BadProbeError
     knobs_in_log: Callable[[Iterable[str]], Knobs | None]
+    # Makes an environment in a folder, for a checkout or else a release, and gives its interpreter.
+    set_up: Callable[[Path, Path, str | None], Path]
     # Adds what the engine printed to a measurement on a GPU.
     with_output: Callable[[Measurement, Sequence[str]], Measurement] | None = None
     needs_model: bool = False

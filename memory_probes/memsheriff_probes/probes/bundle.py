@@ -20,7 +20,7 @@ from memsheriff_probes.probes.command import main
 
 sys.exit(main(sys.argv[1:]))
 """
-_PARTS = ("probes", "engines", "redact.py")
+_PARTS = ("probes", "engines", "redact.py", "shortages.py")
 
 
 def bundle() -> bytes:

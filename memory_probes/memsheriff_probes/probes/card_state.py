@@ -12,7 +12,7 @@ from memsheriff_probes.probes.snapshot import Record, analyse
 class CardState:
     snapshot: Record
     peaks: Mapping[str, int]  # requested, allocated and reserved bytes
-    graph_pools: int  # the most that was seen before the end
+    graph_pools: int  # the most that the pools of captured graphs held
     non_torch: int  # on the whole card, so other processes count too
     capacity: int
     refused_in_capture: bool = False
@@ -26,7 +26,7 @@ def combine(found: Measurement, state: CardState, project: Project) -> Measureme
     sizes |= {
         "peak_allocated": state.peaks["allocated"],
         "peak_reserved": state.peaks["reserved"],
-        "cudagraph_memory": max(state.graph_pools, sizes["cudagraph_memory"]),
+        "cudagraph_memory": state.graph_pools,
         "non_torch": state.non_torch,
         "device_total": state.capacity,
     }

@@ -1,9 +1,9 @@
 """Compares two results' sites. They are matched by function and statement, since lines move."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from memsheriff_probes.probes.result import Place, ProbeResult, Site
+from memsheriff_probes.probes.result import KV_CACHE_PART, Place, ProbeResult, Site
 from memsheriff_probes.probes.wording import listed, quoted, size
 
 _SAME_EXPONENT = 0.25
@@ -39,7 +39,10 @@ class SiteChange:
     @property
     def sentence(self) -> str:
         """Quotes code in backticks."""
-        label, before, after = quoted(self.place.label), self.before, self.after
+        before, after = self.before, self.after
+        label = quoted(self.place.label) + (
+            f" in {self.place.part.replace('_', ' ')}" if self.place.part else ""
+        )
         if not (before and after):
             return f"{label} is {'new, and takes' if after else 'gone; it took'} {size(abs(self.delta))}"
         if not self.rescaled:
@@ -54,24 +57,34 @@ class SiteChange:
 
 
 def compare_sites(before: ProbeResult, after: ProbeResult) -> tuple[SiteChange, ...]:
-    """The sites that changed in size or in scaling, the largest change first."""
+    """The sites that changed in size or in scaling, the largest change first.
+
+    The KV cache is left out: it only mirrors the others.
+    """
     old, new = (
-        sorted(result.measurement.sites, key=lambda site: site.place.line) for result in (before, after)
+        sorted(
+            (s for s in result.measurement.sites if s.place.part != KV_CACHE_PART), key=lambda s: s.place.line
+        )
+        for result in (before, after)
     )
     changes = []
     for key in _KEYS:
         waiting: dict[Hashable, list[Site]] = {}
         for site in old:
-            waiting.setdefault(key(site.place), []).append(site)
+            waiting.setdefault((site.place.part, key(site.place)), []).append(site)
         for site in list(new):
-            if key(site.place) and (matches := waiting.get(key(site.place))):
+            if key(site.place) and (matches := waiting.get((site.place.part, key(site.place)))):
                 changes.append(SiteChange(site.place, matches[0], site))
                 old.remove(matches.pop(0))
                 new.remove(site)
     # A run that stopped early never came to some sites, which does not make them new or gone.
     changes += [SiteChange(site.place, site, None) for site in old if after.measurement.ran_to_end]
     changes += [SiteChange(site.place, None, site) for site in new if before.measurement.ran_to_end]
-    return tuple(sorted((c for c in changes if c.delta or c.rescaled), key=lambda c: -abs(c.delta)))
+    by_line: dict[Place, SiteChange] = {}  # an engine runs many lines in several parts
+    for change in sorted(changes, key=lambda c: (-abs(c.delta), c.place.part)):
+        if change.delta or change.rescaled:
+            by_line.setdefault(replace(change.place, part=""), change)
+    return tuple(by_line.values())
 
 
 def _growth(site: Site, knobs: tuple[str, ...]) -> str:

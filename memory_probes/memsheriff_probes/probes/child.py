@@ -20,6 +20,7 @@ from memsheriff_probes.probes.result import Knobs
 from memsheriff_probes.probes.wording import size
 
 _TICK = 0.05
+_BETWEEN_CHECKS = 0.2  # each reads all of /proc
 _SECONDS_TO_START = 300  # loading torch is not the probe's time
 _LONGEST_REPLY = 8 << 20
 # Our code comes from a bundle, since our own site-packages would shadow the project's.
@@ -116,7 +117,7 @@ class Child:
                 raise EndedError(ending(status))
             if time.monotonic() > next_check:
                 self._enforce_limits(deadline)
-                next_check = time.monotonic() + _TICK
+                next_check = time.monotonic() + _BETWEEN_CHECKS
         line, _, self._received = self._received.partition(b"\n")
         try:
             return decode(Reply, line)

@@ -1,11 +1,14 @@
 """The `probe` command as far as it needs no library: its options, its JSON, and the bundle's whole `main`."""
 
 import argparse
+import gzip
 import json
 import signal
 import sys
-from collections.abc import Iterator, Sequence
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -14,7 +17,6 @@ from memsheriff_probes.probes import wording
 from memsheriff_probes.probes.bundle import bundle
 from memsheriff_probes.probes.cards import CARDS, card_named
 from memsheriff_probes.probes.changes import compare_sites
-from memsheriff_probes.probes.log_files import Unwrap, log_file_lines
 from memsheriff_probes.probes.request import (
     TIMEOUT,
     BadProbeError,
@@ -29,6 +31,9 @@ from memsheriff_probes.probes.transcript import figures, log_lines, one_line, pa
 
 CANNOT_TEST = 125
 _SITES_SHOWN = 10
+_LONGEST_LINE = 1 << 16
+
+Unwrap = Callable[[Iterable[bytes]], Iterable[bytes]]  # from a file's chunks to those of its plain text
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,7 @@ class Options:
     host_memory: float | None
 
 
-def execute(options: Options, unwrap: Unwrap = iter) -> tuple[ProbeResult, ProbeResult | None]:
+def execute(options: Options, unwrap: Unwrap | None = None) -> tuple[ProbeResult, ProbeResult | None]:
     """The result, and the baseline's if one was named."""
     if options.target is None:
         raise BadProbeError(f"name a probe: FILE.py:FUNCTION, {', '.join(BUILT_IN)} or a snapshot's .pickle")
@@ -85,6 +90,17 @@ def write_bundle(file: str) -> None:
         raise BadProbeError(f"{file}: {error.strerror}") from error
 
 
+def set_up(target: str | None, folder: str | None, root: str | None, release: str | None) -> None:
+    if not folder:
+        raise BadProbeError(
+            "--release is for --set-up; to probe a release, name its environment with --python"
+        )
+    if target not in BUILT_IN:
+        raise BadProbeError(f"--set-up makes the environment of a built-in probe: {', '.join(BUILT_IN)}")
+    python = BUILT_IN[target].set_up(Path(folder), Probe(target, root=root).project_root, release)
+    print(f"Ready. Run {target} with --python {python}")
+
+
 def exit_status(result: ProbeResult, gate: bool) -> int:
     """A probe that fails for another reason has not tested memory either."""
     outcome = result.measurement.outcome
@@ -97,7 +113,10 @@ def print_json(result: ProbeResult, baseline: ProbeResult | None) -> None:
     """The lines for a log's readers go to standard error."""
     found, whole = result.measurement, asdict(result)
     measurement = whole.pop("measurement")
-    whole |= {key: measurement[key] for key in ("outcome", "reason", "frames", "oom", "peak_bytes", "notes")}
+    whole |= {
+        key: measurement[key]
+        for key in ("outcome", "reason", "frames", "oom", "peak_bytes", "notes", "estimates")
+    }
     whole["sites"] = [site.pop("place") | site for site in measurement["sites"] if site["bytes"]]
     whole["readings"] = [{"metric": figure.metric, "value": figure.value} for figure in figures(found)]
     whole["findings"] = list(wording.findings(result))
@@ -117,6 +136,9 @@ def main(arguments: Sequence[str]) -> int:
         as_json, gate, copy = (given.pop(name) for name in ("json", "exit_code", "bundle"))
         if copy:
             write_bundle(copy)
+            return 0
+        if any(environment := [given.pop("set_up"), given.pop("release")]):
+            set_up(given["target"], environment[0], given["root"], environment[1])
             return 0
         result, baseline = execute(Options(**given))
     except BadProbeError as error:
@@ -145,25 +167,41 @@ def parser() -> argparse.ArgumentParser:
     options.add_argument("--sweep", dest="sweeps", action="append", default=[], metavar="K")
     options.add_argument("--timeout", type=float, default=TIMEOUT)
     options.add_argument("--host-memory", type=float)
-    for name in ("--card", "--python", "--log", "--model", "--root", "--baseline", "--bundle"):
+    for name in ("--card", "--python", "--log", "--model", "--root", "--baseline"):
+        options.add_argument(name)
+    for name in ("--bundle", "--set-up", "--release"):
         options.add_argument(name)
     for name in ("--neighbours", "--exit-code", "--json"):
         options.add_argument(name, action="store_true")
     return options
 
 
-def _engine_knobs(target: str, file: str, unwrap: Unwrap) -> Knobs:
+def _engine_knobs(target: str, file: str, unwrap: Unwrap | None) -> Knobs:
     knobs = BUILT_IN[target].knobs_in_log(log_file_lines(file, unwrap))
     if knobs is None:
         raise BadProbeError(f"{file} shows no engine start; give the engine's arguments with --set")
     return knobs
 
 
-def _baseline(file: str, unwrap: Unwrap) -> ProbeResult:
+def _baseline(file: str, unwrap: Unwrap | None) -> ProbeResult:
     results = parse_results("\n".join(line for line in log_file_lines(file, unwrap) if "memsheriff-" in line))
     if not results:
         raise BadProbeError(f"{file} holds no probe's result; save one with: memsheriff probe ... > FILE")
     return results[-1]
+
+
+def log_file_lines(name: str, unwrap: Unwrap | None) -> Iterator[str]:
+    """`unwrap` is the log reader's. The bundle lacks it, and reads plain text and `.gz` files."""
+    opener = gzip.open if name.endswith(".gz") and not unwrap else open
+    try:
+        with opener("/dev/stdin" if name == "-" else name, "rb") as file:
+            rest = b""
+            for chunk in (unwrap or iter)(iter(partial(file.read, _LONGEST_LINE), b"")):
+                *lines, rest = (rest[-_LONGEST_LINE:] + chunk).split(b"\n")
+                yield from (line.decode(errors="replace").replace("\xa0", " ") for line in lines)
+            yield rest.decode(errors="replace")
+    except (OSError, EOFError, zlib.error) as error:
+        raise BadProbeError(f"{name}: {getattr(error, 'strerror', None) or 'it is damaged'}") from error
 
 
 def _plain(result: ProbeResult, baseline: ProbeResult | None) -> Iterator[str]:
@@ -173,8 +211,8 @@ def _plain(result: ProbeResult, baseline: ProbeResult | None) -> Iterator[str]:
     yield from result.measurement.notes
     for site in result.measurement.sites[:_SITES_SHOWN]:
         if site.bytes:
-            columns = (wording.where(site.place), site.place.label, wording.scaling(site))
-            yield f"{wording.size(site.bytes):>16}  {'  '.join(columns)}".rstrip()
+            columns = (site.place.part, wording.where(site.place), site.place.label, wording.scaling(site))
+            yield f"{wording.size(site.bytes):>16}  {'  '.join(filter(None, columns))}".rstrip()
     yield from wording.findings(result)
     for change in compare_sites(baseline, result)[:_SITES_SHOWN] if baseline else ():
         yield f"Since the baseline: {change.sentence}."

@@ -30,11 +30,15 @@ class Ledger:
         self.live -= size
         self._held[frame] -= size
 
-    def sites(self, project: Project) -> tuple[Site, ...]:
+    def settle(self) -> None:
+        """Forgets what has come and gone, so that the sites are those of this moment."""
+        self.peak, self._most, self._at_peak = self.live, self._held.copy(), self._held.copy()
+
+    def sites(self, project: Project, most: int = _MOST_SITES) -> tuple[Site, ...]:
         at_peak = self._held if self._at_peak is None else self._at_peak
         frames = sorted(
             (frame for frame, most in self._most.items() if frame and most),
             key=lambda frame: (-at_peak[frame], -self._most[frame], frame),
         )
-        count = min(_MOST_SITES, sum(at_peak[frame] > 0 for frame in frames) + _MOST_SITES_OFF_PEAK)
+        count = min(most, sum(at_peak[frame] > 0 for frame in frames) + _MOST_SITES_OFF_PEAK)
         return tuple(Site(project.place(f), at_peak[f], self._most[f]) for f in frames[:count])

@@ -44,6 +44,9 @@ class Project:
         site = next(own, frames[0] if frames else None)
         return site and self._by_line.setdefault((site.file, site.line), site)
 
+    def is_own(self, file: str) -> bool:
+        return not is_plumbing(file) and self._name(file)[1]
+
     def place(self, frame: Frame) -> Place:
         file, in_project = self._name(frame.file)
         function, statement, name = (self._has_source and _statement(frame.file, frame.line)) or ("", "", "")

@@ -7,6 +7,8 @@ Scalar = bool | int | float | str | None
 Value = Scalar | list[Scalar]
 Knobs = dict[str, Value]
 
+KV_CACHE_PART = "kv_cache"  # of an engine's budget. It takes whatever the other parts leave
+
 
 class Word(str, Enum):
     """`StrEnum` came with Python 3.11."""
@@ -44,6 +46,7 @@ class Place:
     statement: str = ""  # on one line, without comments; empty if the source is not at hand
     name: str = ""  # what the statement assigns to
     in_project: bool = True
+    part: str = ""  # of an engine's budget, each of which has its own peak
 
     @property
     def label(self) -> str:
@@ -88,6 +91,7 @@ class Measurement:
     allocations: int = 0
     ran_to_end: bool = False  # a simulation goes on past the card's limit, to tell what would be needed
     notes: tuple[str, ...] = ()
+    estimates: tuple[str, ...] = ()  # the metrics that rest on a fitted model, at least in part
 
     @property
     def fails(self) -> bool:

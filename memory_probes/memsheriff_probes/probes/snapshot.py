@@ -2,8 +2,9 @@
 
 import pickle
 import posixpath
+import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -14,6 +15,7 @@ from memsheriff_probes.probes.result import Figure, Measurement, Outcome, OutOfM
 
 SUFFIXES = (".pickle", ".pkl")
 Record = Mapping[str, Any]
+_LOADS = re.compile(r"load_model|initialize_kv_cache")
 _GROWTH = {"segment_alloc": 1, "segment_map": 1, "segment_free": -1, "segment_unmap": -1}
 
 
@@ -51,8 +53,32 @@ def analyse(snapshot: Record, project: Project) -> Measurement:
     return max(measurements, key=lambda measurement: measurement.peak_bytes or 0)
 
 
-def graph_pool_bytes(segments: Sequence[Record]) -> int:
-    return sum(_size(s, "total_size") for s in segments if any(s.get("segment_pool_id", ())))
+def pool_bytes(segments: Sequence[Record], pools: Container[tuple[int, ...]]) -> int:
+    return sum(_size(segment, "total_size") for segment in segments if _pool(segment) in pools)
+
+
+def _graph_pools(segments: Sequence[Record]) -> set[tuple[int, ...]]:
+    """A snapshot does not say what a private pool is for, and `torch.cuda.MemPool` makes them too.
+
+    A pool that a graph made for itself has its number first. Any other is no graph's if it was used on the
+    default stream, on which nothing can be captured, or if it holds an engine's weights or KV cache.
+    """
+    private = {_pool(segment) for segment in segments if any(_pool(segment))}
+    others = {
+        _pool(segment)
+        for segment in segments
+        if segment.get("stream") == 0
+        or any(
+            _LOADS.search(frame.function)
+            for record in (segment, *segment["blocks"])
+            for frame in _stack(record)
+        )
+    }
+    return {pool for pool in private if pool[0] or pool not in others}
+
+
+def _pool(segment: Record) -> tuple[int, ...]:
+    return tuple(segment.get("segment_pool_id", ()))
 
 
 def _device(segments: Sequence[Record], trace: Sequence[Record], project: Project) -> Measurement:
@@ -70,7 +96,7 @@ def _device(segments: Sequence[Record], trace: Sequence[Record], project: Projec
         "reserved": reserved,
         "allocated": held["allocated"],
         "fragmentation": held["fragmentation"],
-        "cudagraph_memory": graph_pool_bytes(segments),
+        "cudagraph_memory": pool_bytes(segments, _graph_pools(segments)),
         "unattributed": ledger.peak - sum(site.bytes for site in sites),
     }
     refused = _refused(trace)

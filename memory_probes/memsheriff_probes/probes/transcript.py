@@ -6,8 +6,9 @@ import zlib
 from collections.abc import Iterator
 
 from memsheriff_probes.probes.codec import decode, encode
+from memsheriff_probes.probes.out_of_memory import shows_capture
 from memsheriff_probes.probes.result import Figure, Measurement, OutOfMemory, ProbeResult, Shortage
-from memsheriff_probes.probes.shortages import CAPTURE, KV_CACHE
+from memsheriff_probes.shortages import KV_CACHE
 
 _WIDTH = 960
 _LARGEST = 8 << 20
@@ -58,7 +59,7 @@ def _error(found: Measurement, oom: OutOfMemory) -> Iterator[str]:
     if oom.total is not None and oom.free is not None:
         text += f" GPU 0 has a total capacity of {oom.total} bytes of which {oom.free} bytes is free."
     yield text
-    if oom.cause is Shortage.CAPTURE and not any(CAPTURE.search(frame.function) for frame in found.frames):
+    if oom.cause is Shortage.CAPTURE and not shows_capture(found.frames):
         yield "Exception: Capture cuda graph failed: CUDA out of memory."
 
 

@@ -9,16 +9,16 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from memsheriff_probes.probes.out_of_memory import shortage
 from memsheriff_probes.probes.places import Frame, Project, is_plumbing
 from memsheriff_probes.probes.request import BadProbeError, Probe, repository_of
 from memsheriff_probes.probes.result import Figure, Knobs, Measurement, Outcome
-from memsheriff_probes.probes.shortages import shortage
+from memsheriff_probes.shortages import HOST
 
 _MOST_FRAMES = 40
 _SIZE_NAME = re.compile(
     r"kv_cache_(?:available|needed)|weights|non_torch|peak_activation|.*_(?:bytes|memory)"
 )
-_HOST_MEMORY = re.compile(r"DefaultCPUAllocator|Cannot allocate memory")
 _SCALARS = (bool, int, float, str, type(None))
 
 
@@ -144,7 +144,7 @@ def failed(
         if (
             is_surroundings
             or isinstance(cause, CannotTestError)
-            or _HOST_MEMORY.search(str(cause))
+            or HOST.search(str(cause))
             or is_untestable(cause)
         ):
             return measurement(Outcome.CANNOT_TEST, cause)

@@ -11,7 +11,7 @@ from memsheriff_probes.probes.inside.function import Function, failed, reported
 from memsheriff_probes.probes.places import Project
 from memsheriff_probes.probes.request import BadProbeError, Probe, Reply
 from memsheriff_probes.probes.result import Knobs, Measurement, Outcome
-from memsheriff_probes.probes.snapshot import graph_pool_bytes
+from memsheriff_probes.probes.snapshot import pool_bytes
 
 _MOST_EVENTS = 500_000
 
@@ -65,7 +65,10 @@ class _Watch:
     def __init__(self) -> None:
         self._peaks: dict[str, int] = {}
         self._graph_pools = 0
+        self._pools: set[tuple[int, ...]] = set()  # into which graphs were captured; others hold weights
         self._refused_in_capture = False
+        if graph := getattr(torch.cuda, "CUDAGraph", None):
+            graph.capture_end = self._noting_pool(graph.capture_end)
         torch._C._cuda_attach_out_of_memory_observer(self._on_refusal)
         for name in ("_cuda_resetPeakMemoryStats", "_accelerator_resetPeakStats"):
             if hasattr(torch._C, name):
@@ -81,7 +84,7 @@ class _Watch:
         return CardState(
             snapshot,
             self._peaks,
-            self._graph_pools,
+            max(self._graph_pools, pool_bytes(snapshot["segments"], self._pools)),
             max(0, total - free - torch.cuda.memory_reserved()),
             capacity,
             self._refused_in_capture,
@@ -96,6 +99,13 @@ class _Watch:
         for kind in ("requested", "allocated", "reserved"):
             self._peaks[kind] = max(self._peaks.get(kind, 0), statistics.get(f"{kind}_bytes.all.peak", 0))
 
+    def _noting_pool(self, end: Any) -> Any:
+        def note(graph: Any) -> None:
+            end(graph)
+            self._pools.add(tuple(graph.pool()))
+
+        return note
+
     def _keeping_peaks(self, reset: Any) -> Any:
         def keep(*args: Any) -> Any:
             self._note_peaks()
@@ -105,7 +115,7 @@ class _Watch:
 
     def _keeping_pools(self, release: Any) -> Any:
         def keep(*args: Any) -> Any:
-            self._graph_pools = max(self._graph_pools, graph_pool_bytes(torch.cuda.memory_snapshot()))
+            self._graph_pools = max(self._graph_pools, pool_bytes(torch.cuda.memory_snapshot(), self._pools))
             return release(*args)
 
         return keep

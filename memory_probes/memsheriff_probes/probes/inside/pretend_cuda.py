@@ -12,8 +12,9 @@ from memsheriff_probes.probes.cards import Card
 from memsheriff_probes.probes.inside.allocator import Allocator
 from memsheriff_probes.probes.inside.function import CannotTestError
 
+MANY_CARDS = 64  # so that any parallel layout fits
 _DO_NOTHING = (
-    *("init", "synchronize", "empty_cache", "ipc_collect", "set_device", "set_device_index", "set_stream"),
+    *("init", "synchronize", "ipc_collect", "set_device", "set_device_index", "set_stream"),
     *(
         "manual_seed",
         "manual_seed_all",
@@ -24,18 +25,20 @@ _DO_NOTHING = (
 )
 
 
-def _always(answer: object) -> Callable[..., Any]:
+def always(answer: object) -> Callable[..., Any]:
     return lambda *_, **__: answer
 
 
-class _Idle(contextlib.AbstractContextManager["_Idle"]):
+class Idle(contextlib.AbstractContextManager["Idle"]):
     """A stream, an event or a choice of device. Nothing runs, so nothing has to wait."""
 
-    cuda_stream = 0
-    synchronize = wait = wait_stream = wait_event = record = _always(None)
-    query = _always(True)
-    is_capturing = _always(False)
-    elapsed_time = _always(1.0)
+    cuda_stream = stream_id = device_index = priority = 0
+    device = torch.device("cuda", 0)
+    priority_range = staticmethod(always((0, -1)))
+    synchronize = wait = wait_stream = wait_event = record = always(None)
+    query = always(True)
+    is_capturing = always(False)
+    elapsed_time = always(1.0)
 
     def __init__(self, *_: object, **__: object) -> None:
         pass
@@ -43,7 +46,7 @@ class _Idle(contextlib.AbstractContextManager["_Idle"]):
     def __exit__(self, *_: object) -> None:
         pass
 
-    def record_event(self, *_: object) -> "_Idle":
+    def record_event(self, *_: object) -> "Idle":
         return self
 
 
@@ -72,57 +75,63 @@ def identity(card: Card) -> dict[str, Any]:
         is_integrated=0,
     )
     return {
-        "get_device_properties": _always(properties),
-        "get_device_name": _always(card.product),
-        "get_device_capability": _always((card.major, card.minor)),
+        "get_device_properties": always(properties),
+        "get_device_name": always(card.product),
+        "get_device_capability": always((card.major, card.minor)),
     }
 
 
-def pretend(card: Card, allocator: Allocator) -> None:
-    def reset_peak(*_: object, **__: object) -> None:
-        allocator.recent_peak = allocator.ledger.live
-
-    def set_fraction(fraction: float, *_: object, **__: object) -> None:
-        allocator.limit = round(card.memory * fraction) * max(1, allocator.limit // card.memory)
-
-    def statistics(*_: object, **__: object) -> dict[str, int]:
-        moments = {"current": allocator.ledger.live, "peak": allocator.recent_peak}
-        kinds = ("requested", "allocated", "active", "reserved")
-        return defaultdict(int, {f"{k}_bytes.all.{m}": size for k in kinds for m, size in moments.items()})
-
-    def free_and_total(*_: object, **__: object) -> tuple[int, int]:
-        return max(0, card.memory - allocator.ledger.live), card.memory
-
-    answers = {
-        **identity(card),
-        **dict.fromkeys(_DO_NOTHING, _always(None)),
-        **dict.fromkeys(("is_available", "is_initialized", "is_bf16_supported"), _always(True)),
-        **dict.fromkeys(("current_device", "current_device_index"), _always(0)),
-        **dict.fromkeys(
-            ("Stream", "Event", "stream", "device", "device_index", "current_stream", "default_stream"), _Idle
-        ),
-        **dict.fromkeys(("graph", "graph_pool_handle", "make_graphed_callables"), _no_graphs),
-        **dict.fromkeys(("memory_allocated", "memory_reserved"), lambda *_, **__: allocator.ledger.live),
-        **dict.fromkeys(
-            ("max_memory_allocated", "max_memory_reserved"), lambda *_, **__: allocator.recent_peak
-        ),
-        **dict.fromkeys(("reset_peak_memory_stats", "reset_max_memory_allocated"), reset_peak),
-        **dict.fromkeys(("mem_get_info", "get_memory_info"), free_and_total),
-        "current_accelerator": _always(torch.device("cuda")),
-        "memory_stats": statistics,
-        "memory_summary": lambda *_, **__: f"{allocator.ledger.live} bytes of a simulated card are in use",
-        "set_per_process_memory_fraction": set_fraction,
-        "device_count": _always(1),
-        "is_current_stream_capturing": _always(False),
-        "get_rng_state": _always(torch.zeros(16, dtype=torch.uint8)),
-        "CUDAGraph": _Graph,
-    }
+def answer_as(answers: dict[str, Any]) -> None:
+    """Under each name that this version of torch has for them."""
     for module in (torch.cuda, torch.cuda.memory, getattr(torch, "accelerator", None)):
         for name, answer in answers.items():
             if hasattr(module, name):
                 setattr(module, name, answer)
-    torch.Tensor.record_stream = _always(None)  # torch's own refuses our streams before any mode sees them
+
+
+def pretend(card: Card, allocator: Allocator) -> None:
+    def set_fraction(fraction: float, *_: object, **__: object) -> None:
+        allocator.limit = round(card.memory * fraction) * max(1, allocator.limit // card.memory)
+
+    def statistics(*_: object, **__: object) -> dict[str, int]:
+        tensors = {"current": allocator.allocated, "peak": allocator.recent_peak}
+        kinds = dict.fromkeys(("requested", "allocated", "active"), tensors)
+        kinds["reserved"] = {"current": allocator.reserved, "peak": allocator.recent_peak_reserved}
+        return defaultdict(int, {f"{k}_bytes.all.{m}": size for k in kinds for m, size in kinds[k].items()})
+
+    def free_and_total(*_: object, **__: object) -> tuple[int, int]:
+        return max(0, card.memory - allocator.in_use), card.memory
+
+    answers = {
+        **identity(card),
+        **dict.fromkeys(_DO_NOTHING, always(None)),
+        **dict.fromkeys(("is_available", "is_initialized", "is_bf16_supported"), always(True)),
+        **dict.fromkeys(("current_device", "current_device_index"), always(0)),
+        **dict.fromkeys(
+            ("Stream", "Event", "stream", "device", "device_index", "current_stream", "default_stream"), Idle
+        ),
+        **dict.fromkeys(("graph", "graph_pool_handle", "make_graphed_callables"), _no_graphs),
+        "memory_allocated": lambda *_, **__: allocator.allocated,
+        "memory_reserved": lambda *_, **__: allocator.reserved,
+        "max_memory_allocated": lambda *_, **__: allocator.recent_peak,
+        "max_memory_reserved": lambda *_, **__: allocator.recent_peak_reserved,
+        "empty_cache": lambda: allocator.empty_cache(),
+        **dict.fromkeys(
+            ("reset_peak_memory_stats", "reset_max_memory_allocated"), lambda *_, **__: allocator.reset_peak()
+        ),
+        **dict.fromkeys(("mem_get_info", "get_memory_info"), free_and_total),
+        "current_accelerator": always(torch.device("cuda")),
+        "memory_stats": statistics,
+        "memory_summary": lambda *_, **__: f"{allocator.ledger.live} bytes of a simulated card are in use",
+        "set_per_process_memory_fraction": set_fraction,
+        "device_count": always(1),
+        "is_current_stream_capturing": always(False),
+        "get_rng_state": always(torch.zeros(16, dtype=torch.uint8)),
+        "CUDAGraph": _Graph,
+    }
+    answer_as(answers)
+    torch.Tensor.record_stream = always(None)  # torch's own refuses our streams before any mode sees them
     for name in ("range_push", "range_pop", "mark"):
-        setattr(torch.cuda.nvtx, name, _always(0))
+        setattr(torch.cuda.nvtx, name, always(0))
     if card.is_rocm:
         torch.version.hip = torch.version.hip or "6.4"

@@ -24,7 +24,7 @@ _OVERDRAFT = 256  # times the card's memory, so that a loop that allocates witho
 _NO_CARD = re.compile(
     r"\b[mM]eta\b|CUDA|_cuda_|[Cc]uda.* dummy base class|NVIDIA driver|accelerator|NCCL"
     r"|set_data|[Ss]parse.*Impl"  # which the meta device refuses
-    r"|\b_Idle\b|\b_Properties\b"  # a gap in our stand-ins
+    r"|\bIdle\b|\b_Properties\b"  # a gap in our stand-ins
 )
 _NEEDS_A_CARD = re.compile(
     r"/(?:torch/(?:cuda|accelerator|distributed|_inductor)|triton|flash_attn|flashinfer)/"
@@ -44,7 +44,7 @@ class SimulatedProbe:
         try:
             self._function.load()
         except BaseException as error:  # noqa: BLE001  whatever the probe raises is its result
-            self._broken = self._with_memory(failed(error, self._function.project, _needs_a_card))
+            self._broken = self._with_memory(failed(error, self._function.project, needs_a_card))
 
     def answer(self, knobs: Knobs) -> Reply:
         if self._broken:
@@ -83,7 +83,7 @@ class SimulatedProbe:
         try:
             found = Measurement(Outcome.PASSED, figures=reported(self._function.call(knobs)), ran_to_end=True)
         except BaseException as error:  # noqa: BLE001
-            found = failed(error, self._function.project, _needs_a_card)
+            found = failed(error, self._function.project, needs_a_card)
         for name, module in list(sys.modules.items()):
             if name not in known and "-packages/" in str(getattr(module, "__dict__", {}).get("__file__")):
                 print(name, file=imported, flush=True)
@@ -117,6 +117,6 @@ class SimulatedProbe:
         )
 
 
-def _needs_a_card(error: BaseException) -> bool:
+def needs_a_card(error: BaseException) -> bool:
     stack = stack_of(error)
     return bool(_NO_CARD.search(str(error))) or any(_NEEDS_A_CARD.search(frame.file) for frame in stack)

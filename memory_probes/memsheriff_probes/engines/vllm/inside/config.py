@@ -2,18 +2,20 @@
 
 import importlib
 import json
-import os
-import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
+
+import torch
 
 from memsheriff_probes.engines.vllm.inside import versions
-from memsheriff_probes.engines.vllm.inside.unbuilt import stand_in_for_build
+from memsheriff_probes.engines.vllm.inside.unbuilt import find_vllm, stand_in_for_build
 from memsheriff_probes.engines.vllm.knobs import ENGINE_KNOBS
 from memsheriff_probes.probes.cards import DEFAULT_CARD
 from memsheriff_probes.probes.inside.forks import in_fork
 from memsheriff_probes.probes.inside.function import failed, reported
+from memsheriff_probes.probes.inside.pretend_cuda import answer_as, identity
 from memsheriff_probes.probes.places import Project
 from memsheriff_probes.probes.request import BadProbeError, Probe, Reply
 from memsheriff_probes.probes.result import Knobs, Measurement, Outcome
@@ -31,6 +33,8 @@ _STAND_IN_MODEL = {
     "vocab_size": 128256,
     "torch_dtype": "bfloat16",
 }
+_LIMIT = "Only the configuration was read. This does not judge whether the model fits; vllm-engine does."
+_ATTENTION = {"full_attention", "sliding_attention"}
 
 
 class ConfigProbe:
@@ -38,23 +42,18 @@ class ConfigProbe:
         card = probe.card or DEFAULT_CARD
         if card.is_rocm:
             raise BadProbeError("vllm-config can pretend NVIDIA cards only; choose another --card")
-        scratch = Path(tempfile.mkdtemp())  # inside the folder that the parent removes
-        self._model = probe.model or str(scratch / "model")
-        self._notes = (
-            () if probe.model else ("No --model was given, so the model has the shape of an 8B Llama.",)
-        )
+        self._model = probe.model or tempfile.mkdtemp()  # inside the folder that the parent removes
+        self._notes: tuple[str, ...] = (_LIMIT,)
+        if not probe.model:
+            Path(self._model, "config.json").write_text(json.dumps(_STAND_IN_MODEL))
+            self._notes += ("No --model was given, so the model has the shape of an 8B Llama.",)
         self._project = Project(str(probe.project_root), package="vllm")
         self._broken: Measurement | None = None
         self._is_first = True
-        (scratch / "model").mkdir()
-        (scratch / "model" / "config.json").write_text(json.dumps(_STAND_IN_MODEL))
-        os.environ.pop("CUDA_VISIBLE_DEVICES", None)  # vLLM maps its pretend cards through this
-        os.environ.update(versions.QUIET, VLLM_CACHE_ROOT=str(scratch), VLLM_PLUGINS="")
-        os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")  # its lines would be read as a real engine's
-        sys.path.insert(0, str(probe.project_root))
-        versions.require_vllm()
+        find_vllm(probe)
         try:
-            stand_in_for_build(card, scratch)
+            answer_as(identity(card))
+            stand_in_for_build(card)
             importlib.import_module("vllm.engine.arg_utils")
         except BaseException as error:  # noqa: BLE001  a checkout that does not load cannot be tested
             self._broken = failed(error, self._project, lambda _: True)
@@ -69,12 +68,40 @@ class ConfigProbe:
         return in_fork(lambda: self._measure(knobs))
 
     def _measure(self, knobs: Knobs) -> Reply:
+        config, notes = None, self._notes
         try:
-            config = versions.engine_arguments(self._model, knobs).create_engine_config(versions.usage(knobs))
-            found = Measurement(Outcome.PASSED, figures=reported(versions.readings(config)), ran_to_end=True)
+            config = versions.engine_config(self._model, knobs)
+            readings = versions.settings(config)
+            if layers := _attention_layers(config):
+                readings["kv_cache_needed"] = versions.kv_cache_needed(config, layers)
+            else:
+                notes += ("KV cache needed is not known: the model has layers other than attention.",)
+            found = Measurement(Outcome.PASSED, figures=reported(readings), ran_to_end=True)
         except BaseException as error:  # noqa: BLE001
-            found = failed(error, self._project, _is_the_pretences_fault)
-        return Reply(knobs=dict.fromkeys(ENGINE_KNOBS), measurement=replace(found, notes=self._notes))
+            # Once vLLM has accepted the configuration, an error comes from the way in which we call it.
+            found = failed(error, self._project, lambda cause: bool(config) or _is_the_pretences_fault(cause))
+        return Reply(knobs=dict.fromkeys(ENGINE_KNOBS), measurement=replace(found, notes=notes))
+
+
+def _attention_layers(config: Any) -> dict[str, Any] | None:
+    """From the model's configuration, and not from the model itself. None if it has other layers."""
+    model, cache, parallel = config.model_config, config.cache_config, config.parallel_config
+    count, window = model.get_num_layers(parallel), model.get_sliding_window()
+    alike = ["sliding_attention" if window else "full_attention"] * count
+    kinds = getattr(model.hf_text_config, "layer_types", None) or alike
+    if getattr(model, "is_hybrid", False) or model.is_attention_free or set(kinds) - _ATTENTION:
+        return None
+    return {
+        f"model.layers.{index}.self_attn.attn": versions.kv_cache_layer(
+            window if kind == "sliding_attention" else None,
+            model.use_mla,
+            block_size=cache.block_size,
+            num_kv_heads=model.get_num_kv_heads(parallel),
+            head_size=model.get_head_size(),
+            dtype=torch.uint8 if cache.cache_dtype.startswith("fp8") else model.dtype,
+        )
+        for index, kind in enumerate(kinds[:count])
+    }
 
 
 def _is_the_pretences_fault(error: BaseException) -> bool:

@@ -7,9 +7,11 @@ import sys
 import torch
 
 from memsheriff_probes.engines.vllm.inside import versions
+from memsheriff_probes.engines.vllm.inside.watching import KvCacheNeeded
 from memsheriff_probes.engines.vllm.knobs import ENGINE_KNOBS
 from memsheriff_probes.probes.inside.forks import in_fork
 from memsheriff_probes.probes.inside.gpu import measure
+from memsheriff_probes.probes.inside.imports import Imports
 from memsheriff_probes.probes.places import Project
 from memsheriff_probes.probes.request import Probe, Reply
 from memsheriff_probes.probes.result import Knobs
@@ -30,6 +32,7 @@ class EngineOnGpu:
         os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "spawn"  # CUDA has started here
         sys.path.append(str(self._probe.project_root))  # last, as a built vLLM must win over a bare checkout
         versions.require_vllm()
+        self._needed = KvCacheNeeded(Imports("vllm"))
 
     def call(self, knobs: Knobs) -> dict[str, int]:
         arguments = versions.engine_arguments(self._probe.model or "", knobs)
@@ -40,4 +43,5 @@ class EngineOnGpu:
             arguments.gpu_memory_utilization = (arguments.gpu_memory_utilization or 1.0) * share
         engine_class = importlib.import_module("vllm").LLMEngine
         self._engine = engine_class.from_engine_args(arguments, usage_context=versions.usage(knobs))
-        return versions.readings(self._engine.vllm_config)
+        config = self._engine.vllm_config
+        return versions.settings(config) | self._needed.reading(config)

@@ -1,103 +1,91 @@
-"""Stands in for what a vLLM checkout lacks until it is built, and for the driver of a card."""
+"""Makes an unbuilt checkout, or a wheel, import as it would on a machine with the card."""
 
-import importlib.abc
-import importlib.machinery
-import re
+import logging
+import os
 import sys
-from collections.abc import Callable, Sequence
+import tempfile
+from collections.abc import Callable
 from pathlib import Path
-from types import ModuleType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any
 
-import torch
-
+from memsheriff_probes.engines.vllm.inside import attention, deep_gemm, kernels, versions
 from memsheriff_probes.probes.cards import Card
-from memsheriff_probes.probes.inside.pretend_cuda import identity
+from memsheriff_probes.probes.inside.imports import Imports
+from memsheriff_probes.probes.inside.pretend_cuda import MANY_CARDS, always
+from memsheriff_probes.probes.request import Probe
 
-_CARDS = 64  # so that any parallel configuration fits
-_COMPILED = re.compile(r"vllm\.(?:_C\w*|_moe_C\w*|(?:vllm_flash_attn\.)?_vllm_fa\d_C)")
-_COPIED_IN = "vllm.vllm_flash_attn"  # older versions get its Python files from the build, too
-_CAPABILITY_QUERIES = (
-    "cutlass_scaled_mm_supports_fp8",
-    "cutlass_scaled_mm_supports_block_fp8",
-    "cutlass_scaled_mm_supports_fp4",
-    "cutlass_group_gemm_supported",
-)
-_libraries: list[object] = []  # an operation lasts only as long as its library
+# Libraries that compile their kernels on a card. vLLM does without each, also where it is installed.
+_NEED_A_CARD = ("flashinfer", "flash_attn", "xformers", "deep_ep", "tilelang", "helion", "cutlass", "quack")
 
 
-def stand_in_for_build(card: Card, scratch: Path) -> None:
+def find_vllm(probe: Probe) -> Path:
+    """The package's folder: the checkout's, or else the installed one."""
+    sys.path.insert(0, str(probe.project_root))
+    # Libraries are compiled once, as they are first used. `Imports` keeps the checkout's bytecode apart.
+    sys.dont_write_bytecode = False
+    return versions.require_vllm()
+
+
+def stand_in_for_build(card: Card) -> Imports:
+    scratch = Path(tempfile.mkdtemp())  # inside the folder that the parent removes
+    os.environ.pop("CUDA_VISIBLE_DEVICES", None)  # vLLM maps its pretend cards through this
+    os.environ.update(versions.QUIET, VLLM_CACHE_ROOT=str(scratch), VLLM_PLUGINS="")
+    if "VLLM_LOGGING_LEVEL" not in os.environ:  # its lines would be read as a real engine's
+        logging.disable()
+        os.environ["TQDM_DISABLE"] = "1"
     # Without a distribution's metadata, vLLM finds no platform at all.
     metadata = scratch / "vllm-0.0.0.dist-info"
     metadata.mkdir()
     (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: vllm\nVersion: 0.0.0\n")
     sys.path.insert(0, str(scratch))
-    library = torch.library.Library("_C", "FRAGMENT")
-    _libraries.append(library)
-    for name in _CAPABILITY_QUERIES:
-        library.define(f"{name}(int capability) -> bool")
-        library.impl(name, lambda _: False, "CompositeExplicitAutograd")
-    for name, answer in identity(card).items():
-        setattr(torch.cuda, name, answer)
-    driver = _driver(card)
-    overrides = {
-        "pynvml": driver,
-        "vllm.third_party.pynvml": driver,
-        # A subprocess would have none of this.
-        "vllm.model_executor.models.registry": {"_run_in_subprocess": lambda function: function()},
-        "vllm.utils": {"cuda_device_count_stateless": lambda: _CARDS},
-        "vllm.utils.torch_utils": {"cuda_device_count_stateless": lambda: _CARDS},
-        "vllm.platforms.cuda": {"_cuda_device_count_stateless": lambda *_: _CARDS},
-    }
-    sys.meta_path.insert(0, _Finder(overrides))
+
+    imports = Imports("vllm")
+    imports.hide(*_NEED_A_CARD)
+    imports.stand_in("numba", _without_compiler)
+    kernels.stand_in_for_kernels(imports, card)
+    deep_gemm.stand_in_for_deep_gemm(imports, card)
+    attention.stand_in_for_attention(imports, card)
+    for module in versions.NVML:
+        imports.override(module, **_driver(card))
+    for module, function in versions.CARD_COUNTERS:
+        imports.override(module, **{function: always(MANY_CARDS)})
+    # A subprocess would have none of this.
+    imports.override("vllm.model_executor.models.registry", _run_in_subprocess=_inspect_here)
+    return imports
+
+
+class UnusableModel(BaseException):
+    """vLLM would catch an `Exception`, and drop its reason."""
+
+
+def _inspect_here(function: Callable[[], object]) -> object:
+    try:
+        return function()
+    except Exception as error:
+        raise UnusableModel(f"{type(error).__name__}: {error}") from error
 
 
 def _driver(card: Card) -> dict[str, Callable[..., object]]:
     return {
-        "nvmlInit": lambda: None,
-        "nvmlShutdown": lambda: None,
-        "nvmlDeviceGetCount": lambda: _CARDS,
+        "nvmlInit": always(None),
+        "nvmlShutdown": always(None),
+        "nvmlDeviceGetCount": always(MANY_CARDS),
         "nvmlDeviceGetHandleByIndex": lambda index: index,
-        "nvmlDeviceGetName": lambda _: card.product,
-        "nvmlDeviceGetCudaComputeCapability": lambda _: (card.major, card.minor),
-        "nvmlDeviceGetMemoryInfo": lambda _: SimpleNamespace(total=card.memory, free=card.memory, used=0),
+        "nvmlDeviceGetName": always(card.product),
+        "nvmlDeviceGetUUID": lambda index: f"GPU-{index}",
+        "nvmlDeviceGetP2PStatus": always(0),
+        "nvmlDeviceGetCudaComputeCapability": always((card.major, card.minor)),
+        "nvmlDeviceGetMemoryInfo": always(SimpleNamespace(total=card.memory, free=card.memory, used=0)),
     }
 
 
-class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    def __init__(self, overrides: dict[str, Any]) -> None:
-        self._overrides = overrides
+def _without_compiler(numba: Any) -> None:
+    """N-gram drafts are found on the CPU, by code that takes longer to compile than to run once."""
 
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> importlib.machinery.ModuleSpec | None:
-        if _COMPILED.fullmatch(name):
-            return importlib.machinery.ModuleSpec(name, self)
-        if name.startswith(_COPIED_IN):
-            found = importlib.machinery.PathFinder.find_spec(name, path)
-            return (
-                found
-                if found and found.origin
-                else importlib.machinery.ModuleSpec(name, self, is_package=True)
-            )
-        spec = importlib.machinery.PathFinder.find_spec(name, path) if name in self._overrides else None
-        if spec and spec.loader:
-            execute = spec.loader.exec_module
+    def jit(function: object = None, *_: object, **__: object) -> object:
+        return function if callable(function) else jit
 
-            def execute_and_override(module: ModuleType) -> None:
-                execute(module)
-                vars(module).update(self._overrides[name])
-
-            spec.loader.exec_module = execute_and_override  # type: ignore[method-assign]
-        return spec
-
-    def exec_module(self, module: ModuleType) -> None:
-        """A compiled module only registers operations, so an empty one will do."""
-        if module.__name__.startswith(_COPIED_IN):
-            vars(module)["__getattr__"] = _kernel
-
-
-def _kernel(name: str) -> Callable[..., bool]:
-    if name.startswith("_"):
-        raise AttributeError(name)
-    return lambda *_, **__: True  # configuration calls only those that ask whether a version is supported
+    vars(numba).update(
+        jit=jit, njit=jit, prange=range, get_num_threads=always(1), set_num_threads=always(None)
+    )

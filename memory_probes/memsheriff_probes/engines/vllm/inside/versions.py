@@ -1,26 +1,70 @@
-"""The parts of vLLM that both built-in probes call. Names move between versions, so several are tried."""
+"""What differs between versions of vLLM, from September 2025 on. Nothing asks for a version's number."""
 
+import ast
+import contextlib
 import dataclasses
+import difflib
 import importlib
 import importlib.util
+import inspect
+import json
 import sys
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-import torch
-
+from memsheriff_probes.probes.inside.function import CannotTestError
 from memsheriff_probes.probes.request import BadProbeError
-from memsheriff_probes.probes.result import Knobs
+from memsheriff_probes.probes.result import Knobs, Value
 
 QUIET = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "VLLM_HOST_IP": "127.0.0.1"}
-_PLANNERS = ("vllm.v1.core.kv_cache_utils", "vllm.v1.core.kv_cache_planning")
+
+# The places that a thing has had, the newest first.
+NVML = ("vllm.third_party.pynvml", "pynvml")
+CARD_COUNTERS = (
+    ("vllm.platforms.cuda", "_cuda_device_count_stateless"),
+    ("vllm.utils.torch_utils", "cuda_device_count_stateless"),
+    ("vllm.utils", "cuda_device_count_stateless"),
+)
+PLANNERS = ("vllm.v1.core.kv_cache_planning", "vllm.v1.core.kv_cache_utils")
+KV_CACHE_NEEDED = ("_max_memory_usage_bytes_from_groups", "max_memory_usage_bytes")
+EXECUTORS = ("vllm.v1.executor.uniproc_executor", "vllm.v1.executor.abstract")
+COMPILE_WRAPPERS = ("TorchCompileWithNoGuardsWrapper", "TorchCompileWrapperWithCustomDispatcher")
+TEXT_ONLY = (  # the class that says whether a model takes more than text, and how it says no
+    ("vllm.config.model", "ModelConfig", False),
+    ("vllm.multimodal.registry", "MultiModalRegistry", lambda *_: False),
+)
+COMPILER_PASSES = r"vllm\.compilation\.(?:passes\.)?pass_manager"
+WARM_UPS_OF_COMPILERS = (
+    ("vllm.model_executor.warmup.kernel_warmup", "kernel_warmup"),
+    ("vllm.compilation.compiler_interface", "trigger_inductor_lazy_init"),
+)
 
 
-def require_vllm() -> None:
+def require_vllm() -> Path:
+    """The package's folder."""
     spec = importlib.util.find_spec("vllm")
     if spec is None or spec.origin is None:
         raise BadProbeError(
             f"there is no vLLM here or in {sys.executable}; run this in a checkout, or give --root"
         )
+    return Path(spec.origin).parent
+
+
+def find(modules: tuple[str, ...], *names: str) -> Any:
+    """The first of the names that one of the modules has, or None."""
+    found = [importlib.import_module(module) for module in modules if importlib.util.find_spec(module)]
+    return next((getattr(module, name) for name in names for module in found if hasattr(module, name)), None)
+
+
+def call_with(function: Callable[..., Any], **offered: Any) -> Any:
+    """Passes the arguments that this version takes."""
+    taken = inspect.signature(function).parameters
+    return function(**{name: value for name, value in offered.items() if name in taken})
+
+
+def engine_config(model: str, knobs: Knobs) -> Any:
+    return engine_arguments(model, knobs).create_engine_config(usage(knobs))
 
 
 def usage(knobs: Knobs) -> Any:
@@ -30,27 +74,40 @@ def usage(knobs: Knobs) -> Any:
 
 def engine_arguments(model: str, knobs: Knobs) -> Any:
     arguments_class = importlib.import_module("vllm.engine.arg_utils").EngineArgs
-    given: dict[str, Any] = {k: value for k, value in knobs.items() if value is not None and k != "usage"}
+    fields = {field.name: field for field in dataclasses.fields(arguments_class)}
+    given = {
+        name: structured(value) for name, value in knobs.items() if value is not None and name != "usage"
+    }
     if drafts := given.pop("num_speculative_tokens", None):
         # The one method that needs no second model, whose name would have to come from the log.
-        given["speculative_config"] = {
-            "method": "ngram",
-            "num_speculative_tokens": drafts,
-            "prompt_lookup_max": 4,
-        }
-    known = {field.name for field in dataclasses.fields(arguments_class)}
-    if "max_cudagraph_capture_size" not in known and (
+        method = given.get("speculative_config") or {"method": "ngram", "prompt_lookup_max": 4}
+        given["speculative_config"] = method | {"num_speculative_tokens": drafts}
+    if "max_cudagraph_capture_size" not in fields and (
         largest := given.pop("max_cudagraph_capture_size", None)
     ):
         given["cuda_graph_sizes"] = [largest]
-    if missing := sorted(set(given) - known):
-        raise ImportError(f"this version of vLLM has no argument {missing[0]}")
-    return arguments_class(model=model, skip_tokenizer_init=True, trust_remote_code=False, **given)
+    for name in sorted(set(given) - set(fields)):
+        close = "".join(f"; is it {other}?" for other in difflib.get_close_matches(name, fields, 1, 0.8))
+        raise CannotTestError(f"this version of vLLM has no argument {name}{close}")
+    if isinstance(given.get("compilation_config"), dict):  # which older versions convert only in `LLM`
+        compilation = importlib.import_module("vllm.config").CompilationConfig
+        given["compilation_config"] = compilation(**given["compilation_config"])
+    return arguments_class(**{"skip_tokenizer_init": True} | given, model=model, trust_remote_code=False)
 
 
-def readings(config: Any) -> dict[str, int]:
+def structured(value: Value) -> Any:
+    """An argument such as `speculative_config` comes as JSON, or as Python writes a dictionary."""
+    if isinstance(value, str) and value.startswith("{"):
+        for parse in (json.loads, ast.literal_eval):
+            with contextlib.suppress(ValueError, SyntaxError):
+                return parse(value)
+        raise BadProbeError(f"{value[:60]} is not valid JSON")
+    return value
+
+
+def settings(config: Any) -> dict[str, int]:
     sizes = config.compilation_config.cudagraph_capture_sizes or ()
-    found = {
+    return {
         "max_cudagraph_capture_size": max(sizes, default=0),
         "cudagraph_capture_sizes": len(sizes),
         "max_num_batched_tokens": config.scheduler_config.max_num_batched_tokens,
@@ -58,58 +115,69 @@ def readings(config: Any) -> dict[str, int]:
         "max_model_len": config.model_config.max_model_len,
         "block_size": config.cache_config.block_size,
     }
-    try:
-        found["kv_cache_needed"] = _kv_cache_needed(config)
-    except Exception as error:  # noqa: BLE001  this part of vLLM changes often, and the rest still holds
-        print(f"KV cache needed is not known for this model and version ({type(error).__name__}, {error})")
-    return found
 
 
-def _kv_cache_needed(config: Any) -> int:
-    """For one request of the greatest length, by vLLM's own grouping of the layers where it has one."""
-    specs = _layer_specs(config)
-    for name in _PLANNERS:
-        planner = importlib.util.find_spec(name) and importlib.import_module(name)
-        if planner and hasattr(planner, "_max_memory_usage_bytes_from_groups"):
-            return int(
-                planner._max_memory_usage_bytes_from_groups(
-                    config, planner.get_kv_cache_groups(config, specs)
-                )
-            )
-    return sum(spec.max_memory_usage_bytes(config) for spec in specs.values())
-
-
-def _layer_specs(config: Any) -> dict[str, Any]:
-    """Built from the model's configuration, since the layers themselves need compiled code."""
+def kv_cache_layer(window: int | None, is_latent: bool, **shape: Any) -> Any:
+    """What an attention layer with this shape would ask of the KV cache."""
     interface = importlib.import_module("vllm.v1.kv_cache_interface")
-    model, cache, parallel = config.model_config, config.cache_config, config.parallel_config
-    count = model.get_num_layers(parallel)
-    window = model.get_sliding_window()
-    kinds = (
-        getattr(model.hf_text_config, "layer_types", None)
-        or ["sliding_attention" if window else "full_attention"] * count
+    latent = is_latent and getattr(interface, "MLAAttentionSpec", None)
+    if hasattr(interface, "FullAttentionSpec"):
+        spec = interface.SlidingWindowSpec if window else latent or interface.FullAttentionSpec
+        return call_with(spec, sliding_window=window, use_mla=is_latent, **shape)
+    layer = importlib.import_module("vllm.model_executor.layers.attention.attention")
+    spec = (latent or interface.AttentionSpec)(**shape)
+    if window:
+        return layer.SlidingWindowManager.layer_config(spec, sliding_window=window)
+    return layer.FullAttentionManager.layer_config(spec)
+
+
+def kv_cache_needed(config: Any, layers: dict[str, Any]) -> int:
+    """For one request of the greatest length, by vLLM's own grouping of the layers where it has one."""
+    of_groups = find(PLANNERS, KV_CACHE_NEEDED[0])
+    if not of_groups:
+        return sum(layer.max_memory_usage_bytes(config) for layer in layers.values())
+    attention = ("vllm.v1.attention.backends.utils",)
+    if resolve_layout := find(attention, "resolve_kv_cache_layout"):
+        resolve_layout(config, [[layout.name for layout in find(attention, "_DEFAULT_LAYOUT_PREFERENCE")]])
+    builder = find(("vllm.v1.core.kv_cache_config_builder",), "get_kv_cache_config_builder")
+    groups = find(PLANNERS, "get_kv_cache_groups")(config, layers)
+    return int(
+        call_with(of_groups, builder=builder and builder(config), vllm_config=config, kv_cache_groups=groups)
     )
-    if (
-        getattr(model, "is_hybrid", False)
-        or model.is_attention_free
-        or set(kinds) - {"full_attention", "sliding_attention"}
-    ):
-        raise NotImplementedError("it has layers other than full and sliding-window attention")
-    values = {
-        "block_size": cache.block_size,
-        "num_kv_heads": model.get_num_kv_heads(parallel),
-        "head_size": model.get_head_size(),
-        "dtype": torch.uint8 if cache.cache_dtype.startswith("fp8") else model.dtype,
-        "use_mla": model.use_mla,
+
+
+def kv_cache_tokens(config: Any, cache: Any) -> int | None:
+    """As in the line `GPU KV cache size`. `cache` is what the scheduler was given."""
+    if tokens := getattr(config.cache_config, "kv_cache_size_tokens", None):
+        return int(tokens)
+    if not (groups := cache.kv_cache_groups):
+        return None
+    return int(cache.num_blocks // len(groups) * min(group.kv_cache_spec.block_size for group in groups))
+
+
+def has_experts(config: Any) -> bool:
+    return bool(getattr(config.model_config, "is_moe", True))
+
+
+def is_compiled(module: Any) -> bool:
+    return getattr(module, "do_not_compile", True) is False
+
+
+def splitting_operations(config: Any) -> frozenset[str]:
+    """Those at which a piecewise graph is cut, as `namespace::name`."""
+    return frozenset(name.replace(".", "::") for name in config.compilation_config.splitting_ops or ())
+
+
+def request(name: str, tokens: list[int], sampling: Any, pooling: Any) -> Any:
+    kind = importlib.import_module("vllm.v1.engine").EngineCoreRequest
+    fields = dict.fromkeys(kind.__struct_fields__[: -len(kind.__struct_defaults__)])
+    prompt: Any = tokens
+    if "ndarray" in str(kind.__annotations__["prompt_token_ids"]):
+        prompt = importlib.import_module("numpy").array(tokens, dtype="int32")
+    given = {
+        "request_id": name,
+        "prompt_token_ids": prompt,
+        "sampling_params": sampling,
+        "pooling_params": pooling,
     }
-
-    def spec(kind: str) -> Any:
-        if kind == "sliding_attention" and window:
-            spec_class, own = interface.SlidingWindowSpec, {"sliding_window": window}
-        else:
-            latent = model.use_mla and getattr(interface, "MLAAttentionSpec", None)
-            spec_class, own = latent or interface.FullAttentionSpec, {}
-        names = {field.name for field in dataclasses.fields(spec_class)}
-        return spec_class(**{name: value for name, value in values.items() if name in names}, **own)
-
-    return {f"model.layers.{index}.self_attn.attn": spec(kind) for index, kind in enumerate(kinds[:count])}
+    return kind(**fields | given | {"arrival_time": 0.0})

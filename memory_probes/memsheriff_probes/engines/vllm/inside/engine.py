@@ -1,0 +1,115 @@
+"""Starts vLLM's own engine core, with one of its GPU workers, on a simulated card."""
+
+import gc
+import importlib
+import os
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from memsheriff_probes.engines.vllm.inside import kernels, versions
+from memsheriff_probes.engines.vllm.inside.blame import is_the_simulations_fault
+from memsheriff_probes.engines.vllm.inside.budget import SERVING, Budget
+from memsheriff_probes.engines.vllm.inside.compiler import Compiler
+from memsheriff_probes.engines.vllm.inside.drivers import stand_in_for_drivers
+from memsheriff_probes.engines.vllm.inside.serving import serve
+from memsheriff_probes.engines.vllm.inside.unbuilt import stand_in_for_build
+from memsheriff_probes.probes.cards import Card
+from memsheriff_probes.probes.inside.function import failed, reported
+from memsheriff_probes.probes.inside.pretend_cuda import always
+from memsheriff_probes.probes.inside.whole_card.card import WholeCard
+from memsheriff_probes.probes.inside.whole_card.launches import run_python_operations
+from memsheriff_probes.probes.places import Project
+from memsheriff_probes.probes.result import Knobs, Measurement, Outcome
+
+_ALWAYS_NEEDED = ("vllm.engine.arg_utils", "vllm.v1.engine.core", "vllm.v1.worker.gpu_worker")
+_TEXT_ONLY = (
+    "The encoder's weights are counted, but no image or sound was run through it: that needs its processor."
+)
+
+
+class Engine:
+    def __init__(self, card: Card, project: Project) -> None:
+        """Imports vLLM. Each `start` then needs a fork of its own."""
+        # When cycles are freed must not depend on unrelated code. vLLM collects where it measures.
+        gc.set_threshold(0)
+        self._project = project
+        self._card = WholeCard(card, project)
+        imports = stand_in_for_build(card)
+        os.environ.update(VLLM_ENABLE_V1_MULTIPROCESSING="0", VLLM_USE_FLASHINFER_SAMPLER="0")
+        self._compiler = Compiler(self._card, imports)
+        self._budget = Budget(self._card, self._compiler, imports)
+        self._notes: list[str] = []
+        stand_in_for_drivers(self._card, imports)
+        kernels.wrap = self._compiler.as_kernel
+        run_python_operations(lambda namespace: namespace == "vllm", self._compiler.as_kernel)
+        for module, kind, answer in versions.TEXT_ONLY:
+            imports.amend(module, partial(_takes_text_only, kind, answer))
+        for module in _ALWAYS_NEEDED:
+            importlib.import_module(module)
+        gc.freeze()
+        # vLLM thaws all objects after its start, and each collection would then visit all imports.
+        gc.freeze = gc.unfreeze = always(None)
+
+    def start(self, model: str, knobs: Knobs, stage: int) -> Measurement:
+        """Of the first rank of one pipeline stage."""
+        # A `config.json` can name other models, and whatever it names stays where it is.
+        os.environ["HF_HUB_OFFLINE"] = "1"
+        vars(importlib.import_module("huggingface_hub.constants")).update(HF_HUB_OFFLINE=True)
+        config = None
+        try:
+            config = self._configure(model, knobs)
+            self._run(config, stage)
+            found = Measurement(Outcome.PASSED, ran_to_end=True)
+        except BaseException as error:  # noqa: BLE001  whatever the engine raises is its result
+            found = failed(error, self._project, self._is_the_simulations_fault)
+        if found.outcome is Outcome.CANNOT_TEST:
+            return found  # the readings up to here would pass for a result
+        memory = self._card.memory
+        if found.oom and memory.refused:
+            free = max(0, memory.capacity - memory.refused.in_use)
+            found = replace(
+                found, oom=replace(found.oom, requested=memory.refused.size, free=free, total=memory.capacity)
+            )
+            memory.count_refused()
+        readings = self._budget.all_readings(config) if config else {}
+        return replace(
+            found,
+            figures=reported(readings),
+            sites=self._budget.sites(self._project),
+            allocations=memory.ledger.allocations,
+            notes=tuple(self._notes),
+        )
+
+    def _configure(self, model: str, knobs: Knobs) -> Any:
+        config = versions.engine_config(model, {**knobs, "load_format": "dummy", "use_tqdm_on_load": False})
+        if config.parallel_config.data_parallel_size > 1 and not versions.has_experts(config):
+            # Such replicas share nothing, and vLLM starts each as an engine of its own.
+            return self._configure(model, {**knobs, "data_parallel_size": 1})
+        if config.model_config.is_multimodal_model:
+            self._notes.append(_TEXT_ONLY)
+        return config
+
+    def _run(self, config: Any, stage: int) -> None:
+        parallel, memory = config.parallel_config, self._card.memory
+        rank = stage * parallel.world_size // parallel.pipeline_parallel_size
+
+        class OneRank(versions.find(versions.EXECUTORS, "UniProcExecutor")):  # type: ignore[misc]
+            def _distributed_args(self) -> tuple[str, int, int]:
+                return "tcp://127.0.0.1:0", rank, 0  # nothing connects to it
+
+        core = importlib.import_module("vllm.v1.engine.core").EngineCore(config, OneRank, False)
+        if tokens := versions.kv_cache_tokens(config, core.scheduler.kv_cache_config):
+            self._budget.readings["kv_cache_tokens"] = tokens
+        with memory.during(SERVING):
+            serve(core, self._compiler.shortcuts)
+        self._budget.readings["serving_peak_memory"] = memory.parts[SERVING].peak
+
+    def _is_the_simulations_fault(self, error: BaseException) -> bool:
+        return is_the_simulations_fault(error, self._project, self._card.values.guessed_at)
+
+
+def _takes_text_only(kind: str, answer: object, module: Any) -> None:
+    """A model's `config.json` does not say how an image becomes tokens."""
+    if hasattr(getattr(module, kind), "supports_multimodal_inputs"):
+        getattr(module, kind).supports_multimodal_inputs = answer
