@@ -5,7 +5,7 @@ from itertools import chain
 import pytest
 
 from driver import GPU
-from memsheriff.model.errors import OutsideError, RejectedError
+from memsheriff.model.errors import DeniedError, OutsideError, RejectedError
 from memsheriff.sandbox.world import PIPELINE
 
 
@@ -19,7 +19,7 @@ def test_a_renamed_pipeline_is_still_read_and_a_write_is_not_taken_for_refused(s
 
     assert not isinstance(raised.value, RejectedError)
     story.buildkite.scopes.remove("write_builds")
-    with pytest.raises(RejectedError, match="check the scopes"):
+    with pytest.raises(DeniedError, match="check the scopes"):
         bot.context.buildkite.unblock(PIPELINE, gate)
 
 

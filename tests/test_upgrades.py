@@ -18,7 +18,9 @@ from memsheriff.store.investigations import Investigations
 def ended(url):
     with closing(Database(url)) as database:
         store = Investigations(database)
-        (investigation,) = eventually(lambda: [one for one in store.newest(9) if not one.is_open])
+        (investigation,) = eventually(
+            lambda: [one for one in store.newest(9) if one.is_notified and not one.is_open]
+        )
         return investigation
 
 

@@ -9,7 +9,7 @@ from check_jsonschema.cli import main as check_jsonschema
 from click.testing import CliRunner
 
 from memsheriff.edges.buildkite import client
-from memsheriff.model.errors import RejectedError
+from memsheriff.model.errors import DeniedError, RejectedError
 
 HOUR = timedelta(hours=1)
 
@@ -20,7 +20,7 @@ def job(build, key):
 
 
 def refusal(call, *arguments):
-    with pytest.raises(RejectedError) as raised:
+    with pytest.raises((RejectedError, DeniedError)) as raised:
         call(*arguments)
     return raised.value.status
 

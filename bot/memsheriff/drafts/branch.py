@@ -84,9 +84,8 @@ def _is_the_same_change(context: ProjectContext, pushed: str, head: str) -> bool
         patch_id = repository.text("patch-id", "--stable", stdin=diff).partition(" ")[0]
         return patch_id, repository.text("log", "-1", "--format=%ce %B", sha)
 
-    return repository.base_of(pushed) in context.mirror.history().position and essence(pushed) == essence(
-        head
-    )
+    is_on_the_branch = repository.base_of(pushed) in context.mirror.history().position
+    return is_on_the_branch and essence(pushed) == essence(head)
 
 
 def _named(names: list[str]) -> str:

@@ -5,11 +5,10 @@ from dataclasses import replace
 
 from memsheriff.context import ProjectContext
 from memsheriff.edges.git.repository import GitError
-from memsheriff.ingest.logs import log_of
+from memsheriff.ingest.logs import load_subject, log_of
 from memsheriff.model.fixes import Fix, Strategy
 from memsheriff.model.investigation import Investigation
 from memsheriff.model.proposals import Proposal, Remedy
-from memsheriff.model.subject import subject_of
 from memsheriff.patches.committing import commit_staged, worktree_on
 from memsheriff.patches.fix import propose_fixes
 from memsheriff.patches.revert import make_revert
@@ -70,8 +69,7 @@ def _forward_fixes(
     context: ProjectContext, investigation: Investigation, culprit: str, onto: str, measured: Measured | None
 ) -> list[Fix]:
     primary = context.investigations.primary(investigation.id)
-    job = context.builds.job(primary.job)
-    subject = subject_of(primary, job, log_of(context, job))
+    subject = load_subject(context, primary)
     green = log_of(context, context.builds.job(primary.baseline)).facts if primary.baseline else None
     failure = subject.failure if subject.failure.cause is not Cause.NONE else None
     found = propose_fixes(

@@ -175,10 +175,8 @@ def _linked(
         drafted = DraftOpened(Why.DRAFTED(remedy=proposal.remedy, pull=pull.number), pull.url)
         return Progress(link_draft(context, proposal, pull).proposal, (drafted,))
     blame, closed = context.blames.of(proposal.culprit), Rule.CLOSED_BEFORE(pull=pull.number)
-    if blame.pull_state is PullState.OPEN and blame.pull_request != pull.number:
-        return Progress(
-            investigation.proposal, (DraftOpened(), DraftFaulted(closed))
-        )  # the other kind stands
+    if blame.pull_state is PullState.OPEN and blame.pull_request != pull.number:  # the other kind stands
+        return Progress(investigation.proposal, (DraftOpened(), DraftFaulted(closed)))
     return Progress(link_draft(context, proposal, pull).proposal, (NoDraft(closed),))
 
 

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from memsheriff.context import ProjectContext
-from memsheriff.ingest.logs import log_of
+from memsheriff.ingest.logs import load_subject
 from memsheriff.model.blame import Blame
 from memsheriff.model.commits import History
-from memsheriff.model.investigation import Investigation, Triage, TriagedFailure
+from memsheriff.model.investigation import Investigation, Triage, TriagedFailure, first_of_each_test
 from memsheriff.model.lifecycle import Resolution, Resolved
 from memsheriff.model.proposals import PullState
 from memsheriff.model.reasons import Rule, Why
-from memsheriff.model.subject import subject_of
 from memsheriff.triage.rules import Finding, reconsider
 from memsheriff.triage.track import Tracker
 from memsheriff_bisect import Decision, Verdict
@@ -47,12 +46,9 @@ def _blames_elsewhere(decision: Decision, sha: str) -> bool:
 
 def _recovery(context: ProjectContext, history: History, sharing: Sequence[Investigation]) -> Finding | None:
     """Every job that the commit broke must pass, since a fix may reach only some of them."""
-    broken: dict[tuple[str, str | None], TriagedFailure] = {}
-    for investigation in sharing:
-        for triaged in context.investigations.failures(investigation.id):
-            broken.setdefault((triaged.steps[0], triaged.test), triaged)
+    failures = (failure for one in sharing for failure in context.investigations.failures(one.id))
     findings = []
-    for triaged in broken.values():
+    for triaged in first_of_each_test(failures):
         if not (finding := _passes_again(context, history, triaged)):
             return None
         findings.append(finding)
@@ -60,10 +56,9 @@ def _recovery(context: ProjectContext, history: History, sharing: Sequence[Inves
 
 
 def _passes_again(context: ProjectContext, history: History, triaged: TriagedFailure) -> Finding | None:
-    job = context.builds.job(triaged.job)
-    if job.commit not in history.position:
+    if (subject := load_subject(context, triaged)).job.commit not in history.position:
         return None
-    tracker = Tracker(context, history, subject_of(triaged, job, log_of(context, job)))
+    tracker = Tracker(context, history, subject)
     before = tracker.observations_at(context.builds.job(triaged.baseline).commit) if triaged.baseline else []
     baseline = tuple(observation for observation in before if observation.job.id == triaged.baseline)
     return reconsider(replace(tracker.glance(), earlier=baseline), tracker.log)

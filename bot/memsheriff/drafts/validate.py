@@ -6,15 +6,15 @@ from dataclasses import replace
 from memsheriff.context import ProjectContext
 from memsheriff.drafts.runs import Pending, probe_on, started
 from memsheriff.edges import clock
-from memsheriff.ingest.logs import log_of
+from memsheriff.ingest.logs import load_subject, log_of
 from memsheriff.model.ci import Job
 from memsheriff.model.hardware import gpu_minutes
-from memsheriff.model.investigation import Investigation, TriagedFailure
+from memsheriff.model.investigation import Investigation, first_of_each_test
 from memsheriff.model.observations import Note
 from memsheriff.model.proposals import Proposal, Validation, ValidationResult
 from memsheriff.model.reasons import Reason, Rule, Why
 from memsheriff.model.runs import Action, Run
-from memsheriff.model.subject import Subject, judge, subject_of
+from memsheriff.model.subject import Subject, judge
 from memsheriff.runners.base import forbidden
 from memsheriff.runners.own_build import tag_of
 from memsheriff.runners.probe_calls import call_for, with_neighbours
@@ -32,7 +32,8 @@ def validate(
     context: ProjectContext, investigation: Investigation, proposal: Proposal
 ) -> Validation | Pending:
     """`proposal.head` is on its branch. Safe to repeat: the runs are found again by that commit."""
-    subjects = _subjects(context, context.investigations.failures(investigation.id))
+    failures = first_of_each_test(context.investigations.failures(investigation.id))
+    subjects = [load_subject(context, failure) for failure in failures]
     swept = _sweep(context, investigation, proposal, subjects[0])
     if isinstance(swept, Pending) or swept.result is ValidationResult.FAILED:
         return swept
@@ -40,18 +41,6 @@ def validate(
     return (
         ran if isinstance(ran, Pending) else replace(ran, sweep=swept.sweep, investigation=investigation.id)
     )
-
-
-def _subjects(context: ProjectContext, triaged_failures: Sequence[TriagedFailure]) -> list[Subject]:
-    """One for each test of each step, the bisected one first."""
-    first: dict[tuple[str, str | None], TriagedFailure] = {}
-    for triaged in triaged_failures:
-        first.setdefault((triaged.steps[0], triaged.test), triaged)
-    jobs = {triaged.job: context.builds.job(triaged.job) for triaged in first.values()}
-    return [
-        subject_of(triaged, jobs[triaged.job], log_of(context, jobs[triaged.job]))
-        for triaged in first.values()
-    ]
 
 
 def _sweep(

@@ -10,7 +10,7 @@ from memsheriff.config import Project
 from memsheriff.context import ProjectContext
 from memsheriff.model.ci import Build, Job
 from memsheriff.model.commits import History
-from memsheriff.model.errors import RejectedError
+from memsheriff.model.errors import DeniedError, NotFoundError, RejectedError
 from memsheriff.store.builds import ALL_JOBS, FAILED_JOBS
 
 log = logging.getLogger(__name__)
@@ -59,9 +59,7 @@ def need_jobs(context: ProjectContext, build: Build, key: str | None = None, *, 
     is_one_too_many = not afresh and len(fetched - {FAILED_JOBS}) >= _STEPS_ONE_BY_ONE
     try:
         sync_step(context, build, None if is_one_too_many else key)
-    except RejectedError as error:
-        if error.status != 404:
-            raise
+    except NotFoundError:
         context.builds.save_jobs(build, ALL_JOBS)  # Buildkite has deleted it, so there is no more to have
     return True
 
@@ -135,7 +133,7 @@ def expand_trigger(context: ProjectContext, trigger: Job) -> list[Job]:
         return []
     try:
         triggered = context.buildkite.build(pipeline, int(number))
-    except RejectedError as error:
+    except (RejectedError, DeniedError) as error:
         if error.status == 401:
             raise
         return []

@@ -12,8 +12,10 @@ from memsheriff.edges.retries import retrying
 from memsheriff.ingest.builds import jobs_beside
 from memsheriff.model.ci import Job
 from memsheriff.model.errors import RejectedError
+from memsheriff.model.investigation import TriagedFailure
 from memsheriff.model.mirrors import mirrors_of
 from memsheriff.model.observations import Log
+from memsheriff.model.subject import Subject, subject_of
 from memsheriff_probes.facts import LogFacts
 from memsheriff_probes.logs import UnreadableLogError, read_log
 
@@ -32,6 +34,12 @@ def log_of(context: ProjectContext, job: Job) -> Log:
         result = older  # Buildkite deletes old logs; what an earlier reader found is all that is left
     context.logs.save(job.id, result, context.reader)
     return result
+
+
+def load_subject(context: ProjectContext, triaged: TriagedFailure, job_id: str | None = None) -> Subject:
+    """A stored failure with its log, in its own job unless another is named."""
+    job = context.builds.job(job_id or triaged.job)
+    return subject_of(triaged, job, log_of(context, job))
 
 
 def _may_be_lagging(job: Job, result: Log) -> bool:
@@ -62,8 +70,6 @@ def fetch_log(
     except UnreadableLogError as error:
         return Log(LogFacts(), f"it {error}")
     except RejectedError as error:
-        if error.status in (401, 403):
-            raise  # a better token will read it
         return Log(LogFacts(), f"Buildkite answered {error.status}")
 
 

@@ -85,10 +85,8 @@ def _load(context: ProjectContext, investigation: Investigation) -> tuple[list[R
     """With the runs that had ended before their results were gathered."""
     store = context.investigations
     runs.follow(context, context.runs.of_steps(store.primary(investigation.id).steps))
-    ended, history = (
-        [run for run in context.runs.of(investigation.id) if not run.is_open],
-        _history(context, investigation),
-    )
+    ended = [run for run in context.runs.of(investigation.id) if not run.is_open]
+    history = _history(context, investigation)
     if any(commit.sha not in history.position for commit in investigation.range):
         resolved = Resolved(Rule.HISTORY_REWRITTEN(), resolution=Resolution.HISTORY_REWRITTEN)
     elif clock.now() - investigation.opened_at > _LONGEST_LIFE:

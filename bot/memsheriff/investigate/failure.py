@@ -5,19 +5,13 @@ from dataclasses import replace
 
 from memsheriff.context import ProjectContext
 from memsheriff.drafts.follow import holding, notify_author
-from memsheriff.ingest.logs import log_of, read_mirrors
+from memsheriff.ingest.logs import load_subject, read_mirrors
 from memsheriff.investigate.searching import search
 from memsheriff.investigate.subjects import Action, Evidence, SubjectKind
 from memsheriff.model.commits import History
 from memsheriff.model.errors import OutsideError
 from memsheriff.model.investigation import Investigation, Triage
-from memsheriff.model.lifecycle import (
-    DraftFaulted,
-    Event,
-    Resolution,
-    Resolved,
-)
-from memsheriff.model.subject import subject_of
+from memsheriff.model.lifecycle import DraftFaulted, Event, Resolution, Resolved
 from memsheriff.notify.annotations import Annotation
 from memsheriff.notify.messages import keep, was_sent
 from memsheriff.report.cases import load_case
@@ -33,8 +27,8 @@ log = logging.getLogger(__name__)
 
 def _load(context: ProjectContext, history: History, investigation: Investigation) -> Evidence:
     failures = context.investigations.failures(investigation.id)
-    primary, job = failures[0], context.builds.job(failures[0].job)
-    tracker = Tracker(context, history, subject_of(primary, job, log_of(context, job)))
+    primary = failures[0]
+    tracker = Tracker(context, history, load_subject(context, primary))
     for failure in failures:
         read_mirrors(context, context.builds.job(failure.job))
     evidence = search(context, history, investigation, tracker, decide_by_failure)

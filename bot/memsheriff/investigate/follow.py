@@ -6,14 +6,7 @@ from memsheriff.investigate.advance import advance
 from memsheriff.model.blame import Blame
 from memsheriff.model.errors import Problems
 from memsheriff.model.investigation import Investigation
-from memsheriff.model.lifecycle import (
-    DraftOpened,
-    Event,
-    NoDraft,
-    Phase,
-    Resolution,
-    Resolved,
-)
+from memsheriff.model.lifecycle import DraftOpened, Event, NoDraft, Phase, Resolution, Resolved
 from memsheriff.model.proposals import PullState
 from memsheriff.model.reasons import Rule, Why
 

@@ -13,7 +13,7 @@ from memsheriff.edges.buildkite.payloads import parse_build_address
 from memsheriff.ingest.builds import poll, sync_build, why_not_watched
 from memsheriff.investigate.advance import advance
 from memsheriff.investigate.follow import follow_through
-from memsheriff.model.errors import BadInputError, OutsideError, RejectedError
+from memsheriff.model.errors import BadInputError, DeniedError, OutsideError, RejectedError
 from memsheriff.model.investigation import Investigation
 from memsheriff.report.case import Case
 from memsheriff.report.cases import load_case
@@ -46,7 +46,7 @@ def investigate_build(settings: Settings, config: Config, url: str, *, act: bool
             )
             context = replace(context, dry_run=not act)
             build = sync_build(context, number)
-        except RejectedError as error:
+        except (RejectedError, DeniedError) as error:
             raise BadInputError(f"{url}: {error}") from error
         if reason := why_not_watched(build, project):
             return BuildResult(number, note=reason)

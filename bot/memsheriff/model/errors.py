@@ -4,7 +4,9 @@ MemsheriffError
 ├── BadInputError       the user's argument, file or configuration; exit status 2
 ├── StoreError          the database is away or full, or a lock in it was lost; exit status 3
 └── OutsideError        Buildkite, GitHub or git did not do it; exit status 3
+    ├── DeniedError     for want of a better credential, so the work is tried again
     └── RejectedError   and said so, which a retry will not change
+        └── NotFoundError
 """
 
 from collections.abc import Iterator
@@ -28,10 +30,22 @@ class OutsideError(MemsheriffError):
     pass
 
 
-class RejectedError(OutsideError):
+class _AnswerError(OutsideError):
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)
         self.status = status
+
+
+class DeniedError(_AnswerError):
+    pass
+
+
+class RejectedError(_AnswerError):
+    pass
+
+
+class NotFoundError(RejectedError):
+    pass
 
 
 class Problems:

@@ -1,6 +1,6 @@
 """An investigation and its parts, as they are stored."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
@@ -50,6 +50,14 @@ class TriagedFailure:
     @property
     def leaking_test(self) -> object:
         return self.reason.facts["test"] if self.reason.code is Why.LEFT_BY_A_TEST else None
+
+
+def first_of_each_test(failures: Iterable[TriagedFailure]) -> list[TriagedFailure]:
+    """One for each test of each step, in the order given."""
+    first: dict[tuple[str, str | None], TriagedFailure] = {}
+    for failure in failures:
+        first.setdefault((failure.steps[0], failure.test), failure)
+    return list(first.values())
 
 
 @dataclass(frozen=True)

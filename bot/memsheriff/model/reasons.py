@@ -199,9 +199,5 @@ class Reason:
         return self.rule in _TEMPORARY
 
     @property
-    def lifts_by_itself(self) -> bool:
-        return self.rule in _LIFT_BY_THEMSELVES
-
-    @property
     def waits_for_room(self) -> bool:
         return self.code in (Rule.RUNS_AT_ONCE, Rule.RUNS_AT_ONCE__MEMORY)

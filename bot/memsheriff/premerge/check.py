@@ -5,6 +5,7 @@ series, and the comment takes every name from that series.
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 from typing import NamedTuple
@@ -18,7 +19,7 @@ from memsheriff.ingest.logs import fetch_log
 from memsheriff.ingest.samples import samples_of
 from memsheriff.model.ci import Build, Job
 from memsheriff.model.commits import History
-from memsheriff.model.errors import Problems, RejectedError
+from memsheriff.model.errors import NotFoundError, Problems
 from memsheriff.model.premerge import LEEWAY, PullCheck, PullShift
 from memsheriff.model.proposals import PullState
 from memsheriff.model.series import StoredSeries
@@ -196,13 +197,10 @@ def _correct(context: ProjectContext, checks: PullChecks, check: PullCheck, step
         accepted=tuple(filter(None, (_still_accepted(s, outcomes.get(s, s)) for s in check.accepted))),
     )
     known = next((shift.base for shift in check.shifts if shift.build == check.build), None)
-    try:
+    with suppress(NotFoundError):  # a build that is gone must not fail every periodic pass
         build = with_digests(context.buildkite.build(context.pipeline, check.build), context.project)
         if base := known or context.github.merge_base(build.commit):
             _notify(context, corrected, build, base, _jobs(context, check, build, steps))
-    except RejectedError as error:
-        if error.status != 404:  # a build that is gone must not fail every periodic pass
-            raise
     checks.save(corrected)
 
 

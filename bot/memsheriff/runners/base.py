@@ -9,7 +9,7 @@ from memsheriff.config import Project
 from memsheriff.context import ProjectContext
 from memsheriff.ingest.builds import sync_step
 from memsheriff.model.ci import Job
-from memsheriff.model.errors import RejectedError
+from memsheriff.model.errors import NotFoundError
 from memsheriff.model.observations import JobObservation
 from memsheriff.model.reasons import Reason, Rule
 from memsheriff.model.runs import Run
@@ -76,9 +76,7 @@ def refreshed_jobs(context: ProjectContext, run: Run) -> list[Job] | None:
         return jobs
     try:
         sync_step(context, build, next(iter(run.step_keys), None))
-    except RejectedError as error:
-        if error.status != 404:
-            raise
+    except NotFoundError:
         return None
     return context.builds.jobs_of_run(run)
 

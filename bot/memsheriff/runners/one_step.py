@@ -56,15 +56,11 @@ class OneStep:
         assert run.like_build and context.project.one_step, (
             "a one-step build copies a build, and needs its variables"
         )
-        project, original = (
-            context.project,
-            context.buildkite.build(context.pipeline, run.like_build).variables,
-        )
-        variables = {name: original[name] for name in project.setup_env if name in original}
+        project, original = context.project, context.buildkite.build(context.pipeline, run.like_build)
+        variables = {name: value for name, value in original.variables.items() if name in project.setup_env}
+        as_json, as_list = json.dumps(run.step_keys), ",".join(run.step_keys)
         for name, template in (project.one_step or {}).items():
-            variables[name] = template.replace("<keys>", json.dumps(run.step_keys)).replace(
-                "<key>", ",".join(run.step_keys)
-            )
+            variables[name] = template.replace("<keys>", as_json).replace("<key>", as_list)
         log.info("Asking Buildkite for a build of %s on %s", run.step, run.commit[:10])
         if not (build := own_build.create(context, context.pipeline, run, variables)):
             return replace(run, state=RunState.REFUSED, minutes=0)
@@ -84,8 +80,5 @@ class OneStep:
 def _state(context: ProjectContext, run: Run, build: Build) -> Run:
     save_own_build(context, build)
     run = replace(run, build=build.number, url=build.url)
-    return run.with_jobs(
-        [job for job in context.builds.jobs_of_run(run) if job.key in run.step_keys],
-        clock.now(),
-        is_over=build.is_over,
-    )
+    jobs = [job for job in context.builds.jobs_of_run(run) if job.key in run.step_keys]
+    return run.with_jobs(jobs, clock.now(), is_over=build.is_over)

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from memsheriff.context import ProjectContext
 from memsheriff.model.ci import TAG, Build
-from memsheriff.model.errors import RejectedError
+from memsheriff.model.errors import NotFoundError, RejectedError
 from memsheriff.model.runs import Run
 
 log = logging.getLogger(__name__)
@@ -36,8 +36,6 @@ def create(
             pipeline, run.commit, branch, message, variables, {**(meta_data or {}), TAG: run.target}
         )
     except RejectedError as error:
-        if error.status in (401, 403):
-            raise  # a better token will do it
         log.warning("%s", error)
         return None
 
@@ -47,9 +45,7 @@ def find(context: ProjectContext, pipeline: str, run: Run) -> Build | None:
         if run.build:
             return context.buildkite.build(pipeline, run.build)
         return context.buildkite.tagged(pipeline, run.target, run.requested_at - _CLOCK_ERROR)
-    except RejectedError as error:
-        if error.status != 404:
-            raise
+    except NotFoundError:
         return None
 
 

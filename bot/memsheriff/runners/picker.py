@@ -14,7 +14,7 @@ from memsheriff.context import ProjectContext
 from memsheriff.edges import clock
 from memsheriff.ingest.builds import sync_build
 from memsheriff.model.ci import PICKER_FIELD, PICKER_INPUT, Build, Job
-from memsheriff.model.errors import RejectedError
+from memsheriff.model.errors import NotFoundError, RejectedError
 from memsheriff.model.runs import Action, Run, RunState
 from memsheriff.runners.base import Place, are_over, forbidden, refreshed_jobs
 from memsheriff.runners.own_build import tag_of
@@ -113,8 +113,6 @@ class Picker:
         try:
             context.buildkite.unblock(context.pipeline, round_.input, {round_.field: key})
         except RejectedError as error:
-            if error.status in (401, 403):
-                raise  # a better token will do it
             log.info("%s", error)
             build = _as_it_is_now(context, run)
             was_taken = build and Round.among(build.jobs) != round_
@@ -153,7 +151,5 @@ def _as_it_is_now(context: ProjectContext, run: Run) -> Build | None:
     assert run.build, "a pick is in a build that exists"
     try:
         return sync_build(context, run.build)
-    except RejectedError as error:
-        if error.status != 404:
-            raise
+    except NotFoundError:
         return None

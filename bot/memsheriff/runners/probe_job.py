@@ -82,7 +82,5 @@ def _state(context: ProjectContext, run: Run, build: Build) -> Run:
     try:
         consume = partial(read_probe, probe=probe, status=_exit_status(job), patterns=context.patterns)
         return replace(run, result=context.buildkite.read_log(_pipeline(run), job, consume))
-    except RejectedError as error:
-        if error.status in (401, 403):
-            raise
+    except RejectedError:
         return run

@@ -58,13 +58,9 @@ class Rerun:
         try:
             ask(context.pipeline, target)
         except RejectedError as error:
-            if error.status in (401, 403):
-                raise  # a better token will do it
             log.info("%s", error)
-            if error.status != 404:
-                sync_build(
-                    context, target.build
-                )  # someone may have been quicker, and their run serves as well
+            if error.status != 404:  # someone may have been quicker, and their run serves as well
+                sync_build(context, target.build)
             if not _has_arrived(context, run):
                 return replace(run, state=RunState.REFUSED, minutes=0)
         return replace(run, state=RunState.QUEUED)
@@ -84,12 +80,9 @@ def _choices(project: Project, place: Place) -> Iterator[tuple[Action, Job, Job]
     """What to do to which job, and the job that then runs. Best first."""
     for job in place.jobs:
         for block_step in place.neighbours if job.is_held else ():
-            is_its_own = (block_step.build, block_step.key, block_step.kind) == (
-                job.build,
-                block_step_key(project, job),
-                "manual",
-            )
-            if is_its_own and block_step.state == "blocked" and block_step.unblockable:
+            is_its_own = block_step.build == job.build and block_step.key == block_step_key(project, job)
+            is_shut = block_step.kind == "manual" and block_step.state == "blocked"
+            if is_its_own and is_shut and block_step.unblockable:
                 yield Action.UNBLOCK, block_step, job
     # Buildkite retries a passed job only where its step permits, and one refusal shows that it does not.
     passed_too = not any(run.action == Action.RETRY and run.state is RunState.REFUSED for run in place.tried)

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from memsheriff.context import ProjectContext
 from memsheriff.edges import clock
-from memsheriff.model.errors import RejectedError
+from memsheriff.model.errors import DeniedError, RejectedError
 from memsheriff.model.investigation import Investigation
 from memsheriff.model.reasons import Reason, Rule
 from memsheriff.model.runs import Action, Run, RunState
@@ -28,7 +28,7 @@ def start(context: ProjectContext, investigation: Investigation, run: Run) -> Re
                 return None
         try:
             sent = BY_ACTION[run.action].send(context, run)
-        except RejectedError:
+        except (RejectedError, DeniedError):
             context.runs.withdraw(run)  # it is known not to have happened
             raise
         if sent:
@@ -57,8 +57,7 @@ def cancel(context: ProjectContext, run: Run) -> None:
 
 def tidy(context: ProjectContext) -> None:
     """A run can outlive its investigation, and then nothing else looks at it."""
-    store = context.investigations
-    wanted = set(store.open_ids(context.pipeline))
+    wanted = set(context.investigations.open_ids(context.pipeline))
     orphans = [run for run in context.runs.open() if run.investigation not in wanted]
     follow(context, orphans)
     for run in context.runs.open():
@@ -107,8 +106,7 @@ def _may_yet_arrive(context: ProjectContext, run: Run) -> bool:
 
 
 def _on_agents(context: ProjectContext) -> list[Run]:
-    open_runs = context.runs.open()
-    return [run for run in open_runs if run.on_gpu and run.action != Action.PROBE_HERE]
+    return [run for run in context.runs.open() if run.on_gpu and run.action != Action.PROBE_HERE]
 
 
 def _no_room(context: ProjectContext, investigation: int, ahead: Sequence[Investigation]) -> Reason | None:
@@ -140,7 +138,7 @@ def _is_shared(context: ProjectContext, run: Run) -> bool:
 
 
 def _over_budget(context: ProjectContext, investigation: Investigation, run: Run) -> Reason | None:
-    project, _store = context.project, context.investigations
+    project = context.project
     if not (project.mode.may_rerun or run.action == Action.PROBE_HERE):
         return Rule.MODE__RUNS()
     if refusal := left_alone(context, investigation):

@@ -4,10 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from memsheriff.model.observations import JobObservation
-from memsheriff.search.by_probe import (
-    ProbePlan,
-    decide_with_probe,
-)
+from memsheriff.search.by_probe import ProbePlan, decide_with_probe
 from memsheriff_bisect import Decision, Outcome, Question, Verdict, decide
 
 

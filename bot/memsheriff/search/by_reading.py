@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from memsheriff.context import ProjectContext
-from memsheriff.ingest.logs import log_of
+from memsheriff.ingest.logs import load_subject
 from memsheriff.ingest.samples import samples_of
 from memsheriff.model.ci import Job
 from memsheriff.model.commits import History
@@ -13,7 +13,7 @@ from memsheriff.model.hardware import same_hardware
 from memsheriff.model.investigation import Investigation, Triage, TriagedFailure
 from memsheriff.model.observations import JobObservation, Note
 from memsheriff.model.series import Shift
-from memsheriff.model.subject import failures_of, subject_of
+from memsheriff.model.subject import failures_of
 from memsheriff.search.by_probe import ProbePlan, hint_of
 from memsheriff.triage.track import Tracker
 from memsheriff_bisect import Decision, Observation, Outcome, Question, decide
@@ -40,8 +40,7 @@ class ShiftTracker(Tracker):
     def __init__(
         self, context: ProjectContext, history: History, primary: TriagedFailure, shift: Shift
     ) -> None:
-        job, self.shift = context.builds.job(primary.job), shift
-        subject = subject_of(primary, job, log_of(context, job))
+        subject, self.shift = load_subject(context, primary), shift
         super().__init__(
             context, history, replace(subject, failure=replace(subject.failure, engine=shift.series.engine))
         )

@@ -19,12 +19,7 @@ from memsheriff.runners import runs
 from memsheriff.runners.base import forbidden
 from memsheriff.runners.probe_calls import call_for, step_of
 from memsheriff.runners.rerun import block_step_key
-from memsheriff.search.by_probe import (
-    ProbePlan,
-    narrowing,
-    plan_probes,
-    unless_contradicted,
-)
+from memsheriff.search.by_probe import ProbePlan, narrowing, plan_probes, unless_contradicted
 from memsheriff.search.by_reading import affordable
 from memsheriff.search.gather import Gathered, gather
 from memsheriff.search.offers import Offer, offers_for

@@ -7,8 +7,7 @@ from datetime import timedelta
 from memsheriff.context import Installation
 from memsheriff.edges import clock
 from memsheriff.edges.git.mirror import TokenRefusedError
-from memsheriff.edges.github.api import DeniedError
-from memsheriff.model.errors import MemsheriffError, RejectedError, StoreError
+from memsheriff.model.errors import DeniedError, MemsheriffError, StoreError
 from memsheriff.model.tasks import TaskFailure
 from memsheriff.service import metrics
 from memsheriff.service.logs import about, without_secrets
@@ -20,6 +19,7 @@ from memsheriff_probes.logs.errors import excerpt
 log = logging.getLogger(__name__)
 
 _LONGEST_PAUSE_PASSES = 15
+_DENIED = (DeniedError, TokenRefusedError)
 _NUMBERS = {Kind.SYNC: "build", Kind.ADVANCE: "investigation"}
 
 
@@ -32,7 +32,7 @@ def attempt(installation: Installation, task: Task, work: Callable[[], None]) ->
             work()
         except Exception as error:
             is_bug, problem = is_a_bug(error), error
-            level = logging.ERROR if is_bug or _is_denied(error) else logging.WARNING
+            level = logging.ERROR if is_bug or isinstance(error, _DENIED) else logging.WARNING
             log.log(level, "It will be tried again: %s", error, exc_info=is_bug)
         metrics.TASKS.labels(task.kind, "failed" if problem else "done").inc()
         try:
@@ -71,9 +71,4 @@ def _record(installation: Installation, task: Task, problem: Exception | None) -
         return  # the last two are no fault of the task's
     text = str(problem) if isinstance(problem, MemsheriffError) else f"{type(problem).__name__}: {problem}"
     error = excerpt(without_secrets(text, installation.settings))
-    back_off(installation, task, error, is_denied=_is_denied(problem))
-
-
-def _is_denied(error: Exception) -> bool:
-    by_buildkite = isinstance(error, RejectedError) and error.status in (401, 403)
-    return by_buildkite or isinstance(error, DeniedError | TokenRefusedError)
+    back_off(installation, task, error, is_denied=isinstance(problem, _DENIED))

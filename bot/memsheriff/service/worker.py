@@ -10,7 +10,7 @@ from memsheriff.edges import clock
 from memsheriff.ingest.builds import notice, poll, sync_build
 from memsheriff.investigate.advance import advance
 from memsheriff.investigate.follow import follow_through
-from memsheriff.model.errors import RejectedError
+from memsheriff.model.errors import NotFoundError
 from memsheriff.runners import runs
 from memsheriff.runners.priority import must_give_way
 from memsheriff.service.attempts import attempt, is_a_bug
@@ -29,25 +29,21 @@ class Worker:
     def __init__(self, installation: Installation) -> None:
         self._installation = installation
         self._queue = Queue(installation.database)
-        self._receiver, self._heartbeat = (
-            WebhookReceiver(installation, self._queue),
-            Heartbeat(installation, self._queue),
-        )
+        self._receiver = WebhookReceiver(installation, self._queue)
+        self._heartbeat = Heartbeat(installation, self._queue)
         self.accept = self._receiver.accept
-        self._failures, self._turn = (
-            TaskFailures(installation.database),
-            shared(installation.database, "sweep"),
-        )
+        self._failures = TaskFailures(installation.database)
+        self._turn = shared(installation.database, "sweep")
         self._periodic = threading.Thread(target=self._repeat_the_pass, name="periodic pass", daemon=True)
 
     def start(self) -> None:
-        steps = {
+        work: dict[Kind, Callable[[ProjectContext, int], None]] = {
             Kind.POLL: self._poll,
             Kind.SYNC: self._sync,
             Kind.TRIAGE: self._triage,
             Kind.ADVANCE: self._advance,
-            Kind.WARN: self._warn,
-            Kind.FOLLOW: self._follow,
+            Kind.WARN: lambda context, _: warn_early(context),
+            Kind.FOLLOW: lambda context, _: follow_through(context),
             Kind.COMMENTS: self._comments,
         }
         with self._installation.locks.hold("queue migration"):
@@ -56,7 +52,7 @@ class Worker:
         self._heartbeat.start()
         self._queue.start(
             self._heartbeat.worker,
-            lambda task: self._run(task, steps[task.kind]),
+            lambda task: self._run(task, work[task.kind]),
             self._installation.config.poll_seconds,
         )
         self._heartbeat.watch_the_others()
@@ -85,21 +81,24 @@ class Worker:
                 self._queue.put(Task(Kind.ADVANCE, project, number))
         self._queue.put(Task(Kind.FOLLOW, project))  # which closes a dismissed draft
 
-    def _run(self, task: Task, step: Callable[[ProjectContext, int], None]) -> None:
+    def _run(self, task: Task, work: Callable[[ProjectContext, int], None]) -> None:
         # A task can outlive its project's place in the configuration.
         if context := self._installation.contexts.get(task.project):
-            attempt(self._installation, task, lambda: step(context, task.number))
+            attempt(self._installation, task, lambda: work(context, task.number))
 
     def _put_when_due(self, task: Task) -> None:
         failure = self._failures.get(task.project, task.kind, task.number)
         if not (failure and failure.retry_at > clock.now()):
             self._queue.put(task)
 
+    def _triage_what_waits(self, context: ProjectContext) -> None:
+        if context.builds.awaiting_triage():
+            self._put_when_due(Task(Kind.TRIAGE, context.pipeline))
+
     def _poll(self, context: ProjectContext, _number: int) -> None:
         poll(context)
         runs.tidy(context)
-        if context.builds.awaiting_triage():
-            self._put_when_due(Task(Kind.TRIAGE, context.pipeline))
+        self._triage_what_waits(context)
 
     def _sync(self, context: ProjectContext, build: int) -> None:
         # One look at the build answers every event about it that is waiting.
@@ -107,14 +106,11 @@ class Worker:
             return
         try:
             sync_build(context, build, only_failed=True)
-        except RejectedError as error:
-            if error.status != 404:
-                raise
+        except NotFoundError as error:
             log.warning("Ignoring an event: %s", error)
         notice(context, build)
         context.events.mark_handled(context.pipeline, build, newest)
-        if context.builds.awaiting_triage():
-            self._put_when_due(Task(Kind.TRIAGE, context.pipeline))
+        self._triage_what_waits(context)
         for investigation in context.investigations.of_build(context.pipeline, build):
             if investigation.is_open and not investigation.dry_run:
                 self._put_when_due(Task(Kind.ADVANCE, context.pipeline, investigation.id))
@@ -131,14 +127,8 @@ class Worker:
         if must_give_way(context, investigation):
             return  # the periodic pass asks again
         advance(context, investigation)
-        if context.builds.awaiting_triage() and not must_give_way(context):
-            self._put_when_due(Task(Kind.TRIAGE, context.pipeline))
-
-    def _warn(self, context: ProjectContext, _number: int) -> None:
-        warn_early(context)
-
-    def _follow(self, context: ProjectContext, _number: int) -> None:
-        follow_through(context)
+        if not must_give_way(context):
+            self._triage_what_waits(context)
 
     def _comments(self, context: ProjectContext, _number: int) -> None:
         contexts = self._installation.contexts_of(context.project.repository)

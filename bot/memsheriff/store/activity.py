@@ -41,14 +41,13 @@ def last_webhook(database: Database, project: str) -> LastDelivery | None:
 
 def reached_projects(database: Database) -> set[str]:
     """Those whose builds Buildkite has ever listed. Even an empty list leaves a cursor."""
-    return {row["project"] for row in database.read(sa.select(cursors.c.project).distinct())}
+    return set(database.column(sa.select(cursors.c.project).distinct()))
 
 
 def minutes_by_project(database: Database, since: datetime) -> dict[str, float]:
-    query = sa.select(runs.c.project, sa.func.sum(runs.c.minutes).label("minutes")).group_by(runs.c.project)
-    return {
-        row["project"]: row["minutes"] for row in database.read(query.where(runs.c.requested_at >= since))
-    }
+    query = sa.select(runs.c.project, sa.func.sum(runs.c.minutes).label("minutes"))
+    rows = database.read(query.where(runs.c.requested_at >= since).group_by(runs.c.project))
+    return {row["project"]: row["minutes"] for row in rows}
 
 
 def pauses_by_project(database: Database) -> dict[str, Pause]:

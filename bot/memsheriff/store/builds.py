@@ -42,11 +42,10 @@ class Builds:
         build_rows = [row_of(build, builds, project=self._project) for build in found]
         insert = self._database.upsert(builds)
         changes = {name: insert.excluded[name] for name in ("commit", "state", "finished_at")}
+        upsert = insert.on_conflict_do_update(index_elements=builds.primary_key, set_=changes)
         if build_rows:
             with self._database.write() as connection:
-                connection.execute(
-                    insert.on_conflict_do_update(index_elements=builds.primary_key, set_=changes), build_rows
-                )
+                connection.execute(upsert, build_rows)
 
     def save_jobs(self, build: Build, selection: str | None) -> None:
         """Of a stored build. They are all of its jobs that `selection` names."""
@@ -68,12 +67,12 @@ class Builds:
         """The selections of a build's jobs that have been stored since it last changed."""
         query = sa.select(job_lists.c.selection).join(builds, _IS_CURRENT)
         own = query.where(builds.c.project == self._project, builds.c.number == number)
-        return {row["selection"] for row in self._database.read(own)}
+        return set(self._database.column(own))
 
     def with_all_jobs(self) -> set[int]:
         query = sa.select(builds.c.number).join(job_lists, _IS_CURRENT)
         whole = query.where(builds.c.project == self._project, job_lists.c.selection == ALL_JOBS)
-        return {row["number"] for row in self._database.read(whole)}
+        return set(self._database.column(whole))
 
     def lacking_jobs(self, since: datetime) -> list[Build]:
         """Those that have finished since then, and whose jobs are not all stored. Newest first."""
@@ -109,10 +108,7 @@ class Builds:
 
     def newest_commit(self) -> str | None:
         query = sa.select(builds.c.commit).where(builds.c.project == self._project, builds.c.tag.is_(None))
-        return next(
-            (row["commit"] for row in self._database.read(query.order_by(builds.c.number.desc()).limit(1))),
-            None,
-        )
+        return next(iter(self._database.column(query.order_by(builds.c.number.desc()).limit(1))), None)
 
     def awaiting_triage(self) -> list[Job]:
         return self._jobs(jobs.c.triage == "waiting")

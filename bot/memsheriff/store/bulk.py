@@ -24,12 +24,8 @@ _MOST_VALUES = 30_000  # in one statement
 
 
 def failures_of_each(database: Database, ids: Collection[int]) -> dict[int, list[TriagedFailure]]:
-    query = (
-        triaged_failures.select()
-        .where(triaged_failures.c.investigation.in_(ids))
-        .order_by(triaged_failures.c.id)
-    )
-    return _grouped(database, TriagedFailure, query, "investigation")
+    query = triaged_failures.select().where(triaged_failures.c.investigation.in_(ids))
+    return _grouped(database, TriagedFailure, query.order_by(triaged_failures.c.id), "investigation")
 
 
 def runs_of(
@@ -74,8 +70,7 @@ def jobs_near(database: Database, asked: Collection[tuple[str, Run]]) -> dict[Bu
 
 
 def builds_named(database: Database, keys: Collection[BuildKey]) -> dict[BuildKey, Build]:
-    query = builds.select()
-    rows = database.read(query.where(_among(builds.c.project, builds.c.number, keys)))
+    rows = database.read(builds.select().where(_among(builds.c.project, builds.c.number, keys)))
     return {(row["project"], row["number"]): _as(Build, row) for row in rows}
 
 

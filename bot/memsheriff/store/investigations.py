@@ -179,8 +179,5 @@ def _insert_failure(connection: sa.Connection, investigation: int, failure: Tria
 
 
 def _is_failure(job: str, test: str | None, signature: str) -> list[sa.ColumnElement[bool]]:
-    return [
-        triaged_failures.c.job == job,
-        triaged_failures.c.test.is_not_distinct_from(test),
-        triaged_failures.c.signature == signature,
-    ]
+    own = triaged_failures.c
+    return [own.job == job, own.test.is_not_distinct_from(test), own.signature == signature]

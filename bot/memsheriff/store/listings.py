@@ -62,17 +62,14 @@ class Wanted:
 
 def find(database: Database, wanted: Wanted, limit: int) -> list[Investigation]:
     """Newest first."""
-    return database.load(
-        Investigation,
-        WITH_OVERRIDES.where(*wanted.conditions()).order_by(investigations.c.id.desc()).limit(limit),
-    )
+    query = WITH_OVERRIDES.where(*wanted.conditions()).order_by(investigations.c.id.desc())
+    return database.load(Investigation, query.limit(limit))
 
 
 def numbers(database: Database, wanted: Wanted) -> list[int]:
     """Newest first."""
     query = sa.select(investigations.c.id).select_from(investigations.outerjoin(overrides))
-    rows = database.read(query.where(*wanted.conditions()).order_by(investigations.c.id.desc()))
-    return [row["id"] for row in rows]
+    return database.column(query.where(*wanted.conditions()).order_by(investigations.c.id.desc()))
 
 
 def numbered(database: Database, ids: Collection[int]) -> list[Investigation]:
@@ -93,12 +90,12 @@ def blamed_for(database: Database, of: StoredSeries, limit: int) -> list[int]:
     query = sa.select(own.id).where(
         own.id.in_(failed), is_failure, *Wanted(verdict=Verdict.CONFIRMED).conditions()
     )
-    return [row["id"] for row in database.read(query.order_by(own.id.desc()).limit(limit))]
+    return database.column(query.order_by(own.id.desc()).limit(limit))
 
 
 def projects(database: Database) -> list[str]:
     """Also those that are no longer configured."""
-    return [row["project"] for row in database.read(sa.select(investigations.c.project).distinct())]
+    return database.column(sa.select(investigations.c.project).distinct())
 
 
 def _in_state(state: Group, red: Collection[int] | None) -> sa.ColumnElement[bool]:

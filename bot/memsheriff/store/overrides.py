@@ -35,17 +35,13 @@ class Overrides:
     ) -> None:
         """One transaction, so that an action and its record stand or fall together."""
         followed = (blames.c.project == self._project, blames.c.culprit.in_(culprits))
+        own = investigations.c.id == investigation.id
+        row = row_of(investigation, overrides, investigation=investigation.id)
         with self._database.write() as connection:
             connection.execute(audit.insert().values(row_of(entry, audit)))
-            connection.execute(
-                self._database.putting(
-                    overrides, row_of(investigation, overrides, investigation=investigation.id)
-                )
-            )
+            connection.execute(self._database.putting(overrides, row))
             update_investigation(connection, investigation, events)
-            connection.execute(
-                investigations.update().where(investigations.c.id == investigation.id).values(dry_run=False)
-            )
+            connection.execute(investigations.update().where(own).values(dry_run=False))
             connection.execute(blames.update().where(*followed).values(is_done=False))
 
     def record(self, entry: AuditEntry) -> None:

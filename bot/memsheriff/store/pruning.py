@@ -26,20 +26,13 @@ class Pruning:
         self._database, self._project = database, project
 
     def newest_build_time(self) -> datetime | None:
-        query = sa.select(sa.func.max(builds.c.created_at).label("at")).where(
-            builds.c.project == self._project
-        )
-        newest: datetime | None = self._database.read(query)[0]["at"]
-        return newest
+        newest = sa.select(sa.func.max(builds.c.created_at)).where(builds.c.project == self._project)
+        return next(iter(self._database.column(newest)), None)
 
     def open_since(self, time: datetime) -> list[int]:
         """Also those that were only looked at, since the service may yet take them up."""
-        own = (
-            investigations.c.project == self._project,
-            IS_OPEN,
-            investigations.c.opened_at >= time,
-        )
-        return [row["id"] for row in self._database.read(sa.select(investigations.c.id).where(*own))]
+        own = (investigations.c.project == self._project, IS_OPEN, investigations.c.opened_at >= time)
+        return self._database.column(sa.select(investigations.c.id).where(*own))
 
     def builds_before(self, horizon: datetime) -> list[Build]:
         """Oldest first."""
@@ -60,24 +53,22 @@ class Pruning:
             has_failed, jobs.c.triage == "waiting", *(jobs.c.id.in_(sa.select(column)) for column in naming)
         )
         rows = self._database.read(
-            sa.select(jobs.c.id, has_failed.label("is_member")).where(*self._of(build), is_cited)
+            sa.select(jobs.c.id, has_failed.label("has_failed")).where(*self._of(build), is_cited)
         )
-        return {row["id"] for row in rows if row["is_member"]}, {row["id"] for row in rows}
+        return {row["id"] for row in rows if row["has_failed"]}, {row["id"] for row in rows}
 
     def drop(self, build: int, kept: Collection[str]) -> None:
         own = sa.select(jobs.c.id).where(*self._of(build))
         going = own.where(jobs.c.id.not_in(kept))
-        with self._database.write() as connection:
-            connection.execute(points.delete().where(points.c.job.in_(own)))
-            connection.execute(collected.delete().where(collected.c.job.in_(own)))
-            connection.execute(logs.delete().where(logs.c.job.in_(going)))
-            connection.execute(jobs.delete().where(*self._of(build), jobs.c.id.not_in(kept)))
-            listed = (job_lists.c.project == self._project, job_lists.c.build == build)
-            connection.execute(job_lists.delete().where(*listed))
-            if not kept:
-                connection.execute(
-                    builds.delete().where(builds.c.project == self._project, builds.c.number == build)
-                )
+        build_row = (builds.c.project == self._project, builds.c.number == build)
+        self._database.execute(
+            points.delete().where(points.c.job.in_(own)),
+            collected.delete().where(collected.c.job.in_(own)),
+            logs.delete().where(logs.c.job.in_(going)),
+            jobs.delete().where(*self._of(build), jobs.c.id.not_in(kept)),
+            job_lists.delete().where(job_lists.c.project == self._project, job_lists.c.build == build),
+            *([] if kept else [builds.delete().where(*build_row)]),
+        )
 
     def drop_the_rest(self, horizon: datetime) -> None:
         empty = (series.c.project == self._project, ~sa.exists().where(points.c.series == series.c.id))
@@ -86,16 +77,13 @@ class Pruning:
             findings.c.investigation.is_(None),
             findings.c.found_at < horizon,
         )
-        with self._database.write() as connection:
-            connection.execute(findings.delete().where(*unshown))
-            connection.execute(
-                series.delete().where(*empty, series.c.id.not_in(sa.select(findings.c.series)))
-            )
-            connection.execute(series.update().where(*empty).values(is_current=False))
-            for time in (events.c.handled_at, pull_checks.c.at):
-                connection.execute(
-                    time.table.delete().where(time.table.c.project == self._project, time < horizon)
-                )
+        self._database.execute(
+            findings.delete().where(*unshown),
+            series.delete().where(*empty, series.c.id.not_in(sa.select(findings.c.series))),
+            series.update().where(*empty).values(is_current=False),
+            events.delete().where(events.c.project == self._project, events.c.handled_at < horizon),
+            pull_checks.delete().where(pull_checks.c.project == self._project, pull_checks.c.at < horizon),
+        )
 
     def _of(self, build: int) -> tuple[sa.ColumnElement[bool], ...]:
         return jobs.c.project == self._project, jobs.c.build == build

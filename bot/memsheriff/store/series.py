@@ -10,14 +10,7 @@ from enum import StrEnum
 
 import sqlalchemy as sa
 
-from memsheriff.model.series import (
-    FindingState,
-    Shift,
-    StoredFinding,
-    StoredPoint,
-    StoredSeries,
-    Value,
-)
+from memsheriff.model.series import FindingState, Shift, StoredFinding, StoredPoint, StoredSeries, Value
 from memsheriff.store.database import Database
 from memsheriff.store.series_tables import findings, points, series
 from memsheriff.store.tables import jobs
@@ -100,12 +93,9 @@ class SeriesStore:
 
     def values(self, number: int, limit: int) -> list[Value]:
         """The newest points of CI's own jobs, oldest first."""
-        query = sa.select(*(points.c[name] for name in Value._fields)).where(
-            points.c.series == number, ~points.c.is_rerun
-        )
-        return [
-            Value(**row) for row in self._database.read(query.order_by(points.c.position.desc()).limit(limit))
-        ][::-1]
+        query = sa.select(*(points.c[name] for name in Value._fields)).order_by(points.c.position.desc())
+        own = query.where(points.c.series == number, ~points.c.is_rerun).limit(limit)
+        return [Value(**row) for row in reversed(self._database.read(own))]
 
     def nearest(self, numbers: Collection[int], position: int) -> dict[int, int]:
         """The position of each series' last point from CI's own jobs, up to this one."""

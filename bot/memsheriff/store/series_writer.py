@@ -85,15 +85,9 @@ class SeriesWriter:
         connection.execute(series.update().where(related).values(is_current=old.id.in_(current.values())))
 
     def unexamined(self, reader: str, but_steps: Collection[str], limit: int) -> list[StoredSeries]:
-        own = (
-            series.c.project == self._project,
-            series.c.is_examined == sa.false(),
-            series.c.reader == reader,
-        )
-        return self._database.load(
-            StoredSeries,
-            series.select().where(*own, series.c.step.not_in(but_steps)).order_by(series.c.id).limit(limit),
-        )
+        own = series.select().where(series.c.project == self._project, series.c.reader == reader)
+        due = own.where(series.c.is_examined == sa.false(), series.c.step.not_in(but_steps))
+        return self._database.load(StoredSeries, due.order_by(series.c.id).limit(limit))
 
     def examined(self, numbers: Collection[int], found: Sequence[StoredFinding]) -> None:
         """Stores what these series' points show. A finding with the id 0 is new."""

@@ -43,17 +43,10 @@ class TaskFailures:
         )
 
     def _find(self, *conditions: sa.ColumnElement[bool]) -> list[TaskFailure]:
-        query = (
-            task_failures.select()
-            .where(*conditions)
-            .order_by(task_failures.c.is_denied.desc(), task_failures.c.since)
-        )
-        return self._database.load(TaskFailure, query)
+        order = (task_failures.c.is_denied.desc(), task_failures.c.since)
+        return self._database.load(TaskFailure, task_failures.select().where(*conditions).order_by(*order))
 
 
 def _is(project: str, kind: str, number: int) -> list[sa.ColumnElement[bool]]:
-    return [
-        task_failures.c.project == project,
-        task_failures.c.kind == kind,
-        task_failures.c.number == number,
-    ]
+    own = task_failures.c
+    return [own.project == project, own.kind == kind, own.number == number]

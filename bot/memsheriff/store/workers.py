@@ -24,8 +24,8 @@ class Workers:
         self._database.at_once(workers.delete().where(gone))
 
     def alive(self) -> set[str]:
-        query = sa.select(workers.c.id).where(workers.c.expires > self._database.clock)
-        return {row["id"] for row in self._database.read(query)}
+        is_alive = workers.c.expires > self._database.clock
+        return set(self._database.column(sa.select(workers.c.id).where(is_alive)))
 
 
 def shared(database: Database, name: str) -> Shared:

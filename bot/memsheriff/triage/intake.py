@@ -7,13 +7,13 @@ from datetime import timedelta
 from memsheriff.context import ProjectContext
 from memsheriff.edges import clock
 from memsheriff.ingest.builds import expand_trigger, list_back_to, need_jobs, notice, poll
-from memsheriff.ingest.logs import log_of
+from memsheriff.ingest.logs import load_subject, log_of
 from memsheriff.model.ci import Job
 from memsheriff.model.commits import History
 from memsheriff.model.errors import Problems
 from memsheriff.model.investigation import Investigation, Triage, TriagedFailure
 from memsheriff.model.lifecycle import Resolution, Resolved, SearchBegun
-from memsheriff.model.subject import Subject, failures_of, says_nothing, subject_of
+from memsheriff.model.subject import Subject, failures_of, says_nothing
 from memsheriff.runners.priority import must_give_way
 from memsheriff.triage.mechanism import Mechanism
 from memsheriff.triage.ranges import first_control, with_range
@@ -103,10 +103,7 @@ def shares_cause(
 
 
 def _mechanism(context: ProjectContext, triaged: TriagedFailure, red: str, green: str) -> Mechanism:
-    job = context.builds.job(red)
-    return Mechanism.of(
-        subject_of(triaged, job, log_of(context, job)), log_of(context, context.builds.job(green)).facts
-    )
+    return Mechanism.of(load_subject(context, triaged, red), log_of(context, context.builds.job(green)).facts)
 
 
 def _not_ours(context: ProjectContext, jobs: list[Job]) -> list[Job]:
@@ -198,10 +195,9 @@ def _reopen_if_it_persists(context: ProjectContext, history: History, home: int)
         if not was_let_off():
             return
         primary = context.investigations.primary(home)
-        job = context.builds.job(primary.job)
-        if job.commit not in history.position:
+        if (subject := load_subject(context, primary)).job.commit not in history.position:
             return
-        tracker = Tracker(context, history, subject_of(primary, job, log_of(context, job)))
+        tracker = Tracker(context, history, subject)
         track = tracker.track()
         if (finding := classify(track, tracker.log)).triage is Triage.REGRESSION:
             context.investigations.update_failure(primary, _triaged(track.subject, finding, track))

@@ -15,7 +15,7 @@ from memsheriff.edges.buildkite.rate_limit import RateLimit
 from memsheriff.edges.retries import retrying
 from memsheriff.edges.shared import Shared
 from memsheriff.model.ci import TAG, Build, Job
-from memsheriff.model.errors import OutsideError, RejectedError
+from memsheriff.model.errors import DeniedError, NotFoundError, OutsideError, RejectedError
 from memsheriff_probes.logs.errors import excerpt
 from memsheriff_probes.redact import MASK
 
@@ -259,7 +259,8 @@ def _failure(response: httpx.Response, what: str) -> OutsideError:
     token = response.request.headers.get("Authorization", "").removeprefix("Bearer ")
     detail = excerpt(said.replace(token, MASK) if token else said)
     message = f"Buildkite answered {status} to {what}: {detail}{_ADVICE.get(status, '')}"
-    return _PassingFaultError(message) if status >= 500 or status == 408 else RejectedError(message, status)
+    kind = {401: DeniedError, 403: DeniedError, 404: NotFoundError}.get(status, RejectedError)
+    return _PassingFaultError(message) if status >= 500 or status == 408 else kind(message, status)
 
 
 def _seconds_to_reset(response: httpx.Response) -> float:

@@ -12,7 +12,7 @@ from github import Auth, Github, GithubException
 from pydantic import TypeAdapter
 
 from memsheriff.edges.shared import InMemory, Shared
-from memsheriff.model.errors import OutsideError, RejectedError
+from memsheriff.model.errors import DeniedError, OutsideError, RejectedError
 from memsheriff_probes.logs.errors import excerpt
 from memsheriff_probes.redact import MASK
 
@@ -27,14 +27,6 @@ _adapter = cache(TypeAdapter)
 
 # At the level DEBUG, PyGithub logs whole answers, and one of them is an App's new token.
 logging.getLogger("github.Requester").setLevel(logging.INFO)
-
-
-class DeniedError(OutsideError):
-    """A better credential cures it, so the work is tried again."""
-
-    def __init__(self, message: str, status: int) -> None:
-        super().__init__(message)
-        self.status = status
 
 
 class UnavailableError(OutsideError):

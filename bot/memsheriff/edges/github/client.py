@@ -12,10 +12,10 @@ from urllib.parse import quote
 from github import Auth
 
 from memsheriff.config import Project
-from memsheriff.edges.github.api import Api, DeniedError
+from memsheriff.edges.github.api import Api
 from memsheriff.edges.github.credentials import Credentials
 from memsheriff.edges.github.payloads import Comment, Compared, DatedComment, Payload, Permission, PullRequest
-from memsheriff.model.errors import OutsideError, RejectedError
+from memsheriff.model.errors import DeniedError, OutsideError, RejectedError
 
 T = TypeVar("T")
 
