@@ -140,7 +140,7 @@ def test_flake_ends_it_though_the_job_keeps_failing_until_someone_retries(bot):
     assert (draft.state, bot.resolutions) == ("closed", {"flake": 1})
     assert bot.told(bot.culprit).startswith("**Blame withdrawn:** `maintainer` called the failure a flake.")
     assert "`closed_before`" in bot.say(draft.number, "/memsheriff retry")
-    assert (bot.investigation.decision.verdict, bot.resolutions) == ("confirmed", {"dismissed": 1})
+    assert (bot.investigation.decision.verdict, bot.resolutions) == ("confirmed", {})
 
 
 def test_fixed_by_closes_the_draft_when_that_fix_is_merged(bot):

@@ -179,6 +179,7 @@ def test_a_task_that_keeps_failing_backs_off_and_holds_up_nothing(story, launch)
     service = launch("serve", data_dir="state", public_read=True).ready()
     secret = {"X-Buildkite-Token": story.world.webhook_secret}
     assert service.post("/webhooks/buildkite", json=story.event(broken), headers=secret).status_code == 202
+    story.ran(gpu=GREEN)
     story.ran(gpu=RED)
 
     with closing(Database("sqlite:///state/memsheriff.db")) as database:

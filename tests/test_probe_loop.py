@@ -51,8 +51,8 @@ def test_a_probe_on_this_host_needs_no_write_sees_no_secret_and_alone_confirms_n
 @pytest.mark.parametrize(
     ("after", "said"),
     [
-        (prints(100), "does not reproduce the move"),
-        (prints(50), "does not reproduce the move"),
+        (prints(100), "does not reproduce the shift"),
+        (prints(50), "does not reproduce the shift"),
         ({"probe.py": "raise SystemExit(125)"}, "cannot test an end of the range"),
     ],
 )
@@ -76,7 +76,7 @@ def test_the_job_overrules_a_probe_that_points_to_a_bystander(story):
     red = story.build()
 
     assert story.only(red, "--act")["range"] == [culprit]
-    assert "but the job passes with that" in story.report(red)
+    assert "but the job is good with that" in story.report(red)
 
 
 @pytest.mark.parametrize(

@@ -80,7 +80,7 @@ def _notify(context: ProjectContext, investigation: Investigation) -> None:
             with holding(context, [sha]):
                 if (blame := context.blames.get(sha)) and (refusal := notify_author(context, blame)):
                     context.investigations.apply(investigation.id, DraftFaulted(refusal))
-    if context.project.mode.may_rerun:
+    if context.project.mode.may_rerun and investigation.range:  # what was never searched is no news
         _annotate(context, investigation)
 
 
