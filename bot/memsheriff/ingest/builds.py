@@ -158,8 +158,11 @@ def _save_news(context: ProjectContext, builds: Iterable[Build], *, with_retried
     for build in save_watched(context, builds):
         if build.state in ("scheduled", "running") or (build.state == "passed" and not with_retried):
             continue
-        if not (build.is_over and context.builds.fetched(build.number) & {ALL_JOBS, FAILED_JOBS}):
-            sync_build(context, build.number, only_failed=True)
+        try:
+            if not (build.is_over and context.builds.fetched(build.number) & {ALL_JOBS, FAILED_JOBS}):
+                sync_build(context, build.number, only_failed=True)
+        except RejectedError as error:  # or this one build would fail every poll, and all triage with it
+            log.warning("Ignoring build %d: %s", build.number, error)
         notice(context, build.number)
 
 
