@@ -17,6 +17,13 @@ sys.exit(int(status[1]) if status else "FAILED" in log)
 """
 
 
+def played(log):
+    """The exit status and the output of a job whose script is this log."""
+    if status := re.search(r"^exit (\d+)$", log, re.M):
+        return int(status[1]), f"{log.replace(status[0], '')}\n".encode()
+    return int("FAILED" in log), f"{log}\n".encode()
+
+
 def execute(origin, commit, arguments, variables, *more):
     """Gives what JOB would, with no checkout and no Python. Any other job really runs."""
     if arguments[0] == "job.py":
@@ -25,10 +32,7 @@ def execute(origin, commit, arguments, variables, *more):
         paths = [f"logs/{arguments[1]}.{name}" for name in names if name] + [f"logs/{arguments[1]}"]
         found = _files(origin, commit, ["job.py", *paths])
         if found.pop("job.py", None) == JOB and found:
-            log = next(iter(found.values()))
-            if status := re.search(r"^exit (\d+)$", log, re.M):
-                return int(status[1]), f"{log.replace(status[0], '')}\n".encode()
-            return int("FAILED" in log), f"{log}\n".encode()
+            return played(next(iter(found.values())))
     return agent.execute(origin, commit, arguments, variables, *more)
 
 

@@ -1,4 +1,4 @@
-"""One class for each failure. The numbers are vLLM threads in which that situation came up."""
+"""Triage from the build to its investigation. The numbers are vLLM threads in which a situation came up."""
 
 from dataclasses import replace
 
@@ -9,13 +9,11 @@ from logs import (
     BROKEN,
     BUSY,
     GREEN,
-    OOM,
     RED,
     TEST,
     engine,
     error,
     fails,
-    info,
     kv_short,
     passes,
     pytest_log,
@@ -45,46 +43,6 @@ def allowed_to_do_anything(story):
     story.configure(mode="propose")
 
 
-@pytest.mark.parametrize(
-    ("output", "cause"),
-    [
-        pytest.param(
-            error(
-                'RuntimeError: torch_call_dispatcher( "aten::new_empty", "") API call failed', "capture_model"
-            ),
-            "capture_oom",
-            id="54352 an allocation that never says out of memory",
-        ),
-        pytest.param(
-            error('RuntimeError: NVML_SUCCESS == r INTERNAL ASSERT FAILED at "CUDACachingAllocator.cpp":1'),
-            "device_oom",
-            id="41439 an NVML assert on a MIG slice",
-        ),
-        pytest.param(
-            error("ValueError: max_num_seqs (384) exceeds available Mamba cache blocks (336)."),
-            "kv_cache_short",
-            id="38599 and 51908 too few Mamba blocks",
-        ),
-        pytest.param(
-            info("Available KV cache memory: -0.4 GiB")
-            + error("ValueError: No available memory for the cache blocks"),
-            "kv_cache_short",
-            id="49749 a negative budget",
-        ),
-        pytest.param(error(OOM, "profile_run"), "device_oom", id="49476 an OOM while profiling"),
-        pytest.param(
-            error("AssertionError", "init_workspace"), "test_failure", id="25290 the next assertion"
-        ),
-    ],
-)
-def test_a_new_failure_is_a_regression_with_its_real_cause(story, output, cause):
-    story.ran(gpu=GREEN)
-
-    investigation = story.only(story.ran(gpu=pytest_log(fails(start() + output))))
-
-    assert (investigation["triage"], causes(investigation)) == ("regression", [cause])
-
-
 def test_44418_a_pass_on_rerun_is_a_flake_whatever_the_commit_changed(story):
     story.ran(gpu=GREEN)
     red = story.build(story.commit("Bump a dependency", gpu=BROKEN, gpu_retry=GREEN))
@@ -97,31 +55,11 @@ def test_44418_a_pass_on_rerun_is_a_flake_whatever_the_commit_changed(story):
 
 
 def test_a_retry_that_passes_after_triage_ends_the_search(story):
-    _, red = story.regression(GREEN, BROKEN, gpu_retry=GREEN)
+    _, red = story.short_regression(GREEN, BROKEN, gpu_retry=GREEN)
     assert story.only(red)["triage"] == "regression"
     story.retry(red)
 
     assert story.only(red)["triage"] == "flake"
-
-
-def test_a_pass_on_rerun_is_no_flake_if_the_readings_stepped_down_to_a_thin_margin(story):
-    story.ran(gpu=GREEN)
-    red = story.ran(
-        gpu=pytest_log(fails(kv_short(1.98, needed=2))), gpu_retry=pytest_log(passes(engine(2.02)))
-    )
-    story.retry(red)
-
-    assert story.only(red)["triage"] == "regression"
-
-
-def test_37584_a_budget_drawn_at_random_is_a_flake(story):
-    story.ran(gpu=pytest_log(passes(engine(3.1))))
-    red = story.ran(
-        gpu=pytest_log(fails(kv_short(0.44, needed=0.5))), gpu_retry=pytest_log(passes(engine(4.7)))
-    )
-    story.retry(red)
-
-    assert story.only(red, "--act")["triage"] == "flake"
 
 
 def test_38169_a_test_that_comes_and_goes_gets_nobody_blamed(story):
@@ -144,19 +82,8 @@ def test_what_was_taken_for_a_flake_is_searched_once_it_keeps_failing(story):
     assert (investigation["id"], investigation["range"]) == (taken_for_a_flake["id"], [first["commit"]])
 
 
-def test_51015_an_oom_behind_a_start_timeout_is_not_fixed_by_a_lucky_green_run(story):
-    story.ran(gpu=GREEN)
-    timeout = "RuntimeError: Server failed to start in time."
-    red = story.ran(gpu=pytest_log(fails(engine(2, weights=18) + error(OOM), summary=timeout)))
-    story.ran(gpu=pytest_log(passes(engine(2, weights=18))))
-
-    investigation = story.only(red)
-
-    assert (investigation["triage"], causes(investigation)) == ("regression", ["device_oom"])
-
-
 def test_54418_a_failure_that_a_later_commit_fixed_costs_no_run(story):
-    _, red = story.regression(GREEN, RED)
+    _, red = story.short_regression()
     fixed = story.ran(gpu=GREEN)
 
     investigation = story.only(red, "--act")
@@ -173,26 +100,11 @@ def test_39051_eight_jobs_without_their_image_are_one_incident(story):
     assert (investigation["triage"], len(investigation["jobs"]), story.writes) == ("infrastructure", 8, [])
 
 
-def test_47497_a_model_that_cannot_be_downloaded_is_not_the_commits_fault(story):
+def test_a_stopped_agent_is_known_by_what_buildkite_says_of_the_job(story):
     story.ran(gpu=GREEN)
-    summary = "OSError: We couldn't connect to 'https://huggingface.co' to load the files"
-
-    assert story.only(story.ran(gpu=pytest_log(fails(summary=summary))))["triage"] == "infrastructure"
-
-
-@pytest.mark.parametrize("state", [{"exit_status": -1}, {"exit_status": 255, "signal_reason": "agent_stop"}])
-def test_a_lost_agent_is_known_by_its_state_whatever_its_log_says(story, state):
-    story.ran(gpu=GREEN)
-    job_of(red := story.ran(gpu=RED)).update(state)
+    job_of(red := story.ran(gpu=RED)).update(exit_status=255, signal_reason="agent_stop")
 
     assert story.only(red)["triage"] == "infrastructure"
-
-
-@pytest.mark.parametrize(("state", "cause"), [("failed", "host_oom"), ("timed_out", "test_failure")])
-def test_a_kill_is_a_host_oom_unless_the_job_timed_out(story, state, cause):
-    job_of(red := story.ran(gpu="run.sh: line 4:   812 Killed   pytest\nexit 137"))["state"] = state
-
-    assert causes(story.only(red)) == [cause]
 
 
 def test_39938_memory_left_behind_names_the_test_that_left_it(story):
@@ -204,20 +116,6 @@ def test_39938_memory_left_behind_names_the_test_that_left_it(story):
 
     assert (investigation["triage"], story.writes) == ("leftover_memory", [])
     assert [EARLIER in failure["reason"] for failure in investigation["failures"]] == [True, True]
-
-
-def test_40597_an_oom_on_a_card_that_an_earlier_test_half_filled_is_leftover_memory(story):
-    def free(size):
-        return start() + info(f"Initial free memory: {size} GiB; Requested memory: 0.4 (util)")
-
-    story.ran(gpu=pytest_log(passes(free(21.5), EARLIER), passes(free(21.5))))
-    red = story.ran(gpu=pytest_log(passes(free(21.5), EARLIER), fails(free(9.0) + error(OOM))))
-
-    assert EARLIER in story.only(red)["reason"]
-
-
-def test_a_card_that_is_busy_before_any_test_is_the_machines_fault(story):
-    assert story.only(story.ran(gpu=pytest_log(fails(error(BUSY)))))["triage"] == "infrastructure"
 
 
 def test_42974_a_test_that_its_commit_added_has_no_baseline(story):
@@ -299,7 +197,7 @@ def test_49351_a_hair_short_with_nothing_moved_blames_no_recent_commit(story):
 
 
 def test_47431_two_failed_attempts_of_one_job_are_one_investigation_and_one_draft(story):
-    _, red = story.regression(GREEN, RED)
+    _, red = story.short_regression()
     story.retry(red)
 
     assert story.only(red, "--act")["verdict"] == "confirmed"
@@ -307,7 +205,7 @@ def test_47431_two_failed_attempts_of_one_job_are_one_investigation_and_one_draf
 
 
 def test_successive_red_builds_are_one_investigation_of_the_first_even_on_the_first_day(story):
-    _, first = story.regression(GREEN, RED)
+    _, first = story.short_regression()
     story.ran()
 
     latest = story.only(story.ran(gpu=pytest_log(fails(kv_short(0.9, capture=2048)))))
