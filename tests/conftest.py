@@ -10,12 +10,14 @@ from hypothesis import settings
 import economy
 import preloaded
 import scripted
-from driver import Cli, Story
+from driver import ACCESS_TOKEN, Cli, Story
 from fleet import Launcher, new_postgresql_database
 from maintainer import Bot
+from memsheriff.edges import clock
 from memsheriff.sandbox.origin import Origin
 from memsheriff.sandbox.world import new_world
 from memsheriff.store.database import Database
+from pages import dashboard
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -85,7 +87,8 @@ def story(tmp_path, cli, launcher, monkeypatch):
         for limit in world.buildkite.limits.values():
             limit.requests = 10_000
         story = Story(world, cli, launcher)
-        yield story
+        with clock.using(story.clock):
+            yield story
         story.stop_services()
 
 
@@ -132,3 +135,11 @@ def launch(launcher, story):
 def bot(story):
     with closing(Bot(story)) as bot:
         yield bot
+
+
+@pytest.fixture
+def site(bot, monkeypatch):
+    """The bot's pages and API."""
+    monkeypatch.setenv("MEMSHERIFF_ACCESS_TOKEN", ACCESS_TOKEN)
+    with dashboard() as served:
+        yield served

@@ -6,11 +6,14 @@ import json
 import sys
 import time
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 
 import httpx
 
+from logs import GREEN, RED
 from memsheriff.cli import run
+from memsheriff.edges.clock import Clock
 from memsheriff.sandbox.pipeline import Webhook
 from memsheriff.sandbox.steps import Step
 from memsheriff.sandbox.world import PIPELINE, REPOSITORY
@@ -115,15 +118,37 @@ class Service:
         self.http.close()
 
 
+class StoryClock(Clock):
+    """Nobody sleeps by it. A wait lets the agents finish their jobs, and then counts as over."""
+
+    def __init__(self, pipelines):
+        self._pipelines, self._skipped = pipelines, timedelta(0)
+
+    def now(self):
+        return super().now() + self._skipped
+
+    def skip(self, **span):
+        self._skipped += timedelta(**span)
+
+    def sleep(self, seconds):
+        pipelines = list(self._pipelines.values())
+        if any(one.lingers or not one.agent_is_free.is_set() for one in pipelines):
+            super().sleep(seconds)  # the story holds jobs back, and will release them from another thread
+            return
+        for pipeline in pipelines:
+            pipeline.wait()
+        self.skip(seconds=seconds)
+
+
 class Story:
     def __init__(self, world, cli, launcher=None):
         self.world, self.cli, self._launcher = world, cli, launcher
         self.pipeline, self.github, self.buildkite = world.pipeline, world.github, world.buildkite
-        self.git = world.origin.git
+        self.git, self.clock = world.origin.git, StoryClock(world.buildkite.pipelines)
         self._services = []
         self.configure()
 
-    def configure(self, poll_seconds=0.3, lease_seconds=30, extra="", **project):
+    def configure(self, poll_seconds=1, lease_seconds=30, extra="", **project):
         project = {"pipeline": PIPELINE, "repository": REPOSITORY, **project}
         lines = [f"poll_seconds = {poll_seconds}", f"lease_seconds = {lease_seconds}", "[[project]]"]
         lines += [f"{name} = {as_toml(value)}" for name, value in project.items()]
@@ -157,6 +182,13 @@ class Story:
         self.gated(3, steps)
         sha, *_ = self.gated(5, steps, gpu=red, **culprit)
         return sha, self.build(steps=steps)
+
+    def short_regression(self, green=GREEN, red=RED, **culprit):
+        """The same with two commits, for a story that is not about the search."""
+        self.ran(gpu=green)
+        self.gated()
+        (sha,) = self.gated(gpu=red, **culprit)
+        return sha, self.build()
 
     def retry(self, build, key="gpu"):
         self.pipeline.retry(build, job_of(build, key))

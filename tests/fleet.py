@@ -118,7 +118,7 @@ class Launcher:
             print(json.dumps(request), file=self._parent.stdin, flush=True)
             return json.loads(self._parent.stdout.readline())
 
-    def start(self, command, **settings):
+    def start(self, command, *options, **settings):
         """It has a data folder of its own, unless `data_dir` names one or is None."""
         name = f"{command}-{uuid.uuid4().hex[:8]}"
         output = Path(f"{name}.log").absolute()
@@ -128,7 +128,7 @@ class Launcher:
             f"MEMSHERIFF_{key.upper()}": str(value) for key, value in settings.items() if value is not None
         }
         pid = self.ask(
-            arguments=[command, "--port", "0"],
+            arguments=[command, "--port", "0", *options],
             environment=os.environ | own,
             folder=str(Path.cwd()),
             output=str(output),

@@ -23,20 +23,20 @@ from memsheriff.triage.intake import triage_waiting
 class Bot:
     def __init__(self, story):
         self.story, self.github = story, story.github
-        self._installation = None
+        self.installation = None
         self.restart()
 
     def restart(self, mode="propose", **project):
         self.close()
         self.story.configure(mode=mode, **project)
         settings = load_settings()
-        self._installation = Installation(settings, load_config(settings, required=True))
-        self.context = self._installation.contexts[PIPELINE]
+        self.installation = Installation(settings, load_config(settings, required=True))
+        self.context = self.installation.contexts[PIPELINE]
         self.context.inbox.cursor()
 
     def close(self):
-        if self._installation:
-            self._installation.close()
+        if self.installation:
+            self.installation.close()
 
     def break_the_job(self, title="Widen the capture", files=None, *, innocent=0, **pull):
         """A baseline, and a culprit whose own build fails. Gives the culprit's pull request."""

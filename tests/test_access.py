@@ -3,7 +3,6 @@ from contextlib import ExitStack
 import pytest
 
 from driver import ACCESS_TOKEN
-from logs import GREEN, RED
 from pages import BEARER, PAGES, dashboard, words
 
 PAUSE = "/projects/sandbox/ci/actions"
@@ -82,7 +81,7 @@ def test_a_button_needs_the_forms_own_token_and_acts_once(bot, serve):
 
 def test_no_action_goes_beyond_the_mode(bot, serve):
     bot.restart(mode="report")
-    bot.story.regression(GREEN, RED)
+    bot.story.short_regression()
     bot.sweep()
     site = serve()
 

@@ -1,5 +1,7 @@
+import fcntl
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -36,6 +38,22 @@ def arguments(origin, shas, *options):
 
 def bisect(cli, origin, shas, *options):
     return cli.json("bisect", *arguments(origin, shas, *options))
+
+
+def holder(folder):
+    """A program that locks the file `held` for as long as it lives."""
+    return f"import fcntl, time; f = open(r'{folder}/held', 'w'); fcntl.flock(f, 2); print(1, file=f, flush=True); time.sleep(300)"
+
+
+def was_held():
+    return Path("held").exists() and Path("held").read_text()
+
+
+def is_let_go():
+    with Path("held").open() as file, suppress(BlockingIOError):
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return True
+    return False
 
 
 def test_it_finds_the_commit_that_broke_a_command(cli, origin):
@@ -124,18 +142,22 @@ def test_a_merge_is_followed_by_its_first_parent(cli, origin):
     assert bisect(cli, origin, [shas[0], origin.commit("After")])["range"] == [merge]
 
 
-def test_a_timeout_ends_even_a_child_that_left_the_process_group(cli, origin, tmp_path):
-    child = f"import fcntl, time; f = open(r'{tmp_path}/held', 'w'); fcntl.flock(f, 2); time.sleep(60)"
-    hangs = (
-        f"import subprocess, sys; subprocess.run([sys.executable, '-c', {child!r}], start_new_session=True)"
-    )
+def test_a_timeout_ends_even_a_child_that_left_the_process_group(cli, origin, tmp_path, monkeypatch):
+    hangs = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {holder(tmp_path)!r}], start_new_session=True)"
+    wait = subprocess.Popen.wait
 
-    assert "did not end within 3 s" in cli.refusal(
-        "bisect", *arguments(origin, history(origin, PASS, hangs), "--timeout", 3)
+    def time_is_up_once_the_child_runs(process, timeout=None):
+        if timeout == 600:
+            eventually(lambda: process.poll() is not None or was_held())
+            timeout = 0 if was_held() else timeout
+        return wait(process, timeout)
+
+    monkeypatch.setattr(subprocess.Popen, "wait", time_is_up_once_the_child_runs)
+
+    assert "did not end within 600 s" in cli.refusal(
+        "bisect", *arguments(origin, history(origin, PASS, hangs), "--timeout", 600)
     )
-    subprocess.run(
-        [sys.executable, "-c", "import fcntl; fcntl.flock(open('held'), 2)"], timeout=20, check=True
-    )
+    assert eventually(is_let_go, 30)
 
 
 def test_a_programs_own_metric_is_followed_into_the_run_that_it_ends(cli, origin):
@@ -209,16 +231,12 @@ def test_bad_input_is_named(cli, origin):
 
 
 def test_an_interrupt_ends_the_commands_children_and_leaves_no_worktree(origin, tmp_path):
-    child = f"import fcntl, time; f = open(r'{tmp_path}/held', 'w'); fcntl.flock(f, 2); "
-    child += "print(1, file=f, flush=True); time.sleep(60)"
-    parent = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {child!r}])"
+    parent = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {holder(tmp_path)!r}])"
     process = subprocess.Popen([*MEMSHERIFF, "bisect", *arguments(origin, history(origin, PASS, parent))])
-    eventually(lambda: Path("held").exists() and Path("held").read_text())
+    eventually(was_held)
 
     process.terminate()
 
     assert process.wait() == 130
     assert not list(Path("temporary").iterdir())
-    subprocess.run(
-        [sys.executable, "-c", "import fcntl; fcntl.flock(open('held'), 2)"], timeout=20, check=True
-    )
+    assert eventually(is_let_go, 30)

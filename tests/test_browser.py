@@ -1,6 +1,7 @@
 """The pages in real Chromium."""
 
 import shutil
+from contextlib import closing
 
 import pytest
 from axe_playwright_python.sync_playwright import Axe
@@ -12,35 +13,34 @@ from logs import GREEN, OOM, RED
 from memsheriff.ingest.builds import poll
 from memsheriff.investigate.advance import advance
 from memsheriff.triage.intake import triage_waiting
-from pages import MARKUP, PAGES, dashboard, drift, out_of_memory
+from pages import MARKUP, PAGES, drift, out_of_memory
 
 DESKTOP, PHONE = {"width": 1280, "height": 800}, {"width": 360, "height": 740}
 PATIENCE_MS = 120_000
 expect.set_options(timeout=PATIENCE_MS)
 
 
-@pytest.fixture
-def site(bot, monkeypatch):
-    monkeypatch.setenv("MEMSHERIFF_ACCESS_TOKEN", ACCESS_TOKEN)
-    with dashboard() as served:
-        yield served
-
-
-@pytest.fixture
-def page(site, monkeypatch):
-    """It fails the test if the policy blocks anything, a script fails, or another host is asked."""
+@pytest.fixture(scope="module")
+def browser():
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
         skip_outside_ci("there is no chromium on PATH")
-    monkeypatch.delenv("TMPDIR")  # a test's own is too long a path for Chromium's socket
-    with sync_playwright() as playwright:
-        browser, faults = playwright.chromium.launch(executable_path=chromium), []
-        page = browser.new_page(base_url=site.url, viewport=DESKTOP)
+    with (
+        sync_playwright() as playwright,
+        closing(playwright.chromium.launch(executable_path=chromium)) as browser,
+    ):
+        yield browser
+
+
+@pytest.fixture
+def page(site, browser):
+    """It fails the test if the policy blocks anything, a script fails, or another host is asked."""
+    faults = []
+    with closing(browser.new_page(base_url=site.url, viewport=DESKTOP)) as page:
         page.set_default_timeout(PATIENCE_MS)
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
         page.on("request", lambda request: request.url.startswith(site.url) or faults.append(request.url))
         yield page
-        browser.close()
     assert faults == []
 
 

@@ -1,94 +1,102 @@
 import json
-import os
 import re
 import subprocess
 import sys
 import time
 from functools import partial
+from importlib.metadata import distributions
 from pathlib import Path
 
 import httpx
-import pytest
 
-from driver import MEMSHERIFF, eventually
+from driver import eventually
 
 ROOT = Path(__file__).parents[1]
+PLANTS_IT_FIRST, PLANTS_IT_LAST = "31", "23"  # seeds
 get = partial(httpx.get, timeout=90)
 
 
-def demo(*options, command=MEMSHERIFF):
-    done = subprocess.run([*command, "demo", "--once", "--json", *options], capture_output=True, text=True)
+def is_at_rest(url):
+    """Whether the service, awake enough to answer 25 requests, does not poll meanwhile."""
+    counts = set()
+    with httpx.Client(base_url=httpx.URL(url).join("/"), timeout=90) as client:
+        for _ in range(25):
+            counts.add(re.search(r'kind="poll",outcome="done"} (\S+)', client.get("/metrics").text)[1])
+            if len(counts) > 1:
+                return False
+            time.sleep(0.1)
+    return True
+
+
+def link_what_it_depends_on(site_packages):
+    """Our own copies of the locked packages that the product needs, and of no others."""
+    locked = uv("export", "--locked", "--no-dev", "--no-emit-project", "--no-hashes")
+    needed = set(re.findall(r"^([\w.-]+)==", locked, re.M))
+    tops = {
+        Path(package.locate_file(file.parts[0]))
+        for package in distributions()
+        if re.sub(r"[_.]", "-", package.name.lower()) in needed
+        for file in package.files
+        if file.parts[0] not in ("..", "__pycache__")
+    }
+    for top in tops:
+        (site_packages / top.name).symlink_to(top)
+
+
+def uv(*arguments):
+    return subprocess.check_output([sys.executable, "-m", "uv", *arguments], cwd=ROOT, text=True)
+
+
+def test_from_the_wheel_a_signed_webhook_ends_in_one_draft_that_names_the_planted_commit(tmp_path):
+    python = tmp_path / "environment" / "bin" / "python"
+    uv("build", "--out-dir", tmp_path / "dist")
+    uv("venv", tmp_path / "environment", "--python", sys.executable)
+    uv("pip", "install", "--python", python, "--no-deps", next((tmp_path / "dist").glob("*.whl")))
+    link_what_it_depends_on(next(tmp_path.glob("environment/lib/*/site-packages")))
+
+    command = [python.with_name("memsheriff"), "demo", "--once", "--json", "--seed", PLANTS_IT_FIRST]
+    done = subprocess.run(command, capture_output=True, text=True)
+
     assert done.returncode == 0, done.stderr
     assert "the engine is simulated" in done.stderr
-    return json.loads(done.stdout)
-
-
-def polls(url):
-    metrics = get(httpx.URL(url).join("/metrics")).text
-    return float(re.search(r'kind="poll",outcome="done"} (\S+)', metrics)[1])
-
-
-# These seeds plant the culprit first and last.
-@pytest.mark.parametrize("seed", [31, 23])
-def test_a_signed_webhook_ends_in_one_draft_that_names_the_planted_commit(seed):
-    result = demo("--seed", str(seed))
-
+    result = json.loads(done.stdout)
     (pull,) = result["pull_requests"]
-    assert pull["draft"]
-    assert pull["title"] == "Cap max_cudagraph_capture_size at 512"
+    assert (pull["draft"], pull["title"]) == (True, "Cap max_cudagraph_capture_size at 512")
     assert "**Validated** in " in pull["body"]
     first_line = pull["body"].splitlines()[0]
     assert first_line.startswith("**Confirmed:**")
     assert result["planted"] in first_line
 
 
-def test_it_keeps_serving_open_pages_and_leaves_the_users_own_settings_alone(tmp_path, monkeypatch):
+def test_it_keeps_serving_open_pages_and_leaves_the_users_own_settings_alone(tmp_path, launcher, monkeypatch):
     monkeypatch.setenv("MEMSHERIFF_DATABASE_URL", f"sqlite:///{tmp_path}/precious.db")
     monkeypatch.setenv("MEMSHERIFF_CONFIG", "missing.toml")
-    with Path("progress").open("w") as progress:
-        process = subprocess.Popen(
-            [*MEMSHERIFF, "demo", "--port", "0"], stdout=subprocess.DEVNULL, stderr=progress
-        )
+    demo = launcher.start("demo", "--seed", PLANTS_IT_LAST, data_dir=None)
 
     def report_address():
-        assert process.poll() is None, Path("progress").read_text()
-        return re.search(r"report is at (\S+) ", Path("progress").read_text())
+        assert demo.status is None, demo.log
+        return re.search(r"report is at (\S+) ", demo.log)
 
     try:
         url = eventually(report_address, 300)[1]
         page = get(url).text
         job_page = get(re.search(r'href="([^"]*/builds/[^"]*)"', page)[1]).text
         overview = get(httpx.URL(url).join("/")).text
-        began, before = time.monotonic(), polls(url)
-        time.sleep(2.5)  # nothing should happen, and a slow machine only does less of it
-        resting_polls, seconds = polls(url) - before, time.monotonic() - began
+        eventually(lambda: is_at_rest(url))
     finally:
-        process.terminate()
+        demo.terminate()
 
-    assert process.wait(120) == 0
-    assert resting_polls <= 3 + seconds / 20  # three may be left from the story
+    assert demo.wait(120) == 0
+    assert len(re.findall(r"Draft pull request #\d+: Cap max_cudagraph_capture_size at 512", demo.log)) == 1
+    assert re.search(r"Confirmed:[^.]*Size\s+graph\s+capture", demo.log)
     assert "Confirmed:" in page
     assert "the engine is simulated" in page
     assert "use no GPU" in overview
     assert "Known once a culprit is fixed or cleared" in overview
     assert "Available KV cache memory" in job_page
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["progress", "temporary"]
+    assert sorted(tmp_path.iterdir()) == [demo.output, tmp_path / "temporary"]
     assert not list((tmp_path / "temporary").iterdir())
 
 
 def test_an_unknown_scenario_is_refused_with_the_list(cli):
     assert "choose from 54352, 37584" in cli.refusal("demo", "--once", "--scenario", "1")
-
-
-def test_the_wheel_works_outside_the_checkout(tmp_path):
-    def uv(*arguments):
-        subprocess.run([sys.executable, "-m", "uv", *arguments, "--quiet"], check=True, cwd=ROOT)
-
-    python = tmp_path / "environment" / "bin" / "python"
-    uv("build", "--out-dir", tmp_path / "dist")
-    uv("venv", tmp_path / "environment", "--python", sys.executable)
-    uv("export", "--locked", "--no-dev", "--no-emit-project", "--output-file", tmp_path / "locked.txt")
-    uv("pip", "install", "--python", python, "--requirement", tmp_path / "locked.txt")
-    uv("pip", "install", "--python", python, "--no-deps", next((tmp_path / "dist").glob("*.whl")))
-
-    assert len(demo(command=[os.fspath(python.with_name("memsheriff"))])["pull_requests"]) == 1

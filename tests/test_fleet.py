@@ -20,6 +20,7 @@ from memsheriff.sandbox.faults import Fault
 from memsheriff.sandbox.world import PIPELINE
 from memsheriff.store.database import Database
 from memsheriff.store.task_failures import TaskFailures
+from memsheriff.store.worker_tables import leases, workers
 from memsheriff.triage.intake import triage_waiting
 
 ROOT = Path(__file__).parents[1]
@@ -40,10 +41,14 @@ def host(story):
 
 def short_regression(story, **project):
     story.configure(mode="propose", **project)
-    story.ran(gpu=GREEN)
-    story.gated()
-    (culprit,) = story.gated(gpu=RED)
-    return culprit, story.build()
+    return story.short_regression()
+
+
+def end_the_leases(url):
+    """As if every worker had been silent for longer than `lease_seconds`."""
+    with closing(Database(url)) as database:
+        for table in (leases, workers):
+            database.at_once(table.update().values(expires=0))
 
 
 def measured(process, name):
@@ -134,12 +139,16 @@ def test_the_store_takes_whatever_a_job_can_hold(database_url, story):
 
 
 def test_a_worker_paused_past_its_lease_is_relieved_and_then_writes_nothing(postgresql, story, launch):
-    short_regression(story, lease_seconds=2)
+    short_regression(story)
     # It has found that there is no comment yet, and hears so only after another worker has written one.
-    look = Fault(r"GET .*/issues/\d+/comments", None, then=lambda: paused.signal(signal.SIGSTOP))
+    is_paused = threading.Event()
+    look = Fault(
+        r"GET .*/issues/\d+/comments", None, then=lambda: (paused.signal(signal.SIGSTOP), is_paused.set())
+    )
     story.github.traffic.faults.append(look)
     paused = launch("worker")
-    eventually(lambda: not look.times)
+    assert is_paused.wait(90)
+    end_the_leases(postgresql)
 
     relief = launch("worker")
     eventually(lambda: story.github.comments)
@@ -152,7 +161,7 @@ def test_a_worker_paused_past_its_lease_is_relieved_and_then_writes_nothing(post
 
 
 def test_a_revoked_token_is_reported_and_its_replacement_resumes_the_work(database_url, story, launch):
-    short_regression(story, lease_seconds=3)
+    short_regression(story)
     refused = launch("worker", github_token="a-revoked-token", log_format="json")
     with closing(Database(database_url)) as database:
         task_failures = TaskFailures(database)
@@ -160,7 +169,8 @@ def test_a_revoked_token_is_reported_and_its_replacement_resumes_the_work(databa
         eventually(lambda: [s for s in task_failures.failing() if s.kind == "triage" and s.failures > 1])
         assert all(s.is_denied and "MEMSHERIFF_GITHUB_TOKEN" in s.error for s in task_failures.failing())
         assert refused.get("/readyz").status_code == 200
-        refused.kill()
+        refused.terminate()
+        refused.wait()
 
         replaced = launch("worker", log_format="json")
 
@@ -194,7 +204,8 @@ def test_a_task_that_keeps_failing_backs_off_and_holds_up_nothing(story, launch)
 
 def test_sigterm_lets_a_running_task_end(story, launch):
     short_regression(story)
-    asked = Fault("POST .*/pulls$", None, seconds_late=1.5)
+    is_stopping = threading.Event()
+    asked = Fault("POST .*/pulls$", None, then=lambda: is_stopping.wait(90))
     story.github.traffic.faults.append(asked)
     worker = launch("worker")
     eventually(lambda: not asked.times)
@@ -202,6 +213,7 @@ def test_sigterm_lets_a_running_task_end(story, launch):
     worker.signal(signal.SIGTERM)
 
     eventually(lambda: worker.get("/readyz").status_code == 503)
+    is_stopping.set()
     assert worker.wait() == 0
     assert len(story.github.opened) == len(story.github.comments) == 1
 

@@ -7,6 +7,7 @@ import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -133,17 +134,21 @@ def test_a_revert_of_a_workflow_names_the_missing_permission(story, bot, monkeyp
     assert len(story.github.opened) == 1
 
 
-def test_after_a_secondary_limit_github_gets_no_request_until_its_time_is_up(story, bot):
+def test_after_a_secondary_limit_github_gets_no_request_until_its_time_is_up(story, bot, monkeypatch):
+    now = time.monotonic()
+    monkeypatch.setattr("memsheriff.edges.shared.time", SimpleNamespace(monotonic=lambda: now))
     pull = bot.break_the_job()
-    story.github.access.limit = SecondaryLimit(writes=1, seconds=1)
+    story.github.access.limit = SecondaryLimit(writes=1, seconds=600)
 
     with pytest.raises(OutsideError, match="secondary rate limit"):
         bot.sweep()
     requests = len(story.github.traffic.seen)
+    now += 599
     with pytest.raises(OutsideError, match="rate limit holds"):
         bot.listen()
     assert len(story.github.traffic.seen) == requests
-    time.sleep(1)
+    now += 2
+    story.github.access.limit = None
     bot.sweep()
 
     assert f"#{story.github.opened[0].number}" in bot.told(pull)

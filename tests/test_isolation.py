@@ -1,11 +1,11 @@
 """One thing that is slow, late or broken loses nothing and holds up nothing else."""
 
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
 
-from driver import GPU, job_of, step
+from driver import GPU, eventually, job_of, step
 from logs import BROKEN, GREEN, RED
 from memsheriff.drafts.follow import holding
 from memsheriff.ingest.builds import poll
@@ -42,7 +42,7 @@ def test_triage_goes_on_while_an_investigation_is_busy(bot):
     triage_waiting(bot.context)
     advance(bot.context, 1)  # until a memory failure's search has begun, other failures give way to it
     bot.story.ran()
-    bot.story.ran((step("other"),), other=BROKEN)
+    bot.story.ran((step("other"),), other=RED)
     poll(bot.context)
 
     with ThreadPoolExecutor(1) as pool, bot.context.exclusive("1"):
@@ -85,7 +85,7 @@ def test_a_green_log_that_cannot_be_read_does_not_stop_the_early_warning(bot, mo
     assert [one.triage for one in found(bot)] == ["drift"]
 
 
-def test_two_pipelines_of_one_repository_take_turns_at_a_culprit(bot):
+def test_two_pipelines_of_one_repository_take_turns_at_a_culprit(bot, monkeypatch):
     bot.break_the_job()
     bot.restart(mode="bisect")
     bot.sweep()
@@ -93,8 +93,13 @@ def test_two_pipelines_of_one_repository_take_turns_at_a_culprit(bot):
     other = replace(bot.context, project=bot.context.project.model_copy(update={"pipeline": "sandbox/amd"}))
     (culprit,) = bot.investigation.decision.culprits
 
+    asked, hold = [], bot.context.locks.hold
+    monkeypatch.setattr(bot.context.locks, "hold", lambda name: asked.append(name) or hold(name))
+
     with ThreadPoolExecutor(1) as pool, holding(other, [culprit.sha]):
-        step = pool.submit(advance, bot.context, 1)
-        assert not wait([step], timeout=2).done
+        (taken,) = asked
+        turn = pool.submit(advance, bot.context, 1)
+        eventually(lambda: asked.count(taken) == 2 or turn.done())
+        assert (turn.done(), bot.github.opened) == (False, [])
 
     assert len(bot.github.opened) == 1

@@ -6,7 +6,6 @@ from contextlib import closing
 from pathlib import Path
 
 import schemathesis
-import sqlalchemy as sa
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from schemathesis.checks import not_a_server_error
@@ -20,12 +19,15 @@ from memsheriff.store.database import Database
 BEARER = {"Authorization": f"Bearer {ACCESS_TOKEN}"}
 
 
-def every_row(url):
-    with closing(Database(url)) as database:
-        inspector = sa.inspect(database.engine)
-        schemas = [None] if database.is_sqlite else ["public", "dbos"]
-        tables = [sa.table(n, schema=schema) for schema in schemas for n in inspector.get_table_names(schema)]
-        return str([database.read(sa.select(sa.text("*")).select_from(table)) for table in tables])
+def every_row(database):
+    with database.engine.connect() as connection:
+        tables = "select schemaname, tablename from pg_tables where schemaname in ('public', 'dbos')"
+        return str(
+            [
+                connection.exec_driver_sql(f"table {s}.{t}").all()
+                for s, t in connection.exec_driver_sql(tables).all()
+            ]
+        )
 
 
 def every_page(service, *paths):
@@ -63,11 +65,13 @@ def test_planted_secrets_reach_no_log_row_page_or_pull_request(postgresql, story
     assert service.post("/webhooks/buildkite", json=story.event(build), headers=secret).status_code == 202
 
     rows = []  # an error is stored only until its task succeeds
-    eventually(lambda: rows.append(every_row(postgresql)) or story.github.comments)
+    with closing(Database(postgresql)) as database:
+        eventually(lambda: rows.append(every_row(database)) or story.github.comments)
+        rows.append(every_row(database))
 
     found = {
         "log": service.log,
-        "rows": "".join([*rows, every_row(postgresql)]),
+        "rows": "".join(rows),
         "pages": every_page(service, "/", "/investigations/1", "/api/v1/investigations/1", "/metrics"),
         "GitHub": str(story.github.received),
         "annotations": str(story.pipeline.annotations),
@@ -127,6 +131,7 @@ def test_a_payload_chooses_no_address_path_or_git_option(story, launch, tmp_path
 
 
 def test_no_request_that_schemathesis_makes_breaks_the_api(postgresql, story, launch):
+    story.configure(poll_seconds=600)
     story.ran(gpu=GREEN)
     story.ran(gpu=RED)
     service = launch("serve", access_token=ACCESS_TOKEN).ready()

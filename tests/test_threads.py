@@ -2,18 +2,33 @@
 
 import re
 
+import pytest
+
 from maintainer import reads_as
 from memsheriff.drift.backfill import backfill
 from memsheriff.investigate.advance import advance
 from memsheriff.sandbox.scenario import build_history, project_settings, start_nightly
 from memsheriff.sandbox.threads import SCENARIOS
-from probing import torch_installed  # noqa: F401
 
 
-def play(story, thread, prepare=lambda red: None):
+@pytest.fixture
+def short_day(monkeypatch):
+    """Eight commits, one decoy among them, where the demo has thirty. Gives the culprit's place."""
+    monkeypatch.setattr("memsheriff.sandbox.scenario.COMMITS", 8)
+    return 3
+
+
+def settings_of(scenario, python):
+    settings = project_settings(scenario)
+    if python:
+        settings["probe"][0]["python"] = python
+    return settings
+
+
+def play(story, thread, place, python=None, prepare=lambda red: None):
     scenario = SCENARIOS[thread]
-    story.configure(**project_settings(scenario))
-    culprit = build_history(story.world, scenario, 18)
+    story.configure(**settings_of(scenario, python))
+    culprit = build_history(story.world, scenario, place)
     red = start_nightly(story.world, scenario)
     story.pipeline.wait()
     prepare(red)
@@ -33,7 +48,7 @@ def test_54352_a_grown_capture_size_is_capped_and_every_figure_is_on_the_line_it
     def slow_down_one_job(red):  # so that the other is bisected
         red["jobs"][2].update(started_at="2000-01-01T00:00:00Z", finished_at="2000-01-01T00:09:00Z")
 
-    draft = play(story, "54352", slow_down_one_job)
+    draft = play(story, "54352", 18, prepare=slow_down_one_job)
 
     assert draft.title == "Cap max_cudagraph_capture_size at 512"
     figures = re.findall(r"\[`?([\d,.]+)(?: GiB)?`?\]\([^)]*#([\w-]+)\) <sub>L(\d+)</sub>", draft.body)
@@ -44,8 +59,8 @@ def test_54352_a_grown_capture_size_is_capped_and_every_figure_is_on_the_line_it
     reads_as("capture_size", re.sub(r"`python[\d.]* -S", "`python -S", draft.body))
 
 
-def test_37584_a_bug_fix_that_needs_more_cache_stays_and_the_test_is_fitted(story):
-    draft = play(story, "37584")
+def test_37584_a_bug_fix_that_needs_more_cache_stays_and_the_test_is_fitted(story, short_day):
+    draft = play(story, "37584", short_day)
 
     assert "max_model_len" in draft.title
     assert "Stop-gap" not in draft.title
@@ -54,8 +69,8 @@ def test_37584_a_bug_fix_that_needs_more_cache_stays_and_the_test_is_fitted(stor
     assert story.git.changed_files(draft.head) == ["tests/test_hybrid.py"]
 
 
-def test_25290_halving_the_workspace_is_rejected_by_the_sweep(story, torch_installed):  # noqa: F811
-    draft = play(story, "25290")
+def test_25290_halving_the_workspace_is_rejected_by_the_sweep(story, short_day, warm_python):
+    draft = play(story, "25290", short_day, warm_python)
 
     assert draft.title.startswith('Revert "[Attention] Give every sequence')
     (rejected,) = re.findall(r"\*\*Passed over:\*\* `Partly revert.*", draft.body)
@@ -63,8 +78,8 @@ def test_25290_halving_the_workspace_is_rejected_by_the_sweep(story, torch_insta
     assert "**Validated** in " in draft.body
 
 
-def test_17438_the_line_and_the_knob_are_named_and_one_line_is_undone(story, torch_installed):  # noqa: F811
-    draft = play(story, "17438")
+def test_17438_the_line_and_the_knob_are_named_and_one_line_is_undone(story, short_day, warm_python):
+    draft = play(story, "17438", short_day, warm_python)
 
     assert "`tmp_out` now grows with num\\_tokens; it grew with num\\_seqs" in draft.body
     assert "`miniserve/paged.py:12`" in draft.body
@@ -73,10 +88,10 @@ def test_17438_the_line_and_the_knob_are_named_and_one_line_is_undone(story, tor
     assert story.git.text("branch", "--list", "memsheriff/measure-*") == ""
 
 
-def test_14467_removed_padding_is_named_and_credited(story, bot, torch_installed):  # noqa: F811
+def test_14467_removed_padding_is_named_and_credited(story, bot, short_day, warm_python):
     scenario = SCENARIOS["14467"]
-    bot.restart(**project_settings(scenario))
-    better = build_history(story.world, scenario, 18)
+    bot.restart(**settings_of(scenario, warm_python))
+    better = build_history(story.world, scenario, short_day)
     start_nightly(story.world, scenario)
     story.pipeline.wait()
     backfill(bot.context, days=1)

@@ -1,14 +1,23 @@
 import json
 import socket
 import sqlite3
-import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from types import SimpleNamespace
 
 import httpx
+import pytest
 
 from driver import eventually
 from logs import GREEN, RED
-from memsheriff.ingest.webhook import MAX_BODY_BYTES, signature_matches
+from memsheriff.ingest.webhook import MAX_BODY_BYTES, read_hint, signature_matches
+from memsheriff.service.receiver import WebhookReceiver
+
+
+@pytest.fixture
+def story(story):
+    story.configure(poll_seconds=600)  # so that only a webhook can lead to a build
+    return story
 
 
 def stored_events(condition="true"):
@@ -41,6 +50,7 @@ def test_only_a_delivery_that_proves_the_secret_is_stored(story, monkeypatch):
     assert service.deliver(body, {"X-Buildkite-Token": story.world.webhook_secret}).status_code == 202
     assert service.deliver(body + b" ").status_code == 202
     assert stored_events() == 2
+    eventually(lambda: not stored_events("handled_at is null"))
 
 
 def test_bad_bodies_are_refused_and_strangers_ignored(story, monkeypatch):
@@ -89,7 +99,6 @@ def test_without_a_secret_everything_is_refused(story, monkeypatch):
 
 
 def test_a_repeated_delivery_changes_nothing(story, monkeypatch):
-    story.configure(poll_seconds=600)
     story.ran(gpu=GREEN)
     service = story.serve(monkeypatch, webhooks=False)
     eventually(lambda: story.buildkite.traffic.seen)
@@ -102,18 +111,19 @@ def test_a_repeated_delivery_changes_nothing(story, monkeypatch):
     assert len(eventually(service.investigations)) == stored_events() == 1
 
 
-def test_a_storm_of_events_about_one_build_is_answered_by_few_looks_at_it(story, monkeypatch):
-    story.configure(poll_seconds=600)
-    build = story.ran(gpu=GREEN)
-    service, began = story.serve(monkeypatch), time.monotonic()
+def test_a_storm_of_events_about_one_build_is_answered_by_few_looks_at_it(bot, monkeypatch):
+    now, looks = 0, []
+    monkeypatch.setattr("memsheriff.service.receiver.time", SimpleNamespace(monotonic=lambda: now))
+    queue = SimpleNamespace(put=lambda _task, _connection, in_seconds: looks.append(now + in_seconds))
+    event = bot.story.event(bot.story.ran(gpu=GREEN))
 
-    for serial in range(40):
-        assert service.deliver(story.event(build) | {"serial": serial}).json() == {"status": "accepted"}
-        time.sleep(0.03)
+    with closing(WebhookReceiver(bot.installation, queue)) as receiver:
+        for now in range(8):
+            for serial in range(5):
+                body = json.dumps(event | {"at": now, "serial": serial}).encode()
+                assert receiver.accept(read_hint(body, bot.installation.config)) == "accepted"
 
-    eventually(lambda: not stored_events("handled_at is null"))
-    looks = [line for line, _ in story.buildkite.traffic.seen if line.endswith(f"/{build['number']}")]
-    assert len(looks) <= 2 + (time.monotonic() - began) / 3
+    assert looks == [0, 3, 6, 9]
 
 
 def test_a_payload_cannot_pass_a_pull_requests_build_off_as_the_branchs(story, monkeypatch):

@@ -31,11 +31,7 @@ class Traffic:
 
     @property
     def writes(self) -> list[str]:
-        return [
-            line
-            for line, _ in self.seen
-            if not line.startswith(("GET", "HEAD")) and "upload-pack" not in line
-        ]
+        return [line for line, _ in self.seen if is_write(line)]
 
     async def answer(self, respond: Callable[[Request], Response], request: Request) -> Response:
         """`respond` gives the true answer. It may block, and finds the body in `request.state`."""
@@ -51,6 +47,10 @@ class Traffic:
         self.bytes_sent += int(response.headers.get("Content-Length", 0))
         self.seen.append((line, response.status_code))
         return response
+
+
+def is_write(line: str) -> bool:
+    return not line.startswith(("GET", "HEAD")) and "upload-pack" not in line
 
 
 async def _with_fault(fault: Fault, request: Request, respond: Callable[[Request], Response]) -> Response:
