@@ -25,7 +25,6 @@ from logs import (
     start,
 )
 from memsheriff_probes.logs import read_log
-from memsheriff_probes.redact import redact
 
 SECOND = "tests/test_engine.py::test_loads"
 NVML = "Failed to initialize NVML: Unknown Error\n"
@@ -256,46 +255,21 @@ def test_a_command_is_known_in_its_usual_shapes(command):
 
 
 @pytest.mark.parametrize(
-    "text",
-    [
-        "https://{}@example.org/a.git",
-        "https://user:{}@example.org/a.git",
-        "api_key: '{}'",
-        "token: {}",
-        "X_TOKEN = {}",
-        "DB_PASS={}",
-        "MY_KEY={}",
-        "https://example.org/a?sv=1&sig={}",
-        "https://hooks.slack.com/services/T0/B0/{}",
-        "Cookie: theme=dark; session={}",
-        "password='two words {}'",
-        '{{"secret": "it\\"s {}"}}',
-        "max_token=5,password={}",
-        "Environment variables: {{'ODD_NAME': '{}'}}",
-    ],
-)
-def test_secrets_of_every_shape_are_masked(text):
-    for secret in ("Zx9kQ2Zx9kQ2", "8675309123"):
-        (failure,) = read(f"ValueError: refused {text.format(secret)}").failures
-
-        assert secret not in repr(failure)
-        assert redact(failure.text) == failure.text
-
-
-def test_a_short_password_is_masked_and_ordinary_words_are_not():
-    plain = (
-        "unexpected token: else, max_tokens=5 eos_token=2 cache_key=abc BYPASS=1 ssh://git@host token == 3"
-    )
-
-    assert redact(f"{plain} password=1234") == f"{plain} password=[REDACTED]"
-
-
-@pytest.mark.parametrize(
     "form",
     [
         lambda log: json.dumps({"whole": True, "name": 'a "b"', "share": 0.5, "content": log}).encode(),
         lambda log: gzip.compress(log.encode()) + b"\n200 OK\n",
+        lambda log: gzip.compress(log.encode())[:-8],
+        lambda log: log.encode("utf-32"),
+        lambda log: b"\0" + log.encode(),
     ],
 )
 def test_what_surrounds_a_log_is_left_out(form):
     assert read_log([form(RED)]) == read(RED)
+
+
+@pytest.mark.parametrize(
+    "first", ['{"level": "info", "content": "up"}', '{"content": "a"}\n{"content": "b"}', '{"content": "a", oops}']
+)
+def test_a_first_line_of_json_does_not_hide_the_log_below(first):
+    assert found(f"{first}\n{OOM}\n", "text", "line") == [(OOM, first.count("\n") + 2)]

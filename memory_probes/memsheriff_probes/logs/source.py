@@ -1,11 +1,15 @@
 """Turns a log, in whatever form someone has it, into plain UTF-8 bytes."""
 
 import codecs
+import gzip
+import io
 import json
 import re
 import zlib
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain
+from typing import Any
 
 from memsheriff_probes.logs.scan import CHUNK
 
@@ -39,14 +43,16 @@ def plain_bytes(chunks: Iterable[bytes]) -> Iterator[bytes]:
     if head.startswith(b"\x1f\x8b"):
         head, rest = _peek(_gunzip(rest))
     rest = _limited(rest)
-    if encoding := _other_encoding(head):
+    # Text in UTF-16 or UTF-32 is full of zeros. A few are the stray bytes of a process that crashed.
+    encoding = json.detect_encoding(head if head.count(0) > len(head) / 8 else head.replace(b"\0", b""))
+    if encoding != "utf-8":
         head, rest = _peek(text.encode() for text in codecs.iterdecode(rest, encoding, "replace"))
     if _is_binary(head):
         raise UnreadableLogError("is a binary file, not a log")
     if head.lstrip().startswith(b"{"):
         head, rest = _peek(rest, _JSON_SNIFF)
-    if opening := _JSON_CONTENT.match(head):
-        rest = _json_string(chain([next(rest)[opening.end() :]], rest))
+        if (opening := _JSON_CONTENT.match(head)) and _is_one_object(head):
+            rest = _json_string(chain([next(rest)[opening.end() :]], rest))
     return _with_plain_spaces(rest)
 
 
@@ -80,44 +86,50 @@ def _limited(chunks: Iterable[bytes]) -> Iterator[bytes]:
         yield chunk
 
 
+class _Stream(io.RawIOBase):
+    """Chunks as a file, for a library that reads one."""
+
+    def __init__(self, chunks: Iterable[bytes]) -> None:
+        self._chunks, self._chunk = filter(None, chunks), io.BytesIO()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if not (size := self._chunk.readinto(buffer)):
+            self._chunk = io.BytesIO(next(self._chunks, b""))
+        return size or self._chunk.readinto(buffer)
+
+
 def _gunzip(chunks: Iterable[bytes]) -> Iterator[bytes]:
     """A cut-off archive gives what it holds, as a cut-off log does. Junk after a whole one is dropped."""
-    member, may_be_junk = zlib.decompressobj(wbits=31), False
-    for chunk in chunks:
-        while chunk:
-            if member.eof:
-                member, may_be_junk = zlib.decompressobj(wbits=31), True
-                chunk = chunk.lstrip(b"\0")
-            try:
-                piece = member.decompress(chunk, CHUNK)
-            except zlib.error as error:
-                if may_be_junk:
-                    return
-                raise UnreadableLogError(f"is a damaged gzip file ({error})") from error
-            may_be_junk &= not piece
-            yield piece
-            chunk = member.unused_data if member.eof else member.unconsumed_tail
-    yield member.flush()
-
-
-def _other_encoding(head: bytes) -> str | None:
-    if head.startswith(codecs.BOM_UTF8):
-        return "utf-8-sig"
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    # Without a mark, mostly ASCII text in UTF-16 has a zero in every second byte, and hardly elsewhere.
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) / 4 and min(even, odd) < len(head) / 20:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None
+    archive = gzip.GzipFile(fileobj=io.BufferedReader(_Stream(chunks)))
+    try:
+        yield from iter(partial(archive.read1, CHUNK), b"")
+    except EOFError:
+        return
+    except (gzip.BadGzipFile, zlib.error) as error:
+        if not str(error).startswith("Not a gzipped file"):
+            raise UnreadableLogError(f"is a damaged gzip file ({error})") from error
 
 
 def _is_binary(head: bytes) -> bool:
     # A crashed process can leave a few stray bytes in a real log, so one NUL proves nothing.
     controls = len(re.findall(rb"[\x00-\x06\x0e-\x1a\x1c-\x1f]", head))
     return head.startswith(_OTHER_FILES) or controls > max(2, len(head) / 20)
+
+
+def _is_one_object(head: bytes) -> bool:
+    """A log's first line can be JSON too, but then more follows it."""
+    text = head.decode(errors="replace").strip()
+    try:
+        value, end = json.JSONDecoder(strict=False).raw_decode(text)
+    except json.JSONDecodeError as error:
+        is_cut = error.msg.startswith("Unterminated") or error.pos > len(text) - len("\\ud83d\\ude00")
+        return is_cut or "\n" not in text
+    except (RecursionError, ValueError):
+        return False
+    return end == len(text) or "header_times" in value
 
 
 def _json_string(chunks: Iterable[bytes]) -> Iterator[bytes]:
