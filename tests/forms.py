@@ -22,6 +22,35 @@ def _raw(text):
     return _each_line(stamp, "\r\r\n")(re.sub(r"(?<=\] )", stamp, _coloured(text)))
 
 
+def _collected(prefix):
+    """`prefix` is given a line's number, since clocks run and streams alternate."""
+    return lambda text: "\n".join(prefix(n) + line for n, line in enumerate(text.split("\n"))).encode()
+
+
+def _clock(n):
+    return f"05:{n // 60 % 60:02}:{n % 60:02}"
+
+
+COLLECTORS = {
+    name: _collected(prefix)
+    for name, prefix in {
+        "kubectl": lambda n: f"[pod/ci-7d9f/{'main' if n % 7 else 'side-car'}] ",
+        "CRI": lambda n: f"2026-03-04T{_clock(n)}.{n * 7919}Z {'stdout' if n % 3 else 'stderr'} F ",
+        "GitLab": lambda n: f"2026-03-04T{_clock(n)}.123456Z 01{'O' if n % 3 else 'E'} ",
+        "BuildKit": lambda n: f"#12 {n * 0.73:.4g} ",
+        "srun": lambda n: f"{n % 12:2}: ",
+        "journald": lambda n: f"Mar  4 {_clock(n)} gpu-node-3 run.sh[{811 + n % 2}]: ",
+        "gh": lambda n: (
+            f"gpu (3.12, a100)\t{'Run the tests' if n > 3 else 'Set up'}\t2026-03-04T{_clock(n)}.1Z "
+        ),
+        "a clock": lambda n: f"{_clock(n)}  ",
+        "seconds since boot": lambda n: f"[{n * 3.1:9.3f}] ",
+        "Open MPI": lambda n: f"[1,{n % 2}]<stdout>:",
+        "one that nobody has met": lambda n: f"«runner·β» {{seq={n}}} >> ",
+        "a bare word": lambda n: "builder ",
+    }.items()
+}
+
 FORMS = {
     "plain": str.encode,
     "raw Buildkite": _raw,

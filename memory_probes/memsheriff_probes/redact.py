@@ -53,7 +53,8 @@ _MAY_HOLD_A_TOKEN = re.compile(r"[A-Za-z0-9]{20}|\b(?:gl[a-z]{2,5}-|SG\.|sq0csp-
 _QUOTE = r"""(?:\\{0,15}['"]|&quot;|&\#39;|%22)"""
 _PLACED = re.compile(
     rf"""( \bEnvironment\ variables:\ ? | \bCookie{_QUOTE}?:\ ) (?:.+)
-      | ( \b(?:Bearer|Basic)\ (?=[\w+/=.~-]{{12}}) | \bAuthorization{_QUOTE}?:\ ?{_QUOTE}?(?:token|Bearer|Basic)\ (?=\w)
+      | ( \b(?:Bearer|Basic)\ (?=[\w+/=.~-]{{12}})
+        | \bAuthorization{_QUOTE}?:\ ?{_QUOTE}?(?:token|Bearer|Basic)\ (?=\w)
         | hooks\.slack\.com/\w{{1,20}}/ | discord(?:app)?\.com/api/webhooks/ ) [^\s'"]+
       | ( :// ) [^\s/@]{{8,600}}(?=@)
       | ( ://[^\s/:@]{{0,100}}: ) [^\s/@]{{1,500}}(?=@)""",

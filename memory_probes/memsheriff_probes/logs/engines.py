@@ -39,7 +39,16 @@ class _Start:
     estimates_first: bool = False
 
     def forget(self, metric: str) -> None:
-        self.lines = {key: line for key, line in self.lines.items() if key[0] != metric}
+        for key in [key for key in self.lines if key[0] == metric]:
+            del self.lines[key]
+
+    def reach(self, metric: str, stage: Stage) -> bool:
+        """Whether a figure of this stage counts. If it does, those of earlier stages no longer do."""
+        reached = self.stages.get(metric, Stage.FIRST)
+        if stage > reached:
+            self.forget(metric)
+            self.stages[metric] = stage
+        return stage >= reached
 
     @property
     def has_only_an_estimate(self) -> bool:
@@ -110,15 +119,10 @@ class Engines:
         if self._starts:
             self._starts[-1].under_way = True
 
-    def revise(self, figures: list[Figure], stage: Stage, disowned: list[Figure]) -> None:
-        """Withdraws the figures that a message corrects, before its own are recorded."""
-        if not self._starts:
-            return
-        start = self._starts[-1]
-        start.disowned |= set(disowned) - set(figures)
-        for metric, _, _ in figures:
-            if stage > start.stages.get(metric, Stage.FIRST):
-                start.forget(metric)
+    def disown(self, figures: set[Figure]) -> None:
+        """These are not the current engine's, wherever it prints them."""
+        if self._starts:
+            self._starts[-1].disowned |= figures
 
     def record(
         self,
@@ -145,13 +149,29 @@ class Engines:
                 lines.setdefault((metric, value, is_size, None, 0), line)
                 continue
             start.under_way |= of_engine
-            if stage or start.stages:
-                if stage < start.stages.get(metric, Stage.FIRST):
-                    continue
-                start.stages[metric] = stage
+            if (stage or start.stages) and not start.reach(metric, stage):
+                continue
             if lines.setdefault((metric, value, is_size, rank, 0), line) != line and each_counts:
                 lines[metric, value, is_size, rank, line] = line
-        return len(lines) - known
+        return max(0, len(lines) - known)
+
+    def take_over(self, other: "Engines", since: int) -> None:
+        """Takes another's starts from a line on, once it turns out that they may not be its test's."""
+        moved = [start for start in other._starts if start.line >= since]
+        other._starts = [start for start in other._starts if start.line < since]
+        for start in moved:
+            if start.index is not None:
+                start.index, self._count, other._count = self._count, self._count + 1, other._count - 1
+        self._starts += moved
+        self._sources |= other._sources
+
+    def ran_after(self, line: int) -> bool:
+        """Whether an engine started after that line, and got as far as measuring something."""
+        return (
+            bool(self._starts)
+            and self._starts[-1].line > line
+            and bool(self._starts[-1].announced_by and self._starts[-1].under_way)
+        )
 
     def label(self, line: int, source: str) -> None:
         """A probe says how it came by the figures on a line."""

@@ -70,6 +70,8 @@ def classify(
 ) -> ErrorLine | None:
     relayed = any(message.role is Role.WRAPPER for message, _ in found)
     for message, match in found:
+        if raised and message.role is Role.CRASH:
+            continue  # an exception says more in its own words
         if message.cause and _happened(body, message, match[0], raised, from_pytest):
             return ErrorLine(_standing(message, relayed, from_pytest, raised), (message, match), raised)
     if not raised:
@@ -82,17 +84,24 @@ def _happened(body: str, message: Message, words: str, raised: bool, from_pytest
     """Source code, assertions and warnings can hold an error's words without that error happening."""
     if raised and not _ASSERTION.match(body):
         return True
+    return message.role is not Role.RAISED and not is_quoted(body, words, bool(from_pytest))
+
+
+def is_quoted(body: str, words: str, is_source: bool = False) -> bool:
+    """Whether the words stand in a warning, or in a string or a comment of source code."""
     lead = body.partition(words)[0]
-    if message.role is Role.RAISED or _WARNING.search(lead):
-        return False
-    is_source = from_pytest or _SOURCE.match(body)
-    return not (is_source and _OPEN_QUOTE_OR_COMMENT.search(_QUOTED.sub("", lead)))
+    is_source = is_source or _SOURCE.match(body) is not None
+    return bool(_WARNING.search(lead) or (is_source and _OPEN_QUOTE_OR_COMMENT.search(_QUOTED.sub("", lead))))
 
 
 def _standing(message: Message, relayed: bool, from_pytest: Standing | None, raised: bool) -> Standing:
     if message.role is Role.AFTERMATH:
         return Standing.AFTERMATH
-    if message.cause and message.cause.ran_out_of_memory:
+    if message.role is Role.CRASH:
+        return Standing.CRASH
+    if message.role is Role.PRESUMED:
+        return Standing.LOGGED
+    if message.role is Role.CROWDED_OUT or (message.cause and message.cause.ran_out_of_memory):
         return Standing.OUT_OF_MEMORY_RELAYED if relayed else Standing.OUT_OF_MEMORY
     if from_pytest:
         return Standing.DECISIVE

@@ -11,14 +11,16 @@ from memsheriff_probes.facts import Cause
 from memsheriff_probes.logs import error_lines, tracebacks
 from memsheriff_probes.logs.error_lines import ErrorLine, Found
 from memsheriff_probes.logs.errors import LONGEST_RAW_TEXT, Error, Standing
-from memsheriff_probes.logs.framing import QUIET_LEVELS, Framed, next_record
+from memsheriff_probes.logs.framing import QUIET_LEVELS, Framed, clean, next_record
 from memsheriff_probes.logs.ledger import Ledger
-from memsheriff_probes.logs.messages import Context, Figure, Message, Role
+from memsheriff_probes.logs.messages import Context, Figure, Message, Role, Template
+from memsheriff_probes.logs.recovery import Recovery, recovery
 from memsheriff_probes.logs.routes import Routes
 from memsheriff_probes.logs.scan import SIGHT, Cursor
 from memsheriff_probes.logs.tracebacks import ANY_EXCEPTION, EXCEPTION, Trace, lines_below
 from memsheriff_probes.shortages import CAPTURE
 
+_ANNOUNCES = re.compile(r"(?P<counts>: \d+ (?:validation errors? for \S+|root error\(s\) found\.))$|: *$")
 _LINES_OF_A_HEAD = 2  # below its first
 _LONGEST_HEAD = 300
 _USUAL_TRACEBACK = 1 << 13  # bytes
@@ -119,8 +121,19 @@ class ErrorReader:
         found = [(m, match) for m, match in found if not m.only_if or m.only_if(context)]
         if not (error := error_lines.classify(body, found, from_pytest, raised)):
             return
+        may_recover = error.standing <= Standing.OUT_OF_MEMORY_RELAYED and not (
+            from_pytest or self._ledger.in_section
+        )
+        recovered = recovery(framed, raised, at.after()) if may_recover else Recovery.NONE
+        if recovered is Recovery.SEEN:
+            return
+        if recovered is Recovery.LIKELY:
+            error = error._replace(standing=Standing.SURVIVED)
+        if not error.known and error.standing < Standing.SUMMARISED:
+            body = _with_its_reason(at, framed, body)
         if error.known:
             figures, wrapped = figures_of(at, framed, *error.known, skip=joined)
+            figures += _figures_above(at, error.known[0])
             body = " ".join([body, *wrapped])
             is_relayed = error.standing is Standing.OUT_OF_MEMORY_RELAYED  # the figures are another rank's
             self._record("" if is_relayed else framed.process, figures)
@@ -143,7 +156,10 @@ class ErrorReader:
         ledger, cause, name = self._ledger, Cause.TEST_FAILURE, ""
         if line.known:
             message = line.known[0]
-            cause, name = message.cause or cause, message.name or message.anchor
+            cause, name = (
+                message.cause or cause,
+                "" if message.role is Role.CRASH else message.name or message.anchor,
+            )
         if cause is Cause.DEVICE_OOM and CAPTURE.search(text):
             cause = Cause.CAPTURE_OOM  # its traceback is quoted in the message
         scope = ledger.scope
@@ -162,6 +178,22 @@ class ErrorReader:
             scope.error = replace(best, cause=cause)  # a later line has said where it happened
         elif line.standing == best.standing:
             scope.went_on = False
+
+
+def _with_its_reason(at: Place, framed: Framed, body: str) -> str:
+    """Some exceptions only announce their message, which follows on the next lines."""
+    if not (announced := _ANNOUNCES.search(body)):
+        return body
+    below = islice(lines_below(at.after(), framed.process, framed.level), 2 if announced["counts"] else 1)
+    return " ".join([body, *(line for line in below if not line.startswith("For further information"))])
+
+
+def _figures_above(at: Place, message: Message) -> list[Figure]:
+    if not message.above:
+        return []
+    template = Template(message.above)
+    matches = list(template.regex.finditer(clean(at.before())))
+    return template.figures(matches[-1]) if matches else []
 
 
 def _whole(at: Place, framed: Framed, body: str, skip: int) -> str:

@@ -47,7 +47,8 @@ class Standing(IntEnum):
     AFTERMATH = 7
     SURVIVED = 8  # logged by a process that then went on
     WRAPPER = 9
-    EXIT_STATUS = 10
+    CRASH = 10
+    EXIT_STATUS = 11
 
 
 @dataclass(frozen=True)

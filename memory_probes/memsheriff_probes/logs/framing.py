@@ -15,6 +15,7 @@ _PREFIX = re.compile(
             (?:{_LEVELS})(?:\ \d\d-\d\d\ [\d:.]{{8,15}}\ \[?[\w./-]{{1,100}}:\d+\] | :[\w.]{{0,100}}: | :\ +)
           | \[(?:{_LEVELS}|[DIWEF])\ *\]
           | \[?[IWEF]\d{{3,4}}\ [\d:.]{{8,20}}\ +(?:\d+\ )?\S{{1,200}}:\d+\]    # glog, in PyTorch and XLA
+          | [IWEF]\ [\w./-]{{1,200}}:\d+\] | \[[IWEF]:onnxruntime:[^\]]{{0,200}}\]  # TensorFlow, ONNX Runtime
           | (?:-\ )?(?:(?!(?:{_LEVELS})\ )[\w.:-]{{1,80}}+\ )?(?:-\ )?           # the logging cookbook's
             (?:{_LEVELS})\ -(?:\ [\w.]{{1,80}}\ -)?(?=\ )
           | \|\ (?:{_LEVELS})\ *\|(?:\ \S{{1,200}}\ -(?=\ ))? )                 # loguru
@@ -28,7 +29,7 @@ _PREFIX = re.compile(
     )(?:(?<!\t)\ )?)*""",
     re.VERBOSE,
 )
-_LEVEL = re.compile(rf"\b(?:{_LEVELS}|[DIWEF](?=[\]\d]))")
+_LEVEL = re.compile(rf"\b(?:{_LEVELS}|[DIWEF](?=[\]\d :]))")
 _LEVEL_NAMES = {"D": "DEBUG", "I": "INFO", "W": "WARNING"}
 QUIET_LEVELS = frozenset(_LEVEL_NAMES.values())
 _BAR_END = re.compile(r"\[\d\d:[\d:]{2,5}[<,][^\]/]{0,40}/[^\]]{0,200}\]")
@@ -44,6 +45,11 @@ class Framed(NamedTuple):
     body: str
     process: str  # the prefix that tells one process's lines from another's
     level: str | None
+
+    @property
+    def with_its_level(self) -> str:
+        """For the programs whose own lines begin with what looks like a logger's `ERROR: `."""
+        return f"ERROR: {self.body}" if self.level == "ERROR" and not self.process else self.body
 
 
 def clean(raw: bytes | bytearray) -> str:
@@ -86,9 +92,17 @@ def next_record(body: str) -> Framed | None:
 
 
 def process_of(text: str, message_start: int) -> str:
-    """The name in the innermost `(Name pid=N)`, if there is one. It is enough to tell the rank."""
+    """The innermost `(Name pid=N`, if there is one. It is enough to tell the rank."""
     pid = text.rfind(" pid=", 0, message_start)
-    return text[text.rfind("(", 0, pid) : pid] if pid > 0 else ""
+    return text[text.rfind("(", 0, pid) : text.find(")", pid)] if pid > 0 else ""
+
+
+def are_siblings(one: str, other: str) -> bool:
+    """Two processes of one name, such as workers that do not know their ranks yet."""
+    (name, pid), (other_name, other_pid) = (
+        p.rpartition("(")[2].rstrip(") ").partition(" pid=")[::2] for p in (one, other)
+    )
+    return name == other_name and pid != other_pid
 
 
 def printable(text: str) -> str:

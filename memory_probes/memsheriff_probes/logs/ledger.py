@@ -3,7 +3,8 @@
 from memsheriff_probes.facts import Cause, Failure, LogFacts, Result, Session, TestResult, same_path
 from memsheriff_probes.logs.engines import Engines
 from memsheriff_probes.logs.errors import Command, Error, Standing, better, excerpt
-from memsheriff_probes.logs.pytest_lines import Tally, title_of
+from memsheriff_probes.logs.marks import Tally
+from memsheriff_probes.logs.pytest_lines import title_of
 from memsheriff_probes.logs.sessions import OpenSession, Scope
 
 
@@ -21,7 +22,8 @@ class Ledger:
         self._failures: dict[tuple[str | None, str, Command], Failure] = {}
         self._survived: Error | None = None  # the latest error that did not visibly end the job
         self._exit: Error | None = None
-        self._killed: Error | None = None  # stands for the exit line, unless the job goes on
+        self._stopped: Error | None = None  # stands for the exit line, unless the job goes on
+        self.last_complaint = 0  # the latest line that looked like an error
 
     @property
     def size(self) -> int:
@@ -43,10 +45,13 @@ class Ledger:
         session = self._uncounted()
         if session.is_reporting:
             return  # warnings and durations list test names too
+        if session.is_parallel:
+            self._test(test, line).was_seen_running = True
+            return
         error = session.outside.error
         if error and (error is session.headless or error.cause is Cause.INFRASTRUCTURE):
             session.outside.error = None  # a failed pull or download was tried again
-        self._survived = self._killed = None
+        self._survived = self._stopped = None
         self.scope, self.is_over = self._test(test, line), False
         self.scope.was_seen_running = True
 
@@ -54,14 +59,14 @@ class Ledger:
         session = self._session
         error = session.outside.error
         # Without `-v`, a new engine is the only sign that another test has begun.
-        is_terse = session.has_banner and not (session.tests or session.is_reporting)
+        is_terse = session.is_parallel or (session.has_banner and not (session.tests or session.is_reporting))
         if is_terse and error and error.standing is not Standing.NOTED:
             session.set_stray_aside()
         self.is_over = False
         self.note_progress(None)
 
     def note_progress(self, process: str | None) -> None:
-        self._survived = self._killed = None
+        self._survived = self._stopped = None
         if self.scope.error:
             self.scope.outlive_error(process)
 
@@ -70,8 +75,20 @@ class Ledger:
         self._session.hold(error)
 
     def note_kill(self, error: Error) -> None:
-        self._killed = error
+        self._stopped = error
         self.scope.error = better(self.scope.error, error)
+
+    def note_death(self, error: Error) -> None:
+        """One process has ended badly, which its job may get over."""
+        if self.scope.error is None or error.standing < self.scope.error.standing:
+            self.note_error(error)
+
+    def end_step(self, error: Error | None) -> None:
+        """A CI's step has ended, well or with this error. Others may follow it."""
+        if error is None:
+            self._session.outside.error = self._survived = None
+        elif self._stopped is None or (error.name and not self._stopped.name):
+            self._stopped = error
 
     def end_job(self, error: Error) -> None:
         self._exit, self.is_over = error, True
@@ -79,6 +96,9 @@ class Ledger:
     def end_test(self, result: Result, line: int) -> None:
         session = self._session
         if self.scope.test and not self.in_section:
+            if result is Result.FAILED and not self.scope.error and not session.has_banner:
+                # unittest names a class only after its set-up has failed.
+                self.scope.error, session.outside.error = session.outside.error, None
             self._settle(self.scope, result, line)
             self.scope, self.is_over = session.outside, False
         elif not (session.has_banner or session.tests or session.is_reporting or any(self.command)):
@@ -87,6 +107,24 @@ class Ledger:
                 session.headless = session.outside.error
             elif not session.headless:
                 session.outside.error = None
+
+    def run_in_parallel(self) -> None:
+        """What the tests seemed to print so far may have been any of theirs."""
+        session = self._session
+        if session.is_parallel:
+            return
+        session.is_parallel = True
+        for scope in session.tests.values():
+            session.outside.engines.take_over(scope.engines, scope.line)
+            session.strays += filter(None, [scope.error])
+            scope.error = None
+
+    def begin_report(self, test: str, line: int) -> None:
+        session = self._uncounted()
+        session.shows_no_output = True
+        self.begin_summary()
+        self.scope, self.in_section = self._test(test, line), True
+        self._settle(self.scope, Result.FAILED, line)
 
     def name_result(self, test: str, result: Result, line: int) -> Scope:
         session = self._session
@@ -132,13 +170,15 @@ class Ledger:
         session.tally = tally
         if not tally.failed:
             session.strays.clear()
-            session.outside.error = self._survived = self._killed = None
+            session.outside.error = self._survived = self._stopped = None
         elif not any(scope.result is Result.FAILED for scope in session.scopes):
             unnamed = Error(Standing.EXIT_STATUS, line, "Tests failed", command=self.command)
             self._add(better(session.best_stray, session.outside.error) or unnamed, session.outside)
+        if tally.is_last_line:
+            self.begin_session(has_banner=False)
 
-    def finish(self) -> LogFacts:
-        session, ending = self._session, self._exit or self._killed
+    def finish(self, last_words: Error | None) -> LogFacts:
+        session, ending = self._session, self._exit or self._stopped
         interrupted = self.scope if self.scope.result is None else session.outside
         error = better(interrupted.error, session.outside.error)
         self._close_session()
@@ -146,6 +186,10 @@ class Ledger:
             error = error if error and _outranks(error, ending, interrupted) else ending
         elif ending:
             error = error or self._survived or ending
+            if error.standing is Standing.EXIT_STATUS and ending.name:
+                error = ending  # the job's own status says more than that of one process
+        elif error is None or self._was_survived(error, interrupted):
+            error = last_words
         if error and self._ended_the_job(error, interrupted, ending is not None):
             self._add(error, interrupted)
         readings = [
@@ -162,6 +206,13 @@ class Ledger:
             sessions=tuple(self._sessions),
         )
 
+    def _was_survived(self, error: Error, scope: Scope) -> bool:
+        """Of a job whose log does not show that it failed."""
+        if not error.cause.ran_out_of_memory:
+            return False
+        started_again = not scope.test and scope.engines.ran_after(max(error.line, self.last_complaint))
+        return error.standing is Standing.SURVIVED or started_again
+
     def _went_well(self, test: str | None) -> bool:
         return (test, Result.PASSED) in self._results if test else not self._failures
 
@@ -171,9 +222,9 @@ class Ledger:
         if self._failures:
             # After pytest's own account, only a later command or the machine can add a failure.
             explained = any(command == error.command for _, _, command in self._failures)
-            return not explained and error.standing < Standing.EXIT_STATUS
+            return not explained and error.standing < Standing.CRASH
         # Interpreters print harmless exceptions as they shut down.
-        has_results = self._results or self._session.tally
+        has_results = self._results or any(session.passed is not None for session in self._sessions)
         return job_failed or not has_results or error.standing <= Standing.OUT_OF_MEMORY_RELAYED
 
     def _uncounted(self) -> OpenSession:
@@ -198,8 +249,8 @@ class Ledger:
         if result is not Result.FAILED:
             if scope.result is not Result.FAILED:
                 scope.error = None  # expected, or recovered from
-            if not session.is_reporting:
-                session.outside.error = self._survived = self._killed = None
+            if not (session.is_reporting or session.is_parallel):
+                session.outside.error = self._survived = self._stopped = None
 
     def _close_session(self) -> None:
         session = self._session

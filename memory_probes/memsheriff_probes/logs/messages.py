@@ -36,6 +36,9 @@ class Role(Enum):
     RAISED = auto()  # a failure only as an exception's own text
     WRAPPER = auto()  # an error that only passes on an earlier one
     AFTERMATH = auto()  # usually follows from an earlier error, and counts only if there is none
+    PRESUMED = auto()  # the program's own guess at a cause, so an earlier exception comes first
+    CROWDED_OUT = auto()  # a refused allocation, which explains as much as one whatever its cause
+    CRASH = auto()  # says that a process died, and not why
     HARMLESS = auto()  # sounds like a failure and is none
 
 
@@ -129,6 +132,7 @@ class Message:
     role: Role = Role.PLAIN
     each_counts: bool = False  # printing one value twice is two readings, and no echo
     only_if: Callable[[Context], bool] | None = None  # of an error
+    above: str = ""  # a template for an earlier line, whose figures are this error's
     stage: Stage = Stage.FIRST
     disowns: str = ""  # a template on the same line, whose figure is not the engine's wherever it stands
     # Of an engine's start: whether, by these words, its first KV budget may be only an estimate.
@@ -152,10 +156,6 @@ class Message:
     def tails(self) -> tuple[Template, ...]:
         return tuple(map(Template, self.details))
 
-    @property
-    def revises(self) -> bool:
-        return bool(self.stage or self.disowns)
-
     def disowned(self, match: re.Match[str]) -> list[Figure]:
         template = Template(self.disowns)
         found = template.regex.search(match.string, match.start())
@@ -172,3 +172,10 @@ def allocation(
 ) -> Message:
     """A card's refusal of memory. Every program's has the same signature."""
     return Message(template, Cause.DEVICE_OOM, details, "allocation", role, only_if=only_if)
+
+
+def host_allocation(
+    template: str, role: Role = Role.PLAIN, only_if: Callable[[Context], bool] | None = None
+) -> Message:
+    """The host's refusal of memory. Its figures are RAM, so none of them is a reading."""
+    return Message(template, Cause.HOST_OOM, name="allocation", role=role, only_if=only_if)

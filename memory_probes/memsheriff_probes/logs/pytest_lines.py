@@ -1,9 +1,9 @@
 """Recognises the lines with which pytest marks where a test begins and how it ended."""
 
 import re
-from typing import NamedTuple
 
 from memsheriff_probes.facts import Result
+from memsheriff_probes.logs.marks import Banner, Begins, Ends, Mark, Named, Section, Tally
 
 _RESULTS = {
     "PASSED": Result.PASSED,
@@ -62,48 +62,10 @@ _TALLY = re.compile(r"(?:=+ )?(no tests ran|\d{1,7} [a-z]+(?:, \d{1,7} [a-z ]{1,
 _COUNT = re.compile(r"(\d+) (x?passed|x?failed|error|skipped|deselected)")
 
 
-class Begins(NamedTuple):
-    test: str
-    rest: str  # with `-s`, the test's own output follows on the same line
-
-
-class Ends(NamedTuple):
-    result: Result
-
-
-class Named(NamedTuple):
-    """A line of the closing summary, or of pytest-xdist's progress."""
-
-    test: str
-    result: Result
-    message: str | None
-
-
-class Section(NamedTuple):
-    """The heading above one failure's traceback and captured output. It omits the file."""
-
-    title: str
-
-
-class Banner(NamedTuple):
-    opens_session: bool
-    sections: Result  # of the tests whose sections may follow; `-rA` prints those that passed too
-
-
-class Tally(NamedTuple):
-    """A session's closing line."""
-
-    passed: int
-    failed: int
-
-
-Mark = Begins | Ends | Named | Section | Banner | Tally
-
-
 def parse(body: str) -> Mark | None:
     if ".py::" in body:
         if named := _NAMED.match(body):
-            return Named(named[2], _RESULTS[named[1]], named[3])
+            return Named(named[2], _RESULTS[named[1]], named[3], body.startswith("[gw"))
         if begins := _BEGINS.match(body):
             return Begins(begins[1], body[begins.end() :])
     if body.startswith("_") and (section := _SECTION.match(body)):

@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import islice
 from typing import IO
 
-from memsheriff_probes.facts import LogFacts, Result
-from memsheriff_probes.logs import error_lines, job_lines, pytest_lines
+from memsheriff_probes.facts import Cause, LogFacts, Result
+from memsheriff_probes.logs import endings, error_lines, marks, metric_lines, pytest_lines
 from memsheriff_probes.logs.cards import Cards
 from memsheriff_probes.logs.commands import Commands
 from memsheriff_probes.logs.error_reader import ErrorReader, figures_of
@@ -17,16 +17,19 @@ from memsheriff_probes.logs.errors import LONGEST_RAW_TEXT, Error, Standing
 from memsheriff_probes.logs.framing import Framed, bodies_below, clean, process_of, unframe
 from memsheriff_probes.logs.ledger import Ledger
 from memsheriff_probes.logs.messages import Figure, Message, Role, Stage
+from memsheriff_probes.logs.prefixes import Prefixes
 from memsheriff_probes.logs.routes import Route, Routes
 from memsheriff_probes.logs.scan import CHUNK, Cursor
 from memsheriff_probes.logs.settings import parse_settings
 from memsheriff_probes.logs.source import MAX_LOG_BYTES, plain_bytes, too_large
 from memsheriff_probes.logs.tracebacks import lines_below, without_margin
+from memsheriff_probes.logs.unittest_lines import Unittest
 
 # These bound memory, whatever a log holds. A GiB of vLLM's test output gives about 70,000 readings.
 MOST_READINGS = 150_000
 MOST_TESTS = 50_000
 _COST_OF_AN_ENGINE = 4  # in readings
+_LAST_LINES = 3
 
 _routes = lru_cache(maxsize=16)(Routes)
 
@@ -45,8 +48,8 @@ def read_log(chunks: Iterable[bytes], patterns: Sequence[Message] = ()) -> LogFa
         route = routes.of(anchors)
         if route.only_figures:
             reader.read_figures(raw, route.only_figures)
-        elif not (route.only_error and reader.has_its_error):
-            reader.read(clean(raw), route)
+        else:
+            reader.read(raw, route)
     return reader.finish()
 
 
@@ -56,11 +59,12 @@ class _Reader:
         self._ledger = Ledger()
         self._errors = ErrorReader(cursor, self._ledger, routes, self._record)
         self._cards, self._commands = Cards(), Commands()
+        self._prefixes, self._unittest = Prefixes(cursor), Unittest()
         self._room = MOST_READINGS
         self._truncated = False
 
     def finish(self) -> LogFacts:
-        facts, cards = self._ledger.finish(), self._cards
+        facts, cards = self._ledger.finish(self._last_words()), self._cards
         return replace(
             facts,
             truncated=self._truncated or self._room <= 0,
@@ -87,89 +91,143 @@ class _Reader:
                 ledger.scope.engines.prepare(self._at.line, ledger.command)
                 self._record("", head.figures(match))
             else:
-                process = process_of(text, start) or unframe(clean(raw)).process
+                process = process_of(text, start) or self._unframed(raw)[1].process
                 if self._record(process, head.figures(match)):
                     ledger.note_progress(process)
             match = search(text, end)  # ranks can write over each other's line ends
 
     def _wrapped(self, raw: bytearray, message: Message) -> re.Match[str] | None:
         """The message, if its figure is on the next line."""
-        text = clean(raw)
-        _, process, level = unframe(text)
+        text, (_, process, level) = self._unframed(raw)
         below = "".join(islice(lines_below(self._at.after(), process, level), 1))
         match = message.head.regex.search(text + below)
         return match if match and match.start() < len(text) else None
 
-    def read(self, text: str, route: Route) -> None:
-        ledger, framed = self._ledger, unframe(text)
+    def _unframed(self, raw: bytearray, matters: bool = False) -> tuple[str, Framed]:
+        at = self._at
+        text = at.strip(raw).decode() if at.strip else clean(raw)
+        framed = unframe(text)
+        if self._prefixes.learn(raw, framed, matters):
+            return self._unframed(raw)
+        return text, framed
+
+    def read(self, raw: bytearray, route: Route) -> None:
+        ledger = self._ledger
+        if route.error or route.only_error:
+            ledger.last_complaint = self._at.line
+            if route.only_error and self.has_its_error:
+                return
+        text, framed = self._unframed(raw, matters=route.may_fail)
         if route.card:
             self._cards.read(
                 text if "|" in framed.body else framed.body
             )  # a table's edge looks like a margin
-        if self._read_job_line(framed.body, route):
+        if self._read_job_line(framed, route):
             return
-        mark = pytest_lines.parse(framed.body) if route.pytest and self._has_room_for_tests() else None
-        if isinstance(mark, pytest_lines.Begins):
+        mark = self._mark(framed, route)
+        if isinstance(mark, marks.Begins):
             ledger.begin_test(mark.test, self._at.line)
             text, framed = mark.rest, unframe(mark.rest)
-            if self._read_job_line(framed.body, route):
+            if self._read_job_line(framed, route):
                 return
-            mark = pytest_lines.parse(framed.body)
-        if mark is not None and not isinstance(mark, pytest_lines.Ends | pytest_lines.Begins):
+            mark = self._mark(framed, route)
+        if mark is not None and not isinstance(mark, marks.Ends | marks.Begins):
             self._read_report(mark, route)
             return
-        metrics = job_lines.metrics(text) if route.job and "memsheriff: " in text else []
+        self._read_output(text, framed, route)
+        if isinstance(mark, marks.Ends):
+            ledger.end_test(mark.result, self._at.line)
+
+    def _mark(self, framed: Framed, route: Route) -> marks.Mark | None:
+        if not ((route.pytest or route.unittest) and self._has_room_for_tests()):
+            return None
+        mark = self._unittest.parse(framed.with_its_level, self._below()) if route.unittest else None
+        return mark or (pytest_lines.parse(framed.body) if route.pytest else None)
+
+    def _below(self) -> Iterator[str]:
+        yield from bodies_below(self._at.after())
+
+    def _read_output(self, text: str, framed: Framed, route: Route) -> None:
+        ledger = self._ledger
+        metrics = metric_lines.metrics(text) if route.metrics else []
         if metrics and self._record(framed.process, metrics, of_engine=False, each_counts=True):
             ledger.note_progress(framed.process)
-            if source := job_lines.source(text):
+            if source := metric_lines.source(text):
                 ledger.scope.engines.label(self._at.line, source)
         if route.messages or route.error:
             self._read_messages(text, framed, route)
         if route.traceback:
             self._errors.read_traceback(framed)
-        if isinstance(mark, pytest_lines.Ends):
-            ledger.end_test(mark.result, self._at.line)
 
     def _has_room_for_tests(self) -> bool:
         self._truncated |= self._ledger.size >= MOST_TESTS
         return not self._truncated
 
-    def _read_job_line(self, body: str, route: Route) -> bool:
-        ledger = self._ledger
+    def _read_job_line(self, framed: Framed, route: Route) -> bool:
+        """Returns whether that is all there is to the line."""
+        ledger, body = self._ledger, framed.body
         if route.command:
-            below = bodies_below(self._at.after())
-            command = self._commands.begun_by(body, below, bool(ledger.scope.test))
+            command = self._commands.begun_by(body, self._below(), bool(ledger.scope.test))
             if command and self._has_room_for_tests():
                 ledger.begin_command(command)
                 return True
-        if not route.job:
+        if not route.ending:
             return False
-        if status := job_lines.exit_status(body):
-            ledger.end_job(self._ending(Standing.EXIT_STATUS, body, status))
-        elif body.strip() == "Killed" and not ledger.is_over:
-            ledger.note_kill(self._ending(Standing.AFTERMATH, body, 137))
-        else:
-            ledger.was_cancelled |= job_lines.CANCELLED in body
+        ledger.was_cancelled |= any(words in body for words in endings.CANCELLATIONS)
+        ended = endings.exit_of(framed)
+        if ended and ended.is_final and ended.status:
+            ledger.end_job(self._ending(Standing.EXIT_STATUS, framed, ended.status))
+            return True
+        if ledger.is_over or (ledger.in_section and body.startswith(("E ", " ", ">"))):
             return False
-        return True
+        if body.strip() == "Killed":
+            ledger.note_kill(self._ending(Standing.AFTERMATH, framed, endings.KILLED))
+        elif ended and ended.is_the_jobs:
+            ledger.end_step(
+                None if ended.status == 0 else self._ending(Standing.EXIT_STATUS, framed, ended.status)
+            )
+        elif ended:
+            ledger.note_death(self._death(framed, ended.status))
+        return False
 
-    def _ending(self, standing: Standing, text: str, status: int) -> Error:
-        cause, name = error_lines.exit_cause(status)
+    def _ending(self, standing: Standing, framed: Framed, status: int | None) -> Error:
+        cause, name = error_lines.exit_cause(status) if status else (Cause.TEST_FAILURE, "")
         command, engine = self._ledger.command, self._ledger.scope.engines.latest
-        return Error(standing, self._at.line, text[:LONGEST_RAW_TEXT], cause, name, command, engine)
+        text = framed.body[:LONGEST_RAW_TEXT]
+        return Error(standing, self._at.line, text, cause, name, command, engine, framed.process)
 
-    def _read_report(self, mark: pytest_lines.Mark, route: Route) -> None:
+    def _death(self, framed: Framed, status: int | None) -> Error:
+        if status == endings.KILLED:
+            return self._ending(Standing.AFTERMATH, framed, status)
+        # Statuses such as -7 and 125 mean more only from Buildkite's agent.
+        error = self._ending(Standing.EXIT_STATUS, framed, None)
+        return replace(error, name=f"exit status {status}")
+
+    def _last_words(self) -> Error | None:
+        lines = (
+            (line, unframe(clean(raw).strip("\r").rpartition("\r")[2])) for line, raw in self._at.last_lines()
+        )
+        last = list(islice((entry for entry in lines if entry[1].body.strip()), _LAST_LINES))
+        if not (found := endings.last_words(reversed(last))) or self._ledger.scope.test:
+            return None
+        return Error(Standing.CRASH, found[0], found[1][:LONGEST_RAW_TEXT], command=self._ledger.command)
+
+    def _read_report(self, mark: marks.Mark, route: Route) -> None:
         ledger, line = self._ledger, self._at.line
-        if isinstance(mark, pytest_lines.Section):
+        if isinstance(mark, marks.Section):
             ledger.begin_section(mark.title, line)
-        elif isinstance(mark, pytest_lines.Banner):
+        elif isinstance(mark, marks.Report):
+            ledger.begin_report(mark.test, line)
+        elif isinstance(mark, marks.Banner):
             if mark.opens_session:
                 ledger.begin_session()
             else:
                 ledger.begin_part(mark.sections)
-        elif isinstance(mark, pytest_lines.Tally):
+        elif isinstance(mark, marks.Tally):
             ledger.count(mark, line)
-        elif isinstance(mark, pytest_lines.Named):
+        elif isinstance(mark, marks.Named):
+            if mark.is_a_workers:
+                ledger.run_in_parallel()
             scope = ledger.name_result(mark.test, mark.result, line)
             if mark.message and scope.result is Result.FAILED:
                 scope.reported = mark.message[:1000]
@@ -219,11 +277,11 @@ class _Reader:
                 engines.prepare(line, ledger.command)
             for each in message.head.regex.finditer(match.string, match.start()):
                 figures, _ = figures_of(self._at, framed, message, each)
-                if message.revises:
-                    engines.revise(figures, message.stage, message.disowned(each))
                 is_new = self._record(
                     framed.process, figures, each_counts=message.each_counts, stage=message.stage
                 )
+                if message.disowns:
+                    engines.disown(set(message.disowned(each)) - set(figures))
                 if is_new and message.role is not Role.PRELUDE:
                     ledger.note_progress(framed.process)
 

@@ -3,7 +3,16 @@
 from dataclasses import dataclass
 from functools import lru_cache
 
-from memsheriff_probes.logs import cards, commands, error_lines, job_lines, pytest_lines, tracebacks
+from memsheriff_probes.logs import (
+    cards,
+    commands,
+    endings,
+    error_lines,
+    metric_lines,
+    pytest_lines,
+    tracebacks,
+    unittest_lines,
+)
 from memsheriff_probes.logs.formats import CATALOGUE
 from memsheriff_probes.logs.messages import Message, Role
 from memsheriff_probes.logs.scan import Scanner
@@ -12,12 +21,15 @@ from memsheriff_probes.logs.scan import Scanner
 @dataclass(frozen=True, slots=True)
 class Route:
     pytest: bool
-    job: bool
+    unittest: bool
+    ending: bool
+    metrics: bool
     command: bool
     card: bool
     error: bool
     traceback: bool
     messages: tuple[Message, ...]
+    may_fail: bool  # it may be a known error or an exit status
     only_error: bool
     only_figures: Message | None  # set if the line can be nothing but this one-line message of readings
 
@@ -25,7 +37,16 @@ class Route:
 class Routes:
     def __init__(self, patterns: tuple[Message, ...]) -> None:
         self._unspaced = [(m.anchor.replace(" ", ""), m) for m in (*patterns, *CATALOGUE)]
-        kinds = (pytest_lines, job_lines, commands, cards, error_lines, tracebacks)
+        kinds = (
+            pytest_lines,
+            unittest_lines,
+            endings,
+            metric_lines,
+            commands,
+            cards,
+            error_lines,
+            tracebacks,
+        )
         anchors: list[tuple[str, object]] = [
             *((anchor, kind) for kind in kinds for anchor in kind.ANCHORS),
             *((message.anchor, message) for message in (*patterns, *CATALOGUE)),
@@ -46,16 +67,19 @@ class Routes:
         is_plain = (
             alone
             and alone.role in (Role.PLAIN, Role.PRELUDE)
-            and not (alone.cause or alone.details or alone.revises)
+            and not (alone.cause or alone.details or alone.stage or alone.disowns)
         )
         return Route(
             pytest_lines in meanings,
-            job_lines in meanings,
+            unittest_lines in meanings,
+            endings in meanings,
+            metric_lines in meanings,
             commands in meanings,
             cards in meanings,
             error_lines in meanings,
             tracebacks in meanings,
             messages,
+            endings in meanings or any(message.cause for message in messages),
             all(map(_ranks_no_higher_than_logged, meanings)),
             alone if is_plain else None,
         )

@@ -1,6 +1,6 @@
 """Finds the few lines of a log that are worth decoding, with hyperscan, in bounded memory."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import hyperscan
 
@@ -19,17 +19,31 @@ SIGHT = _REACH - _LONGEST_LINE // 2
 class Cursor:
     """Where the scanner stands: on a line, or one redraw of a progress line. It moves with each hit."""
 
-    __slots__ = ("end", "line", "start", "window")
+    __slots__ = ("end", "line", "start", "strip", "window")
 
     def __init__(self) -> None:
         self.window = bytearray()
         self.line, self.start, self.end = 1, 0, 0
+        self.strip: Callable[[bytes | bytearray], bytes] | None = None  # removes a collector's prefixes
 
     def before(self) -> bytes:
-        return bytes(memoryview(self.window)[max(0, self.start - SIGHT) : self.start])
+        raw = bytes(memoryview(self.window)[max(0, self.start - SIGHT) : self.start])
+        return self.strip(raw) if self.strip else raw
 
     def after(self, size: int = _LONGEST_MESSAGE) -> bytes:
-        return bytes(memoryview(self.window)[self.end : self.end + size])
+        raw = bytes(memoryview(self.window)[self.end : self.end + size])
+        return self.strip(raw) if self.strip else raw
+
+    def around(self, size: int) -> tuple[bytearray, bytearray]:
+        """What stands before and after the line, with any prefixes."""
+        return self.window[max(0, self.start - size) : self.start], self.window[self.end : self.end + size]
+
+    def last_lines(self) -> Iterator[tuple[int, bytes]]:
+        """Once the scan is over: the log's last lines and their numbers, backwards."""
+        raw = bytes(self.window[-_LONGEST_MESSAGE:])
+        lines = (self.strip(raw) if self.strip else raw).split(b"\n")
+        whole = lines[len(self.window) > _LONGEST_MESSAGE :]
+        return zip(range(self.line, 0, -1), reversed(whole), strict=False)
 
 
 class Scanner:

@@ -8,7 +8,8 @@ from functools import reduce
 from memsheriff_probes.facts import Cause, Result, Session
 from memsheriff_probes.logs.engines import Engines
 from memsheriff_probes.logs.errors import Command, Error, Standing, better
-from memsheriff_probes.logs.pytest_lines import Tally
+from memsheriff_probes.logs.framing import are_siblings
+from memsheriff_probes.logs.marks import Tally
 
 # Each of these still holds the text above it. Most are replaced or repeated, and never need parsing.
 _MOST_UNPARSED = 32
@@ -34,12 +35,19 @@ class Scope:
         if error is None:
             return
         # One rank can work on for a while after another has died.
-        is_other = process is not None and self.engines.rank(process) != self.engines.rank(error.process)
+        rank = self.engines.rank
+        is_other = process is not None and (
+            rank(process) != rank(error.process) or are_siblings(process, error.process)
+        )
         if is_other and error.standing is not Standing.NOTED:
             return
         self.went_on = True
         is_mishap = error.cause is Cause.INFRASTRUCTURE and error.standing is not Standing.DECISIVE
-        if is_mishap or (error.cause is Cause.HOST_OOM and error.standing is Standing.AFTERMATH):
+        if (
+            is_mishap
+            or error.standing >= Standing.CRASH
+            or (error.cause is Cause.HOST_OOM and error.standing is Standing.AFTERMATH)
+        ):
             self.error = None
         elif error.standing is Standing.LOGGED:
             self.error = replace(error, standing=Standing.SURVIVED)
@@ -55,6 +63,8 @@ class OpenSession:
     unnamed: dict[str, list[Scope]] = field(default_factory=dict)
     is_reporting: bool = False
     is_verbose: bool = False
+    is_parallel: bool = False  # several tests run at once, so live output may be any of theirs
+    shows_no_output: bool = False  # unittest's report has each test's exception, and not what it printed
     sections: Result = Result.FAILED  # of the tests in this part of the report
     tally: Tally | None = None
     # From before the report, and outside any test: one for each engine start that had an error.
@@ -112,9 +122,17 @@ class OpenSession:
         own = [s.error or Error(Standing.EXIT_STATUS, s.line, "FAILED", command=command) for s in failed]
         hidden = [place for place, error in enumerate(own) if error.standing >= Standing.NOTED]
         strays = self._unclaimed(own) if hidden else []
+        if self.shows_no_output and (
+            shortages := [s for s in self._unclaimed(own) if s.standing < Standing.DECISIVE]
+        ):
+            strays, hidden = (
+                shortages,
+                [place for place, error in enumerate(own) if error.standing > Standing.DECISIVE],
+            )
         if len(strays) != len(hidden) and len({stray.signature(None) for stray in strays}) == 1:
             strays = strays[-1:] * len(hidden)  # such as a fixture's server, which fails all its tests
-        if len(strays) == len(hidden):
+        is_in_order = not self.is_parallel or len({stray.signature(None) for stray in strays}) <= 1
+        if len(strays) == len(hidden) and is_in_order:
             for place, stray in zip(hidden, strays, strict=True):
                 own[place] = stray if stray.standing < own[place].standing else own[place]
         elif strays:
@@ -125,7 +143,7 @@ class OpenSession:
 
     def _unclaimed(self, own: list[Error]) -> list[Error]:
         strays = [stray for stray in self.strays if stray.standing < Standing.WRAPPER]
-        for error in own if strays and not self.is_verbose else ():
+        for error in own if strays and (self.is_parallel or not self.is_verbose) else ():
             signature = error.signature(None)
             if echo := next((stray for stray in strays if stray.signature(None) == signature), None):
                 strays.remove(echo)

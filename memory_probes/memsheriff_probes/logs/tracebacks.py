@@ -14,7 +14,7 @@ ANCHORS = (HEADER, IGNORED)
 MOST_FRAMES = 8
 
 EXCEPTION = re.compile(
-    r"(?:[a-zA-Z_]\w{0,60}\.){0,8}(?:[A-Z]\w{0,60}(?:Error|Exception)|Exception|subprocess\.TimeoutExpired)"
+    r"(?:[a-zA-Z_]\w{0,60}\.){0,8}(?:_?[A-Z]\w{0,60}(?:Error|Exception)|Exception|subprocess\.TimeoutExpired)"
     r"(?:\(\w{1,60}\))?(?::(?: |$)|$)"
 )
 # Any class can be raised, so this counts only where an exception must stand.
@@ -32,7 +32,6 @@ _MARGIN = re.compile(r"E(?: {3,}|$)")
 _NEW_RECORD = re.compile(
     r"Traceback |File \"|[=_~+^-]{3}|\S+\.py:|(?:PASSED|FAILED|ERROR|INFO|WARNING)\b|\[|🚨"
 )
-_DIGITS = str.maketrans("123456789", "0" * 9)
 _MOST_INTRUDERS = 3  # log lines of another thread, in the middle of a traceback
 _MOST_STRANGERS = 200  # lines of other processes
 
@@ -94,8 +93,6 @@ def without_margin(body: str) -> str:
 
 def ending_below(after: bytes, header: Framed) -> Ending | Literal["none"] | None:
     """None if it may lie further down, and "none" if something else begins first."""
-    # A prefix of an unknown kind shows in the header, and comes again on each line.
-    margin = header.body[: max(0, header.body.find(HEADER))].translate(_DIGITS)
     lines = after.decode("latin-1").split("\n")  # `in` is several times faster on text than on bytes
     # Most lines are frames and their source, which need no closer look.
     others = (
@@ -106,8 +103,6 @@ def ending_below(after: bytes, header: Framed) -> Ending | Literal["none"] | Non
     for down, line in islice(others, _MOST_STRANGERS):
         body, owner, level = unframe(clean(line.encode("latin-1")).rstrip("\r"))
         is_plain = EXCEPTION.match(body) is not None
-        if margin and body[: len(margin)].translate(_DIGITS) == margin:
-            body = body[len(margin) :]
         is_own = owner.strip() in ("", header.process.strip()) and level in (None, header.level)
         if is_own and (is_plain or ANY_EXCEPTION.match(body)):
             return Ending(Framed(body, owner, level), down, sum(map(len, lines[:down])) + down, is_plain)

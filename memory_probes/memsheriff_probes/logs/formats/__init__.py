@@ -1,10 +1,32 @@
-"""The catalogue of messages, one module for each program. A new format is one more entry here."""
+"""The catalogue of messages. A new format is one module here with its `MESSAGES`, and one line below."""
 
-from memsheriff_probes.logs.formats import host, infrastructure, pytorch, sglang, tensorrt_llm, vllm, xla
+from importlib import import_module
 
-# Where one line holds several errors, the first one listed names it.
-CATALOGUE = tuple(
-    message
-    for program in (sglang, pytorch, vllm, xla, tensorrt_llm, host, infrastructure)
-    for message in program.MESSAGES
+from memsheriff_probes.logs.messages import Message
+
+# Where one line holds several errors, the first one listed names it. So a program comes before those
+# whose errors it passes on.
+_FORMATS = (
+    "sglang",
+    "llama_cpp",
+    "rmm",
+    "cupy",
+    "onnx_runtime",
+    "tensorflow",
+    "rocm",
+    "pytorch",
+    "inductor",
+    "ascend",
+    "apple",
+    "vllm",
+    "xla",
+    "tensorrt_llm",
+    "tgi",
+    "host",
+    "infrastructure",
+    "crashes",
+)
+
+CATALOGUE: tuple[Message, ...] = tuple(
+    message for name in _FORMATS for message in import_module(f"{__name__}.{name}").MESSAGES
 )

@@ -1,7 +1,23 @@
 """The host's own memory. These figures are RAM, so none of them is a reading."""
 
+import re
+
 from memsheriff_probes.facts import Cause
-from memsheriff_probes.logs.messages import Message, Role
+from memsheriff_probes.logs.messages import Context, Message, Role, host_allocation
+
+_SHARED = re.compile(r"/dev/shm|SemLock|shared_memory|shm_open|_share_fd_cpu_|_new_shared")
+_LAST_FRAMES = 600  # bytes
+
+
+def _is_shared_memory(error: Context) -> bool:
+    """/dev/shm is RAM, though it fills up like a disk."""
+    frames = error.above()[-_LAST_FRAMES:].decode(errors="replace").partition('File "')[2]
+    return _SHARED.search(frames + error.line) is not None
+
+
+def _is_pythons_own(error: Context) -> bool:
+    return re.match(r"(?:[\w.]+\._Array)?MemoryError\b", error.line) is not None
+
 
 MESSAGES = (
     # The shell says this of any SIGKILL, such as a script's own clean-up, so any other error comes first.
@@ -15,6 +31,17 @@ MESSAGES = (
             "killed due to the node running low on memory",
             "killed due to memory pressure (OOM)",
             "failed (exitcode: -9)",  # torchrun, of the first rank to end
+            "exits with return code = -9",  # DeepSpeed, likewise
+            "Detected {} oom{_|-}kill event",  # Slurm
+            "task {}: Out Of Memory",
+            "tasks {...}: Out Of Memory",
+            "Exceeded job memory limit",
+            "exceeded memory limit ({} > {}), being killed",
+            "TERM_MEMLIMIT: job killed",  # LSF
+            "has been killed by the OOM killer",  # systemd
+            "Failed with result 'oom-kill'",
+            "{Reason|reason}: {    |   |}OOMKilled",  # Kubernetes
+            "The node was low on resource: memory",
         )
     ),
     *(
@@ -25,5 +52,19 @@ MESSAGES = (
             "killed by signal: Killed",
         )
     ),
-    Message("[Errno 12] Cannot allocate memory", Cause.HOST_OOM, name="allocation", role=Role.RAISED),
+    host_allocation("[Errno 12] Cannot allocate memory", Role.RAISED),
+    host_allocation("MemoryError", Role.RAISED, _is_pythons_own),
+    host_allocation("std::bad_alloc"),
+    Message("o space left on device", Cause.HOST_OOM, name="shared-memory", only_if=_is_shared_memory),
+    *(
+        Message(wording, Cause.HOST_OOM, name="shared-memory")
+        for wording in (
+            "caused by insufficient shared memory",  # PyTorch's data loader
+            "workers are out of shared memory",
+            "unable to write to file </torch_",
+            "unable to allocate shared memory(shm)",
+            "Error while creating shared memory segment /dev/shm",  # NCCL
+            "failed to extend /dev/shm",
+        )
+    ),
 )

@@ -9,6 +9,14 @@ _WORDINGS = {
         "manifest unknown",
         "toomanyrequests",
         ":docker: Pull failed",
+        "ImagePullBackOff",
+        "ErrImagePull",
+        "The following images could not be pulled",
+    ),
+    "agent-lost": (
+        "The runner has received a shutdown signal",
+        "lost communication with the server",
+        "Job failed (system failure)",
     ),
     "disk-full": ("{No|no} space left on device",),
     "gpu-driver": (
@@ -22,6 +30,11 @@ _WORDINGS = {
     "download": (
         "429 Client Error: Too Many Requests for url: https:",
         "'429 Too Many Requests' for url 'https:",
+        "{401|403} Client Error{...} for url: https://huggingface.co",
+        "'{401 Unauthorized|403 Forbidden}' for url 'https://huggingface.co",
+        "{Cannot access|trying to access a} gated repo",
+        "GatedRepoError:",
+        "Server error '{...}' for url 'https://huggingface.co",
         "Server Error: {...} for url: https://huggingface.co",
         "HTTPSConnectionPool(host='huggingface.co'",
         "couldn't connect to 'https://huggingface.co",
@@ -36,5 +49,5 @@ _WORDINGS = {
 MESSAGES = (
     *(Message(text, Cause.INFRASTRUCTURE, name=name) for name, texts in _WORDINGS.items() for text in texts),
     # pytest cuts its summary short, often before the address.
-    Message("HfHubHTTPError: 429", Cause.INFRASTRUCTURE, name="download"),
+    Message("HfHubHTTPError: {401|403|429}", Cause.INFRASTRUCTURE, name="download"),
 )

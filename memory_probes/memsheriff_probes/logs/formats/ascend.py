@@ -1,0 +1,10 @@
+"""Huawei's Ascend runtime, CANN. torch_npu's allocator speaks as PyTorch's does."""
+
+from memsheriff_probes.logs.messages import allocation
+
+MESSAGES = (
+    allocation("ACL_ERROR_RT_MEMORY_ALLOCATION"),
+    allocation("Memory_Allocation_Failure"),
+    allocation("EL0004{...}Failed to allocate memory"),
+    allocation("{error code is|runtime result =|error code:} 207001"),
+)

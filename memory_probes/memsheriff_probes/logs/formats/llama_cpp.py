@@ -1,0 +1,19 @@
+"""llama.cpp and ggml, also under Ollama and whisper.cpp."""
+
+from memsheriff_probes.logs.messages import Message, Role, allocation, host_allocation
+
+_BACKENDS = "{CUDA|ROCm|Vulkan|SYCL|Metal|MTL|CANN|MUSA|OpenCL}"
+
+MESSAGES = (
+    Message("of pinned memory: ", role=Role.HARMLESS),  # it goes on with ordinary memory
+    host_allocation("to allocate {CPU|CUDA_Host|ROCm_Host|Vulkan_Host}{...} buffer"),
+    host_allocation("ggml_aligned_malloc: insufficient memory"),
+    allocation("allocating {oom_requested} on device {}: {cuda|hip|aclrt}Malloc failed"),
+    allocation(f"failed to allocate {_BACKENDS}{{...}} buffer of size {{oom_requested:bytes}}"),
+    allocation(f"unable to allocate {_BACKENDS}{{...}} buffer"),
+    allocation("Device memory allocation of size {oom_requested:bytes} failed"),
+    allocation("ErrorOutOfDeviceMemory"),
+    allocation(
+        "failed to allocate {buffer for kv cache|compute buffers|compute pp buffers}", role=Role.PRESUMED
+    ),
+)

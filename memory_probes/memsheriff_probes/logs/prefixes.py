@@ -1,0 +1,166 @@
+"""Learns and removes the prefix that a log collector puts on every line, whichever collector it is.
+
+Some lines are known to begin at the left edge: pytest's, a traceback's, a logger's. Whatever stands before
+one of them is a collector's prefix if the lines around it begin with the same shape. An excerpt may have
+no such line, and then the prefix is what all its lines begin with.
+"""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import islice
+
+from memsheriff_probes.logs.framing import Framed, clean, unframe
+from memsheriff_probes.logs.scan import Cursor
+
+# No program's own output has one of these in the middle of line after line.
+_SURE = r"""\([\w.:]{0,60}\ ?(?:rank=\d+\ )?pid=\d | \[(?:rank|default|gw)\d+\]
+  | \[[\d:\ -]{19}(?:\ [A-Z]{2}\d+)+\]
+  | (?:DEBUG|INFO|WARNING|ERROR|CRITICAL)\ \d\d-\d\d\ \d | \[[IWEF]\d{3,4}\ \d\d:
+  | (?:PASSED|FAILED|ERROR)\ [\w./-]{1,300}\.py(?:::|\ -)
+  | [\w./-]{1,300}\.py::\S{1,300}\ (?:PASSED|FAILED|SKIPPED)
+  | ={3,}\ (?:test\ session|short\ test|\d+\ (?:passed|failed)) | Traceback\ \(most\ recent"""
+# A program may well print a run of these behind words of its own.
+_LIKELY = r"""[\w./-]{1,300}\.py:: | _{3,}\ \S | E\ {3} | (?:PASSED|FAILED|Killed)\ *(?:\[\ *\d+%\])?$
+  | (?:\w{1,60}\.){0,8}(?:_?[A-Z]\w{0,60}Error|\w{0,60}Exception)(?::\ |:?$) | Fatal\ Python\ error: | 🚨
+  | (?:\+\+\+|---|~~~)\ .{0,40}Command\ \( | (?:\$|\++)\ (?:\w+=\S*\ ){0,9}(?:py|bash|torchrun|vllm|\./)
+  | \w{1,200}\ \([\w.]{1,300}\)\ \.\.\. | (?:ERROR|FAIL):\ \w{1,200}\ \( | Ran\ \d+\ tests?\ in
+  | \d+\ (?:passed|failed)(?:,|\ in\ )"""
+_EDGE = rf"(?x:(?P<sure>{_SURE}) | {_LIKELY})"
+_AT_THE_EDGE = re.compile(_EDGE)
+_FURTHER_IN = re.compile(rf"(?<=[\s|:>+\]]){_EDGE}")
+_GAP = re.compile(r"(?<=[\s|:>+\]])(?=\S)")
+_PIECE = re.compile(r"(?P<field>(?<![^\t])[^\t]*\t)|(?P<word>[\w./@+-]*\w)|(?P<spaces> +)|.")
+_WORD = r"[\w./@+-]+"
+_QUIET = re.compile(r"(?i)\b(?:debug|info|warn(?:ing)?)\b")
+_LONGEST_PREFIX = 300
+_NEIGHBOURS = 4  # on each side
+_NEAR = 1 << 14  # bytes
+_MOST_SHAPES = 8
+_MOST_TRIES = 16  # without an edge, each of which costs a millisecond
+
+
+class Prefixes:
+    def __init__(self, cursor: Cursor) -> None:
+        self._at = cursor
+        self._shapes: list[str] = []
+        self._pattern: re.Pattern[str] | None = None
+        self._tries = _MOST_TRIES
+
+    def learn(self, raw: bytes | bytearray, framed: Framed, matters: bool) -> bool:
+        """Whether this line shows a new prefix. `framed` is what the prefixes known so far leave of it."""
+        body = framed.body
+        if framed.process or framed.level or _AT_THE_EDGE.match(body):
+            return False
+        shape = None
+        if edge := _FURTHER_IN.search(body, 1, 2 * _LONGEST_PREFIX):
+            shape = self._before_an_edge(clean(raw), body, edge)
+        if not shape and matters and not self._shapes and self._tries:
+            self._tries -= 1
+            shape = _shared_by_all(clean(raw), body, list(self._neighbours()))
+        if not shape or shape in self._shapes:
+            return False
+        self._shapes = [shape, *self._shapes[: _MOST_SHAPES - 1]]
+        longest_first = "|".join(sorted(self._shapes, key=len, reverse=True))
+        self._pattern = re.compile(rf"(?m)^(?!{_EDGE})\ufeff?(?:{longest_first})")
+        self._at.strip = self._strip
+        return True
+
+    def _before_an_edge(self, line: str, body: str, edge: re.Match[str]) -> str | None:
+        lead = body[: edge.start()]
+        if not lead.strip() or (_QUIET.search(lead) and not edge["sure"]):
+            return None
+        prefix = _prefix_of(line, len(line) - len(body) + edge.start())
+        return _confirmed(prefix, list(self._neighbours()), edge) if prefix else None
+
+    def _strip(self, raw: bytes | bytearray) -> bytes:
+        assert self._pattern, "the cursor is given this only once there is one"
+        return self._pattern.sub("", clean(raw)).encode()
+
+    def _neighbours(self) -> Iterator[str]:
+        before, after = self._at.around(_NEAR)
+        above = before.rsplit(b"\n", 2 * _NEIGHBOURS + 1)[-2::-1]
+        for side in (above, after.split(b"\n", 2 * _NEIGHBOURS + 1)[1:]):
+            starts = (clean(line[: 2 * _LONGEST_PREFIX]).rstrip("\r").lstrip("\ufeff") for line in side)
+            yield from islice(filter(str.strip, starts), _NEIGHBOURS)
+
+
+def _prefix_of(line: str, edge: int) -> str:
+    """The shortest start of the line that must go, since a logger's own prefix says whose line it is."""
+    body = unframe(line[edge:]).body
+    cuts = (gap.start() for gap in _GAP.finditer(line, 0, min(edge + 1, _LONGEST_PREFIX)))
+    return next((line[:cut].lstrip("\ufeff") for cut in cuts if unframe(line[cut:]).body == body), "")
+
+
+def _confirmed(prefix: str, neighbours: list[str], edge: re.Match[str]) -> str | None:
+    """The prefix's shape as a pattern, if most of the neighbours share it."""
+    stem = prefix.rstrip(" ")
+    shape = _shape(stem)
+    rests = [line[found.end() :] for line in neighbours if (found := shape.match(line))]
+    is_prose = stem.replace(" ", "").isalpha() or stem.endswith((".", ","))
+    enough = 2 if edge["sure"] else max(2, len(neighbours) / 2)
+    if len(rests) < len(neighbours) and (is_prose or len(rests) < enough):
+        return None
+    if not rests and (is_prose or not (edge["sure"] or re.search(r"[\d\]]:?$|\t", stem))):
+        return None
+    if rests and not edge["sure"] and all(_kind(rest) == _kind(edge[0]) for rest in rests):
+        return None  # a list, such as of the tests in a shard
+    return _with_its_gap(prefix, rests)
+
+
+def _shared_by_all(line: str, body: str, neighbours: list[str]) -> str | None:
+    """The longest start of the line whose shape every neighbour has, if it holds a number or a bracket."""
+    known = len(line) - len(body)
+    cuts = [gap.start() for gap in _GAP.finditer(line, known + 1, _LONGEST_PREFIX // 2)]
+    for prefix in (line[:cut].lstrip("\ufeff") for cut in reversed(cuts if neighbours else [])):
+        stem = prefix.rstrip(" ")
+        if prefix[-1].isspace() and re.search(r"[\d\]\t]", stem) and not _QUIET.search(stem):
+            shape = _shape(stem)
+            rests = [other[found.end() :] for other in neighbours if (found := shape.match(other))]
+            if len(rests) == len(neighbours) and all(rest[:1] in " " or stem[-1] == "\t" for rest in rests):
+                return _with_its_gap(prefix, rests)
+    return None
+
+
+def _with_its_gap(prefix: str, rests: list[str]) -> str:
+    """The spaces behind a prefix are as many as every line has, and any more are the line's own."""
+    stem = prefix.rstrip(" ")
+    spaced = [rest for rest in rests if rest.strip() and not rest.startswith("+")]
+    gap = min([len(prefix) - len(stem), *(len(rest) - len(rest.lstrip(" ")) for rest in spaced)])
+    # GitLab puts a plus in place of the gap where a line goes on.
+    return _shape(stem).pattern + (rf"(?: {{{gap}}}| *(?=\r*$)|\+)" if gap else "")
+
+
+def _kind(text: str) -> str:
+    found = _AT_THE_EDGE.match(text.lstrip())
+    return re.sub(r"[\w./-]+| +$", "", found[0]) + "." if found else ""
+
+
+@lru_cache(maxsize=64)
+def _compiled(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern)
+
+
+def _shape(prefix: str) -> re.Pattern[str]:
+    """Numbers vary. So do the names of hosts, pods and streams, where enough else marks the prefix as one."""
+    names_vary = re.search(r"\d:\d\d|[\[(]", prefix) is not None
+    parts = []
+    for piece in _PIECE.finditer(prefix):
+        word = piece["word"]
+        if piece["field"]:
+            parts.append(r"[^\t\n]*\t")
+        elif piece["spaces"]:
+            parts.append(" +" if parts and parts[-1] not in (r"\[", r"\(") else "")
+        elif not word:
+            parts.append(re.escape(piece[0]))
+        elif re.fullmatch(r"[\d.]+", word):
+            parts.append(r" *\d[\d.]*")
+        elif names_vary and (piece.end() < len(prefix) or re.search(r"\d.*\d.*\d", word)):
+            parts.append(_WORD)
+        else:
+            parts.append(re.sub(r"\d+|(?<![A-Za-z])[A-Z](?![A-Za-z])", _loosened, re.escape(word)))
+    return _compiled("".join(parts))
+
+
+def _loosened(found: re.Match[str]) -> str:
+    return r"\d+" if found[0].isdigit() else "[A-Z]"
