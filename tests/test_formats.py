@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 
 from logs import gib
+from memsheriff_probes.logs.formats import CATALOGUE
+from memsheriff_probes.logs.messages import Template
 
 MIB = 2**20
 
@@ -221,6 +223,13 @@ def test_words_that_are_no_failure(cli, line):
     result = cli.extract(line)
 
     assert (result["cause"], result["failures"], result["readings"]) == ("none", [], [])
+
+
+def test_every_template_of_the_catalogue_is_valid():
+    for message in CATALOGUE:
+        sources = (message.template, *message.details, message.above, message.excludes)
+
+        assert all(Template(source).regex.pattern for source in sources if source)
 
 
 def test_a_users_own_patterns_add_readings_failures_and_exceptions(cli):

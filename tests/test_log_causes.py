@@ -70,6 +70,8 @@ def test_a_cards_shortage_in_any_program(log, refused):
     [
         "slurmstepd: error: Detected 1 oom-kill event(s) in step 7.batch cgroup.",
         "srun: error: node1: tasks 0-3: Out Of Memory",
+        "srun: error: node1: task 0: Exited with exit code 1\n"
+        + "srun: error: node1: task 1: Out Of Memory\n" * 3,
         "slurmstepd: error: Job 7 exceeded memory limit (900 > 800), being killed",
         "ConnectionError: reset\n[2026-03-04 05:06:07,1] [ERROR] [launch.py:1:sigkill_handler] ['python'] exits with return code = -9",
         "Error: Process completed with exit code 137.",
@@ -98,7 +100,9 @@ def test_the_hosts_shortage(log):
     "log",
     [
         "##[error]Process completed with exit code 1.",
+        "##[error]Process completed with exit code 1.\n" + engine() + pytest_log(passes()),
         "ERROR: Job failed: exit code 2",
+        "[pod/a/b] loading\n[pod/a/b] main: error: unable to load model\n",
         "ERROR: script returned exit code 1\nFinished: FAILURE",
         "Exited with code exit status 1",
         'ERROR: failed to solve: process "/bin/sh -c a" did not complete successfully: exit code: 1',
@@ -140,7 +144,7 @@ STEPS = "".join(f"epoch 1, step {n}: loss 2.5\n" for n in range(3))
         'echo "it exited with code 1"\n',
         pytest_log(passes("helper exited with code 1\n"))
         + "=== 1 passed in 1.0s ===\nError: No such container\n",
-        "##[error]Process completed with exit code 1.\n" + pytest_log(passes()),
+        "command terminated with exit code 1\n" + pytest_log(passes()),
     ],
 )
 def test_what_a_job_got_over_is_no_failure(log):

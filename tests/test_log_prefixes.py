@@ -39,6 +39,10 @@ def test_so_it_does_behind_a_prefix_of_any_shape(prefix):
     assert read("".join(prefix + line for line in JOB.splitlines(keepends=True))) == read(JOB)
 
 
+def test_an_error_that_every_line_repeats_is_no_prefix():
+    assert read("rank 0: CUDA error: out of memory in step 1\n" * 5).cause == "device_oom"
+
+
 def test_a_prefix_can_cover_part_of_a_log_and_stand_behind_another():
     before = "Cloning\n" * 9
     inner = before + COLLECTORS["BuildKit"](JOB).decode() + "\n" + before

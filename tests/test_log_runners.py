@@ -8,8 +8,10 @@ import pytest
 
 from forms import COLLECTORS
 from logs import OOM, WRAPPER, engine, error, gib, read
-from memsheriff_probes.facts import Result
+from memsheriff_probes.facts import ProbeRun, Result
 from memsheriff_probes.logs import read_log
+from memsheriff_probes.probes.result import Measurement, Outcome, ProbeResult, Source
+from memsheriff_probes.probes.transcript import result_lines
 
 SUITE = f'''
 import sys, unittest
@@ -106,6 +108,12 @@ E   assert 1 == 2
     assert [(f.test, f.text) for f in facts.failures] == [("a.py::test_b", "assert 1 == 2")]
 
 
+def test_so_it_is_before_any_worker_has_finished():
+    log = "scheduling tests via LoadScheduling\na.py::test_a\na.py::test_b\n" + engine() + error(OOM)
+
+    assert {fact.test for fact in (*read(log).readings, *read(log).failures)} == {None}
+
+
 def test_under_xdist_errors_are_not_dealt_out_in_order():
     log = "a.py::test_a\na.py::test_b\n" + engine() + error(OOM) + "[gw1] FAILED a.py::test_b\n"
     log += (
@@ -120,3 +128,16 @@ def test_under_xdist_errors_are_not_dealt_out_in_order():
         ("a.py::test_b", WRAPPER),
         ("a.py::test_a", WRAPPER),
     ]
+
+
+def test_each_whole_result_of_a_probe_is_a_run():
+    def printed(knobs):
+        result = ProbeResult("a.py:f", Source.SIMULATED, None, knobs, Measurement(Outcome.FAILED))
+        return "".join(f"{line}\n" for line in result_lines(result))
+
+    long = printed({f"knob{n}": n * 7919 for n in range(400)})
+    log = printed({"b": 1, "a": 2}) + long.partition("\n")[0] + "\n" + long
+
+    first, second = read_log([COLLECTORS["kubectl"](log)]).probes
+    assert first == ProbeRun(1, "a.py:f", '{"a": 2, "b": 1}', "failed")
+    assert second.line == log.count("\n") > 3

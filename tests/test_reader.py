@@ -166,8 +166,8 @@ def test_a_script_has_its_command_with_its_settings(cli):
     log = "+++ :test_tube: Command (1/2): TP_SIZE=4 torchrun moe.py\n" + engine() + "ValueError: survived\n"
     log += "+++ :test_tube: Command (2/2): TP_SIZE=2 DP_SIZE=2 torchrun moe.py\n" + kv_short()
 
-    assert failures(cli.extract(log), "test", "command", "engine") == [
-        (None, "TP_SIZE=2 DP_SIZE=2 torchrun moe.py", 1)
+    assert failures(cli.extract(log), "test", "command", "command_preview", "engine") == [
+        (None, None, "TP_SIZE=2 DP_SIZE=2 torchrun moe.py", 1)
     ]
     assert failures(cli.extract(f"+ TP_SIZE=2 python moe.py\n{OOM}"), "command") == [
         ("TP_SIZE=2 python moe.py",)

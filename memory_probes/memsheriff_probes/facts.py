@@ -132,6 +132,16 @@ class Session(_OfACommand):
 
 
 @dataclass(frozen=True, slots=True)
+class ProbeRun:
+    """A probe's whole result, which it prints below its readings."""
+
+    line: int  # of the result's last part
+    name: str
+    knobs: str  # as JSON, with sorted keys
+    outcome: str
+
+
+@dataclass(frozen=True, slots=True)
 class LogFacts:
     failures: tuple[Failure, ...] = ()
     readings: tuple[Reading, ...] = ()
@@ -142,6 +152,7 @@ class LogFacts:
     sessions: tuple[Session, ...] = ()
     card_memory: int | None = None  # bytes of one card, or of one slice, as the job sees it
     card_count: int | None = None  # of the cards or slices that the log shows
+    probes: tuple[ProbeRun, ...] = ()
 
     @property
     def cause(self) -> Cause:

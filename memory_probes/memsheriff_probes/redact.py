@@ -14,7 +14,8 @@ MASK = "[REDACTED]"
 # with others, as in PGPASSWORD, SSHPASS and AUTHTOKEN.
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _PASSWORD_WORD = re.compile(r"\w*(?:passw(?:or)?ds?|passphrase|secrets?)|(?:ssh|db|pg|user|admin|smtp)pass")
-_TOKEN_WORD = re.compile(r"\w*(?:token|credentials?|webhook|(?:api|access|secret|private|license|account)keys?)")
+_KEYS = "(?:api|access|secret|private|license|account)keys?"
+_TOKEN_WORD = re.compile(rf"\w*(?:token|credentials?|webhook|{_KEYS})")
 # In capitals these name a secret. In a program's own words they are ordinary: cache_key, fusion_pass.
 _COMMON_WORD = re.compile(r"key|pass|pwd|auth|pat|creds|dsn|cookies?|jwt|signature|sig")
 

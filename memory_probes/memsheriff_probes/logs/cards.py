@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable
 
 from memsheriff_probes.facts import EngineStart, Reading
+from memsheriff_probes.logs.framing import unframe
 
 _SUMMED = "total_hbm_limit_gb"  # a TPU worker's total is that of all its chips
 ANCHORS = (
@@ -61,6 +62,12 @@ class Cards:
     def name(self) -> str | None:
         return self._listed_name or self._labelled_name
 
+    @property
+    def are_known(self) -> bool:
+        """Whether a whole list has been seen. Tests may print it again, which can add nothing."""
+        is_sized = self._slice_sizes or (self._whole_sizes and "Disabled" in self._mig_modes)
+        return bool(self._listed_name and is_sized)
+
     def read(self, text: str) -> None:
         if len(self._slices) + sum(map(len, self._cards.values())) < _MOST_DEVICES:
             self._read_name(text)
@@ -99,7 +106,7 @@ class Cards:
                 self._listed_name = self._listed_name or name or listed["name"].partition(" MIG ")[0]
                 return
         if not self._labelled_name:
-            labelled = _LABELLED.search(text)
+            labelled = _LABELLED.search(unframe(text).body)
             self._labelled_name = name or (labelled["name"] if labelled else None)
 
     def _read_memory(self, text: str) -> None:

@@ -37,6 +37,11 @@ _WORK = re.compile(
 )
 
 
+def may_be_in(raw: bytearray) -> bool:
+    """Most lines that name a program are not a prompt, a trace or a header."""
+    return b"$" in raw or b"+" in raw or b"Command (" in raw
+
+
 class Commands:
     def __init__(self) -> None:
         self._script: dict[tuple[str, str], str] = {}  # by a header's number and preview

@@ -1,7 +1,7 @@
 """Recognises how a job, or one of its processes, ended."""
 
 import re
-from collections.abc import Iterable
+from enum import Enum, auto
 from typing import NamedTuple
 
 from memsheriff_probes.logs.error_lines import is_quoted, is_retried
@@ -32,11 +32,14 @@ ANCHORS = (
 )
 
 _BUILDKITE = re.compile(r"(?:(?:^|\bError: )The command exited|^Exited) with status (-?\d{1,4})")
-# What runs a step has the last word on it: GitHub, GitLab, Jenkins, CircleCI, Azure, Travis, Docker, kubectl.
-_RUNNER = re.compile(
-    r"""(?:\#\#\[error\] | ERROR:\ (?:Job\ failed|script\ returned|failed\ to\ (?:solve|build)|process\ ")
-      | (?:Error:\ )?Process\ completed | Exited\ with\ code | The\ command\ ["'] | command\ terminated)""",
-    re.VERBOSE,
+# GitHub, GitLab, Jenkins, CircleCI, and Buildkite when it has no status.
+_OF_A_JOB = re.compile(
+    r"(?:##\[error\]|Error: )?Process completed with|ERROR: Job failed|Finished: FAILURE|Exited with code "
+    r"|(?:🚨 Error: )?The command was interrupted"
+)
+# Jenkins's shell, Docker's builders, Travis and kubectl.
+_OF_A_COMMAND = re.compile(
+    r"""ERROR: (?:script returned|failed to (?:solve|build)|process ")|The command ["']|command terminated"""
 )
 _STATUS = re.compile(
     r"""(?: \b[Ee]xit(?:ed|s)?\ (?:with\ )?(?:(?:exit|return|non-zero|error|code)\ ){0,2}(?:code|status)
@@ -52,48 +55,49 @@ _SIGKILL = re.compile(
 # A hook's status is passed on by a line of its own, and a script ends its servers with these signals.
 _HOOK = " hook exited with "
 _ASKED_TO_STOP = (130, 143, -2, -15)
-_LAST_WORDS = re.compile(
+_CLOSING_ERROR = re.compile(
     r"(?:[\w./-]{1,80}: ){0,2}(?i:error|fatal(?: error)?|panic)(?:\[\w+\])?: |(?:[A-Z]+ )?FAILED\b"
 )
 KILLED = 137
 
 
+class Ended(Enum):
+    PROCESS = auto()  # which its job may get over
+    COMMAND = auto()  # which ends the job, unless that goes on
+    JOB = auto()  # which has failed, though later steps may print more about why
+    BUILDKITE_JOB = auto()  # after which there is only clean-up
+
+
 class Exit(NamedTuple):
     status: int | None  # none where the line says only that it failed
-    is_the_jobs: bool = True  # and not only that of one process
-    is_final: bool = False  # nothing but clean-up can follow
+    of: Ended
 
 
 def exit_of(framed: Framed) -> Exit | None:
     body = framed.with_its_level
     if buildkite := _BUILDKITE.search(body):
-        return Exit(int(buildkite[1]), is_final=True)
+        return Exit(int(buildkite[1]), Ended.BUILDKITE_JOB)
     if body.startswith("One or more containers "):
-        return next(
-            (Exit(status, is_final=True) for words, status in _CONTAINERS.items() if words in body), None
-        )
+        statuses = (status for words, status in _CONTAINERS.items() if words in body)
+        return next((Exit(status, Ended.BUILDKITE_JOB) for status in statuses), None)
     if body.startswith(_SUCCESSES):
-        return Exit(0)
+        return Exit(0, Ended.JOB)
     stated = _STATUS.search(body)
-    if stated and _RUNNER.match(body):
-        return Exit(int(stated[1]))
-    if body.startswith(_FAILURES):
-        return Exit(None)
+    if _OF_A_JOB.match(body):
+        return Exit(int(stated[1]) if stated else None, Ended.JOB)
+    if body.startswith("##[error]") or (stated and _OF_A_COMMAND.match(body)):
+        return Exit(int(stated[1]) if stated else None, Ended.COMMAND)
     found = stated or _SIGKILL.search(body)
     if not found or framed.level in QUIET_LEVELS or _HOOK in body or EXCEPTION.match(framed.body):
         return None
     status = int(stated[1]) if stated else KILLED
     if not status or status in _ASKED_TO_STOP or is_retried(body) or is_quoted(body, found[0]):
         return None
-    return Exit(KILLED if status == -9 else status, is_the_jobs=False)
+    return Exit(KILLED if status == -9 else status, Ended.PROCESS)
 
 
-def last_words(lines: Iterable[tuple[int, Framed]]) -> tuple[int, str] | None:
-    """Of a log's last lines, the first that complains. Anywhere earlier, a job may have got over it."""
-    complaints = (
-        (line, framed.body)
-        for line, framed in lines
-        if (framed.level == "ERROR" or (not framed.level and _LAST_WORDS.match(framed.body)))
-        and not (is_retried(framed.body) or EXCEPTION.match(framed.body) or framed.body.startswith(" "))
-    )
-    return next(complaints, None)
+def is_an_error(framed: Framed) -> bool:
+    """Whether a line that is no exception, and no known message, calls itself an error."""
+    body = framed.body
+    says_so = framed.level == "ERROR" if framed.level else _CLOSING_ERROR.match(body) is not None
+    return says_so and not (is_retried(body) or EXCEPTION.match(body) or body.startswith(" "))

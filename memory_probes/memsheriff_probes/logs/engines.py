@@ -35,7 +35,7 @@ class _Start:
     # By figure, rank and, for a repeat that counts, its own line.
     lines: dict[tuple[str, float, bool, int | None, int], int] = field(default_factory=dict)
     stages: dict[str, Stage] = field(default_factory=dict)  # by metric
-    disowned: set[Figure] = field(default_factory=set)
+    excluded: set[Figure] = field(default_factory=set)
     estimates_first: bool = False
 
     def forget(self, metric: str) -> None:
@@ -110,7 +110,7 @@ class Engines:
             # Other lengths so far were those of a draft model, or of one that was only looked at.
             lengths = {figure for figure in _figures(settings) if figure[0] == "max_model_len"}
             others = {key[:3] for key in start.lines if lengths and key[0] == "max_model_len"}
-            start.disowned = (start.disowned | others) - lengths
+            start.excluded = (start.excluded | others) - lengths
         self._starts[-1].announced_by.append(rank)
         self.record(line, command, "", _figures(settings))
         return is_new
@@ -119,10 +119,10 @@ class Engines:
         if self._starts:
             self._starts[-1].under_way = True
 
-    def disown(self, figures: set[Figure]) -> None:
+    def exclude(self, figures: set[Figure]) -> None:
         """These are not the current engine's, wherever it prints them."""
         if self._starts:
-            self._starts[-1].disowned |= figures
+            self._starts[-1].excluded |= figures
 
     def record(
         self,
@@ -200,7 +200,7 @@ class Engines:
             budgets: dict[int | None, float] = {}
             for (metric, value, is_size, rank, _), line in start.lines.items():
                 # Without a rank, a value that some rank has printed is only an echo of it.
-                if (rank is None and (metric, value) in ranked) or (metric, value, is_size) in start.disowned:
+                if (rank is None and (metric, value) in ranked) or (metric, value, is_size) in start.excluded:
                     continue
                 # vLLM prints its budget rounded, and again to the byte.
                 is_budget = metric == _BUDGET and index is not None

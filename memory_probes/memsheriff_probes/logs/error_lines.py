@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from memsheriff_probes.facts import Cause
-from memsheriff_probes.logs.errors import Standing
+from memsheriff_probes.logs.errors import Priority
 from memsheriff_probes.logs.messages import Message, Role
 from memsheriff_probes.logs.tracebacks import EXCEPTION
 
@@ -42,7 +42,7 @@ Found = tuple[Message, re.Match[str]]
 
 
 class ErrorLine(NamedTuple):
-    standing: Standing
+    priority: Priority
     known: Found | None  # the catalogue's message, if it is one
     raised: bool
 
@@ -52,9 +52,9 @@ def exit_cause(status: int | None) -> tuple[Cause, str]:
     return EXIT_CAUSES.get(status or 0, (Cause.TEST_FAILURE, f"exit status {status}"))
 
 
-def looks_raised(body: str, from_pytest: Standing | None) -> bool:
+def looks_raised(body: str, from_pytest: Priority | None) -> bool:
     return bool(
-        from_pytest is Standing.SUMMARISED
+        from_pytest is Priority.SUMMARISED
         or EXCEPTION.match(body)
         or body.startswith("Fatal Python error: ")
         or (from_pytest and _PYTEST_ERROR.match(body))
@@ -66,21 +66,21 @@ def is_retried(body: str) -> bool:
 
 
 def classify(
-    body: str, found: Sequence[Found], from_pytest: Standing | None, raised: bool
+    body: str, found: Sequence[Found], from_pytest: Priority | None, raised: bool
 ) -> ErrorLine | None:
     relayed = any(message.role is Role.WRAPPER for message, _ in found)
     for message, match in found:
         if raised and message.role is Role.CRASH:
             continue  # an exception says more in its own words
         if message.cause and _happened(body, message, match[0], raised, from_pytest):
-            return ErrorLine(_standing(message, relayed, from_pytest, raised), (message, match), raised)
+            return ErrorLine(_priority(message, relayed, from_pytest, raised), (message, match), raised)
     if not raised:
         return None
     is_wrapper = relayed or _INTERRUPTION.match(body)
-    return ErrorLine(Standing.WRAPPER if is_wrapper else from_pytest or Standing.LOGGED, None, raised)
+    return ErrorLine(Priority.WRAPPER if is_wrapper else from_pytest or Priority.LOGGED, None, raised)
 
 
-def _happened(body: str, message: Message, words: str, raised: bool, from_pytest: Standing | None) -> bool:
+def _happened(body: str, message: Message, words: str, raised: bool, from_pytest: Priority | None) -> bool:
     """Source code, assertions and warnings can hold an error's words without that error happening."""
     if raised and not _ASSERTION.match(body):
         return True
@@ -94,15 +94,15 @@ def is_quoted(body: str, words: str, is_source: bool = False) -> bool:
     return bool(_WARNING.search(lead) or (is_source and _OPEN_QUOTE_OR_COMMENT.search(_QUOTED.sub("", lead))))
 
 
-def _standing(message: Message, relayed: bool, from_pytest: Standing | None, raised: bool) -> Standing:
-    if message.role is Role.AFTERMATH:
-        return Standing.AFTERMATH
+def _priority(message: Message, relayed: bool, from_pytest: Priority | None, raised: bool) -> Priority:
+    if message.role is Role.CONSEQUENCE:
+        return Priority.CONSEQUENCE
     if message.role is Role.CRASH:
-        return Standing.CRASH
+        return Priority.CRASH
     if message.role is Role.PRESUMED:
-        return Standing.LOGGED
-    if message.role is Role.CROWDED_OUT or (message.cause and message.cause.ran_out_of_memory):
-        return Standing.OUT_OF_MEMORY_RELAYED if relayed else Standing.OUT_OF_MEMORY
+        return Priority.LOGGED
+    if message.role is Role.REFUSED_ALLOCATION or (message.cause and message.cause.ran_out_of_memory):
+        return Priority.OUT_OF_MEMORY_RELAYED if relayed else Priority.OUT_OF_MEMORY
     if from_pytest:
-        return Standing.DECISIVE
-    return Standing.NOTED if message.cause is Cause.INFRASTRUCTURE and not raised else Standing.LOGGED
+        return Priority.DECISIVE
+    return Priority.NOTED if message.cause is Cause.INFRASTRUCTURE and not raised else Priority.LOGGED

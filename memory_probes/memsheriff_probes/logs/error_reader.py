@@ -10,14 +10,14 @@ from typing import NamedTuple
 from memsheriff_probes.facts import Cause
 from memsheriff_probes.logs import error_lines, tracebacks
 from memsheriff_probes.logs.error_lines import ErrorLine, Found
-from memsheriff_probes.logs.errors import LONGEST_RAW_TEXT, Error, Standing
+from memsheriff_probes.logs.errors import LONGEST_RAW_TEXT, Error, Priority
 from memsheriff_probes.logs.framing import QUIET_LEVELS, Framed, clean, next_record
-from memsheriff_probes.logs.ledger import Ledger
 from memsheriff_probes.logs.messages import Context, Figure, Message, Role, Template
 from memsheriff_probes.logs.recovery import Recovery, recovery
 from memsheriff_probes.logs.routes import Routes
 from memsheriff_probes.logs.scan import SIGHT, Cursor
 from memsheriff_probes.logs.tracebacks import ANY_EXCEPTION, EXCEPTION, Trace, lines_below
+from memsheriff_probes.logs.tracker import Tracker
 from memsheriff_probes.shortages import CAPTURE
 
 _ANNOUNCES = re.compile(r"(?P<counts>: \d+ (?:validation errors? for \S+|root error\(s\) found\.))$|: *$")
@@ -45,9 +45,9 @@ Place = Cursor | _Below
 
 class ErrorReader:
     def __init__(
-        self, cursor: Cursor, ledger: Ledger, routes: Routes, record: Callable[[str, list[Figure]], int]
+        self, cursor: Cursor, tracker: Tracker, routes: Routes, record: Callable[[str, list[Figure]], int]
     ) -> None:
-        self._at, self._ledger, self._routes, self._record = cursor, ledger, routes, record
+        self._at, self._tracker, self._routes, self._record = cursor, tracker, routes, record
         self._ignored_line = 0
         self._last_reported = -10
 
@@ -70,14 +70,14 @@ class ErrorReader:
             place = _Below(line, above, after[ending.start :][:4096])
             self._read(place, ending.framed, self._search(ending.framed.body), None, raised=True)
 
-    def read(self, framed: Framed, found: list[Found], from_pytest: Standing | None) -> None:
+    def read(self, framed: Framed, found: list[Found], from_pytest: Priority | None) -> None:
         at = self._at
         if framed.level in QUIET_LEVELS:
             if not (glued := self._glued(framed)):
                 return
             framed, found = glued, self._search(glued.body)
         raised = error_lines.looks_raised(framed.body, from_pytest)
-        if from_pytest is Standing.REPORTED:
+        if from_pytest is Priority.REPORTED:
             # The first of pytest's marked lines names the exception. Raw logs have blank lines between.
             raised |= at.line > self._last_reported + 2 and ANY_EXCEPTION.match(framed.body) is not None
             self._last_reported = at.line
@@ -108,9 +108,9 @@ class ErrorReader:
         return [(message, match) for message, match in matches if match]
 
     def _read(
-        self, at: Place, framed: Framed, found: list[Found], from_pytest: Standing | None, raised: bool
+        self, at: Place, framed: Framed, found: list[Found], from_pytest: Priority | None, raised: bool
     ) -> None:
-        if self._ledger.is_over or at.line == self._ignored_line:
+        if self._tracker.is_over or at.line == self._ignored_line:
             return
         body, joined = framed.body, 0
         if raised and all(message.role is Role.RAISED for message, _ in found):
@@ -121,21 +121,21 @@ class ErrorReader:
         found = [(m, match) for m, match in found if not m.only_if or m.only_if(context)]
         if not (error := error_lines.classify(body, found, from_pytest, raised)):
             return
-        may_recover = error.standing <= Standing.OUT_OF_MEMORY_RELAYED and not (
-            from_pytest or self._ledger.in_section
+        may_recover = error.priority <= Priority.OUT_OF_MEMORY_RELAYED and not (
+            from_pytest or self._tracker.in_section
         )
         recovered = recovery(framed, raised, at.after()) if may_recover else Recovery.NONE
         if recovered is Recovery.SEEN:
             return
         if recovered is Recovery.LIKELY:
-            error = error._replace(standing=Standing.SURVIVED)
-        if not error.known and error.standing < Standing.SUMMARISED:
+            error = error._replace(priority=Priority.SURVIVED)
+        if not error.known and error.priority < Priority.SUMMARISED:
             body = _with_its_reason(at, framed, body)
         if error.known:
             figures, wrapped = figures_of(at, framed, *error.known, skip=joined)
             figures += _figures_above(at, error.known[0])
             body = " ".join([body, *wrapped])
-            is_relayed = error.standing is Standing.OUT_OF_MEMORY_RELAYED  # the figures are another rank's
+            is_relayed = error.priority is Priority.OUT_OF_MEMORY_RELAYED  # the figures are another rank's
             self._record("" if is_relayed else framed.process, figures)
         self._offer(at, body, framed.process, error)
 
@@ -153,7 +153,7 @@ class ErrorReader:
         return body, found, 0
 
     def _offer(self, at: Place, text: str, process: str, line: ErrorLine) -> None:
-        ledger, cause, name = self._ledger, Cause.TEST_FAILURE, ""
+        tracker, cause, name = self._tracker, Cause.TEST_FAILURE, ""
         if line.known:
             message = line.known[0]
             cause, name = (
@@ -162,22 +162,22 @@ class ErrorReader:
             )
         if cause is Cause.DEVICE_OOM and CAPTURE.search(text):
             cause = Cause.CAPTURE_OOM  # its traceback is quoted in the message
-        scope = ledger.scope
-        if line.standing is not Standing.NOTED:
+        scope = tracker.scope
+        if line.priority is not Priority.NOTED:
             scope.engines.interrupt()
         best = scope.error
         # A program may log an allocation that failed, and then raise it, with the traceback.
         is_fuller = best and best.cause is cause and line.raised and not best.raised
-        if best is None or line.standing < best.standing or (is_fuller and line.standing == best.standing):
+        if best is None or line.priority < best.priority or (is_fuller and line.priority == best.priority):
             # Only a logged error has a traceback above it.
-            is_logged = line.standing not in (Standing.SUMMARISED, Standing.WRAPPER)
-            above = at.before() if is_logged and (line.raised or line.standing < Standing.NOTED) else b""
-            place = (ledger.command, scope.engines.latest, process, Trace(above, process), line.raised)
-            ledger.note_error(Error(line.standing, at.line, text[:LONGEST_RAW_TEXT], cause, name, *place))
+            is_logged = line.priority not in (Priority.SUMMARISED, Priority.WRAPPER)
+            above = at.before() if is_logged and (line.raised or line.priority < Priority.NOTED) else b""
+            place = (tracker.command, scope.engines.latest, process, Trace(above, process), line.raised)
+            tracker.note_error(Error(line.priority, at.line, text[:LONGEST_RAW_TEXT], cause, name, *place))
         elif cause is Cause.CAPTURE_OOM and best.cause is Cause.DEVICE_OOM:
             scope.error = replace(best, cause=cause)  # a later line has said where it happened
-        elif line.standing == best.standing:
-            scope.went_on = False
+        elif line.priority == best.priority:
+            scope.continued = False
 
 
 def _with_its_reason(at: Place, framed: Framed, body: str) -> str:

@@ -34,8 +34,8 @@ class Command(NamedTuple):
         return self.text or self.preview
 
 
-class Standing(IntEnum):
-    """How well an error explains a failure. The first error of the best standing is the real one."""
+class Priority(IntEnum):
+    """How well an error explains a failure. The real one is the first of those that stand highest here."""
 
     OUT_OF_MEMORY = 0
     OUT_OF_MEMORY_RELAYED = 1
@@ -44,7 +44,7 @@ class Standing(IntEnum):
     REPORTED = 4  # pytest's own message
     SUMMARISED = 5  # the same, but cut to the terminal's width
     NOTED = 6  # a complaint about the machine or a service, which nothing raised
-    AFTERMATH = 7
+    CONSEQUENCE = 7
     SURVIVED = 8  # logged by a process that then went on
     WRAPPER = 9
     CRASH = 10
@@ -53,7 +53,7 @@ class Standing(IntEnum):
 
 @dataclass(frozen=True)
 class Error:
-    standing: Standing
+    priority: Priority
     line: int
     text: str
     cause: Cause = Cause.TEST_FAILURE
@@ -79,7 +79,7 @@ class Error:
         if self.name:
             return f"{cause}:{self.name}"
         shape, is_assertion = _shape(self.excerpt)
-        is_the_tests_own = is_assertion and self.standing in (Standing.REPORTED, Standing.SUMMARISED)
+        is_the_tests_own = is_assertion and self.priority in (Priority.REPORTED, Priority.SUMMARISED)
         # Words this common do not show that two tests fail for one reason.
         if " " not in shape and (innermost := next((f for f in self.trace.frames() if f.function), None)):
             shape += f" in {innermost.function}"
@@ -97,7 +97,7 @@ class Error:
             line=self.line,
             text=self.excerpt,
             frames=tuple(excerpt(str(frame)) for frame in own)[::-1],
-            command=self.command.shown,
+            command=self.command.text,
             command_preview=self.command.preview,
             engine=self.engine,
             reported=None if summary.rstrip(".…") in self.excerpt else summary,
@@ -129,4 +129,4 @@ def excerpt(text: str) -> str:
 def better(first: Error | None, second: Error | None) -> Error | None:
     if first is None or second is None:
         return first or second
-    return second if (second.standing, second.line) < (first.standing, first.line) else first
+    return second if (second.priority, second.line) < (first.priority, first.line) else first

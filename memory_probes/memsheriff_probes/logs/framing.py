@@ -1,7 +1,7 @@
 """Separates a message from what Buildkite, loggers, Ray and progress bars put around it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -78,9 +78,9 @@ def _after_bars(text: str) -> str:
     return text[end:]
 
 
-def bodies_below(after: bytes) -> Iterator[str]:
-    """The next few lines that are not blank."""
-    for raw in after.split(b"\n", 8)[1:8]:
+def bodies_below(after: Callable[[], bytes]) -> Iterator[str]:
+    """The next few lines that are not blank. `after` is called only if they are asked for."""
+    for raw in after().split(b"\n", 8)[1:8]:
         if body := unframe(clean(raw).rstrip("\r")).body.strip():
             yield body
 

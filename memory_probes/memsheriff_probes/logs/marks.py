@@ -40,6 +40,10 @@ class Banner(NamedTuple):
     sections: Result  # of the tests whose sections may follow; `-rA` prints those that passed too
 
 
+class Parallel(NamedTuple):
+    """pytest-xdist is about to run several tests at once."""
+
+
 class Tally(NamedTuple):
     """A session's closing line."""
 
@@ -48,4 +52,4 @@ class Tally(NamedTuple):
     is_last_line: bool = False  # unittest has no banner to show where the next session begins
 
 
-Mark = Begins | Ends | Named | Section | Report | Banner | Tally
+Mark = Begins | Ends | Named | Section | Report | Banner | Parallel | Tally

@@ -25,19 +25,20 @@ from memsheriff_probes.shortages import UNIT_BYTES
 
 NUMBER = r"-?\d{1,20}(?:,\d{3}){0,6}(?:\.\d{1,20})?"
 _UNIT = r"[KMGT]i?B|[KMGT]\b|bytes|B\b"
+_PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 _SHORTEST_ANCHOR = 4
 
 
 class Role(Enum):
     PLAIN = auto()
     ARGUMENTS = auto()  # what the caller asked of the engine that is about to start
-    PRELUDE = auto()  # printed before an engine announces itself
+    BEFORE_START = auto()  # printed before an engine announces itself
     ENGINE_START = auto()  # followed by the engine's settings
     RAISED = auto()  # a failure only as an exception's own text
     WRAPPER = auto()  # an error that only passes on an earlier one
-    AFTERMATH = auto()  # usually follows from an earlier error, and counts only if there is none
+    CONSEQUENCE = auto()  # usually follows from an earlier error, and counts only if there is none
     PRESUMED = auto()  # the program's own guess at a cause, so an earlier exception comes first
-    CROWDED_OUT = auto()  # a refused allocation, which explains as much as one whatever its cause
+    REFUSED_ALLOCATION = auto()  # a refused allocation, which explains as much as one whatever its cause
     CRASH = auto()  # says that a process died, and not why
     HARMLESS = auto()  # sounds like a failure and is none
 
@@ -76,8 +77,7 @@ class Template:
         self._slots: list[
             tuple[str, int, int, bool]
         ] = []  # metric, its number's group, its unit's, is a size
-        parts = re.split(r"\{([^{}]*)\}", source)
-        self.literals = parts[0::2]
+        parts = _PLACEHOLDER.split(source)
         if source.count("{...}") > 2:
             raise ValueError("a pattern can hold {...} at most twice")
         self._pattern = "".join(self._slot(part) if i % 2 else _literal(part) for i, part in enumerate(parts))
@@ -134,7 +134,7 @@ class Message:
     only_if: Callable[[Context], bool] | None = None  # of an error
     above: str = ""  # a template for an earlier line, whose figures are this error's
     stage: Stage = Stage.FIRST
-    disowns: str = ""  # a template on the same line, whose figure is not the engine's wherever it stands
+    excludes: str = ""  # a template on the same line, whose figure is not the engine's wherever it stands
     # Of an engine's start: whether, by these words, its first KV budget may be only an estimate.
     early_if: Callable[[str], bool] | None = None
 
@@ -146,6 +146,7 @@ class Message:
     def of_user(cls, template: str, cause: Cause | None) -> "Message":
         """The cause `none` marks a line that only sounds like a failure."""
         template = " ".join(template.split())
+        Template(template)  # refuses a bad one now; the catalogue's are parsed only once they are met
         return cls(template, role=Role.HARMLESS) if cause is Cause.NONE else cls(template, cause)
 
     @cached_property
@@ -156,15 +157,15 @@ class Message:
     def tails(self) -> tuple[Template, ...]:
         return tuple(map(Template, self.details))
 
-    def disowned(self, match: re.Match[str]) -> list[Figure]:
-        template = Template(self.disowns)
+    def excluded(self, match: re.Match[str]) -> list[Figure]:
+        template = Template(self.excludes)
         found = template.regex.search(match.string, match.start())
         return template.figures(found) if found else []
 
-    @property
+    @cached_property
     def anchor(self) -> str:
         """The fixed text by which the scanner finds this message."""
-        return max((literal.strip() for literal in self.head.literals), key=len)
+        return max((literal.strip() for literal in _PLACEHOLDER.split(self.template)[0::2]), key=len)
 
 
 def allocation(

@@ -7,11 +7,10 @@ no such line, and then the prefix is what all its lines begin with.
 
 import re
 from collections.abc import Iterator
-from functools import lru_cache
 from itertools import islice
 
 from memsheriff_probes.logs.framing import Framed, clean, unframe
-from memsheriff_probes.logs.scan import Cursor
+from memsheriff_probes.logs.scan import Cursor, Strip
 
 # No program's own output has one of these in the middle of line after line.
 _SURE = r"""\([\w.:]{0,60}\ ?(?:rank=\d+\ )?pid=\d | \[(?:rank|default|gw)\d+\]
@@ -25,15 +24,16 @@ _LIKELY = r"""[\w./-]{1,300}\.py:: | _{3,}\ \S | E\ {3} | (?:PASSED|FAILED|Kille
   | (?:\w{1,60}\.){0,8}(?:_?[A-Z]\w{0,60}Error|\w{0,60}Exception)(?::\ |:?$) | Fatal\ Python\ error: | 🚨
   | (?:\+\+\+|---|~~~)\ .{0,40}Command\ \( | (?:\$|\++)\ (?:\w+=\S*\ ){0,9}(?:py|bash|torchrun|vllm|\./)
   | \w{1,200}\ \([\w.]{1,300}\)\ \.\.\. | (?:ERROR|FAIL):\ \w{1,200}\ \( | Ran\ \d+\ tests?\ in
-  | \d+\ (?:passed|failed)(?:,|\ in\ )"""
+  | \d+\ (?:passed|failed)(?:,|\ in\ ) | \#\#\[error | Exited\ with\ status | ERROR:\ Job\ failed"""
 _EDGE = rf"(?x:(?P<sure>{_SURE}) | {_LIKELY})"
 _AT_THE_EDGE = re.compile(_EDGE)
-_FURTHER_IN = re.compile(rf"(?<=[\s|:>+\]]){_EDGE}")
-_GAP = re.compile(r"(?<=[\s|:>+\]])(?=\S)")
+_GAP = re.compile(r"[\s|:>+\]](?=\S)")
 _PIECE = re.compile(r"(?P<field>(?<![^\t])[^\t]*\t)|(?P<word>[\w./@+-]*\w)|(?P<spaces> +)|.")
-_WORD = r"[\w./@+-]+"
+_WORD = r"(?>[\w./@+-]*\w)"  # this and the other parts of a shape never backtrack
 _QUIET = re.compile(r"(?i)\b(?:debug|info|warn(?:ing)?)\b")
+_OWN_WORDS = re.compile(r"(?i)debug|info|warn|error|exception|fail|cuda")
 _LONGEST_PREFIX = 300
+_MOST_WORDS = 32
 _NEIGHBOURS = 4  # on each side
 _NEAR = 1 << 14  # bytes
 _MOST_SHAPES = 8
@@ -44,27 +44,28 @@ class Prefixes:
     def __init__(self, cursor: Cursor) -> None:
         self._at = cursor
         self._shapes: list[str] = []
-        self._pattern: re.Pattern[str] | None = None
         self._tries = _MOST_TRIES
 
-    def learn(self, raw: bytes | bytearray, framed: Framed, matters: bool) -> bool:
+    def learn(self, raw: bytes | bytearray, framed: Framed) -> bool:
         """Whether this line shows a new prefix. `framed` is what the prefixes known so far leave of it."""
         body = framed.body
-        if framed.process or framed.level or _AT_THE_EDGE.match(body):
+        if _is_bare(framed):
             return False
-        shape = None
-        if edge := _FURTHER_IN.search(body, 1, 2 * _LONGEST_PREFIX):
-            shape = self._before_an_edge(clean(raw), body, edge)
-        if not shape and matters and not self._shapes and self._tries:
-            self._tries -= 1
-            shape = _shared_by_all(clean(raw), body, list(self._neighbours()))
+        gaps = islice(_GAP.finditer(body, 0, _LONGEST_PREFIX), _MOST_WORDS)
+        edge = next(filter(None, (_AT_THE_EDGE.match(body, gap.end()) for gap in gaps)), None)
+        shape = edge and self._before_an_edge(clean(raw), body, edge)
         if not shape or shape in self._shapes:
             return False
         self._shapes = [shape, *self._shapes[: _MOST_SHAPES - 1]]
-        longest_first = "|".join(sorted(self._shapes, key=len, reverse=True))
-        self._pattern = re.compile(rf"(?m)^(?!{_EDGE})\ufeff?(?:{longest_first})")
-        self._at.strip = self._strip
+        self._at.strip = _stripper("|".join(sorted(self._shapes, key=len, reverse=True)))
         return True
+
+    def guess(self, text: str, framed: Framed, message_start: int) -> Strip | None:
+        """For a log with no known edge. It may take a program's words too, so it serves this line alone."""
+        if self._shapes or not self._tries or _is_bare(framed):
+            return None
+        self._tries -= 1
+        return shared_prefix(text, message_start, list(self._neighbours()))
 
     def _before_an_edge(self, line: str, body: str, edge: re.Match[str]) -> str | None:
         lead = body[: edge.start()]
@@ -72,10 +73,6 @@ class Prefixes:
             return None
         prefix = _prefix_of(line, len(line) - len(body) + edge.start())
         return _confirmed(prefix, list(self._neighbours()), edge) if prefix else None
-
-    def _strip(self, raw: bytes | bytearray) -> bytes:
-        assert self._pattern, "the cursor is given this only once there is one"
-        return self._pattern.sub("", clean(raw)).encode()
 
     def _neighbours(self) -> Iterator[str]:
         before, after = self._at.around(_NEAR)
@@ -88,7 +85,7 @@ class Prefixes:
 def _prefix_of(line: str, edge: int) -> str:
     """The shortest start of the line that must go, since a logger's own prefix says whose line it is."""
     body = unframe(line[edge:]).body
-    cuts = (gap.start() for gap in _GAP.finditer(line, 0, min(edge + 1, _LONGEST_PREFIX)))
+    cuts = (gap.end() for gap in _GAP.finditer(line, 0, min(edge + 1, _LONGEST_PREFIX)))
     return next((line[:cut].lstrip("\ufeff") for cut in cuts if unframe(line[cut:]).body == body), "")
 
 
@@ -108,18 +105,27 @@ def _confirmed(prefix: str, neighbours: list[str], edge: re.Match[str]) -> str |
     return _with_its_gap(prefix, rests)
 
 
-def _shared_by_all(line: str, body: str, neighbours: list[str]) -> str | None:
-    """The longest start of the line whose shape every neighbour has, if it holds a number or a bracket."""
-    known = len(line) - len(body)
-    cuts = [gap.start() for gap in _GAP.finditer(line, known + 1, _LONGEST_PREFIX // 2)]
+def shared_prefix(line: str, limit: int, neighbours: list[str]) -> Strip | None:
+    """The longest start, up to `limit`, whose shape all the lines have, if it holds a number or a bracket."""
+    known = len(line) - len(unframe(line).body)
+    cuts = [gap.end() for gap in _GAP.finditer(line, known, min(limit + 1, _LONGEST_PREFIX))]
     for prefix in (line[:cut].lstrip("\ufeff") for cut in reversed(cuts if neighbours else [])):
         stem = prefix.rstrip(" ")
-        if prefix[-1].isspace() and re.search(r"[\d\]\t]", stem) and not _QUIET.search(stem):
+        if prefix[-1].isspace() and re.search(r"[\d\]\t]", stem) and not _OWN_WORDS.search(stem):
             shape = _shape(stem)
             rests = [other[found.end() :] for other in neighbours if (found := shape.match(other))]
             if len(rests) == len(neighbours) and all(rest[:1] in " " or stem[-1] == "\t" for rest in rests):
-                return _with_its_gap(prefix, rests)
+                return _stripper(_with_its_gap(prefix, rests))
     return None
+
+
+def _is_bare(framed: Framed) -> bool:
+    return bool(framed.process or framed.level or _AT_THE_EDGE.match(framed.body))
+
+
+def _stripper(shapes: str) -> Strip:
+    pattern = re.compile(rf"(?m)^(?!{_EDGE})\ufeff?(?:{shapes})")
+    return lambda raw: pattern.sub("", clean(raw)).encode()
 
 
 def _with_its_gap(prefix: str, rests: list[str]) -> str:
@@ -132,13 +138,9 @@ def _with_its_gap(prefix: str, rests: list[str]) -> str:
 
 
 def _kind(text: str) -> str:
+    """What is left of an edge without its names, so that two exceptions or two tests are alike."""
     found = _AT_THE_EDGE.match(text.lstrip())
     return re.sub(r"[\w./-]+| +$", "", found[0]) + "." if found else ""
-
-
-@lru_cache(maxsize=64)
-def _compiled(pattern: str) -> re.Pattern[str]:
-    return re.compile(pattern)
 
 
 def _shape(prefix: str) -> re.Pattern[str]:
@@ -148,19 +150,19 @@ def _shape(prefix: str) -> re.Pattern[str]:
     for piece in _PIECE.finditer(prefix):
         word = piece["word"]
         if piece["field"]:
-            parts.append(r"[^\t\n]*\t")
+            parts.append(r"[^\t\n]*+\t")
         elif piece["spaces"]:
-            parts.append(" +" if parts and parts[-1] not in (r"\[", r"\(") else "")
+            parts.append(" ++" if parts and parts[-1] not in (r"\[", r"\(") else "")
         elif not word:
             parts.append(re.escape(piece[0]))
         elif re.fullmatch(r"[\d.]+", word):
-            parts.append(r" *\d[\d.]*")
+            parts.append(r" *+\d++(?:\.\d+)*+")
         elif names_vary and (piece.end() < len(prefix) or re.search(r"\d.*\d.*\d", word)):
             parts.append(_WORD)
         else:
             parts.append(re.sub(r"\d+|(?<![A-Za-z])[A-Z](?![A-Za-z])", _loosened, re.escape(word)))
-    return _compiled("".join(parts))
+    return re.compile("".join(parts))
 
 
 def _loosened(found: re.Match[str]) -> str:
-    return r"\d+" if found[0].isdigit() else "[A-Z]"
+    return r"\d++" if found[0].isdigit() else "[A-Z]"

@@ -3,7 +3,7 @@
 import re
 
 from memsheriff_probes.facts import Result
-from memsheriff_probes.logs.marks import Banner, Begins, Ends, Mark, Named, Section, Tally
+from memsheriff_probes.logs.marks import Banner, Begins, Ends, Mark, Named, Parallel, Section, Tally
 
 _RESULTS = {
     "PASSED": Result.PASSED,
@@ -15,6 +15,7 @@ _RESULTS = {
     "RERUN": Result.SKIPPED,
 }
 _SECTIONS = {"PASSES": Result.PASSED, "XPASSES": Result.PASSED, "XFAILURES": Result.SKIPPED}
+_XDIST = "scheduling tests via "
 # "ERROR" is no anchor: vLLM starts every traceback line with it, and the summary names errors anyway.
 ANCHORS = (
     *(word for word in _RESULTS if word != "ERROR"),
@@ -29,6 +30,7 @@ ANCHORS = (
     "PASSES =",
     "= XFAILURES",
     ".py - ",
+    _XDIST,
     *(
         " passed",
         " skipped",
@@ -74,6 +76,8 @@ def parse(body: str) -> Mark | None:
         return Banner(banner[1] == "test session starts", _SECTIONS.get(banner[1], Result.FAILED))
     if uncollected := _UNCOLLECTED.match(body):
         return Named(uncollected[1], Result.FAILED, uncollected[2])
+    if body.startswith(_XDIST):
+        return Parallel()
     if closing := _TALLY.match(body):
         return _tally(closing[1])
     word = _ANY_WORD.search(body, max(0, len(body) - 400))

@@ -2,34 +2,33 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import islice
 from typing import IO
 
-from memsheriff_probes.facts import Cause, LogFacts, Result
-from memsheriff_probes.logs import endings, error_lines, marks, metric_lines, pytest_lines
+from memsheriff_probes.facts import LogFacts, Result
+from memsheriff_probes.logs import commands, marks, metric_lines, pytest_lines
 from memsheriff_probes.logs.cards import Cards
-from memsheriff_probes.logs.commands import Commands
 from memsheriff_probes.logs.error_reader import ErrorReader, figures_of
-from memsheriff_probes.logs.errors import LONGEST_RAW_TEXT, Error, Standing
+from memsheriff_probes.logs.errors import Priority
 from memsheriff_probes.logs.framing import Framed, bodies_below, clean, process_of, unframe
-from memsheriff_probes.logs.ledger import Ledger
+from memsheriff_probes.logs.job_reader import JobReader
 from memsheriff_probes.logs.messages import Figure, Message, Role, Stage
 from memsheriff_probes.logs.prefixes import Prefixes
+from memsheriff_probes.logs.probe_lines import ProbeResults
 from memsheriff_probes.logs.routes import Route, Routes
 from memsheriff_probes.logs.scan import CHUNK, Cursor
 from memsheriff_probes.logs.settings import parse_settings
 from memsheriff_probes.logs.source import MAX_LOG_BYTES, plain_bytes, too_large
 from memsheriff_probes.logs.tracebacks import lines_below, without_margin
+from memsheriff_probes.logs.tracker import Tracker
 from memsheriff_probes.logs.unittest_lines import Unittest
 
-# These bound memory, whatever a log holds. A GiB of vLLM's test output gives about 70,000 readings.
+# This bounds memory, whatever a log holds. A GiB of vLLM's test output gives about 70,000 readings.
 MOST_READINGS = 150_000
-MOST_TESTS = 50_000
 _COST_OF_AN_ENGINE = 4  # in readings
-_LAST_LINES = 3
 
 _routes = lru_cache(maxsize=16)(Routes)
 
@@ -56,44 +55,46 @@ def read_log(chunks: Iterable[bytes], patterns: Sequence[Message] = ()) -> LogFa
 class _Reader:
     def __init__(self, cursor: Cursor, routes: Routes) -> None:
         self._at = cursor
-        self._ledger = Ledger()
-        self._errors = ErrorReader(cursor, self._ledger, routes, self._record)
-        self._cards, self._commands = Cards(), Commands()
+        self._tracker = Tracker()
+        self._errors = ErrorReader(cursor, self._tracker, routes, self._record)
+        self._job = JobReader(cursor, self._tracker)
+        self._cards = Cards()
         self._prefixes, self._unittest = Prefixes(cursor), Unittest()
+        self._probes = ProbeResults()
         self._room = MOST_READINGS
-        self._truncated = False
 
     def finish(self) -> LogFacts:
-        facts, cards = self._ledger.finish(self._last_words()), self._cards
+        facts, cards = self._tracker.finish(self._job.closing_error()), self._cards
         return replace(
             facts,
-            truncated=self._truncated or self._room <= 0,
+            truncated=facts.truncated or self._room <= 0,
             hardware=cards.name,
             card_memory=cards.memory(facts.readings),
             card_count=cards.count(facts.engines),
+            probes=tuple(self._probes.runs),
         )
 
     @property
     def has_its_error(self) -> bool:
         """Whether no error that the catalogue lacks could explain the current test any better."""
-        error = self._ledger.scope.error
-        return error is not None and error.standing <= Standing.LOGGED
+        error = self._tracker.scope.error
+        return error is not None and error.priority <= Priority.LOGGED
 
     def read_figures(self, raw: bytearray, message: Message) -> None:
         """Half of all hits are of this kind, and need none of the questions that `read` asks."""
-        head, ledger = message.head, self._ledger
+        head, tracker = message.head, self._tracker
         search = head.regex.search
         # Colours and timestamps seldom lie inside a message, and removing them costs more than the rest.
         match = search(raw.decode(errors="replace")) or search(clean(raw)) or self._wrapped(raw, message)
         while match:
             text, (start, end) = match.string, match.span()
-            if message.role is Role.PRELUDE:
-                ledger.scope.engines.prepare(self._at.line, ledger.command)
+            if message.role is Role.BEFORE_START:
+                tracker.scope.engines.prepare(self._at.line, tracker.command)
                 self._record("", head.figures(match))
             else:
                 process = process_of(text, start) or self._unframed(raw)[1].process
                 if self._record(process, head.figures(match)):
-                    ledger.note_progress(process)
+                    tracker.note_progress(process)
             match = search(text, end)  # ranks can write over each other's line ends
 
     def _wrapped(self, raw: bytearray, message: Message) -> re.Match[str] | None:
@@ -103,32 +104,42 @@ class _Reader:
         match = message.head.regex.search(text + below)
         return match if match and match.start() < len(text) else None
 
-    def _unframed(self, raw: bytearray, matters: bool = False) -> tuple[str, Framed]:
+    def _unframed(self, raw: bytearray) -> tuple[str, Framed]:
         at = self._at
         text = at.strip(raw).decode() if at.strip else clean(raw)
         framed = unframe(text)
-        if self._prefixes.learn(raw, framed, matters):
+        if not self._tracker.in_section and self._prefixes.learn(raw, framed):
             return self._unframed(raw)
         return text, framed
 
     def read(self, raw: bytearray, route: Route) -> None:
-        ledger = self._ledger
+        tracker = self._tracker
         if route.error or route.only_error:
-            ledger.last_complaint = self._at.line
+            tracker.last_error_line = self._at.line
             if route.only_error and self.has_its_error:
                 return
-        text, framed = self._unframed(raw, matters=route.may_fail)
-        if route.card:
-            self._cards.read(
-                text if "|" in framed.body else framed.body
-            )  # a table's edge looks like a margin
-        if self._read_job_line(framed, route):
+        if route.card and not (self._cards.are_known and tracker.size):
+            self._cards.read(clean(raw))
+        if route.only_card or (route.only_command and not commands.may_be_in(raw)):
+            return
+        text, framed = self._unframed(raw)
+        start = route.failure_start(text) if route.may_fail else None
+        if start and (guessed := self._prefixes.guess(text, framed, start)):
+            self._at.strip, text = guessed, guessed(raw).decode()
+            self._read_line(text, unframe(text), route)
+            self._at.strip = None
+        else:
+            self._read_line(text, framed, route)
+
+    def _read_line(self, text: str, framed: Framed, route: Route) -> None:
+        tracker = self._tracker
+        if self._job.read(framed, route):
             return
         mark = self._mark(framed, route)
         if isinstance(mark, marks.Begins):
-            ledger.begin_test(mark.test, self._at.line)
+            tracker.begin_test(mark.test, self._at.line)
             text, framed = mark.rest, unframe(mark.rest)
-            if self._read_job_line(framed, route):
+            if self._job.read(framed, route):
                 return
             mark = self._mark(framed, route)
         if mark is not None and not isinstance(mark, marks.Ends | marks.Begins):
@@ -136,115 +147,67 @@ class _Reader:
             return
         self._read_output(text, framed, route)
         if isinstance(mark, marks.Ends):
-            ledger.end_test(mark.result, self._at.line)
+            tracker.end_test(mark.result, self._at.line)
 
     def _mark(self, framed: Framed, route: Route) -> marks.Mark | None:
-        if not ((route.pytest or route.unittest) and self._has_room_for_tests()):
+        if not ((route.pytest or route.unittest) and self._tracker.has_room()):
             return None
-        mark = self._unittest.parse(framed.with_its_level, self._below()) if route.unittest else None
-        return mark or (pytest_lines.parse(framed.body) if route.pytest else None)
-
-    def _below(self) -> Iterator[str]:
-        yield from bodies_below(self._at.after())
+        mark = (
+            self._unittest.parse(framed.with_its_level, bodies_below(self._at.after))
+            if route.unittest
+            else None
+        )
+        return pytest_lines.parse(framed.body) if mark is None and route.pytest else mark
 
     def _read_output(self, text: str, framed: Framed, route: Route) -> None:
-        ledger = self._ledger
+        tracker = self._tracker
         metrics = metric_lines.metrics(text) if route.metrics else []
         if metrics and self._record(framed.process, metrics, of_engine=False, each_counts=True):
-            ledger.note_progress(framed.process)
+            tracker.note_progress(framed.process)
             if source := metric_lines.source(text):
-                ledger.scope.engines.label(self._at.line, source)
+                tracker.scope.engines.label(self._at.line, source)
+        if route.probe:
+            self._probes.read(text, self._at.line)
         if route.messages or route.error:
             self._read_messages(text, framed, route)
         if route.traceback:
             self._errors.read_traceback(framed)
 
-    def _has_room_for_tests(self) -> bool:
-        self._truncated |= self._ledger.size >= MOST_TESTS
-        return not self._truncated
-
-    def _read_job_line(self, framed: Framed, route: Route) -> bool:
-        """Returns whether that is all there is to the line."""
-        ledger, body = self._ledger, framed.body
-        if route.command:
-            command = self._commands.begun_by(body, self._below(), bool(ledger.scope.test))
-            if command and self._has_room_for_tests():
-                ledger.begin_command(command)
-                return True
-        if not route.ending:
-            return False
-        ledger.was_cancelled |= any(words in body for words in endings.CANCELLATIONS)
-        ended = endings.exit_of(framed)
-        if ended and ended.is_final and ended.status:
-            ledger.end_job(self._ending(Standing.EXIT_STATUS, framed, ended.status))
-            return True
-        if ledger.is_over or (ledger.in_section and body.startswith(("E ", " ", ">"))):
-            return False
-        if body.strip() == "Killed":
-            ledger.note_kill(self._ending(Standing.AFTERMATH, framed, endings.KILLED))
-        elif ended and ended.is_the_jobs:
-            ledger.end_step(
-                None if ended.status == 0 else self._ending(Standing.EXIT_STATUS, framed, ended.status)
-            )
-        elif ended:
-            ledger.note_death(self._death(framed, ended.status))
-        return False
-
-    def _ending(self, standing: Standing, framed: Framed, status: int | None) -> Error:
-        cause, name = error_lines.exit_cause(status) if status else (Cause.TEST_FAILURE, "")
-        command, engine = self._ledger.command, self._ledger.scope.engines.latest
-        text = framed.body[:LONGEST_RAW_TEXT]
-        return Error(standing, self._at.line, text, cause, name, command, engine, framed.process)
-
-    def _death(self, framed: Framed, status: int | None) -> Error:
-        if status == endings.KILLED:
-            return self._ending(Standing.AFTERMATH, framed, status)
-        # Statuses such as -7 and 125 mean more only from Buildkite's agent.
-        error = self._ending(Standing.EXIT_STATUS, framed, None)
-        return replace(error, name=f"exit status {status}")
-
-    def _last_words(self) -> Error | None:
-        lines = (
-            (line, unframe(clean(raw).strip("\r").rpartition("\r")[2])) for line, raw in self._at.last_lines()
-        )
-        last = list(islice((entry for entry in lines if entry[1].body.strip()), _LAST_LINES))
-        if not (found := endings.last_words(reversed(last))) or self._ledger.scope.test:
-            return None
-        return Error(Standing.CRASH, found[0], found[1][:LONGEST_RAW_TEXT], command=self._ledger.command)
-
     def _read_report(self, mark: marks.Mark, route: Route) -> None:
-        ledger, line = self._ledger, self._at.line
+        tracker, line = self._tracker, self._at.line
         if isinstance(mark, marks.Section):
-            ledger.begin_section(mark.title, line)
+            tracker.begin_section(mark.title, line)
         elif isinstance(mark, marks.Report):
-            ledger.begin_report(mark.test, line)
+            tracker.begin_report(mark.test, line)
         elif isinstance(mark, marks.Banner):
             if mark.opens_session:
-                ledger.begin_session()
+                tracker.begin_session()
             else:
-                ledger.begin_part(mark.sections)
+                tracker.begin_part(mark.sections)
+        elif isinstance(mark, marks.Parallel):
+            tracker.run_in_parallel()
         elif isinstance(mark, marks.Tally):
-            ledger.count(mark, line)
+            tracker.count(mark, line)
         elif isinstance(mark, marks.Named):
             if mark.is_a_workers:
-                ledger.run_in_parallel()
-            scope = ledger.name_result(mark.test, mark.result, line)
+                tracker.run_in_parallel()
+            scope = tracker.name_result(mark.test, mark.result, line)
             if mark.message and scope.result is Result.FAILED:
                 scope.reported = mark.message[:1000]
-                outside, ledger.scope = ledger.scope, scope
+                outside, tracker.scope = tracker.scope, scope
                 if route.messages or not self.has_its_error:
                     self._read_messages(
-                        mark.message, Framed(mark.message, "", None), route, Standing.SUMMARISED
+                        mark.message, Framed(mark.message, "", None), route, Priority.SUMMARISED
                     )
-                ledger.scope = outside
+                tracker.scope = outside
 
     def _read_messages(
-        self, text: str, framed: Framed, route: Route, from_pytest: Standing | None = None
+        self, text: str, framed: Framed, route: Route, from_pytest: Priority | None = None
     ) -> None:
         body = framed.body
         if not from_pytest and body.startswith("E ") and (bare := without_margin(body)) != body:
-            framed, from_pytest = Framed(bare, framed.process, framed.level), Standing.REPORTED
-        elif self._ledger.in_section and body.startswith(("    ", ">")):
+            framed, from_pytest = Framed(bare, framed.process, framed.level), Priority.REPORTED
+        elif self._tracker.in_section and body.startswith(("    ", ">")):
             return  # pytest prints the source of the test, and of the code that raised
         found, may_be_error = [], route.error or from_pytest
         for message in route.messages:
@@ -261,29 +224,29 @@ class _Reader:
             self._errors.read(framed, found, from_pytest)
 
     def _read_message(self, framed: Framed, message: Message, match: re.Match[str]) -> None:
-        ledger, line = self._ledger, self._at.line
-        engines = ledger.scope.engines
+        tracker, line = self._tracker, self._at.line
+        engines = tracker.scope.engines
         if message.role is Role.ENGINE_START:
             settings = parse_settings(match.string[match.end() :])
             is_early = message.early_if is not None and message.early_if(match[0])
-            if engines.announce(line, ledger.command, framed.process, settings, is_early):
-                ledger.begin_engine()
+            if engines.announce(line, tracker.command, framed.process, settings, is_early):
+                tracker.begin_engine()
             self._room -= _COST_OF_AN_ENGINE
         elif message.role is Role.ARGUMENTS:
-            engines.request(line, ledger.command, parse_settings(match.string[match.end() :]))
+            engines.request(line, tracker.command, parse_settings(match.string[match.end() :]))
             self._room -= _COST_OF_AN_ENGINE
         else:
-            if message.role is Role.PRELUDE:
-                engines.prepare(line, ledger.command)
+            if message.role is Role.BEFORE_START:
+                engines.prepare(line, tracker.command)
             for each in message.head.regex.finditer(match.string, match.start()):
                 figures, _ = figures_of(self._at, framed, message, each)
                 is_new = self._record(
                     framed.process, figures, each_counts=message.each_counts, stage=message.stage
                 )
-                if message.disowns:
-                    engines.disown(set(message.disowned(each)) - set(figures))
-                if is_new and message.role is not Role.PRELUDE:
-                    ledger.note_progress(framed.process)
+                if message.excludes:
+                    engines.exclude(set(message.excluded(each)) - set(figures))
+                if is_new and message.role is not Role.BEFORE_START:
+                    tracker.note_progress(framed.process)
 
     def _record(
         self,
@@ -297,9 +260,9 @@ class _Reader:
         """Returns how many of the figures are new."""
         if not figures or self._room <= 0:
             return 0
-        ledger = self._ledger
-        new = ledger.scope.engines.record(
-            self._at.line, ledger.command, process, figures, of_engine, each_counts, stage
+        tracker = self._tracker
+        new = tracker.scope.engines.record(
+            self._at.line, tracker.command, process, figures, of_engine, each_counts, stage
         )
         self._room -= new
         return new

@@ -9,6 +9,7 @@ from memsheriff_probes.logs import (
     endings,
     error_lines,
     metric_lines,
+    probe_lines,
     pytest_lines,
     tracebacks,
     unittest_lines,
@@ -24,14 +25,24 @@ class Route:
     unittest: bool
     ending: bool
     metrics: bool
+    probe: bool
     command: bool
     card: bool
     error: bool
     traceback: bool
     messages: tuple[Message, ...]
     may_fail: bool  # it may be a known error or an exit status
+    only_command: bool
+    only_card: bool
     only_error: bool
     only_figures: Message | None  # set if the line can be nothing but this one-line message of readings
+
+    def failure_start(self, text: str) -> int | None:
+        """Where in the line a known error or an exit status begins."""
+        matches = (message.head.regex.search(text) for message in self.messages if message.cause)
+        starts = [match.start() for match in matches if match]
+        starts += [text.find(words) for words in endings.ANCHORS if self.ending and words in text]
+        return min(starts, default=None)
 
 
 class Routes:
@@ -42,6 +53,7 @@ class Routes:
             unittest_lines,
             endings,
             metric_lines,
+            probe_lines,
             commands,
             cards,
             error_lines,
@@ -66,20 +78,23 @@ class Routes:
         alone = messages[0] if messages and len(meanings) == 1 else None
         is_plain = (
             alone
-            and alone.role in (Role.PLAIN, Role.PRELUDE)
-            and not (alone.cause or alone.details or alone.stage or alone.disowns)
+            and alone.role in (Role.PLAIN, Role.BEFORE_START)
+            and not (alone.cause or alone.details or alone.stage or alone.excludes)
         )
         return Route(
             pytest_lines in meanings,
             unittest_lines in meanings,
             endings in meanings,
             metric_lines in meanings,
+            probe_lines in meanings,
             commands in meanings,
             cards in meanings,
             error_lines in meanings,
             tracebacks in meanings,
             messages,
             endings in meanings or any(message.cause for message in messages),
+            all(meaning is commands for meaning in meanings),
+            all(meaning is cards for meaning in meanings),
             all(map(_ranks_no_higher_than_logged, meanings)),
             alone if is_plain else None,
         )

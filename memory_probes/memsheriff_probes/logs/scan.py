@@ -15,6 +15,8 @@ _LONGEST_MESSAGE = 1 << 12
 # What can be seen to either side of any line.
 SIGHT = _REACH - _LONGEST_LINE // 2
 
+Strip = Callable[[bytes | bytearray], bytes]  # removes a collector's prefix from each line
+
 
 class Cursor:
     """Where the scanner stands: on a line, or one redraw of a progress line. It moves with each hit."""
@@ -24,7 +26,7 @@ class Cursor:
     def __init__(self) -> None:
         self.window = bytearray()
         self.line, self.start, self.end = 1, 0, 0
-        self.strip: Callable[[bytes | bytearray], bytes] | None = None  # removes a collector's prefixes
+        self.strip: Strip | None = None
 
     def before(self) -> bytes:
         raw = bytes(memoryview(self.window)[max(0, self.start - SIGHT) : self.start])

@@ -7,13 +7,13 @@ from functools import reduce
 
 from memsheriff_probes.facts import Cause, Result, Session
 from memsheriff_probes.logs.engines import Engines
-from memsheriff_probes.logs.errors import Command, Error, Standing, better
+from memsheriff_probes.logs.errors import Command, Error, Priority, better
 from memsheriff_probes.logs.framing import are_siblings
 from memsheriff_probes.logs.marks import Tally
 
 # Each of these still holds the text above it. Most are replaced or repeated, and never need parsing.
 _MOST_UNPARSED = 32
-_MOST_STRAYS = 1000
+_MOST_LOOSE_ERRORS = 1000
 
 
 @dataclass(slots=True)
@@ -26,10 +26,10 @@ class Scope:
     result: Result | None = None
     error: Error | None = None
     reported: str | None = None
-    went_on: bool = False  # after its error
+    continued: bool = False  # after its error
     was_seen_running: bool = False  # as opposed to named only in pytest's closing report
 
-    def outlive_error(self, process: str | None) -> None:
+    def continue_after_error(self, process: str | None) -> None:
         """That process, or with none the whole scope, has got further."""
         error = self.error
         if error is None:
@@ -39,18 +39,18 @@ class Scope:
         is_other = process is not None and (
             rank(process) != rank(error.process) or are_siblings(process, error.process)
         )
-        if is_other and error.standing is not Standing.NOTED:
+        if is_other and error.priority is not Priority.NOTED:
             return
-        self.went_on = True
-        is_mishap = error.cause is Cause.INFRASTRUCTURE and error.standing is not Standing.DECISIVE
+        self.continued = True
+        is_infrastructure = error.cause is Cause.INFRASTRUCTURE and error.priority is not Priority.DECISIVE
         if (
-            is_mishap
-            or error.standing >= Standing.CRASH
-            or (error.cause is Cause.HOST_OOM and error.standing is Standing.AFTERMATH)
+            is_infrastructure
+            or error.priority >= Priority.CRASH
+            or (error.cause is Cause.HOST_OOM and error.priority is Priority.CONSEQUENCE)
         ):
             self.error = None
-        elif error.standing is Standing.LOGGED:
-            self.error = replace(error, standing=Standing.SURVIVED)
+        elif error.priority is Priority.LOGGED:
+            self.error = replace(error, priority=Priority.SURVIVED)
 
 
 @dataclass(slots=True)
@@ -68,8 +68,8 @@ class OpenSession:
     sections: Result = Result.FAILED  # of the tests in this part of the report
     tally: Tally | None = None
     # From before the report, and outside any test: one for each engine start that had an error.
-    strays: list[Error] = field(default_factory=list)
-    headless: Error | None = None  # of the failed test inside which the log begins
+    loose_errors: list[Error] = field(default_factory=list)
+    cut_test_error: Error | None = None  # of the failed test inside which the log begins
     _unparsed: deque[Error] = field(default_factory=deque)
 
     @property
@@ -77,17 +77,17 @@ class OpenSession:
         return [*self.tests.values(), *(scope for group in self.unnamed.values() for scope in group)]
 
     @property
-    def best_stray(self) -> Error | None:
-        return reduce(better, self.strays, None)
+    def best_loose_error(self) -> Error | None:
+        return reduce(better, self.loose_errors, None)
 
     def hold(self, error: Error) -> None:
         self._unparsed.append(error)
         if len(self._unparsed) > _MOST_UNPARSED:
             self._unparsed.popleft().trace.shrink()
 
-    def set_stray_aside(self) -> None:
-        if self.outside.error and len(self.strays) < _MOST_STRAYS:
-            self.strays.append(self.outside.error)
+    def set_error_aside(self) -> None:
+        if self.outside.error and len(self.loose_errors) < _MOST_LOOSE_ERRORS:
+            self.loose_errors.append(self.outside.error)
             self.outside.error = None
 
     def summary(self, command: Command) -> Session | None:
@@ -95,7 +95,7 @@ class OpenSession:
         if not (scopes or self.tally or self.has_banner):
             return None
         if passed is None:
-            return Session(command.shown, None, self.is_verbose, command.preview)
+            return Session(command.text, None, self.is_verbose, command.preview)
         named = sum(scope.result is Result.PASSED for scope in scopes)
         # With `-s`, a test's own output can swallow its PASSED.
         unfinished = [scope for scope in scopes if scope.result is None]
@@ -105,46 +105,48 @@ class OpenSession:
             named = passed
         # Even `-v` leaves a few unnamed, such as doctests.
         names_all = named >= passed or (self.is_verbose and 2 * named > passed)
-        return Session(command.shown, passed, names_all, command.preview)
+        return Session(command.text, passed, names_all, command.preview)
 
-    def name_headless(self) -> Scope | None:
+    def name_cut_test(self) -> Scope | None:
         """Any other failed test that was not seen running came before the one that the cut went through."""
         unseen = [s for s in self.scopes if s.result is Result.FAILED and not s.was_seen_running]
-        if not (self.headless and unseen):
+        if not (self.cut_test_error and unseen):
             return None
         scope = max(unseen, key=lambda scope: scope.line)
-        scope.error, self.headless = better(self.headless, scope.error), None
+        scope.error, self.cut_test_error = better(self.cut_test_error, scope.error), None
         return scope
 
     def real_errors(self, command: Command) -> Iterator[tuple[Error, Scope]]:
-        """Each failed test's error. A stray one stands in for a wrapper, if it is clear whose it is."""
+        """Each failed test's error. A loose one stands in for a wrapper, if it is clear whose it is."""
         failed = sorted((s for s in self.scopes if s.result is Result.FAILED), key=lambda scope: scope.line)
-        own = [s.error or Error(Standing.EXIT_STATUS, s.line, "FAILED", command=command) for s in failed]
-        hidden = [place for place, error in enumerate(own) if error.standing >= Standing.NOTED]
-        strays = self._unclaimed(own) if hidden else []
+        own = [s.error or Error(Priority.EXIT_STATUS, s.line, "FAILED", command=command) for s in failed]
+        hidden = [place for place, error in enumerate(own) if error.priority >= Priority.NOTED]
+        loose_errors = self._unclaimed(own) if hidden else []
         if self.shows_no_output and (
-            shortages := [s for s in self._unclaimed(own) if s.standing < Standing.DECISIVE]
+            shortages := [s for s in self._unclaimed(own) if s.priority < Priority.DECISIVE]
         ):
-            strays, hidden = (
+            loose_errors, hidden = (
                 shortages,
-                [place for place, error in enumerate(own) if error.standing > Standing.DECISIVE],
+                [place for place, error in enumerate(own) if error.priority > Priority.DECISIVE],
             )
-        if len(strays) != len(hidden) and len({stray.signature(None) for stray in strays}) == 1:
-            strays = strays[-1:] * len(hidden)  # such as a fixture's server, which fails all its tests
-        is_in_order = not self.is_parallel or len({stray.signature(None) for stray in strays}) <= 1
-        if len(strays) == len(hidden) and is_in_order:
-            for place, stray in zip(hidden, strays, strict=True):
-                own[place] = stray if stray.standing < own[place].standing else own[place]
-        elif strays:
-            yield min(strays, key=lambda stray: stray.standing), self.outside
+        if len(loose_errors) != len(hidden) and len({loose.signature(None) for loose in loose_errors}) == 1:
+            loose_errors = loose_errors[-1:] * len(
+                hidden
+            )  # such as a fixture's server, which fails all its tests
+        is_in_order = not self.is_parallel or len({loose.signature(None) for loose in loose_errors}) <= 1
+        if len(loose_errors) == len(hidden) and is_in_order:
+            for place, loose in zip(hidden, loose_errors, strict=True):
+                own[place] = loose if loose.priority < own[place].priority else own[place]
+        elif loose_errors:
+            yield min(loose_errors, key=lambda loose: loose.priority), self.outside
         yield from zip(own, failed, strict=True)
-        if self.headless and self.tests:
-            yield self.headless, self.outside
+        if self.cut_test_error and self.tests:
+            yield self.cut_test_error, self.outside
 
     def _unclaimed(self, own: list[Error]) -> list[Error]:
-        strays = [stray for stray in self.strays if stray.standing < Standing.WRAPPER]
-        for error in own if strays and (self.is_parallel or not self.is_verbose) else ():
+        loose_errors = [loose for loose in self.loose_errors if loose.priority < Priority.WRAPPER]
+        for error in own if loose_errors and (self.is_parallel or not self.is_verbose) else ():
             signature = error.signature(None)
-            if echo := next((stray for stray in strays if stray.signature(None) == signature), None):
-                strays.remove(echo)
-        return strays
+            if echo := next((loose for loose in loose_errors if loose.signature(None) == signature), None):
+                loose_errors.remove(echo)
+        return loose_errors

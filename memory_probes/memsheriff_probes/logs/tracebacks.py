@@ -32,8 +32,8 @@ _MARGIN = re.compile(r"E(?: {3,}|$)")
 _NEW_RECORD = re.compile(
     r"Traceback |File \"|[=_~+^-]{3}|\S+\.py:|(?:PASSED|FAILED|ERROR|INFO|WARNING)\b|\[|🚨"
 )
-_MOST_INTRUDERS = 3  # log lines of another thread, in the middle of a traceback
-_MOST_STRANGERS = 200  # lines of other processes
+_MOST_INTERLEAVED = 3  # log lines of another thread, in the middle of a traceback
+_MOST_OTHER_LINES = 200  # lines of other processes
 
 
 class Frame(NamedTuple):
@@ -100,7 +100,7 @@ def ending_below(after: bytes, header: Framed) -> Ending | Literal["none"] | Non
         for down, line in enumerate(lines)
         if down and len(line) > 2 and '  File "' not in line and ("    " not in line or _may_end(line))
     )
-    for down, line in islice(others, _MOST_STRANGERS):
+    for down, line in islice(others, _MOST_OTHER_LINES):
         body, owner, level = unframe(clean(line.encode("latin-1")).rstrip("\r"))
         is_plain = EXCEPTION.match(body) is not None
         is_own = owner.strip() in ("", header.process.strip()) and level in (None, header.level)
@@ -125,17 +125,17 @@ def ends_a_traceback(before: bytes) -> bool:
 
 def _lines_above(before: bytes, process: str) -> Iterator[str]:
     """The traceback that ends here, upwards. Other processes' lines may lie in between."""
-    intruders, process = 0, process.strip()
+    interleaved, process = 0, process.strip()
     for raw in filter(None, reversed(before.split(b"\n"))):
         body, owner, level = unframe(clean(raw).rstrip("\r"))
         # A logger puts its prefix on the first line of a message only.
         if owner.strip() != process and (owner or not body.startswith("  ")):
             continue
         body = without_margin(body)
-        if _TOP.match(body) or EXCEPTION.match(body) or intruders > _MOST_INTRUDERS:
+        if _TOP.match(body) or EXCEPTION.match(body) or interleaved > _MOST_INTERLEAVED:
             return
         if level in QUIET_LEVELS:
-            intruders += 1
+            interleaved += 1
             continue
         yield body
         if HEADER in body:

@@ -21,9 +21,9 @@ def _is_pythons_own(error: Context) -> bool:
 
 MESSAGES = (
     # The shell says this of any SIGKILL, such as a script's own clean-up, so any other error comes first.
-    Message("line {}:  {} Killed", Cause.HOST_OOM, name="killed", role=Role.AFTERMATH),
+    Message("line {}:  {} Killed", Cause.HOST_OOM, name="killed", role=Role.CONSEQUENCE),
     # torchrun's summary also lists the ranks that it killed itself, after one had failed.
-    Message("exitcode  : -9 (pid", Cause.HOST_OOM, name="killed", role=Role.AFTERMATH),
+    Message("exitcode  : -9 (pid", Cause.HOST_OOM, name="killed", role=Role.CONSEQUENCE),
     *(
         Message(wording, Cause.HOST_OOM, name="killed")
         for wording in (

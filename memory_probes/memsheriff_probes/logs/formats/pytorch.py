@@ -42,7 +42,7 @@ MESSAGES = (
         Cause.DEVICE_BUSY,
         shortages.DEVICE_FIGURES,
         "held-by-others",
-        Role.CROWDED_OUT,
+        Role.REFUSED_ALLOCATION,
         only_if=_others_hold_the_card,
     ),
     *(allocation(wording, *shortages.DEVICE_FIGURES) for wording in shortages.DEVICE_WORDINGS),

@@ -14,8 +14,8 @@ MESSAGES = (
     Message("{cuda|CUDA} graph end.", details=("mem usage={cudagraph_memory}",), each_counts=True),
     Message("The available memory for KV cache is {kv_cache_available}"),
     # A model with sliding windows has a second pool for those layers, which is not its capacity.
-    Message("full_layer_tokens={kv_cache_tokens},", disowns="swa_layer_tokens={kv_cache_tokens}"),
-    Message("swa size: {}, full size: {kv_cache_tokens}", disowns="swa size: {kv_cache_tokens}"),
+    Message("full_layer_tokens={kv_cache_tokens},", excludes="swa_layer_tokens={kv_cache_tokens}"),
+    Message("swa size: {}, full size: {kv_cache_tokens}", excludes="swa size: {kv_cache_tokens}"),
     Message("max_total_num_tokens={kv_cache_tokens},", details=("context_len={max_model_len}",)),
     Message("Not enough memory. Please try to increase", _KV_SHORT, name="kv-cache-budget"),
     Message("Loaded weights leave no GPU memory", _KV_SHORT, name="kv-cache-budget"),

@@ -18,10 +18,11 @@ def _may_grow_its_cache(announcement: str) -> bool:
 
 MESSAGES = (
     Message("non-default args: ", role=Role.ARGUMENTS),
-    Message("Using max model len {max_model_len}", role=Role.PRELUDE),
-    Message("Overriding draft model max model len", role=Role.PRELUDE, disowns="from {max_model_len}"),
+    Message("Using max model len {max_model_len}", role=Role.BEFORE_START),
+    Message("Overriding draft model max model len", role=Role.BEFORE_START, excludes="from {max_model_len}"),
     Message(
-        "Chunked prefill is enabled with max_num_batched_tokens={max_num_batched_tokens}", role=Role.PRELUDE
+        "Chunked prefill is enabled with max_num_batched_tokens={max_num_batched_tokens}",
+        role=Role.BEFORE_START,
     ),
     # A crash prints the same settings again after "Dumping input data for", which starts nothing.
     Message(
@@ -71,10 +72,7 @@ MESSAGES = (
     # Only an engine that is nothing but an encoder prints this, in place of the line above.
     Message("Encoder graph capturing finished in {} secs, took {cudagraph_memory}"),
     Message("Estimated CUDA graph memory: {cudagraph_memory_estimate}"),
-    Message(
-        "CUDA graph pool memory: {cudagraph_memory} (actual)",
-        details=(", {cudagraph_memory_estimate} (estimated)",),
-    ),
+    Message("CUDA graph pool memory: {cudagraph_memory} (actual), {cudagraph_memory_estimate} (estimated)"),
     Message(
         "({device_free:shared}/{device_total}) on startup. Desired GPU memory",
         details=(
@@ -139,7 +137,7 @@ MESSAGES = (
     ),
     Message("Error in memory profiling. Initial free", Cause.DEVICE_BUSY, name="busy-while-profiling"),
     Message(
-        "Memory of devices {...} not free after", Cause.DEVICE_BUSY, name="not-freed", role=Role.AFTERMATH
+        "Memory of devices {...} not free after", Cause.DEVICE_BUSY, name="not-freed", role=Role.CONSEQUENCE
     ),
     Message("Engine core initialization failed", role=Role.WRAPPER),
     Message("Engine process failed to start", role=Role.WRAPPER),

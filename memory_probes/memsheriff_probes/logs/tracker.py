@@ -2,16 +2,19 @@
 
 from memsheriff_probes.facts import Cause, Failure, LogFacts, Result, Session, TestResult, same_path
 from memsheriff_probes.logs.engines import Engines
-from memsheriff_probes.logs.errors import Command, Error, Standing, better, excerpt
+from memsheriff_probes.logs.errors import Command, Error, Priority, better, excerpt
 from memsheriff_probes.logs.marks import Tally
 from memsheriff_probes.logs.pytest_lines import title_of
 from memsheriff_probes.logs.sessions import OpenSession, Scope
 
+MOST_TESTS = 50_000  # which bounds memory, whatever a log holds
 
-class Ledger:
+
+class Tracker:
     def __init__(self) -> None:
         self.command = Command()
         self.in_section = False
+        self._is_full = False
         self.is_over = False  # what follows the job's exit line is clean-up
         self.was_cancelled = False  # as a timeout does, so that how it was ended explains nothing
         self._engines: dict[str | None, Engines] = {None: Engines()}
@@ -23,13 +26,17 @@ class Ledger:
         self._survived: Error | None = None  # the latest error that did not visibly end the job
         self._exit: Error | None = None
         self._stopped: Error | None = None  # stands for the exit line, unless the job goes on
-        self.last_complaint = 0  # the latest line that looked like an error
+        self.last_error_line = 0  # the latest line that looked like an error
 
     @property
     def size(self) -> int:
         session = self._session
         closed = len(self._failures) + len(self._results) + len(self._sessions)
         return closed + len(session.tests) + len(session.unnamed)
+
+    def has_room(self) -> bool:
+        self._is_full |= self.size >= MOST_TESTS
+        return not self._is_full
 
     def begin_command(self, command: Command) -> None:
         self.begin_session(has_banner=False)
@@ -49,7 +56,7 @@ class Ledger:
             self._test(test, line).was_seen_running = True
             return
         error = session.outside.error
-        if error and (error is session.headless or error.cause is Cause.INFRASTRUCTURE):
+        if error and (error is session.cut_test_error or error.cause is Cause.INFRASTRUCTURE):
             session.outside.error = None  # a failed pull or download was tried again
         self._survived = self._stopped = None
         self.scope, self.is_over = self._test(test, line), False
@@ -59,39 +66,41 @@ class Ledger:
         session = self._session
         error = session.outside.error
         # Without `-v`, a new engine is the only sign that another test has begun.
-        is_terse = session.is_parallel or (session.has_banner and not (session.tests or session.is_reporting))
-        if is_terse and error and error.standing is not Standing.NOTED:
-            session.set_stray_aside()
+        names_no_test = session.is_parallel or (
+            session.has_banner and not (session.tests or session.is_reporting)
+        )
+        if names_no_test and error and error.priority is not Priority.NOTED:
+            session.set_error_aside()
         self.is_over = False
         self.note_progress(None)
 
     def note_progress(self, process: str | None) -> None:
         self._survived = self._stopped = None
         if self.scope.error:
-            self.scope.outlive_error(process)
+            self.scope.continue_after_error(process)
 
     def note_error(self, error: Error) -> None:
-        self.scope.error, self.scope.went_on = error, False
+        self.scope.error, self.scope.continued = error, False
         self._session.hold(error)
 
     def note_kill(self, error: Error) -> None:
         self._stopped = error
         self.scope.error = better(self.scope.error, error)
 
-    def note_death(self, error: Error) -> None:
+    def note_process_exit(self, error: Error) -> None:
         """One process has ended badly, which its job may get over."""
-        if self.scope.error is None or error.standing < self.scope.error.standing:
+        if self.scope.error is None or error.priority < self.scope.error.priority:
             self.note_error(error)
 
-    def end_step(self, error: Error | None) -> None:
-        """A CI's step has ended, well or with this error. Others may follow it."""
-        if error is None:
-            self._session.outside.error = self._survived = None
-        elif self._stopped is None or (error.name and not self._stopped.name):
-            self._stopped = error
+    def note_command_exit(self, error: Error) -> None:
+        self._stopped = _more_telling(self._stopped, error)
 
-    def end_job(self, error: Error) -> None:
-        self._exit, self.is_over = error, True
+    def end_well(self) -> None:
+        self._session.outside.error = self._survived = self._stopped = None
+
+    def end_job(self, error: Error, *, is_over: bool) -> None:
+        self._exit = error if is_over else _more_telling(self._exit or self._stopped, error)
+        self.is_over |= is_over
 
     def end_test(self, result: Result, line: int) -> None:
         session = self._session
@@ -104,8 +113,8 @@ class Ledger:
         elif not (session.has_banner or session.tests or session.is_reporting or any(self.command)):
             # The log's start is cut off, inside this test.
             if result is Result.FAILED:
-                session.headless = session.outside.error
-            elif not session.headless:
+                session.cut_test_error = session.outside.error
+            elif not session.cut_test_error:
                 session.outside.error = None
 
     def run_in_parallel(self) -> None:
@@ -116,7 +125,7 @@ class Ledger:
         session.is_parallel = True
         for scope in session.tests.values():
             session.outside.engines.take_over(scope.engines, scope.line)
-            session.strays += filter(None, [scope.error])
+            session.loose_errors += filter(None, [scope.error])
             scope.error = None
 
     def begin_report(self, test: str, line: int) -> None:
@@ -161,7 +170,7 @@ class Ledger:
         session = self._session
         if not session.is_reporting:
             session.is_reporting = True
-            session.strays += filter(None, [session.outside.error])
+            session.loose_errors += filter(None, [session.outside.error])
         self.scope, self.in_section, self.is_over = session.outside, False, False
 
     def count(self, tally: Tally, line: int) -> None:
@@ -169,15 +178,15 @@ class Ledger:
         self.begin_summary()
         session.tally = tally
         if not tally.failed:
-            session.strays.clear()
+            session.loose_errors.clear()
             session.outside.error = self._survived = self._stopped = None
         elif not any(scope.result is Result.FAILED for scope in session.scopes):
-            unnamed = Error(Standing.EXIT_STATUS, line, "Tests failed", command=self.command)
-            self._add(better(session.best_stray, session.outside.error) or unnamed, session.outside)
+            unnamed = Error(Priority.EXIT_STATUS, line, "Tests failed", command=self.command)
+            self._add(better(session.best_loose_error, session.outside.error) or unnamed, session.outside)
         if tally.is_last_line:
             self.begin_session(has_banner=False)
 
-    def finish(self, last_words: Error | None) -> LogFacts:
+    def finish(self, closing_error: Error | None) -> LogFacts:
         session, ending = self._session, self._exit or self._stopped
         interrupted = self.scope if self.scope.result is None else session.outside
         error = better(interrupted.error, session.outside.error)
@@ -186,10 +195,10 @@ class Ledger:
             error = error if error and _outranks(error, ending, interrupted) else ending
         elif ending:
             error = error or self._survived or ending
-            if error.standing is Standing.EXIT_STATUS and ending.name:
+            if error.priority is Priority.EXIT_STATUS and ending.name:
                 error = ending  # the job's own status says more than that of one process
         elif error is None or self._was_survived(error, interrupted):
-            error = last_words
+            error = closing_error
         if error and self._ended_the_job(error, interrupted, ending is not None):
             self._add(error, interrupted)
         readings = [
@@ -203,6 +212,7 @@ class Ledger:
             readings=tuple(sorted(readings, key=lambda reading: reading.line)),
             engines=tuple(sorted(starts, key=lambda start: start.line)),
             tests=tuple(self._results.values()),
+            truncated=self._is_full,
             sessions=tuple(self._sessions),
         )
 
@@ -210,8 +220,8 @@ class Ledger:
         """Of a job whose log does not show that it failed."""
         if not error.cause.ran_out_of_memory:
             return False
-        started_again = not scope.test and scope.engines.ran_after(max(error.line, self.last_complaint))
-        return error.standing is Standing.SURVIVED or started_again
+        started_again = not scope.test and scope.engines.ran_after(max(error.line, self.last_error_line))
+        return error.priority is Priority.SURVIVED or started_again
 
     def _went_well(self, test: str | None) -> bool:
         return (test, Result.PASSED) in self._results if test else not self._failures
@@ -222,10 +232,10 @@ class Ledger:
         if self._failures:
             # After pytest's own account, only a later command or the machine can add a failure.
             explained = any(command == error.command for _, _, command in self._failures)
-            return not explained and error.standing < Standing.CRASH
+            return not explained and error.priority < Priority.CRASH
         # Interpreters print harmless exceptions as they shut down.
         has_results = self._results or any(session.passed is not None for session in self._sessions)
-        return job_failed or not has_results or error.standing <= Standing.OUT_OF_MEMORY_RELAYED
+        return job_failed or not has_results or error.priority <= Priority.OUT_OF_MEMORY_RELAYED
 
     def _uncounted(self) -> OpenSession:
         """With `-q` there is no banner, so only the count at its end parts one session from the next."""
@@ -255,10 +265,10 @@ class Ledger:
     def _close_session(self) -> None:
         session = self._session
         if not session.is_reporting:
-            session.strays += filter(None, [session.outside.error])
+            session.loose_errors += filter(None, [session.outside.error])
         if summary := session.summary(self.command):
             self._sessions[summary] = None
-        if (scope := session.name_headless()) and scope.engines.latest is None:
+        if (scope := session.name_cut_test()) and scope.engines.latest is None:
             self._engines[scope.test], self._engines[None] = self._engines[None], Engines()
         scopes = session.scopes
         for scope in scopes:
@@ -269,10 +279,10 @@ class Ledger:
                 )
         for error, scope in session.real_errors(self.command):
             self._add(error, scope)
-        if not scopes and not session.tally and (stray := session.best_stray):
-            if stray.standing <= Standing.OUT_OF_MEMORY_RELAYED and not session.outside.went_on:
-                self._add(stray, session.outside)
-            self._survived = None if stray.standing is Standing.NOTED else stray
+        if not scopes and not session.tally and (loose := session.best_loose_error):
+            if loose.priority <= Priority.OUT_OF_MEMORY_RELAYED and not session.outside.continued:
+                self._add(loose, session.outside)
+            self._survived = None if loose.priority is Priority.NOTED else loose
 
     def _add(self, error: Error, scope: Scope) -> None:
         key = (scope.test, error.signature(scope.test), error.command)
@@ -280,12 +290,17 @@ class Ledger:
             self._failures[key] = error.failure(scope.test, scope.reported)
 
 
+def _more_telling(first: Error | None, second: Error) -> Error:
+    """Of two lines that say how a job ended, the first that gives a status."""
+    return first if first and (first.name or not second.name) else second
+
+
 def _outranks(error: Error, ending: Error, scope: Scope) -> bool:
     """An exception ends a job with status 1. After a kill or a lost container, few errors are the cause."""
     if error.cause is ending.cause:
         return True
-    if scope.went_on or error.standing > Standing.SUMMARISED:
+    if scope.continued or error.priority > Priority.SUMMARISED:
         return False
     # A worker's exception often leaves its test hanging until something kills it.
-    hung = scope.test and ending.cause is Cause.HOST_OOM and ending.standing is Standing.EXIT_STATUS
+    hung = scope.test and ending.cause is Cause.HOST_OOM and ending.priority is Priority.EXIT_STATUS
     return bool(error.name or hung or error.line > ending.line)
