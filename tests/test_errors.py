@@ -269,7 +269,8 @@ def test_what_surrounds_a_log_is_left_out(form):
 
 
 @pytest.mark.parametrize(
-    "first", ['{"level": "info", "content": "up"}', '{"content": "a"}\n{"content": "b"}', '{"content": "a", oops}']
+    "first",
+    ['{"level": "info", "content": "up"}', '{"content": "a"}\n{"content": "b"}', '{"content": "a", oops}'],
 )
 def test_a_first_line_of_json_does_not_hide_the_log_below(first):
     assert found(f"{first}\n{OOM}\n", "text", "line") == [(OOM, first.count("\n") + 2)]

@@ -196,6 +196,13 @@ def test_the_real_command_comes_from_the_jobs_script(script, form):
     assert (failure.command, failure.command_preview) == (COMMAND, PREVIEW)
 
 
+def test_a_header_alone_gives_no_command():
+    facts = read(HEADER + "\n" + pytest_log(fails(kv_short())))
+
+    for fact in (facts.failures[0], facts.engines[0], facts.sessions[0]):
+        assert (fact.command, fact.command_preview) == (None, PREVIEW)
+
+
 def test_the_real_command_comes_from_the_shells_trace():
     assert read(f"+ echo '{HEADER}'\n{HEADER}\n+ {COMMAND}\n{OOM}").failures[0].command == COMMAND
 

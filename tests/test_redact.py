@@ -27,7 +27,8 @@ def test_a_secrets_name(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["PWD", "OLDPWD", "PATH", "BYPASS", "TOKENIZERS_PARALLELISM", "MAX_TOKENS", "GIT_AUTHOR_NAME", "KEYMAP"]
+    "name",
+    ["PWD", "OLDPWD", "PATH", "BYPASS", "TOKENIZERS_PARALLELISM", "MAX_TOKENS", "GIT_AUTHOR_NAME", "KEYMAP"],
 )
 def test_an_ordinary_name(name):
     assert not is_secret_name(name)
@@ -121,6 +122,8 @@ def test_ordinary_words_stay(text):
 def test_it_works_with_nothing_installed():
     code = f"import runpy; print(runpy.run_path({module.__file__!r})['redact']('hf_' + 'a' * 30 + ' ' + 'b' * 30))"
 
-    shown = subprocess.run([sys.executable, "-I", "-S", "-c", code], capture_output=True, text=True, check=True)
+    shown = subprocess.run(
+        [sys.executable, "-I", "-S", "-c", code], capture_output=True, text=True, check=True
+    )
 
     assert shown.stdout == f"{MASK} {'b' * 30}\n"

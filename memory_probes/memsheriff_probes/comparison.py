@@ -245,14 +245,14 @@ def sides(facts: LogFacts) -> dict[str | None, list[Side]]:
 
 def _keys(test: str | None, *orders: Sequence[str | None]) -> Iterator[Key]:
     """Ways to recognise one engine start in both logs, strictest first. Equals pair off in order."""
-    yield lambda s, _: s.start and (s.start.command, _identity(s))
-    yield lambda s, _: s.start and (s.start.model, s.start.command, tuple(s.start.requested.items()))
-    yield lambda s, _: s.start and (s.start.model, s.start.command)
+    yield lambda s, _: s.start and (s.start.command_key, _identity(s))
+    yield lambda s, _: s.start and (s.start.model, s.start.command_key, tuple(s.start.requested.items()))
+    yield lambda s, _: s.start and (s.start.model, s.start.command_key)
     if test or min(len(order) for order in orders) <= 1:
         yield lambda s, _: s.start and (s.start.model,)
     else:
         # A script has no test id. Its command may have been edited, but keeps its place in the job.
-        yield lambda s, log: s.start and (s.start.model, orders[log].index(s.start.command))
+        yield lambda s, log: s.start and (s.start.model, orders[log].index(s.start.command_key))
 
 
 def _identity(side: Side) -> Hashable:
@@ -284,7 +284,7 @@ def _is_cut_off(before: Side, after: Side) -> bool:
 
 
 def _command_order(facts: LogFacts) -> list[str | None]:
-    return list(dict.fromkeys(start.command for start in facts.engines))
+    return list(dict.fromkeys(start.command_key for start in facts.engines))
 
 
 def _line(side: Side) -> int:

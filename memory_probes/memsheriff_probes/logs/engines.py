@@ -185,7 +185,7 @@ class Engines:
                     s.index,
                     s.model,
                     s.line,
-                    s.command.shown,
+                    s.command.text,
                     s.settings,
                     s.requested,
                     s.command.preview,

@@ -29,10 +29,6 @@ class Command(NamedTuple):
     text: str | None = None
     preview: str | None = None
 
-    @property
-    def shown(self) -> str | None:
-        return self.text or self.preview
-
 
 class Priority(IntEnum):
     """How well an error explains a failure. The real one is the first of those that stand highest here."""
