@@ -1,11 +1,14 @@
+import ast
 import re
+from pathlib import Path
 
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+import memsheriff
 from logs import GREEN, RED, fails, passes, pytest_log
-from memsheriff.text.document import Code, Excerpt, Link, Paragraph, Table
+from memsheriff.text.document import Code, Excerpt, Link, Paragraph, Table, say
 from memsheriff.text.markdown import MAX_LENGTH, to_markdown
 
 MARKDOWN = MarkdownIt("commonmark").enable("table")
@@ -71,3 +74,24 @@ def test_a_body_too_long_loses_whole_blocks_and_says_so():
 
     assert markdown.split("\n\n")[:2] == ["The verdict", "The end"]
     assert "left out" in markdown
+
+
+def test_only_a_sentences_own_words_are_read_for_marks():
+    sentence = say("**Short by {}:** see `help`, and {}.", "**{}**", Code("{}"))
+
+    assert to_markdown((sentence,)) == r"**Short by \*\*{}\*\*:** see `help`, and `{}`."
+
+
+def test_every_sentence_is_written_out_with_a_place_for_each_part():
+    files = (file for file in Path(memsheriff.__file__).parent.rglob("*.py") if file.name != "document.py")
+    calls = [
+        node
+        for text in map(Path.read_text, files)
+        if "text.document import" in text
+        for node in ast.walk(ast.parse(text))
+        if isinstance(node, ast.Call) and getattr(node.func, "id", "") in ("say", "phrase")
+    ]
+
+    assert calls
+    for call in calls:
+        assert ast.literal_eval(call.args[0]).count("{}") == len(call.args) - 1, ast.unparse(call)

@@ -240,7 +240,7 @@ def test_backfill_resumes_shows_old_findings_and_retention_keeps_their_reports(b
         ("creep", "old"),
     ]
     assert story.writes == []
-    assert "Creep" in story.cli.text("backfill", "--days", 30)
+    assert "Gradual drift" in story.cli.text("backfill", "--days", 30)
     closest = series(bot, has_headroom=True)[0]
     assert (closest.step, round(closest.headroom / 2**30, 2)) == ("gpu", 2.5)
     assert [one.step for one in series(bot, search="CREEPS weights")] == ["creeps"]

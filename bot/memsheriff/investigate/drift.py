@@ -15,7 +15,6 @@ from memsheriff.notify.comments import Comment
 from memsheriff.notify.messages import keep
 from memsheriff.report.cases import load_case
 from memsheriff.report.compose import drift_comment
-from memsheriff.report.verdict import is_shipped
 from memsheriff.search.by_reading import ShiftTracker, decide_by_reading, is_probe_only
 from memsheriff.store.pull_checks import PullChecks
 from memsheriff.store.series import SeriesStore
@@ -23,6 +22,7 @@ from memsheriff.store.series_writer import SeriesWriter
 from memsheriff.triage.ranges import with_range
 from memsheriff_bisect import Decision, Verdict
 from memsheriff_bisect.drift import Shape
+from memsheriff_bisect.suspects.files import is_shipped
 
 
 def _load(context: ProjectContext, history: History, investigation: Investigation) -> Evidence:

@@ -1,1 +1,1 @@
-"""One document model, what is written in it, and its three renderings."""
+"""What each report says, as a document that `text/` renders. Nothing is decided here."""

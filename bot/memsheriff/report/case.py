@@ -11,6 +11,7 @@ from memsheriff.model.observations import JobObservation, Log
 from memsheriff.model.runs import Run, RunState
 from memsheriff.model.series import Shift, primary_among
 from memsheriff.model.subject import Subject
+from memsheriff.text.document import Code, Link
 from memsheriff_probes.comparison import Comparison, compare
 from memsheriff_probes.facts import LogFacts
 
@@ -28,6 +29,10 @@ class JobLog:
     @property
     def hardware(self) -> str | None:
         return hardware_of(self.job, self.facts)
+
+    @property
+    def link(self) -> Link:
+        return Link(Code(self.job.name), self.job.url)
 
 
 @dataclass(frozen=True)

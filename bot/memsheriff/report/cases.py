@@ -40,7 +40,7 @@ class _Shelf:
         self._runs = bulk.runs_of(database, investigations, with_results=is_whole)
         self._blames = bulk.blames_of(database, {i.proposal.culprit for i in investigations if i.proposal})
         self._shifts = bulk.shifts_of(database, [one.id for one in investigations if one.triage.is_shift])
-        self._observations_table = bulk.observations_of(database, ids if is_whole else [])
+        self._observations = bulk.observations_of(database, ids if is_whole else [])
         asked = [(p, run) for p, runs in self._runs.items() for run in runs if run.investigation in ids]
         self._near_runs = bulk.jobs_near(database, asked if is_whole else [])
 
@@ -60,19 +60,15 @@ class _Shelf:
             mirrors = (job.id for found in self._mirrors.values() for job in found)
             self._logs = logs_of(database, {*shown, *mirrors})
         elif depth is Depth.EXPLANATION:
-            primaries = [
-                triaged_failures[0] for one in investigations if (triaged_failures := self._failures[one.id])
-            ]
-            wanted = {
-                *(primary.job for primary in primaries),
-                *(job for one in investigations for job in _ends(one)),
-            }
+            primaries = [failures[0] for one in investigations if (failures := self._failures[one.id])]
+            ends = (job for one in investigations for job in _ends(one))
+            wanted = {*ends, *(primary.job for primary in primaries)}
             self._logs = logs_of(database, wanted, {primary.test for primary in primaries if primary.test})
         else:
             self._logs = {}
 
     def case(self, investigation: Investigation) -> Case:
-        project, triaged_failures = investigation.project, self._failures[investigation.id]
+        project, failures = investigation.project, self._failures[investigation.id]
         proposal, probing = investigation.proposal, investigation.probing
         runs = [run for run in self._runs[project] if run.investigation == investigation.id]
         owned = (job for run in runs for job in self._near_runs[project, run.build or 0] if run.owns(job))
@@ -83,9 +79,9 @@ class _Shelf:
 
         return Case(
             investigation,
-            tuple((triaged, self._jobs[triaged.job]) for triaged in triaged_failures),
-            tuple(self._red(project, *group) for group in _by_job(triaged_failures)),
-            tuple(self._observations_table[investigation.id]),
+            tuple((triaged, self._jobs[triaged.job]) for triaged in failures),
+            tuple(self._red(project, *group) for group in _by_job(failures)),
+            tuple(self._observations[investigation.id]),
             tuple(runs),
             tuple({job.id: job for job in owned}.values()),
             load(investigation.last_good) if investigation.last_good else None,
@@ -125,24 +121,19 @@ def _after(investigation: Investigation) -> tuple[str, ...]:
     return validation.jobs if validation else ()
 
 
-def _by_job(
-    triaged_failures: list[TriagedFailure],
-) -> list[tuple[list[TriagedFailure], list[TriagedFailure]]]:
+def _by_job(failures: list[TriagedFailure]) -> list[tuple[list[TriagedFailure], list[TriagedFailure]]]:
     """For each job, the failures first seen in it, and their repeats in other jobs."""
     first_seen: dict[tuple[str, str | None], str] = {}
     groups: dict[str, tuple[list[TriagedFailure], list[TriagedFailure]]] = {}
-    for triaged in triaged_failures:
+    for triaged in failures:
         job = first_seen.setdefault((triaged.steps[-1], triaged.test), triaged.job)
         groups.setdefault(job, ([], []))[job != triaged.job].append(triaged)
     return list(groups.values())
 
 
 def _passes_elsewhere(source: JobLog, subjects: tuple[Subject, ...], mirror: JobLog) -> bool:
-    if (
-        mirror.hardware
-        and source.hardware
-        and same_hardware(source.job, source.facts, mirror.job, mirror.facts)
-    ):
+    are_known = mirror.hardware and source.hardware
+    if are_known and same_hardware(source.job, source.facts, mirror.job, mirror.facts):
         return False
     tests = (subject.failure.test for subject in subjects)
     return all(test is None or mirror.facts.result_of(test) is Result.PASSED for test in tests)

@@ -6,8 +6,8 @@ from dataclasses import replace
 from memsheriff.model.investigation import Triage
 from memsheriff.model.series import FindingState, Shift, StoredSeries
 from memsheriff.report.case import Case
-from memsheriff.report.drift_words import change, level
-from memsheriff.report.root_cause import Column, arithmetic, metric_name, table
+from memsheriff.report.drift_words import change
+from memsheriff.report.root_cause import Column, arithmetic, table
 from memsheriff.report.verdict import commit_link, explanation, headline
 from memsheriff.text.document import (
     Block,
@@ -17,13 +17,12 @@ from memsheriff.text.document import (
     Heading,
     Link,
     Paragraph,
-    Strong,
-    Table,
     Text,
     joined,
-    with_code,
+    say,
+    sentences,
 )
-from memsheriff.text.figures import count, short_test
+from memsheriff.text.figures import before_and_after, count, level, metric_name, short_test
 from memsheriff_bisect.drift import Shape
 from memsheriff_probes.comparison import pair_of
 from memsheriff_probes.probes import wording
@@ -37,39 +36,28 @@ def drift_blocks(case: Case) -> Iterator[Block]:
     yield from _root_cause(case)
     if not (primary := case.primary_shift):
         return
-    if primary.finding.shape is Shape.GRADUAL:
-        ends = (
-            commit_link(case.investigation, end.sha)
-            for end in (primary.finding.good, primary.finding.changed)
-        )
-        yield Paragraph(("The creep runs from ", joined(ends, " to "), "."))
-    series = primary.series
+    finding, series = primary.finding, primary.series
+    if finding.shape is Shape.GRADUAL:
+        ends = (commit_link(case.investigation, end.sha) for end in (finding.good, finding.changed))
+        yield say("The gradual drift runs from {}.", joined(ends, " to "))
     if case.investigation.triage is Triage.DRIFT and series.failure_line is not None:
         about = "about " if series.is_estimate else ""
-        left = level(primary.finding.after - series.failure_line, series)
-        yield Paragraph(
-            (
-                Strong(f"Headroom: {about}{left}."),
-                f" The test fails below {about}{level(series.failure_line, series)}.",
-            )
+        left, line = (
+            level(size, series.is_size) for size in (finding.after - series.failure_line, series.failure_line)
         )
-    shifts = sorted(
-        case.shifts, key=lambda shift: (shift != primary, shift.series.precedence, -shift.finding.share)
-    )
-    levels: list[Block] = [
-        Table(
-            ("Series", "Reading", "Level before", "Level after", "Change"),
-            tuple(map(_row, shifts[:MOST_ROWS])),
-            frozenset({2, 3, 4}),
-        )
-    ]
-    if len(shifts) > MOST_ROWS:
-        levels.append(Paragraph(f"And {len(shifts) - MOST_ROWS:,} more."))
+        yield say("**Headroom: {}.** The test fails below {}.", about + left, about + line)
+    shifts = sorted(case.shifts, key=lambda one: (one != primary, one.series.precedence, -one.finding.share))
+    levels = series_table("Level before", "Level after", [(shift.series, _cells(shift)) for shift in shifts])
     if len(shifts) > 1:
-        levels.append(
-            Paragraph("Only the first is searched. The others moved in an overlapping range of commits.")
-        )
-    yield Fold(f"{len(shifts):,} series moved" + (" together" if len(shifts) > 1 else ""), tuple(levels))
+        levels.append(say("Only the first is searched. The others moved in an overlapping range of commits."))
+    yield Fold(f"{len(shifts):,} series moved" + (" together" if len(shifts) > 1 else ""), levels)
+
+
+def series_table(before: str, after: str, rows: Sequence[tuple[StoredSeries, Sequence[Text]]]) -> list[Block]:
+    """Each series with its two values and the change."""
+    shown = ((_name(series), metric_name(series.metric), *cells) for series, cells in rows[:MOST_ROWS])
+    more = [Paragraph(f"And {len(rows) - MOST_ROWS:,} more.")] if len(rows) > MOST_ROWS else []
+    return [before_and_after(("Series", "Reading"), before, after, shown), *more]
 
 
 def padding_blocks(case: Case) -> Iterator[Block]:
@@ -87,47 +75,24 @@ def padding_blocks(case: Case) -> Iterator[Block]:
         for result in results
     )
     for title, own, other, result in (
-        ("Padding removed", before, after, results[0]),
-        ("Padding added", after, before, results[1]),
+        (say("**Padding removed.** Before the change:"), before, after, results[0]),
+        (say("**Padding added.** With the change:"), after, before, results[1]),
     ):
         only = tuple(
             replace(sweep, paddings=(padding,), boundaries=(), points=(), finished=True)
             for key, (sweep, padding) in own.items()
             if key not in other
         )
-        if sentences := tuple(
-            map(with_code, wording.findings(replace(result, sweeps=only, neighbourhood=None)))
-        ):
-            yield Paragraph(
-                (Strong(f"{title}."), " Before the change:" if own is before else " With the change:")
-            )
-            yield Bullets(sentences[:_UNFOLDED])
-
-
-def series_name(series: StoredSeries) -> Text:
-    parts: list[Text] = [Code(series.name), *([Code(short_test(series.test))] if series.test else [])]
-    return joined(
-        [
-            *parts,
-            *([f"engine start {series.engine}"] if series.engine else []),
-            *([f"rank {series.rank}"] if series.rank else []),
-        ]
-    )
+        if found := list(wording.findings(replace(result, sweeps=only, neighbourhood=None))):
+            yield from (title, *sentences(found[:_UNFOLDED]))
 
 
 def backfill_blocks(project: str, jobs: int, series: int, cases: Sequence[Case]) -> Iterator[Block]:
-    yield Paragraph(
-        (
-            Code(project),
-            f": {count(jobs, 'job')} read now, {series:,} series, {count(len(cases), 'finding')}.",
-        )
-    )
+    findings = count(len(cases), "finding")
+    yield say("{}: {} read now, {} series, {}.", Code(project), count(jobs, "job"), f"{series:,}", findings)
     if cases:
         yield Bullets(
-            tuple(
-                (f"Investigation {case.investigation.id}. ", headline(case), " ", explanation(case))
-                for case in cases
-            )
+            [(f"Investigation {c.investigation.id}. ", headline(c), " ", explanation(c)) for c in cases]
         )
 
 
@@ -143,17 +108,17 @@ def _root_cause(case: Case) -> Iterator[Block]:
         for title, end in (("Before", green), ("After", red))
     )
     if red.hardware:
-        yield Paragraph((Code(series.test or red.job.name), " on ", Code(red.hardware), "."))
+        yield say("{} on {}.", Code(series.test or red.job.name), Code(red.hardware))
     yield from filter(None, [table(pair, before, after), arithmetic(pair.after, pair, before, after)])
 
 
-def _row(shift: Shift) -> tuple[Text, ...]:
-    finding, series = shift.finding, shift.series
-    state = "" if finding.state is FindingState.STANDING else f", {finding.state}"
-    return (
-        series_name(series),
-        metric_name(series.metric),
-        level(finding.before, series),
-        level(finding.after, series),
-        change(finding.before, finding.after, series) + state,
-    )
+def _name(series: StoredSeries) -> Text:
+    test = (", ", Code(short_test(series.test))) if series.test else ""
+    engine = f", engine start {series.engine}" if series.engine else ""
+    return (Code(series.name), test, engine, f", rank {series.rank}" if series.rank else "")
+
+
+def _cells(shift: Shift) -> tuple[Text, ...]:
+    before, after, is_size = shift.finding.before, shift.finding.after, shift.series.is_size
+    state = "" if shift.finding.state is FindingState.STANDING else f", {shift.finding.state}"
+    return level(before, is_size), level(after, is_size), change(before, after, is_size) + state

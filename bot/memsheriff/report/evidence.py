@@ -8,8 +8,7 @@ from memsheriff.model.investigation import Investigation, Triage
 from memsheriff.model.observations import JobObservation
 from memsheriff.model.proposals import Proposal
 from memsheriff.report.case import Case
-from memsheriff.report.root_cause import metric_name
-from memsheriff.report.verdict import commit_link, commit_name
+from memsheriff.report.verdict import commit_line, commit_link, commit_name
 from memsheriff.text.document import (
     Block,
     Bullets,
@@ -21,21 +20,23 @@ from memsheriff.text.document import (
     Strong,
     Table,
     Text,
+    first_of,
     joined,
+    say,
     with_code,
 )
-from memsheriff.text.figures import amount, count, signed, sourced
+from memsheriff.text.figures import amount, count, metric_name, signed, sourced
 from memsheriff_bisect import Outcome, Verdict
 
 _MOST_LISTED = 50
 _MOST_SUSPECTS = 3
-_RESULTS = {
-    Outcome.GOOD: "passes",
-    Outcome.BAD: "fails",
-    Outcome.CANNOT_TEST: "cannot test",
-    None: "read early",
-}
-_LEVELS: dict[Outcome | None, str] = {Outcome.GOOD: "old level", Outcome.BAD: "new level"}
+
+
+def outcome_in_words(investigation: Investigation, outcome: Outcome | None) -> str:
+    good, bad = ("old level", "new level") if investigation.triage.is_shift else ("passes", "fails")
+    return {Outcome.GOOD: good, Outcome.BAD: bad, Outcome.CANNOT_TEST: "cannot test", None: "read early"}[
+        outcome
+    ]
 
 
 def search_blocks(case: Case) -> Iterator[Block]:
@@ -50,18 +51,14 @@ def search_blocks(case: Case) -> Iterator[Block]:
     yield Paragraph((f"{commits}, {cost}. ", proof))
     if investigation.docs_only:
         names = joined(commit_link(investigation, commit.sha) for commit in investigation.docs_only)
-        yield Paragraph(
-            ("Changed only docs, so CI has no steps for it and its parent's result stands: ", names, ".")
-        )
+        yield say("Changed only docs, so CI has no steps for it and its parent's result stands: {}.", names)
     if len(decision.culprits) > 1:
         yield _shares(investigation)
     roles = _roles(case)
     decisive = [observation for observation in case.observations if observation.job.id in roles]
-    yield _observations_table(case, decisive or case.observations, roles)
+    yield _results(case, decisive or case.observations, roles)
     if decisive and len(decisive) < len(case.observations):
-        yield Fold(
-            f"All {len(case.observations)} results", (_observations_table(case, case.observations, roles),)
-        )
+        yield Fold(f"All {len(case.observations)} results", [_results(case, case.observations, roles)])
     if len(decision.range) > max(1, len(decision.culprits)):
         left = [investigation.commit(sha) for sha in decision.range]
         yield Fold(f"The {len(left)} commits still possible", (_commits(investigation, left),))
@@ -79,65 +76,40 @@ def _shares(investigation: Investigation) -> Table:
         )
         for culprit in culprits
     )
-    return Table(("Commit", metric_name(series.metric) if series else "", "Share"), rows, frozenset({1, 2}))
+    return Table(("Commit", metric_name(series.metric) if series else "", "Share"), rows, {1, 2})
 
 
 def _suspects(investigation: Investigation) -> Iterator[Block]:
     left = [s for s in investigation.suspects if s.sha in investigation.decision.range][:_MOST_SUSPECTS]
-    if not left:
-        return
-    items = (
-        (
-            commit_link(investigation, suspect.sha),
-            " ",
-            Code(investigation.commit(suspect.sha).subject),
-            ": ",
-            with_code(" ".join(suspect.reasons[:2])),
-        )
-        for suspect in left
-    )
-    yield Fold("Where it looks first: guesses from the diffs, not evidence", (Bullets(tuple(items)),))
+    items = [
+        (commit_line(investigation, investigation.commit(s.sha)), ": ", with_code(" ".join(s.reasons[:2])))
+        for s in left
+    ]
+    if items:
+        yield Fold("Where it looks first: guesses from the diffs, not evidence", [Bullets(items)])
 
 
 def proposal_blocks(investigation: Investigation, proposal: Proposal) -> Iterator[Block]:
     yield Heading("Revert")
     onto = commit_link(investigation, proposal.onto)
     if proposal.conflicts:
-        yield Paragraph(
-            (
-                "It ",
-                Strong("conflicts"),
-                " with ",
-                onto,
-                " in ",
-                joined(map(Code, proposal.conflicts[:10])),
-                ".",
-            )
-        )
+        yield say("It **conflicts** with {} in {}.", onto, joined(map(Code, proposal.conflicts[:10])))
     elif proposal.applies:
         alone = "" if proposal.dependents else " No later commit changed the same lines."
-        yield Paragraph(("It applies cleanly to ", onto, f".{alone}"))
+        yield say("It applies cleanly to {}.{}", onto, alone)
     else:
-        yield Paragraph(("There is nothing left to revert on ", onto, "."))
+        yield say("There is nothing left to revert on {}.", onto)
     if proposal.dependents:
-        yield Paragraph((Strong("Dependents:"), " these later commits changed the same lines."))
+        yield say("**Dependents:** these later commits changed the same lines.")
         yield _commits(investigation, proposal.dependents)
     if proposal.same_files:
         summary = f"{count(len(proposal.same_files), 'later commit')} touched the same files elsewhere"
         yield Fold(summary, (_commits(investigation, proposal.same_files),))
-    yield Fold(count(len(proposal.files), "file"), (_listed([Code(path) for path in proposal.files]),))
+    yield Fold(count(len(proposal.files), "file"), [first_of(list(map(Code, proposal.files)), _MOST_LISTED)])
 
 
 def _commits(investigation: Investigation, commits: Sequence[Commit]) -> Bullets:
-    # As code, the subjects' PR numbers do not put a notice on every bystander's pull request.
-    return _listed(
-        [(commit_link(investigation, commit.sha), " ", Code(commit.subject)) for commit in commits]
-    )
-
-
-def _listed(items: Sequence[Text]) -> Bullets:
-    rest = len(items) - _MOST_LISTED
-    return Bullets((*items[:_MOST_LISTED], *([f"and {rest} more"] if rest > 0 else [])))
+    return first_of([commit_line(investigation, commit) for commit in commits], _MOST_LISTED)
 
 
 def _roles(case: Case) -> dict[str, str]:
@@ -166,14 +138,13 @@ def _roles(case: Case) -> dict[str, str]:
     return roles
 
 
-def _observations_table(case: Case, observations: Sequence[JobObservation], roles: dict[str, str]) -> Table:
+def _results(case: Case, observations: Sequence[JobObservation], roles: dict[str, str]) -> Table:
     series, ours = case.investigation.series, {job.id for job in case.run_jobs}
-
-    results = _RESULTS | _LEVELS if case.investigation.triage.is_shift else _RESULTS
 
     def row(observation: JobObservation) -> tuple[Text, ...]:
         job = observation.job
-        result = results[observation.outcome] + (f": {observation.note.value}" if observation.note else "")
+        result = outcome_in_words(case.investigation, observation.outcome)
+        result += f": {observation.note.value}" if observation.note else ""
         known = series and observation.value is not None and amount(observation.value, series.is_size)
         return (
             (commit_link(case.investigation, job.commit), f" {roles[job.id]}" if job.id in roles else ""),
@@ -183,4 +154,4 @@ def _observations_table(case: Case, observations: Sequence[JobObservation], role
         )
 
     header = ("Commit, oldest first", "Run", "Result", *([metric_name(series.metric)] if series else []))
-    return Table(header, tuple(map(row, observations)), frozenset({3}))
+    return Table(header, tuple(map(row, observations)), {3})

@@ -4,11 +4,25 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from memsheriff.model.ci import Job
 from memsheriff.report.case import Case, Red
 from memsheriff.report.root_cause import After, Column, arithmetic, engine_title, error_blocks, side_of, table
 from memsheriff.report.verdict import commit_link
-from memsheriff.text.document import Block, Code, Fold, Heading, Link, Paragraph, Strong, Table, Text, joined
-from memsheriff.text.figures import CAUSES, count, setting_value, short_test, sourced
+from memsheriff.text.document import (
+    Block,
+    Code,
+    Fold,
+    Heading,
+    Link,
+    Paragraph,
+    Strong,
+    Table,
+    Text,
+    joined,
+    phrase,
+    say,
+)
+from memsheriff.text.figures import count, setting, short_test
 from memsheriff_probes.comparison import Pair, pair_of
 from memsheriff_probes.facts import Failure, Result
 
@@ -26,15 +40,12 @@ def failure_blocks(case: Case) -> Iterator[Block]:
     for red in case.reds[:_JOBS_UNFOLDED]:
         yield from _job(case, red)
     if rest := case.reds[_JOBS_UNFOLDED:]:
-        yield Fold(
-            count(len(rest), "more job"), tuple(b for red in rest[:_MOST_FOLDED] for b in _job(case, red))
-        )
+        yield Fold(count(len(rest), "more job"), [b for red in rest[:_MOST_FOLDED] for b in _job(case, red)])
     yield from _tests_against_the_setting(case)
 
 
 def _job(case: Case, red: Red) -> Iterator[Block]:
-    job = red.source.job
-    yield Heading(Link(Code(job.name), job.url))
+    yield Heading(red.source.link)
     yield Paragraph(_builds_compared(case, red))
     first, *others = (subject.failure for subject in red.subjects)
     yield from _failure(case, red, first)
@@ -49,14 +60,12 @@ def _job(case: Case, red: Red) -> Iterator[Block]:
 
 
 def _builds_compared(case: Case, red: Red) -> Text:
-    def build(url: str | None, number: int, sha: str) -> Text:
-        return (Link(f"build {number}", url), " (", commit_link(case.investigation, sha), ")")
+    def build(job: Job) -> Text:
+        link = Link(f"build {job.build}", job.url)
+        return phrase("{} ({})", link, commit_link(case.investigation, job.commit))
 
-    job = red.source.job
-    parts: list[Text] = ["Fails in ", build(job.url, job.build, job.commit)]
-    if red.baseline:
-        green = red.baseline.job
-        parts = ["Passed in ", build(green.url, green.build, green.commit), " and fails in ", parts[1]]
+    opening = phrase("Passed in {} and fails", build(red.baseline.job)) if red.baseline else "Fails"
+    parts: list[Text] = [opening, " in ", build(red.source.job)]
     if red.source.hardware:
         parts += [", on ", Code(red.source.hardware)]
     parts.append(".")
@@ -65,14 +74,7 @@ def _builds_compared(case: Case, red: Red) -> Text:
         parts += [" It failed again in build ", joined(builds.values()), "."]
     for mirror in red.mirrors:
         card = (" on ", Code(mirror.hardware)) if mirror.hardware else ""
-        parts += [
-            " ",
-            Strong("Other hardware passes:"),
-            " ",
-            Link(Code(mirror.job.name), mirror.job.url),
-            card,
-            ".",
-        ]
+        parts.append(phrase(" **Other hardware passes:** {}{}.", mirror.link, card))
     if red.baseline and red.source.job.step != case.reds[0].source.job.step:
         parts.append(" This job was not bisected: the same thing moved in it, over the same commits.")
     return tuple(parts)
@@ -92,15 +94,13 @@ def _after(case: Case, red: Red, failure: Failure) -> After | None:
 
 
 def _failure(case: Case, red: Red, failure: Failure) -> Iterator[Block]:
-    victim: Text = Code(failure.test) if failure.test else "The job"
-    yield Paragraph((victim, " ", sourced(CAUSES[failure.cause], failure.line, red.source.job.url), ":"))
-    excerpt, *details = error_blocks(failure)
-    yield excerpt
+    headline, excerpt, *details = error_blocks(failure, red.source.job.url)
+    yield from (headline, excerpt)
     pair, columns = red.comparison.pair_of(failure), _columns(red)
     if pair and (moved := table(pair, *columns, _after(case, red, failure))):
         yield moved
     elif pair and failure.cause.ran_out_of_memory:
-        yield Paragraph((engine_title(pair.after), ": no reading or setting that both logs print has moved."))
+        yield say("{}: no reading or setting that both logs print has moved.", engine_title(pair.after))
     if sums := arithmetic(pair.after if pair else side_of(red.source.facts, failure), pair, *columns):
         yield sums
     yield from details
@@ -115,7 +115,7 @@ def _other_start(red: Red, pair: Pair) -> Iterator[Block]:
 def _tests_against_the_setting(case: Case) -> Iterator[Block]:
     """Failures that follow the setting, and passes that do not, are evidence that it is the cause."""
     failing = (red.comparison.pair_of(subject.failure) for red in case.reds for subject in red.subjects)
-    changed = Counter(setting.name for pair in failing if pair for setting in pair.settings)
+    changed = Counter(one.name for pair in failing if pair for one in pair.settings)
     if not changed:
         return
     name = changed.most_common(1)[0][0]
@@ -125,8 +125,7 @@ def _tests_against_the_setting(case: Case) -> Iterator[Block]:
         # The passes and failures nearest the boundary say the most.
         nearest = [row for row in rows if not row.fails][-6:] + [row for row in rows if row.fails][:6]
         yield Heading(("Tests against ", Code(name)))
-        header = ("Test", "Baseline", "Red", "Result")
-        yield Table(header, tuple(row.cells for row in nearest), frozenset({1, 2}))
+        yield Table(("Test", "Baseline", "Red", "Result"), [row.cells for row in nearest], {1, 2})
 
 
 def _test_row(red: Red, pair: Pair, name: str) -> _TestRow | None:
@@ -137,8 +136,8 @@ def _test_row(red: Red, pair: Pair, name: str) -> _TestRow | None:
     green, column = _columns(red)
     cells = (
         Code(short_test(pair.test)),
-        sourced(Code(setting_value(before[0])), before[1], green.url),
-        sourced(Code(setting_value(after[0])), after[1], column.url),
+        setting(*before, green.url),
+        setting(*after, column.url),
         Strong("fails") if result is Result.FAILED else "passes",
     )
     return _TestRow(result is Result.FAILED, float(after[0]) if after[0].isdecimal() else 0, cells)

@@ -1,8 +1,8 @@
 """What `compare --fail-over` adds to its output."""
 
-from memsheriff.report.root_cause import metric_name
-from memsheriff.text.document import Code, Document, Paragraph, Strong, Table, Text
-from memsheriff.text.figures import count, figure, signed
+from memsheriff.report.root_cause import change_cells
+from memsheriff.text.document import Code, Document, Text, say
+from memsheriff.text.figures import before_and_after, count, metric_name
 from memsheriff_probes.comparison import Change
 from memsheriff_probes.gate import Gate
 
@@ -13,16 +13,10 @@ def gate_report(gate: Gate) -> Document:
     unit = " bytes" if gate.limit.text.isdigit() else ""  # whoever wrote 5 may have meant 5%
     among = f"of {count(gate.compared, 'reading')} got worse by more than {gate.limit.text}{unit}."
     if not gate.exceeded:
-        return (Paragraph((Strong("The gate passes:"), f" none {among}")),)
+        return (say("**The gate passes:** none {}", among),)
     more = f" The first {_ROWS} follow." if len(gate.exceeded) > _ROWS else ""
-    return (
-        Paragraph((Strong("The gate fails:"), f" {len(gate.exceeded):,} {among}{more}")),
-        Table(
-            ("Reading", "Green", "Red", "Change"),
-            tuple(map(_row, gate.exceeded[:_ROWS])),
-            frozenset({1, 2, 3}),
-        ),
-    )
+    table = before_and_after(["Reading"], "Green", "Red", map(_row, gate.exceeded[:_ROWS]))
+    return say("**The gate fails:** {} {}{}", f"{len(gate.exceeded):,}", among, more), table
 
 
 def gate_json(gate: Gate) -> dict[str, object]:
@@ -41,9 +35,4 @@ def gate_json(gate: Gate) -> dict[str, object]:
 def _row(change: Change) -> tuple[Text, ...]:
     test = (" in ", Code(change.after.test)) if change.after.test else ""
     rank = "" if change.after.rank is None else f", rank {change.after.rank}"
-    return (
-        (metric_name(change.metric), test, rank),
-        figure(change.before, None),
-        figure(change.after, None),
-        signed(change.delta, change.after.is_size),
-    )
+    return ((metric_name(change.metric), test, rank), *change_cells(change))

@@ -3,15 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from memsheriff.report.root_cause import (
-    Column,
-    arithmetic,
-    engine_title,
-    error_blocks,
-    metric_name,
-    side_of,
-    table,
-)
+from memsheriff.report.root_cause import Column, arithmetic, engine_title, error_blocks, side_of, table
 from memsheriff.text.document import (
     Block,
     Code,
@@ -23,10 +15,11 @@ from memsheriff.text.document import (
     Table,
     Text,
     joined,
+    say,
 )
-from memsheriff.text.figures import CAUSES, count, figure, sourced
+from memsheriff.text.figures import count, figure, metric_name
 from memsheriff_probes.comparison import Pair, Side, compare, sides
-from memsheriff_probes.facts import Failure, LogFacts
+from memsheriff_probes.facts import LogFacts
 from memsheriff_probes.shortfall import lost_budget, more_is_needed, shortfall
 
 _COLUMNS = (Column("Green"), Column("Red"))
@@ -36,13 +29,11 @@ _STARTS_UNFOLDED = 12
 def extract_report(facts: LogFacts) -> Document:
     card = (" on ", Code(facts.hardware)) if facts.hardware else ""
     found = f"{count(len(facts.failures), 'failure')}, {count(len(facts.readings), 'reading')}"
-    blocks: list[Block] = [Paragraph((Strong(("Cause: ", Code(facts.cause))), f". {found}", card, "."))]
+    blocks: list[Block] = [say("**Cause: {}**. {}{}.", Code(facts.cause), found, card)]
     if facts.truncated:
-        blocks.append(
-            Paragraph("The log holds more readings or tests than are kept. The later ones are left out.")
-        )
+        blocks.append(say("The log holds more readings or tests than are kept. The later ones are left out."))
     for failure in facts.failures:
-        blocks += _failure(failure)
+        blocks += error_blocks(failure)
         blocks += filter(None, [arithmetic(side_of(facts, failure), None, *_COLUMNS)])
     starts = [
         tuple(_readings(test, side)) for test, own in sides(facts).items() for side in own if side.readings
@@ -55,22 +46,17 @@ def compare_report(green: LogFacts, red: LogFacts) -> Document:
     failing = {id(pair) for failure in red.failures if (pair := comparison.pair_of(failure))}
     moved = [pair for pair in comparison.pairs if pair.changes or pair.settings or id(pair) in failing]
     moved.sort(key=lambda pair: id(pair) not in failing)
-    summary = (
-        f"{count(len(comparison.pairs), 'engine start')} compared; {len(moved) or 'none'} moved or failed."
-    )
+    starts = count(len(comparison.pairs), "engine start")
+    summary = f"{starts} compared; {len(moved) or 'none'} moved or failed."
     if comparison.only_after:
         summary += f" The green log lacks {len(comparison.only_after)} more."
     blocks: list[Block] = [Paragraph(Strong(summary))]
     if not any(pair.matched for pair in comparison.pairs):
-        blocks.append(
-            Paragraph("The logs have no reading in common. Are both of the same job, test and model?")
-        )
+        blocks.append(say("The logs have no reading in common. Are both of the same job, test and model?"))
     if green.hardware and red.hardware and green.hardware != red.hardware:
-        blocks.append(
-            Paragraph(("The cards differ: ", Code(green.hardware), " against ", Code(red.hardware), "."))
-        )
+        blocks.append(say("The cards differ: {} against {}.", Code(green.hardware), Code(red.hardware)))
     for failure in red.failures[:_STARTS_UNFOLDED]:
-        blocks += _failure(failure)
+        blocks += error_blocks(failure)
         if not comparison.pair_of(failure):
             blocks += filter(None, [arithmetic(side_of(red, failure), None, *_COLUMNS)])
     return (*blocks, *_first_few([tuple(_pair(pair)) for pair in moved]))
@@ -94,11 +80,8 @@ def compare_json(green: LogFacts, red: LogFacts) -> dict[str, object]:
 
 
 def _place(pair: Pair) -> dict[str, object]:
-    return {
-        "test": pair.test,
-        "model": pair.after.start.model if pair.after.start else None,
-        "engine": pair.engine,
-    }
+    model = pair.after.start.model if pair.after.start else None
+    return {"test": pair.test, "model": model, "engine": pair.engine}
 
 
 def _budget(pair: Pair) -> dict[str, object] | None:
@@ -113,12 +96,6 @@ def _budget(pair: Pair) -> dict[str, object] | None:
         "lost_to": {part.change.metric: part.taken for part in lost.parts} if lost else {},
         "unexplained": lost.unexplained if lost else None,
     }
-
-
-def _failure(failure: Failure) -> Iterator[Block]:
-    victim: Text = Code(failure.test) if failure.test else "The job"
-    yield Paragraph((victim, " ", sourced(CAUSES[failure.cause], failure.line, None), ":"))
-    yield from error_blocks(failure)
 
 
 def _readings(test: str | None, side: Side) -> Iterator[Block]:

@@ -14,14 +14,15 @@ from memsheriff.text.document import (
     Document,
     Link,
     Paragraph,
-    Strong,
     Text,
     joined,
+    phrase,
+    say,
     with_code,
 )
 
 SIGNATURE = Paragraph(
-    Aside(("Written by memsheriff, a program. ", Code("/memsheriff help"), " lists its commands."))
+    Aside(phrase("Written by memsheriff, a program. `/memsheriff help` lists its commands."))
 )
 _RESOLUTIONS = {
     Resolution.MERGED: "Merged:",
@@ -36,7 +37,7 @@ def phase_name(phase: Phase) -> str:
 
 
 def by_rule(reason: Reason) -> Text:
-    return (" by the rule ", Code(reason.rule or ""), ": ", with_code(str(reason)))
+    return phrase(" by the rule {}: {}", Code(reason.rule or ""), with_code(str(reason)))
 
 
 def pull_link(proposal: Proposal) -> Text:
@@ -45,10 +46,8 @@ def pull_link(proposal: Proposal) -> Text:
 
 def offer(proposal: Proposal | None) -> Block:
     if proposal and proposal.remedy is Remedy.FIX:
-        return Paragraph(("This draft is narrower than a revert. ", with_code(proposal.reason)))
-    return Paragraph(
-        "This draft reverts it. If a narrower fix can keep the change, prefer that and close this."
-    )
+        return say("This draft is narrower than a revert. {}", with_code(proposal.reason))
+    return say("This draft reverts it. If a narrower fix can keep the change, prefer that and close this.")
 
 
 def warnings(investigation: Investigation, proposal: Proposal) -> Iterator[Block]:
@@ -56,30 +55,21 @@ def warnings(investigation: Investigation, proposal: Proposal) -> Iterator[Block
         web = investigation.web_url
         issues = joined(Link(f"#{n}", web and f"{web}/issues/{n}") for n in proposal.brings_back[:10])
         which = (": ", issues) if issues else ""
-        yield Paragraph(
-            (
-                Strong("Warning:"),
-                " the commit is itself a bug fix, and a revert brings that bug back",
-                which,
-                ".",
-            )
-        )
-    if (request := investigation.request) and (request.culprit, request.remedy) == (
-        proposal.culprit,
-        proposal.remedy,
-    ):
+        yield say("**Warning:** the commit is itself a bug fix, and a revert brings that bug back{}.", which)
+    request = investigation.request
+    if request and (request.culprit, request.remedy) == (proposal.culprit, proposal.remedy):
         lifted = ", which overrules:" if proposal.overruled else "."
-        yield Paragraph((Code(request.by), f" asked for a {request.remedy}{lifted}"))
+        yield say("{} asked for a {}{}", Code(request.by), request.remedy.value, lifted)
     if proposal.overruled:
         yield Bullets(tuple((Code(one.rule or ""), ": ", with_code(str(one))) for one in proposal.overruled))
     for one in proposal.rejected:
-        name = Code(one.title or one.strategy)
-        yield Paragraph((Strong("Passed over:"), " ", name, ",", by_rule(one.reason)))
+        yield say("**Passed over:** {},{}", Code(one.title or one.strategy), by_rule(one.reason))
 
 
 def resolution_line(resolved: Resolved) -> Paragraph:
-    label = _RESOLUTIONS.get(resolved.resolution, "Set aside:")
-    return Paragraph((Strong(label), " ", with_code(str(resolved.reason))))
+    return say(
+        "**{}** {}", _RESOLUTIONS.get(resolved.resolution, "Set aside:"), with_code(str(resolved.reason))
+    )
 
 
 def closing_note(resolved: Resolved) -> Document:
@@ -88,11 +78,11 @@ def closing_note(resolved: Resolved) -> Document:
 
 
 def replaced_note(proposal: Proposal) -> Document:
-    text = (" by the ", proposal.remedy.value, " in ", pull_link(proposal), ", which a maintainer asked for.")
-    return (Paragraph((Strong("Replaced"), text)), SIGNATURE)
+    kind, link = proposal.remedy.value, pull_link(proposal)
+    return (say("**Replaced** by the {} in {}, which a maintainer asked for.", kind, link), SIGNATURE)
 
 
 def stale_note(stale: Reason | None) -> Document:
     if not stale:
         return (Paragraph("This draft applies again, and has been refreshed."), SIGNATURE)
-    return (Paragraph((Strong("Not refreshed"), ",", by_rule(stale))), SIGNATURE)
+    return (say("**Not refreshed**,{}", by_rule(stale)), SIGNATURE)

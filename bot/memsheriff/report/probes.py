@@ -12,9 +12,11 @@ from memsheriff.text.document import (
     Paragraph,
     Table,
     Text,
+    say,
+    sentences,
     with_code,
 )
-from memsheriff.text.figures import METRICS, amount, count, signed
+from memsheriff.text.figures import METRICS, amount, before_and_after, count, signed
 from memsheriff_probes.probes import wording
 from memsheriff_probes.probes.changes import compare_sites
 from memsheriff_probes.probes.neighbours import newly_failing
@@ -43,15 +45,14 @@ def result_blocks(result: ProbeResult, last_touched: LastTouched | None = None) 
     card: Text = (" (", Code(result.card), ")") if result.card else ""
     knobs = wording.settings(result.knobs)
     readings = tuple((_name(figure), amount(figure.value, figure.is_size)) for figure in figures(found))
-    findings = tuple(map(with_code, wording.findings(result)))
     return (
         Heading(("Probe ", Code(result.probe), f", {wording.SOURCES[result.source]}", card)),
         *([Paragraph(("With ", Code(knobs)))] if knobs else []),
         Paragraph(with_code(wording.summary(result))),
         *(Paragraph(Aside(Code(note.replace("`", "")))) for note in found.notes),
-        *([Table(("Reading", "Value"), readings, frozenset({1}))] if readings else []),
+        *([Table(("Reading", "Value"), readings, {1})] if readings else []),
         *site_blocks(found.sites, last_touched),
-        *([Bullets(findings)] if findings else []),
+        *sentences(wording.findings(result)),
         *(Fold(f"Sweep {number}", (_points(sweep),)) for number, sweep in enumerate(result.sweeps, 1)),
     )
 
@@ -71,25 +72,22 @@ def comparison_blocks(
 ) -> Document:
     heading = Heading(f"What changed, {wording.SOURCES[after.source]}")
     if before.source is not after.source:
-        return (
-            heading,
-            Paragraph(f"The baseline is {wording.SOURCES[before.source]}, so the two do not compare."),
-        )
+        return heading, say("The baseline is {}, so the two do not compare.", wording.SOURCES[before.source])
     earlier = {figure.metric: figure.value for figure in figures(before.measurement)}
-    rows = tuple(
+    rows = [
         (
             _name(new),
-            amount(old, new.is_size),
-            amount(new.value, new.is_size),
+            *(amount(v, new.is_size) for v in (old, new.value)),
             signed(new.value - old, new.is_size),
         )
         for new in figures(after.measurement)
         if (old := earlier.get(new.metric)) is not None and old != new.value
-    )
+    ]
     items: list[Text] = []
     if before.measurement.outcome is not after.measurement.outcome:
         items += [
-            (when, with_code(wording.summary(r))) for when, r in (("Before: ", before), ("After: ", after))
+            ("Before: ", with_code(wording.summary(before))),
+            ("After: ", with_code(wording.summary(after))),
         ]
     for change in compare_sites(before, after)[:_SHOWN]:
         commit = _commit(change.place, last_touched) if change.after else ""
@@ -102,8 +100,8 @@ def comparison_blocks(
     differ = [knob for knob, value in after.knobs.items() if before.knobs.get(knob, value) != value]
     return (
         heading,
-        *([Paragraph(("The runs differ in ", Code(", ".join(differ)), "."))] if differ else []),
-        *([Table(("Reading", "Before", "After", "Change"), rows, frozenset({1, 2, 3}))] if rows else []),
+        *([say("The runs differ in {}.", Code(", ".join(differ)))] if differ else []),
+        *([before_and_after(["Reading"], "Before", "After", rows)] if rows else []),
         *([Bullets(tuple(items))] if items else []),
         *([] if rows or items else [Paragraph("No reading and no site changed.")]),
     )
@@ -130,17 +128,14 @@ def _sites(sites: Sequence[Site], last_touched: LastTouched | None) -> Table:
     if last_touched:
         columns["Last touched by"] = lambda site: _commit(site.place, last_touched)
     rows = tuple(tuple(cell(site) for cell in columns.values()) for site in sites)
-    return Table(tuple(columns), rows, frozenset({0}))
+    return Table(tuple(columns), rows, {0})
 
 
 def _points(sweep: Sweep) -> Table:
     """Shows the readings that the knob moves."""
+    peaks = ([Figure("peak_bytes", p.peak_bytes, True)] if p.peak_bytes else [] for p in sweep.points)
     readings = [
-        {
-            f.metric: f
-            for f in (*([Figure("peak_bytes", p.peak_bytes, True)] if p.peak_bytes else []), *p.figures)
-        }
-        for p in sweep.points
+        {f.metric: f for f in (*peak, *p.figures)} for peak, p in zip(peaks, sweep.points, strict=True)
     ]
     every = {metric: figure for point in readings for metric, figure in point.items()}
     moving = [m for m in every if m != sweep.knob and len({point[m] for point in readings if m in point}) > 1]
@@ -153,4 +148,4 @@ def _points(sweep: Sweep) -> Table:
         for point, own in zip(sweep.points, readings, strict=True)
     )
     header = (Code(sweep.knob), "Outcome", *(_name(every[metric]) for metric in moving))
-    return Table(header, rows, frozenset({0, *range(2, len(header))}))
+    return Table(header, rows, {0, *range(2, len(header))})

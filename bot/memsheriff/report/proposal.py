@@ -3,7 +3,18 @@
 from collections.abc import Iterator
 
 from memsheriff.model.proposals import Proposal, Remedy, ValidationResult
-from memsheriff.text.document import Block, Bullets, Code, Heading, Link, Paragraph, Strong, Text, with_code
+from memsheriff.text.document import (
+    Block,
+    Code,
+    Heading,
+    Link,
+    Paragraph,
+    Strong,
+    Text,
+    say,
+    sentences,
+    with_code,
+)
 
 _LABELS = {
     ValidationResult.PASSED: "Validated",
@@ -19,11 +30,9 @@ def validation_blocks(proposal: Proposal, *, is_offered: bool) -> Iterator[Block
         if is_offered:
             yield Paragraph(Strong("Not validated."))
     elif is_offered or validation.result is not ValidationResult.FAILED:
-        label = Strong(_LABELS[validation.result])
         where: Text = (" in ", Link(f"build {validation.build}", validation.url)) if validation.build else ""
-        yield Paragraph(
-            (label, where, ". ", with_code(f"{validation.detail} {validation.sweep or ''}".strip()))
-        )
+        detail = with_code(f"{validation.detail} {validation.sweep or ''}".strip())
+        yield say("**{}**{}. {}", _LABELS[validation.result], where, detail)
 
 
 def fix_blocks(proposal: Proposal, *, has_offered: bool) -> Iterator[Block]:
@@ -31,7 +40,6 @@ def fix_blocks(proposal: Proposal, *, has_offered: bool) -> Iterator[Block]:
         yield Heading("The fix")
         if not has_offered:
             yield Paragraph((Code(proposal.title), ": ", with_code(proposal.reason)))
-        if proposal.arithmetic:
-            yield Bullets(tuple(map(with_code, proposal.arithmetic)))
+        yield from sentences(proposal.arithmetic)
     for suggestion in proposal.suggestions:
-        yield Paragraph((Strong("A narrower fix, in words:"), " ", with_code(suggestion)))
+        yield say("**A narrower fix, in words:** {}", with_code(suggestion))

@@ -11,7 +11,7 @@ from memsheriff.report.case import Case
 from memsheriff.report.compose import status_blocks
 from memsheriff.report.notes import phase_name
 from memsheriff.report.verdict import headline
-from memsheriff.text.document import Block, Code, Document, Paragraph, Strong, Table, with_code
+from memsheriff.text.document import Block, Code, Document, Paragraph, Table, phrase, say, with_code
 from memsheriff.text.figures import count
 
 _COMMANDS = {
@@ -30,15 +30,11 @@ _COMMANDS = {
     "resume": "Ends the pause",
 }
 HELP: Document = (
-    Table(
-        ("Command", "Effect"), tuple((Code(f"/memsheriff {c}"), effect) for c, effect in _COMMANDS.items())
-    ),
-    Paragraph(
-        with_code(
-            "Give a command a line of its own, in a new comment on the draft or on a suspect's pull request. "
-            "Elsewhere, add `on N` with the investigation's number. "
-            "All but `help` and `status` need write permission."
-        )
+    Table(("Command", "Effect"), [(Code(f"/memsheriff {c}"), effect) for c, effect in _COMMANDS.items()]),
+    say(
+        "Give a command a line of its own, in a new comment on the draft or on a suspect's pull request. "
+        "Elsewhere, add `on N` with the investigation's number. "
+        "All but `help` and `status` need write permission."
     ),
 )
 NOTHING_HERE = Paragraph("No investigation concerns this page.")
@@ -47,35 +43,30 @@ NOTHING_HERE = Paragraph("No investigation concerns this page.")
 def not_understood(closest: str | None) -> Block:
     usage = next((usage for usage in _COMMANDS if usage.split()[0] == closest), None)
     guess = (" Did you mean ", Code(f"/memsheriff {usage}"), "?") if usage else ""
-    return Paragraph((Strong("Not understood,"), " so nothing was done.", guess))
+    return say("**Not understood,** so nothing was done.{}", guess)
 
 
 def receipt(entry: AuditEntry) -> Block:
+    action, detail = Code(entry.action), with_code(entry.detail)
     if entry.rule:
-        refused = (Strong("is refused"), " by the rule ", Code(entry.rule), ": ", with_code(entry.detail))
-        return Paragraph((Code(entry.action), " ", refused))
-    return Paragraph((Code(entry.action), " ", Strong("is taken."), " ", with_code(entry.detail)))
+        return say("{} **is refused** by the rule {}: {}", action, Code(entry.rule), detail)
+    return say("{} **is taken.** {}", action, detail)
 
 
 def status(case: Case, blame: Blame | None, pause: Pause | None) -> Iterator[Block]:
     investigation = case.investigation
     reruns = count(sum(run.state is not RunState.REFUSED for run in case.runs), "rerun")
-    state = phase_name(investigation.state.phase)
+    phase, reason = phase_name(investigation.state.phase), with_code(investigation.decision.reason)
     yield Paragraph(headline(case))
-    yield Paragraph(
-        (
-            f"Investigation {investigation.id} is {state}, after {reruns}. ",
-            with_code(investigation.decision.reason),
-        )
-    )
+    yield say("Investigation {} is {}, after {}. {}", str(investigation.id), phase, reruns, reason)
     yield from status_blocks(investigation, blame or case.blame)
     if pause and not ((blocker := investigation.state.blocker) and blocker.code is Rule.PAUSED):
-        yield Paragraph((Strong("Paused"), " by ", Code(pause.by), "."))
+        yield say("**Paused** by {}.", Code(pause.by))
 
 
 def overview(project: Project, cases: Sequence[Case], pause: Pause | None) -> Iterator[Block]:
-    paused = (", and ", Strong("paused"), " by ", Code(pause.by)) if pause else ""
-    yield Paragraph((Code(project.pipeline), " is in mode ", Code(project.mode), paused, "."))
+    paused = phrase(", and **paused** by {}", Code(pause.by)) if pause else ""
+    yield say("{} is in mode {}{}.", Code(project.pipeline), Code(project.mode), paused)
     if cases:
         rows = tuple(
             (
@@ -86,4 +77,4 @@ def overview(project: Project, cases: Sequence[Case], pause: Pause | None) -> It
             )
             for case in cases
         )
-        yield Table(("Investigation", "Job", "Verdict", "State"), rows, frozenset({0}))
+        yield Table(("Investigation", "Job", "Verdict", "State"), rows, {0})

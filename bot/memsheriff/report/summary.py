@@ -74,14 +74,7 @@ def summarise(case: Case, build: int | None = None) -> Summary:
     investigation = case.investigation
     failures = [
         FailureSummary(
-            job=job.name,
-            job_id=job.id,
-            build=job.build,
-            test=triaged.test,
-            cause=triaged.cause,
-            signature=triaged.signature,
-            triage=triaged.triage,
-            reason=str(triaged.reason),
+            **vars(triaged) | {"job": job.name, "reason": str(triaged.reason)}, job_id=job.id, build=job.build
         )
         for triaged, job in case.failures
         if not triaged.triage.is_shift

@@ -1,7 +1,8 @@
 """The model that every report is written in. It holds text and structure, and never markup."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from typing import LiteralString
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Paragraph:
 
 @dataclass(frozen=True)
 class Bullets:
-    items: tuple[Text, ...]
+    items: Sequence[Text]
 
 
 @dataclass(frozen=True)
@@ -58,15 +59,15 @@ class Excerpt:
 
 @dataclass(frozen=True)
 class Table:
-    header: tuple[Text, ...]
-    rows: tuple[tuple[Text, ...], ...]
-    numeric: frozenset[int] = frozenset()  # columns to align right
+    header: Sequence[Text]
+    rows: Sequence[Sequence[Text]]
+    numeric: Collection[int] = ()  # columns to align right
 
 
 @dataclass(frozen=True)
 class Fold:
     summary: str
-    blocks: tuple["Block", ...]
+    blocks: Sequence["Block"]
 
 
 Block = Heading | Paragraph | Bullets | Excerpt | Table | Fold
@@ -80,6 +81,31 @@ def joined(items: Iterable[Text], separator: str = ", ") -> Text:
 def with_code(sentence: str) -> Text:
     """For stored reasons, which set what they quote in backticks."""
     return tuple(Code(part) if index % 2 else part for index, part in enumerate(sentence.split("`")) if part)
+
+
+def phrase(template: LiteralString, *parts: Text) -> Text:
+    """Our own words, with `code`, **bold**, and a {} for each part. No part is ever read for such marks."""
+    unused = iter(parts)
+
+    def filled(span: str) -> Text:
+        first, *rest = map(with_code, span.split("{}"))
+        return (first, *((next(unused), words) for words in rest))
+
+    spans = map(filled, template.split("**"))
+    return tuple(Strong(span) if index % 2 else span for index, span in enumerate(spans))
+
+
+def say(template: LiteralString, *parts: Text) -> Paragraph:
+    return Paragraph(phrase(template, *parts))
+
+
+def sentences(stored: Iterable[str]) -> list[Block]:
+    """A list of them, unless there are none."""
+    return [Bullets(items)] if (items := list(map(with_code, stored))) else []
+
+
+def first_of(items: Sequence[Text], most: int) -> Bullets:
+    return Bullets([*items[:most], *([f"and {len(items) - most} more"] if len(items) > most else [])])
 
 
 def plain(text: Text) -> str:

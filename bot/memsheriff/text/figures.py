@@ -1,7 +1,9 @@
 """How numbers and names read."""
 
-from memsheriff.text.document import Aside, Link, Text
-from memsheriff_probes.facts import Cause, Reading
+from collections.abc import Iterable, Sequence
+
+from memsheriff.text.document import Aside, Code, Link, Table, Text
+from memsheriff_probes.facts import SETTING_METRICS, Cause, Reading
 
 METRICS = {
     "max_cudagraph_capture_size": "Largest graph capture",
@@ -50,6 +52,15 @@ def amount(value: float, is_size: bool) -> str:
     return f"{sign}{size:,.0f} bytes"
 
 
+def rounded(mean: float, is_size: bool) -> float:
+    """A mean or an estimate has more digits than the logs that it comes from."""
+    return round(round(mean / 2**30, 2) * 2**30) if is_size and abs(mean) >= 2**30 / 10 else round(mean)
+
+
+def level(mean: float, is_size: bool) -> str:
+    return amount(rounded(mean, is_size), is_size)
+
+
 def signed(value: float, is_size: bool) -> str:
     return ("+" if value > 0 else "") + amount(value, is_size)
 
@@ -67,9 +78,25 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def setting_value(value: str) -> str:
-    return f"{int(value):,}" if value.isdecimal() and len(value) < 16 else value
+def setting(value: str, line: int | None, url: str | None) -> Text:
+    return sourced(Code(f"{int(value):,}" if value.isdecimal() and len(value) < 16 else value), line, url)
+
+
+def metric_name(metric: str) -> Text:
+    return Code(metric) if metric in SETTING_METRICS or metric not in METRICS else METRICS[metric]
 
 
 def short_test(test: str) -> str:
     return test.partition("::")[2] or test
+
+
+def name_of_test(test: str | None, otherwise: str) -> Text:
+    return Code(short_test(test)) if test else otherwise
+
+
+def before_and_after(
+    names: Sequence[Text], before: Text, after: Text, rows: Iterable[Sequence[Text]], *more: Text
+) -> Table:
+    """Every comparison's table. A row says what it is of, both values, the change, and then any `more`."""
+    header = (*names, before, after, "Change", *more)
+    return Table(header, list(rows), range(len(names), len(header)))

@@ -1,13 +1,15 @@
 """Renders a document for the page. `Markup.format` escapes every argument that is not markup already."""
 
+from collections.abc import Collection, Iterable, Sequence
+
 from markupsafe import Markup, escape
 
 from memsheriff.text import document as doc
-from memsheriff.text.document import Block, Document, Text
+from memsheriff.text.document import Block, Text
 from memsheriff.text.inert import encodable
 
 
-def to_html(document: Document) -> Markup:
+def to_html(document: Iterable[Block]) -> Markup:
     return Markup("\n").join(map(_block, document))
 
 
@@ -52,7 +54,7 @@ def _block(block: Block) -> Markup:
             return Markup("<details><summary>{}</summary>{}</details>").format(summary, to_html(blocks))
 
 
-def _row(tag: str, cells: tuple[Text, ...], numeric: frozenset[int]) -> Markup:
+def _row(tag: str, cells: Sequence[Text], numeric: Collection[int]) -> Markup:
     cell = Markup('<{0} class="{1}">{2}</{0}>')
     drawn = (
         cell.format(tag, "number" if i in numeric else "text", text_to_html(c)) for i, c in enumerate(cells)

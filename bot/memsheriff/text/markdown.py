@@ -2,6 +2,7 @@
 
 import html
 import re
+from collections.abc import Sequence
 from urllib.parse import quote
 
 from memsheriff.text import document as doc
@@ -43,7 +44,7 @@ def _block(block: Block) -> str:
             return f"<details>\n<summary>{html.escape(defused(summary))}</summary>\n\n{inside}\n\n</details>"
 
 
-def _row(cells: tuple[Text, ...]) -> str:
+def _row(cells: Sequence[Text]) -> str:
     # A bar ends a cell even inside code. A backslash before it would cancel our escape.
     escaped = (_text(cell).replace("\\|", "\\ |").replace("|", "\\|") for cell in cells)
     return f"| {' | '.join(escaped)} |"

@@ -10,15 +10,15 @@ import pygal  # type: ignore[import-untyped]
 from markupsafe import Markup
 
 from memsheriff.text.document import Link
-from memsheriff.text.figures import amount, signed
+from memsheriff.text.figures import amount, level, signed
 from memsheriff.web.views.memory import PARTS, MemoryPicture
-from memsheriff.web.views.series import SeriesDetail, rounded
+from memsheriff.web.views.series import SeriesDetail
 
 _GIB, _MIB = 2**30, 2**20
 _NARROW = 340
 _MOSTLY = 0.7
 _LABEL_ROWS, _LABEL_HEIGHT, _LETTER = 3, 15, 6.6
-_SMALLEST_STEP = 0.04  # of the axis. A far failure line is left out, if it would flatten the steps below this
+_SMALLEST_SHIFT = 0.04  # of the axis. A far failure line is left out, if it would flatten shifts below this
 _PLAIN = {"css": [], "js": [], "show_legend": False, "no_prefix": True, "margin": 6, "spacing": 6}
 
 
@@ -33,7 +33,7 @@ class _Mark(NamedTuple):
 
 
 def leaves_out_weights(picture: MemoryPicture) -> bool:
-    """Weights that fill the card and do not move would squeeze all that did move into a corner."""
+    """Weights that fill the card and do not move would squeeze all that did shift into a corner."""
     sizes = {bar.parts["weights"].bytes if "weights" in bar.parts else 0 for bar in picture.bars}
     whole = max(sum(part.bytes for part in bar.parts.values()) for bar in picture.bars)
     return len(sizes) == 1 and min(sizes) > _MOSTLY * whole
@@ -72,14 +72,11 @@ def memory(picture: MemoryPicture) -> Markup:
         rects = [rect for rect in drawn.nodes["plot"].iter("rect") if "reactive" in rect.get("class", "")]
         for rect, start, need in zip(rects, starts, needs, strict=False):
             if need:  # a horizontal chart's values are its `y`
-                left, right, top = drawn.view.y(start), drawn.view.y(start + need), float(rect.get("y"))
-                box = {
-                    "x": left,
-                    "y": top - 1,
-                    "width": right - left,
-                    "height": float(rect.get("height")) + 2,
-                }
-                drawn.svg.node(layer, "rect", class_="needed", **box)
+                left, right = drawn.view.y(start), drawn.view.y(start + need)
+                top, height = float(rect.get("y")) - 1, float(rect.get("height")) + 2
+                drawn.svg.node(
+                    layer, "rect", class_="needed", x=left, y=top, width=right - left, height=height
+                )
 
     label = "Memory by use, in GiB. The table that follows has the figures."
     return _at_both_widths(800, chart, mark_the_need, "memory", label)
@@ -90,7 +87,7 @@ def shows_failure_line(series: SeriesDetail) -> bool:
     if series.failure_line is None or not values:
         return False
     span = max(values) - min(values)
-    return not series.moves or span >= _SMALLEST_STEP * (max(values) - series.failure_line)
+    return not series.moves or span >= _SMALLEST_SHIFT * (max(values) - series.failure_line)
 
 
 def history(series: SeriesDetail, wide: int = 1160) -> Markup:
@@ -117,9 +114,8 @@ def history(series: SeriesDetail, wide: int = 1160) -> Markup:
             truncate_label=-1,
         )
         drawn.value_formatter = lambda value: f"{round(value, 3):,.12g}{name}"
-        dated = [
-            point for point in points if not point.is_rerun
-        ] or points  # a rerun is later than its commit
+        # A rerun is later than its commit.
+        dated = [point for point in points if not point.is_rerun] or points
         ticks = dated[:: -(-len(dated) // (width // 110))]
         is_brief = len({point.at.date() for point in points if point.at}) < len(ticks)
         drawn.x_labels = [
@@ -137,8 +133,8 @@ def history(series: SeriesDetail, wide: int = 1160) -> Markup:
             x, y = drawn.view((point.position, point.value / unit))
             fails = series.failure_line is not None and point.value < series.failure_line
             link = _link(drawn, layer, point.url, tabindex="-1")
-            told = f"{amount(point.value, series.is_size)} at {point.commit[:10]}, build {point.build}"
-            drawn.svg.node(link, "title").text = told
+            label = f"{amount(point.value, series.is_size)} at {point.commit[:10]}, build {point.build}"
+            drawn.svg.node(link, "title").text = label
             drawn.svg.node(
                 link, "circle", cx=f"{x:.1f}", cy=f"{y:.1f}", r=2.2, class_="dot" + " fails" * fails
             )
@@ -147,32 +143,32 @@ def history(series: SeriesDetail, wide: int = 1160) -> Markup:
     return _at_both_widths(wide, chart, annotate, "history", label)
 
 
-def _failure_line(drawn: Any, layer: Any, series: SeriesDetail, level: float) -> None:
-    node, width, y = drawn.svg.node, drawn.view.width, drawn.view.y(level)
+def _failure_line(drawn: Any, layer: Any, series: SeriesDetail, value: float) -> None:
+    node, width, y = drawn.svg.node, drawn.view.width, drawn.view.y(value)
     node(layer, "rect", x=0, y=y, width=width, height=drawn.view.height - y, class_="danger")
     node(layer, "path", d=f"M0 {y} h{width}", class_="limit")
     about = "about " if series.is_estimate else ""
-    told = f"fails below {about}{amount(rounded(series.failure_line or 0, series.is_size), series.is_size)}"
-    node(layer, "text", x=6, y=y - 6, class_="limit-label").text = told
+    label = f"fails below {about}{level(series.failure_line or 0, series.is_size)}"
+    node(layer, "text", x=6, y=y - 6, class_="limit-label").text = label
 
 
 def _marks(series: SeriesDetail) -> list[_Mark]:
-    moves = (
+    shifts = (
         _Mark(
-            move.last_good,
-            move.first_changed,
-            f"{move.label}  {signed(move.after - move.before, series.is_size)}",
-            move.url,
-            "worse" if move.is_worse else "better",
+            shift.last_good,
+            shift.first_changed,
+            f"{shift.label}  {signed(shift.after - shift.before, series.is_size)}",
+            shift.url,
+            "worse" if shift.is_worse else "better",
         )
-        for move in series.moves
+        for shift in series.moves
     )
     breakages = (
         _Mark(one.position - 1, one.position, f"{one.label}  broke the test", one.url, "bad")
         for one in series.breakages
         if one.position is not None
     )
-    return sorted((*moves, *breakages), key=lambda mark: mark.end)
+    return sorted((*shifts, *breakages), key=lambda mark: mark.end)
 
 
 def _draw_marks(drawn: Any, layer: Any, marks: list[_Mark], first: int, last: int) -> None:
@@ -183,7 +179,7 @@ def _draw_marks(drawn: Any, layer: Any, marks: list[_Mark], first: int, last: in
         left = max(-40, min(x - len(text) * _LETTER / 2, view.width - len(text) * _LETTER))
         row = next((row for row, free in enumerate(free_from) if free < left), None)
         group, top = node(layer, class_=f"move {mark.tone}"), 0
-        if row is not None:  # the table below lists a step that has no room for its label
+        if row is not None:  # the table below lists a shift that has no room for its label
             free_from[row], top = left + len(text) * _LETTER + 6, -row * _LABEL_HEIGHT
             node(_link(drawn, group, mark.url), "text", x=left, y=top - 4).text = text
         node(group, "rect", x=start, y=0, width=x - start, height=view.height)

@@ -25,7 +25,6 @@ from memsheriff.text.html import text_to_html, to_html
 from memsheriff.web import charts, drawing
 from memsheriff.web.access import Access
 from memsheriff.web.views.memory import PARTS
-from memsheriff.web.views.series import rounded
 
 STATIC = Path(__file__).parent / "static"
 _JUST_NOW = timedelta(seconds=20)
@@ -122,7 +121,7 @@ def _environment() -> Environment:
         coded=lambda sentence: text_to_html(with_code(sentence)),
         web=lambda address: Link("", address).url,
         amount=figures.amount,
-        level=lambda value, is_size: figures.amount(rounded(value, is_size), is_size),
+        level=figures.level,
         signed=figures.signed,
         short_test=figures.short_test,
         metric=lambda name: figures.METRICS.get(name, name),

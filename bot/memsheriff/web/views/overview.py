@@ -23,7 +23,7 @@ from memsheriff.store.listings import Group, Wanted
 from memsheriff.store.series import Filter, Order, SeriesStore
 from memsheriff.store.task_failures import TaskFailures
 from memsheriff.text.document import Code, Text, with_code
-from memsheriff.text.figures import CAUSES, short_test
+from memsheriff.text.figures import CAUSES, name_of_test
 from memsheriff.web.views.rich import Rich
 from memsheriff.web.views.rows import Row, row_of
 from memsheriff.web.views.series import SeriesRow, series_rows
@@ -147,7 +147,7 @@ def _why(case: Case) -> Text:
     if case.investigation.decision.verdict is Verdict.CONFIRMED or case.investigation.triage.is_shift:
         return explanation(case)
     failure = case.reds[0].subjects[0].failure
-    victim: Text = Code(short_test(failure.test)) if failure.test else "The job"
+    victim = name_of_test(failure.test, "The job")
     if not failure.cause.ran_out_of_memory:
         return (victim, ": ", Code(shorten(failure.text, _LONGEST_ERROR, placeholder="…")))
     red = Column("", case.reds[0].source.job.url)
@@ -172,8 +172,7 @@ def _next_step(case: Case) -> Text:
 
 
 def _about_drift(case: Case) -> Text | None:
-    investigation = case.investigation
-    if not investigation.triage.is_shift or any(run.is_open for run in case.runs):
+    if not case.shifts or any(run.is_open for run in case.runs):
         return None
     return "Fix it, or accept the new level as the baseline."
 

@@ -8,10 +8,9 @@ from memsheriff.report.case import Case
 from memsheriff.report.cases import Depth, load_cases
 from memsheriff.report.notes import phase_name
 from memsheriff.report.summary import Summary, summarise
-from memsheriff.report.verdict import TRIAGES, commit_name, explanation
+from memsheriff.report.verdict import TRIAGES, culprit_names, explanation
 from memsheriff.store import listings
 from memsheriff.store.database import Database
-from memsheriff.text.document import joined
 from memsheriff.text.figures import count
 from memsheriff.web.views.rich import Rich, Tone
 from memsheriff_bisect import Verdict
@@ -53,13 +52,11 @@ def listing(database: Database, wanted: listings.Wanted, limit: int) -> Listing:
 
 def row_of(case: Case) -> Row:
     investigation, summary = case.investigation, summarise(case)
-    culprits = [investigation.commit(culprit.sha) for culprit in investigation.decision.culprits]
-    names = joined((commit_name(investigation, commit) for commit in culprits), " and ")
     (kind, kind_tone), (status, status_tone) = _kind(investigation), _status(investigation)
     return Row(
         **dict(summary),
         title=_title(summary),
-        finding=names or explanation(case),
+        finding=culprit_names(investigation) or explanation(case),
         kind=Badge(text=kind, tone=kind_tone),
         status=Badge(text=status, tone=status_tone),
     )
@@ -83,9 +80,8 @@ def _status(investigation: Investigation) -> tuple[str, Tone]:
     if investigation.error and investigation.is_open:
         return "Keeps failing", Tone.BAD
     if resolution := state.resolution:
-        return resolution.replace(
-            "_", " "
-        ).capitalize(), Tone.GOOD if resolution in _GOOD_ENDS else Tone.PLAIN
+        tone = Tone.GOOD if resolution in _GOOD_ENDS else Tone.PLAIN
+        return resolution.replace("_", " ").capitalize(), tone
     if state.phase is Phase.IN_REVIEW and proposal and proposal.pull_request:
         return f"Draft #{proposal.pull_request}", Tone.WARN
     if state.blocker and state.blocker.rule:

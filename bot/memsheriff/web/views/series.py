@@ -1,4 +1,4 @@
-"""The list of series, and one series with its points and steps."""
+"""The list of series, and one series with its points and shifts."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -12,7 +12,7 @@ from memsheriff.model.series import FindingState, StoredFinding, StoredPoint, St
 from memsheriff.store import bulk, listings
 from memsheriff.store.database import Database
 from memsheriff.store.series import FACETS, Filter, Order, SeriesStore
-from memsheriff.text.figures import count
+from memsheriff.text.figures import count, rounded
 from memsheriff_bisect import Verdict
 from memsheriff_bisect.drift import Shape
 
@@ -120,23 +120,23 @@ def series_detail(
     failures = listings.blamed_for(database, found, _MOST_FAILURES)
     numbers = [*failures, *(finding.investigation or 0 for finding in findings)]
     searches = {search.id: search for search in listings.numbered(database, numbers)}
-    moves = [_move(f, searches.get(f.investigation or 0), web_url, found.is_size) for f in findings]
+    shifts = [_shift(f, searches.get(f.investigation or 0), web_url, found.is_size) for f in findings]
     breakages = {
         b.commit.sha: b for n in reversed(failures) for b in _breakages(searches[n], points, web_url)
     }
-    named = {commit.sha for move in moves for commit in move.commits}
+    named = {commit.sha for shift in shifts for commit in shift.commits}
     return SeriesDetail(
         **vars(found),
         web_url=web_url,
         points=points,
         next_before=points[0].position if has_older else None,
-        moves=moves,
+        moves=shifts,
         breakages=[breakage for sha, breakage in breakages.items() if sha not in named],
         related=[SeriesFacts(**vars(one)) for one in store.of_families([found.family]) if one.id != found.id],
     )
 
 
-def _move(finding: StoredFinding, search: Investigation | None, web_url: str | None, is_size: bool) -> Shift:
+def _shift(finding: StoredFinding, search: Investigation | None, web_url: str | None, is_size: bool) -> Shift:
     width = finding.first_changed - finding.last_good
     commits = [finding.changed] if width == 1 else []
     if search and search.decision.verdict is Verdict.CONFIRMED:
@@ -184,8 +184,3 @@ def _narrowed(finding: StoredFinding, search: Investigation) -> StoredFinding:
             offset = position - places[end.sha]
             return replace(finding, last_good=offset + min(found) - 1, first_changed=offset + max(found))
     return finding
-
-
-def rounded(mean: float, is_size: bool) -> float:
-    """A mean or an estimate has more digits than the logs that it comes from."""
-    return round(round(mean / 2**30, 2) * 2**30) if is_size and abs(mean) >= 2**30 / 10 else round(mean)

@@ -11,6 +11,7 @@ from memsheriff.model.investigation import Investigation
 from memsheriff.model.observations import JobObservation, Note
 from memsheriff.model.runs import Run
 from memsheriff.report.case import Case
+from memsheriff.report.evidence import outcome_in_words
 from memsheriff.text.figures import amount
 from memsheriff_bisect import Observation, Outcome, Question, decide
 from memsheriff_probes.probes.result import Figure
@@ -108,11 +109,6 @@ def strip_of(case: Case) -> Strip | None:
     )
 
 
-def _result_in_words(investigation: Investigation, outcome: Outcome) -> str:
-    good, bad = ("old level", "new level") if investigation.triage.is_shift else ("passes", "fails")
-    return {Outcome.GOOD: good, Outcome.BAD: bad}.get(outcome, "cannot test")
-
-
 def _commits(investigation: Investigation, chances: Sequence[float]) -> list[StripCommit]:
     return [
         StripCommit(
@@ -158,7 +154,7 @@ def _from_jobs(case: Case, places: dict[str, int]) -> Iterator[_Seen]:
             commit=job.commit,
             position=places[job.commit],
             outcome=observation.outcome,
-            result=observation.outcome and _result_in_words(investigation, observation.outcome),
+            result=observation.outcome and outcome_in_words(investigation, observation.outcome),
             reading=amount(value, series.is_size) if series and value is not None else None,
             source=f"{'Rerun' if job.id in ours else 'CI'}, build {job.build}",
             url=job.url,
