@@ -10,7 +10,7 @@ from maintainer import reads_as
 from memsheriff.drafts import candidates, signs
 from memsheriff.investigate import failure
 from memsheriff.model.commits import Commit
-from memsheriff.model.fixes import Fix, Fixes, Strategy
+from memsheriff.model.fixes import Fix, Fixes
 from memsheriff_bisect import Culprit
 
 
@@ -20,7 +20,7 @@ def offer_fixes(monkeypatch):
 
     def offer(**patches):
         words = "Cap the capture size", "`512` fits."
-        found = tuple(Fix(Strategy(name), *words, patch=patch) for name, patch in patches.items())
+        found = tuple(Fix(name, *words, patch=patch) for name, patch in patches.items())
         monkeypatch.setattr(candidates, "propose_fixes", lambda *_: Fixes(found))
 
     return offer

@@ -1,6 +1,7 @@
 """`memsheriff fix`."""
 
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -54,6 +55,7 @@ def fix(
     from memsheriff.patches.fix import check_culprit, is_about_memory, propose_fixes
     from memsheriff.patches.measure import measure_locally
     from memsheriff.report.fixes import fixes_report
+    from memsheriff.runners.local import local_runner
     from memsheriff.text.terminal import print_document
 
     if command and not culprit:
@@ -74,17 +76,8 @@ def fix(
     failure, measured = next(iter(failures), None), None
     if command and blamed:
         show_progress()
-        measured = measure_locally(
-            repository,
-            sha,
-            blamed,
-            failure,
-            command=command,
-            metric=metric,
-            patterns=patterns,
-            timeout=timeout,
-            most=max_runs - 1,
-        )
+        runner = partial(local_runner, command=command, patterns=patterns, timeout=timeout)
+        measured = measure_locally(repository, sha, blamed, failure, runner, metric, max_runs - 1)
     logged = failure and failure.test
     named = test if test and not (logged and test in logged) else None  # whichever says more
     fixes = propose_fixes(repository, sha, red, failure, green, blamed, measured, named)
@@ -94,7 +87,7 @@ def fix(
         note = f"Also out of memory, and chosen with `--test`: {', '.join(map(quoted, others[:10]))}."
         fixes = replace(fixes, notes=(*fixes.notes, note))
     if as_json:
-        print_json(asdict(fixes))
+        print_json({"proposals": list(map(asdict, fixes.proposals)), "notes": fixes.notes})
     elif patch:
         typer.echo(_best_patch(fixes).encode(errors="surrogateescape"), nl=False)
     else:

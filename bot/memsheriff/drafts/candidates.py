@@ -6,14 +6,15 @@ from dataclasses import replace
 from memsheriff.context import ProjectContext
 from memsheriff.edges.git.repository import GitError
 from memsheriff.ingest.logs import load_subject, log_of
-from memsheriff.model.fixes import Fix, Strategy
+from memsheriff.model.fixes import Fix
 from memsheriff.model.investigation import Investigation
 from memsheriff.model.proposals import Proposal, Remedy
 from memsheriff.patches.committing import commit_staged, worktree_on
 from memsheriff.patches.fix import propose_fixes
+from memsheriff.patches.measurements import Measured
 from memsheriff.patches.revert import make_revert
-from memsheriff.patches.strategies.partial_revert import Measured
-from memsheriff.text.inert import branch_of, fix_message, inert, revert_title
+from memsheriff.patches.strategies import FORWARD_FIXES
+from memsheriff.text.inert import branch_of, encodable, fix_message, inert, revert_title
 from memsheriff_probes.facts import Cause
 from memsheriff_probes.redact import redact
 
@@ -73,20 +74,26 @@ def _forward_fixes(
     green = log_of(context, context.builds.job(primary.baseline)).facts if primary.baseline else None
     failure = subject.failure if subject.failure.cause is not Cause.NONE else None
     found = propose_fixes(
-        context.mirror.repository, onto, subject.log.facts, failure, green, culprit, measured
+        context.mirror.repository,
+        onto,
+        subject.log.facts,
+        failure,
+        green,
+        culprit,
+        measured,
+        None,
+        FORWARD_FIXES,
     )
-    return [fix for fix in found.proposals if fix.strategy is not Strategy.REVERT]
+    return list(found.proposals)
 
 
 def _shown(patch: str) -> str:
-    return redact(patch[:_LONGEST_PATCH].encode(errors="replace").decode())
+    return redact(encodable(patch[:_LONGEST_PATCH]))
 
 
 def _from_fix(context: ProjectContext, culprit: str, onto: str, fix: Fix) -> Proposal:
     branch, author, patch = branch_of(Remedy.FIX, culprit), context.project.author, fix.patch or ""
-    proposal = Proposal(
-        fix.strategy.value, culprit, onto, branch, False, (), (), (), (), title=inert(fix.title)
-    )
+    proposal = Proposal(fix.strategy, culprit, onto, branch, False, (), (), (), (), title=inert(fix.title))
     proposal = replace(proposal, reason=fix.reason, arithmetic=fix.arithmetic, patch=_shown(patch))
     text = patch.encode(errors="surrogateescape")
     with worktree_on(context.mirror.repository, onto, author) as scratch:

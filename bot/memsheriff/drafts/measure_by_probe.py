@@ -9,7 +9,7 @@ from memsheriff.model.local_runs import CANNOT_TEST
 from memsheriff.model.reasons import Why
 from memsheriff.model.runs import ProbeCall
 from memsheriff.patches.hunks import Hunks, hunks_of, reversal
-from memsheriff.patches.strategies.partial_revert import Measured, Run, measure
+from memsheriff.patches.measurements import Measured, Run, measure
 from memsheriff.patches.subsets import MOST_MEASUREMENTS, Subset
 from memsheriff_probes.facts import LogFacts
 from memsheriff_probes.logs import read_log

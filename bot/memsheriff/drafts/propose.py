@@ -36,7 +36,7 @@ from memsheriff.model.proposals import Proposal, PullState, RejectedCandidate, R
 from memsheriff.model.reasons import Reason, Rule, Why
 from memsheriff.notify.comments import Comment
 from memsheriff.notify.messages import keep
-from memsheriff.patches.strategies.partial_revert import Measured
+from memsheriff.patches.measurements import Measured
 from memsheriff.report.notes import SIGNATURE
 from memsheriff.report.proposal import validation_blocks
 from memsheriff.runners import runs

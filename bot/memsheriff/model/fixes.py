@@ -1,14 +1,17 @@
 """What the fix strategies propose."""
 
 from dataclasses import dataclass
-from enum import StrEnum
+from enum import IntEnum, auto
 
 
-class Strategy(StrEnum):
-    CAP_DEFAULT = "cap_default"
-    PARTIAL_REVERT = "partial_revert"
-    FIT_TEST = "fit_test"
-    REVERT = "revert"
+class Rank(IntEnum):
+    """Where a strategy's fixes stand among the others', best first."""
+
+    BORNE_OUT = auto()  # the logs show its cause, and it keeps most of the culprit
+    MEASURED = auto()
+    FROM_THE_DIFF = auto()
+    ONLY_THE_TEST = auto()  # a stop-gap, wherever the product itself can be fixed
+    FALLBACK = auto()
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,7 @@ class KnobChange:
 class Fix:
     """Its sentences set what they quote in backticks."""
 
-    strategy: Strategy
+    strategy: str  # its name, which is stored and public
     title: str
     reason: str
     arithmetic: tuple[str, ...] = ()
@@ -34,5 +37,6 @@ class Fix:
 
 @dataclass(frozen=True)
 class Fixes:
-    proposals: tuple[Fix, ...]  # best first
+    proposals: tuple[Fix, ...] = ()  # best first
     notes: tuple[str, ...] = ()  # why a strategy has nothing to propose
+    rank: Rank = Rank.FALLBACK

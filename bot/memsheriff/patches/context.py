@@ -6,6 +6,7 @@ from functools import cached_property
 from memsheriff.edges.git.workbench import Workbench
 from memsheriff.model.commits import Commit
 from memsheriff.patches.hunks import Hunks, hunks_of
+from memsheriff.patches.measurements import Measured
 from memsheriff.patches.source.values import number_in
 from memsheriff_probes.comparison import Pair, SettingChange, compare, pair_of
 from memsheriff_probes.facts import EngineStart, Failure, LogFacts, Reading
@@ -31,6 +32,7 @@ class PatchContext:
     test: str | None = None
     baseline: LogFacts | None = None
     culprit: Commit | None = None
+    measured: Measured | None = None
 
     @cached_property
     def engine(self) -> EngineStart | None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-from memsheriff.edges.git.changes import FileChange, Hunk, Span, file_changes, hunks_between
+from memsheriff.edges.git.changes import FileChange, Hunk, Span, changed_blobs, file_changes, hunks_between
 from memsheriff.edges.git.repository import Repository
 
 _WHOLE_FILE: list[Span] = [(-1, 1 << 62)]  # with the place before its first line
@@ -20,9 +20,9 @@ def later_commits(repository: Repository, sha: str, onto: str) -> tuple[list[str
     dependents: list[str] = []
     neighbours: list[str] = []
     descent = list(pairwise(_path(repository, sha, onto)))
-    touched = _touched_files(repository, descent)
+    touched = changed_blobs(repository, ((commit, parent) for parent, commit in descent))
     for parent, commit in descent:
-        if not owned.keys() & touched.get(commit, set()):
+        if not owned.keys() & touched[commit].keys():
             continue
         overlaps = False
         moved = {}
@@ -66,20 +66,6 @@ def _path(repository: Repository, sha: str, onto: str) -> list[str]:
     while path[-1] != sha:
         path.append(next(parent for parent in parents[path[-1]] if parent == sha or parent in parents))
     return path[::-1]
-
-
-def _touched_files(repository: Repository, descent: Sequence[tuple[str, str]]) -> dict[str, set[str]]:
-    """One git call for the whole range, so that commits elsewhere in the tree cost nothing more."""
-    pairs = "".join(f"{commit} {parent}\n" for parent, commit in descent).encode()
-    commits = {commit for _, commit in descent}
-    touched: dict[str, set[str]] = {}
-    files: set[str] = set()
-    for word in repository.text("diff-tree", "--stdin", "-r", "-z", "--name-only", stdin=pairs).split("\0"):
-        if word in commits:
-            files = touched[word] = set()
-        else:
-            files.add(word)
-    return touched
 
 
 def _hunks(repository: Repository, change: FileChange) -> list[Hunk] | None:

@@ -58,6 +58,15 @@ def _power_of_two(at_most: float) -> int:
     return 1 << (max(int(at_most), 1).bit_length() - 1)
 
 
+def _with_margin(most: float) -> tuple[int, str]:
+    roomy = max(int(most * (1 - _MARGIN)), 1)
+    value = _power_of_two(roomy)
+    return (
+        value,
+        f"Less a margin of {_MARGIN:.0%} that is {roomy:,}, and rounded down to a power of two, {value:,}.",
+    )
+
+
 def _length_that_fits(context: PatchContext) -> tuple[int, str] | None:
     length, needed, available = map(context.reading, (LENGTH, "kv_cache_needed", "kv_cache_available"))
     if length and needed and available and 0 < available.value <= needed.value:
@@ -68,9 +77,8 @@ def _length_that_fits(context: PatchContext) -> tuple[int, str] | None:
             f"{fits:,} tokens fit."
         )
     if length and (tokens := context.reading("kv_cache_tokens")) and 0 < tokens.value < length.value:
-        return int(
-            tokens.value
-        ), f"The KV cache holds {_size(tokens)} tokens, and one request needs {length.value:,}."
+        working = f"The KV cache holds {_size(tokens)} tokens, and one request needs {length.value:,}."
+        return int(tokens.value), working
     return None
 
 
@@ -88,32 +96,18 @@ def _length_for_cache(context: PatchContext, _: Current, needs: Needs) -> Target
     if not (found := _length_that_fits(context)):
         return None
     fits, working = found
-    roomy = int(fits * (1 - _MARGIN))
-    length = _power_of_two(roomy)
-    arithmetic = (
-        working,
-        f"Less a margin of {_MARGIN:.0%} that is {roomy:,}, and rounded down to a power of two, {length:,}.",
-        _needs_sentence(needs),
-    )
+    length, rounding = _with_margin(fits)
+    arithmetic = (working, rounding, _needs_sentence(needs))
     if length > needs.tokens and length >= _SHORTEST:
         return Target(length, arithmetic)
     for margin in (_MARGIN, _LEAST_MARGIN):
         if (tight := int(fits * (1 - margin)) // 16 * 16) > needs.tokens and tight >= _SHORTEST // 2:
-            return Target(
-                tight,
-                (
-                    *arithmetic,
-                    f"{length:,} is too few, so it takes {tight:,}, with a margin of {1 - tight / fits:.0%}.",
-                ),
-            )
+            why = f"{length:,} is too few, so it takes {tight:,}, with a margin of {1 - tight / fits:.0%}."
+            return Target(tight, (*arithmetic, why))
     if needs.tokens < _SHORTEST // 2:
         return Target(length, arithmetic, f"only {fits:,} tokens fit, which is too few for a real request")
-    return Target(
-        length,
-        arithmetic,
-        f"the test needs about {needs.tokens:,} tokens and {fits:,} fit, so it would have to "
-        "be shortened too",
-    )
+    lack = f"the test needs about {needs.tokens:,} tokens and {fits:,} fit"
+    return Target(length, arithmetic, f"{lack}, so it would have to be shortened too")
 
 
 def _modest_length(_: PatchContext, current: Current, needs: Needs) -> Target | None:
@@ -131,15 +125,9 @@ def _sequences_for_blocks(context: PatchContext, _: Current, __: Needs) -> Targe
     blocks = context.reading("mamba_blocks")
     if not blocks or blocks.value < 1:
         return None
-    roomy = max(int(blocks.value * (1 - _MARGIN)), 1)
-    sequences = _power_of_two(roomy)
+    sequences, rounding = _with_margin(blocks.value)
     return Target(
-        sequences,
-        (
-            f"Each sequence needs one cache block, and there are {_size(blocks)}.",
-            f"Less a margin of {_MARGIN:.0%} that is {roomy:,}, and rounded down to a power of "
-            f"two, {sequences:,}.",
-        ),
+        sequences, (f"Each sequence needs one cache block, and there are {_size(blocks)}.", rounding)
     )
 
 

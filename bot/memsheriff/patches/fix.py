@@ -1,16 +1,15 @@
 """Proposes fixes for one memory failure, best first. It only reads the repository."""
 
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from memsheriff.edges.git.repository import Repository
 from memsheriff.edges.git.workbench import workbench
 from memsheriff.model.errors import BadInputError
-from memsheriff.model.fixes import Fix, Fixes, Strategy
+from memsheriff.model.fixes import Fix, Fixes, Rank
 from memsheriff.patches.context import PatchContext
-from memsheriff.patches.strategies.cap_default import cap_default
-from memsheriff.patches.strategies.fit_test import fit_test
-from memsheriff.patches.strategies.full_revert import full_revert
-from memsheriff.patches.strategies.partial_revert import Measured, partial_revert
+from memsheriff.patches.measurements import Measured
+from memsheriff.patches.strategies import STRATEGIES
 from memsheriff.text.figures import CAUSES
 from memsheriff.text.inert import quoted
 from memsheriff_probes.facts import Cause, Failure, LogFacts
@@ -31,23 +30,19 @@ def propose_fixes(
     culprit: str | None = None,
     measured: Measured | None = None,
     test: str | None = None,
+    strategies: Sequence[Callable[[PatchContext], Fixes]] = STRATEGIES,
 ) -> Fixes:
     """Commits are full SHAs. `failure` is none for drift. `test` names the test where the log does not."""
     check_culprit(repository, commit, culprit)
     with workbench(repository, commit) as bench:
         blamed = repository.commits([culprit])[0] if culprit else None
-        context = PatchContext(bench, red, failure, test or _test_of(failure, red), baseline, blamed)
+        context = PatchContext(
+            bench, red, failure, test or _test_of(failure, red), baseline, blamed, measured
+        )
         if not measured and (refusal := _refusal(context)):
             return Fixes((), (refusal,))
-        capped, partial = cap_default(context), partial_revert(context, measured)
-        fitted, reverted = fit_test(context), full_revert(repository, context)
-    # A cap that the logs bear out keeps most of the culprit. One from the diff alone yields to a measurement.
-    is_borne_out = bool(context.changed_defaults) and any(proposal.patch for proposal in capped.proposals)
-    product = (
-        (*capped.proposals, *partial.proposals) if is_borne_out else (*partial.proposals, *capped.proposals)
-    )
-    tests = tuple(map(_stop_gap, fitted.proposals)) if product else fitted.proposals
-    notes = [note for part in (capped, partial, fitted, reverted) for note in part.notes]
+        found = [strategy(context) for strategy in strategies]
+    notes = [note for fixes in found for note in fixes.notes]
     if failure and failure.cause in _NO_SETTING_HELPS:
         notes.append(_NO_SETTING_HELPS[failure.cause])
     if context.grown and not culprit:
@@ -56,7 +51,7 @@ def propose_fixes(
             f"The default of {name} grew since the baseline, so users lose memory too. Find the commit, and "
             "give it as `--culprit`."
         )
-    return Fixes(_distinct((*product, *tests, *reverted.proposals)), tuple(notes))
+    return Fixes(tuple(_best_first(found)), tuple(notes))
 
 
 def check_culprit(repository: Repository, commit: str, culprit: str | None) -> None:
@@ -78,12 +73,8 @@ def _test_of(failure: Failure | None, red: LogFacts) -> str | None:
 
 def _refusal(context: PatchContext) -> str | None:
     if failure := context.failure:
-        subject = quoted(failure.test) if failure.test else "the job"
-        return (
-            None
-            if is_about_memory(failure)
-            else f"The log has no memory failure: {subject} {CAUSES[failure.cause]}."
-        )
+        what = f"{quoted(failure.test) if failure.test else 'the job'} {CAUSES[failure.cause]}"
+        return None if is_about_memory(failure) else f"The log has no memory failure: {what}."
     has_shifted = any(change.is_clear for pair in context.pairs for change in pair.changes)
     if context.culprit and (has_shifted or context.grown):
         return None
@@ -98,12 +89,12 @@ def _stop_gap(proposal: Fix) -> Fix:
     return replace(proposal, title=f"[Stop-gap] {proposal.title}", reason=reason, is_stop_gap=True)
 
 
-def _distinct(proposals: tuple[Fix, ...]) -> tuple[Fix, ...]:
+def _best_first(found: Sequence[Fixes]) -> Iterator[Fix]:
     """Two strategies can arrive at one patch. The revert stays, as the fallback that callers count on."""
-    return tuple(
-        proposal
-        for index, proposal in enumerate(proposals)
-        if not proposal.patch
-        or proposal.strategy is Strategy.REVERT
-        or all(p.patch != proposal.patch for p in proposals[:index])
-    )
+    mends_the_product = any(fixes.proposals and fixes.rank < Rank.ONLY_THE_TEST for fixes in found)
+    patches = set()
+    for fixes in sorted(found, key=lambda fixes: fixes.rank):
+        for fix in fixes.proposals:
+            if not fix.patch or fix.patch not in patches or fixes.rank is Rank.FALLBACK:
+                yield _stop_gap(fix) if mends_the_product and fixes.rank is Rank.ONLY_THE_TEST else fix
+            patches.add(fix.patch)

@@ -1,17 +1,17 @@
 """Measures subsets of the culprit's hunks with a local command, in a scratch checkout."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 
 from memsheriff.edges.git.repository import Repository
 from memsheriff.edges.git.workbench import workbench
 from memsheriff.model.errors import BadInputError
 from memsheriff.patches.hunks import hunks_of, reversal
-from memsheriff.patches.strategies.partial_revert import Measured, Run, measure
+from memsheriff.patches.measurements import Measured, Run, measure
 from memsheriff.patches.subsets import Subset
-from memsheriff.runners.local import local_runner
+from memsheriff.runners.local import LocalRunner
 from memsheriff_probes.facts import Failure
-from memsheriff_probes.logs import Message
 
 log = logging.getLogger(__name__)
 
@@ -21,17 +21,11 @@ def measure_locally(
     commit: str,
     culprit: str,
     failure: Failure | None,
-    *,
-    command: Sequence[str],
+    runner_in: Callable[[Repository], AbstractContextManager[LocalRunner]],
     metric: str | None,
-    patterns: Sequence[Message],
-    timeout: float,
     most: int,
 ) -> Measured | None:
-    with (
-        workbench(repository, commit) as bench,
-        local_runner(bench.scratch, command, patterns, timeout) as runner,
-    ):
+    with workbench(repository, commit) as bench, runner_in(bench.scratch) as runner:
         hunks = hunks_of(bench, culprit, failure.frames if failure else ())
         if not hunks.reversible:
             return None

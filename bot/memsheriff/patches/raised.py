@@ -37,19 +37,24 @@ class Evidence(IntEnum):
 
 
 @dataclass(frozen=True)
-class Raised:
-    name: str
+class Edit:
     path: str
     line: int
     code: str
     new_code: str
     splices: tuple[Splice, ...]
+
+
+@dataclass(frozen=True)
+class Raised:
+    name: str
+    edit: Edit
     earlier: str  # the ceiling or constant, as it was written
     ceiling: float | None
     value: float | str | None  # what it is now, where that is known
-    is_cap: bool
-    growth: Growth | None
     evidence: Evidence
+    growth: Growth | None = None
+    is_cap: bool = False
 
 
 def raised_by(context: PatchContext) -> list[Raised]:
@@ -72,9 +77,11 @@ def raised_by(context: PatchContext) -> list[Raised]:
         if old and new and now:
             found += _Versions(context, *map(Definitions, (old, new, now))).raised()
     for hunk in (hunk for hunk in context.hunks.reversible if hunk.path in changed):
-        taken = [(s.start, s.end) for raised in found if raised.path == hunk.path for s in raised.splices]
+        taken = [(s.start, s.end) for r in found if r.edit.path == hunk.path for s in r.edit.splices]
         for raised in _changed_numbers(context, hunk):
-            if not any(start <= s.end and s.start <= end for start, end in taken for s in raised.splices):
+            if not any(
+                start <= s.end and s.start <= end for start, end in taken for s in raised.edit.splices
+            ):
                 found.append(raised)
     best = max((raised.evidence for raised in found), default=Evidence.NONE)
     return [raised for raised in found if raised.evidence == best or best < Evidence.LOGS]
@@ -147,27 +154,14 @@ class _Versions:
             evidence = Evidence.RED_LOG
         else:
             return None
-        file, written = self._now.file, self._old.file.code(before[0].value)
-        splice = Splice(*file.span(now[0].value), written)
-        return Raised(
-            definition.name,
-            file.path,
-            line_at(file.text, splice.start),
-            definition.code,
-            written,
-            (splice,),
-            written,
-            number_in(old),
-            number_in(new) or new,
-            False,
-            None,
-            evidence,
-        )
+        written = self._old.file.code(before[0].value)
+        edit = _replacing(now[0], written)
+        return Raised(definition.name, edit, written, number_in(old), number_in(new) or new, evidence)
 
     def _limits(self, definitions: Sequence[Definition]) -> list[Raised]:
         wanted = {(d.key, d.code) for d in definitions}
         found = [r for d in self._now.all if (d.key, d.code) in wanted and (r := self._limit(d))]
-        spans = [(raised.splices[0].start, raised.splices[-1].end) for raised in found]
+        spans = [(raised.edit.splices[0].start, raised.edit.splices[-1].end) for raised in found]
         return [
             r
             for r, (start, end) in zip(found, spans, strict=True)
@@ -185,25 +179,11 @@ class _Versions:
         if value is None and not growth and not self._was_bounded(definition):
             return None
         ceiling, written = earlier
-        (start, end), logged = file.span(node), self._given.logged(definition.name)
-        code = file.text[start:end]
-        new_code = f"min({code}, {written})" if value is None else written
-        splices = (Splice(start, end, new_code),)
-        line = line_at(file.text, start)
-        return Raised(
-            definition.name,
-            file.path,
-            line,
-            code,
-            new_code,
-            splices,
-            written,
-            ceiling,
-            value or logged,
-            value is None,
-            growth,
-            evidence,
+        is_cap, now = value is None, value or self._given.logged(definition.name)
+        edit = _replacing(
+            definition, f"min({file.text[slice(*file.span(node))]}, {written})" if is_cap else written
         )
+        return Raised(definition.name, edit, written, ceiling, now, evidence, growth, is_cap)
 
     def _can_exceed(self, definition: Definition, ceiling: float, value: float | None) -> bool:
         node = definition.value
@@ -252,6 +232,12 @@ class _Versions:
         return ceiling, self._old.file.code(node.with_changes(lpar=(), rpar=())) if is_same else str(ceiling)
 
 
+def _replacing(definition: Definition, new_code: str) -> Edit:
+    file, (start, end) = definition.file, definition.file.span(definition.value)
+    splices = (Splice(start, end, new_code),)
+    return Edit(file.path, line_at(file.text, start), file.text[start:end], new_code, splices)
+
+
 def _bound(definitions: Definitions, definition: Definition) -> tuple[float, cst.BaseExpression] | None:
     node = definition.value
     parts = py.positional(node) if isinstance(node, cst.Call) and py.name_of(node) == "min" else [node]
@@ -274,35 +260,20 @@ def _changed_numbers(context: PatchContext, hunk: CulpritHunk) -> Iterator[Raise
         changed = [(before[0], after) for before, after in numbers if before[0] != after[0]]
         if not changed or re.search(r"\bassert|CHECK", line):
             continue
-        name, before, after = (
-            _name_at(lines, index, changed[0][1].start()),
-            number_in(changed[0][0]),
-            number_in(changed[0][1][0]),
-        )
+        was, now = changed[0]
+        name, before, after = _name_at(lines, index, now.start()), number_in(was), number_in(now[0])
         evidence, growth = _evidence(context, name, hunk.path, (before, after))
         if evidence and (after or 0) > (before or 0):
             splices = tuple(
                 Splice(starts[index] + m.start(), starts[index] + m.end(), text) for text, m in changed
             )
             is_whole = len(_NUMBER.findall(old)) == 1
-            written = changed[0][0] if is_whole else old.rpartition("=")[2].strip(" \t\r\n,;)")
+            written = was if is_whole else old.rpartition("=")[2].strip(" \t\r\n,;)")
             if not re.fullmatch(r"[\w *+/<().-]{1,40}", written):  # the line sets more than this one value
-                written = changed[0][0]
-            code = _COMMENT.sub("", line).strip()
-            yield Raised(
-                name,
-                hunk.path,
-                index + 1,
-                code,
-                old.strip(),
-                splices,
-                written,
-                before if is_whole else None,
-                after if is_whole else None,
-                False,
-                growth,
-                evidence,
-            )
+                written = was
+            edit = Edit(hunk.path, index + 1, _COMMENT.sub("", line).strip(), old.strip(), splices)
+            ceiling, value = (before, after) if is_whole else (None, None)
+            yield Raised(name, edit, written, ceiling, value, evidence, growth)
 
 
 def _shape(line: str) -> tuple[str, ...]:

@@ -1,13 +1,14 @@
 """What changed between two trees or two blobs: the files, their hunks, and the patch."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from memsheriff.edges.git.repository import Entry, Repository
 
 _HUNK_HEADER = re.compile(rb"^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@", re.MULTILINE)
 ONLY_CHANGED_LINES = ("--unified=0", "--inter-hunk-context=0", "--no-ext-diff", "--no-textconv", "--no-color")
+EACH_COMMIT = ("--stdin", "--always", "--root", "-r")
 
 # Lines `start` up to, but not including, `end`, counted from 0. An empty span is a place between lines.
 Span = tuple[int, int]
@@ -30,10 +31,24 @@ def file_changes(repository: Repository, old: str, new: str, *options: str) -> I
     for header in words:
         path = next(words)
         is_renamed = header.split()[-1].startswith("R")
-        yield FileChange(path, next(words) if is_renamed else path, *entries_in(header))
+        yield FileChange(path, next(words) if is_renamed else path, *_entries_in(header))
 
 
-def entries_in(header: str) -> tuple[Entry | None, Entry | None]:
+def changed_blobs(repository: Repository, pairs: Iterable[Sequence[str]]) -> dict[str, dict[str, list[str]]]:
+    """For each commit, given with its parent: its paths' versions. It is one call, and reads only trees."""
+    stdin = "".join(" ".join(pair) + "\n" for pair in pairs).encode()
+    words = iter(repository.text("diff-tree", *EACH_COMMIT, "-z", "--no-renames", stdin=stdin).split("\0"))
+    commits: dict[str, dict[str, list[str]]] = {}
+    blobs: dict[str, list[str]] = {}
+    for word in words:
+        if word.startswith(":"):
+            blobs[next(words)] = [one.blob for one in _entries_in(word) if one and not one.is_submodule]
+        elif word:
+            blobs = commits[word] = {}
+    return commits
+
+
+def _entries_in(header: str) -> tuple[Entry | None, Entry | None]:
     """A file before and after, from its header in git's raw format. The mode of no file is 0."""
     old_mode, new_mode, old_blob, new_blob, _ = header.removeprefix(":").split()
     return (

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from memsheriff.edges.git.changes import ONLY_CHANGED_LINES, entries_in
+from memsheriff.edges.git.changes import EACH_COMMIT, ONLY_CHANGED_LINES, changed_blobs
 from memsheriff.edges.git.repository import Repository
 from memsheriff_bisect.suspects import Diff, FileDiff
 from memsheriff_bisect.suspects.files import Kind, is_same_file, kind_of
@@ -27,7 +27,7 @@ _HISTORY = 2000
 # By itself git names only the unindented line above a hunk, which for a method is its class.
 _SCOPE = r"^([[:blank:]]*(async def|def|class|- label:|- name:) .*|[A-Za-z_].*)$"
 _PATCH = ("-c", f"diff.default.xfuncname={_SCOPE}", "-c", "core.quotePath=false", "diff-tree")
-_EACH_COMMIT = ("--stdin", "--always", "--root", "-r")
+
 _COMMIT_LINE = re.compile(r"^([0-9a-f]{40,64})$", re.MULTILINE)
 _PATH_LINE = re.compile(r"^(?:--- a|\+\+\+ b)/(.*?)\t?$", re.MULTILINE)
 
@@ -38,7 +38,7 @@ class _Plan:
 
     sha: str
     pair: str  # with its first parent, which gives a merge a plain diff
-    blobs: dict[str, list[str]] = field(default_factory=dict)
+    blobs: dict[str, list[str]]
     readable: list[str] = field(default_factory=list)
     size: int = 0
 
@@ -84,18 +84,9 @@ class Sources:
 
 
 def _listed(repository: Repository, with_parents: str) -> list[_Plan]:
-    """Compares trees only, so it needs no blob."""
     pairs = [line.split()[:2] for line in with_parents.splitlines()]
-    plans = {pair[0]: _Plan(pair[0], " ".join(pair) + "\n") for pair in pairs}
-    stdin = "".join(plan.pair for plan in plans.values()).encode()
-    fields = iter(repository.text("diff-tree", *_EACH_COMMIT, "-z", "--no-renames", stdin=stdin).split("\0"))
-    blobs: dict[str, list[str]] = {}
-    for entry in fields:
-        if entry.startswith(":"):
-            blobs[next(fields)] = [one.blob for one in entries_in(entry) if one and not one.is_submodule]
-        elif entry:
-            blobs = plans[entry].blobs
-    return list(plans.values())
+    blobs = changed_blobs(repository, pairs)
+    return [_Plan(pair[0], " ".join(pair) + "\n", blobs[pair[0]]) for pair in pairs]
 
 
 def _plans(repository: Repository, shas: Sequence[str]) -> list[_Plan]:
@@ -147,7 +138,7 @@ def _patches(repository: Repository, batch: Sequence[_Plan]) -> dict[str, str]:
         # Paths are from the top, though the repository may have been opened in a subfolder.
         literal = [f":(top,literal){path}" for path in paths]
         _, output = repository.run(
-            *(*_PATCH, *_EACH_COMMIT, *ONLY_CHANGED_LINES, "--find-renames", "--", *literal),
+            *(*_PATCH, *EACH_COMMIT, *ONLY_CHANGED_LINES, "--find-renames", "--", *literal),
             stdin=pairs.encode(),
             environment={"GIT_LITERAL_PATHSPECS": "0"},
         )

@@ -76,13 +76,11 @@ def _function(tracer: Tracer, scope: Scope, names: list[str]) -> Scope | None:
 def _defined(tracer: Tracer, scope: Scope, name: str, depth: int = 0) -> Scope | None:
     node = scope.bound.get(name, [None])[-1]
     if isinstance(node, cst.FunctionDef | cst.ClassDef):
-        return Scope(scope.file, node, scope)
+        return scope.inside(node)
     if isinstance(scope.owner, cst.ClassDef) and scope.outer and depth < 5:
         for base in scope.owner.bases:
             end = tracer.follow(Ref(base.value, scope.outer))[0]
-            parent = (
-                Scope(end.scope.file, end.node, end.scope) if isinstance(end.node, cst.ClassDef) else None
-            )
+            parent = end.scope.inside(end.node) if isinstance(end.node, cst.ClassDef) else None
             if parent and (inherited := _defined(tracer, parent, name, depth + 1)):
                 for attribute, values in scope.bound.items():  # the subclass's own settings win
                     parent.bound.pop(attribute, None)
@@ -147,7 +145,7 @@ class _Fixtures:
         for home in self._homes():
             end = self._tracer.follow(Ref(cst.Name(name), home))[-1] if name in home.bound else None
             if end and isinstance(end.node, cst.FunctionDef):
-                self.used[name] = scope = Scope(end.scope.file, end.node, end.scope)
+                self.used[name] = scope = end.scope.inside(end.node)
                 scope.given["request.param"] = self._values.get(name) or self._own_parameter(name, end)
                 self.supply(scope, [])
                 return scope

@@ -9,15 +9,7 @@ import libcst as cst
 from memsheriff.patches.source import python as py
 from memsheriff.patches.source.edits import Splice, end_of_line, indent_at, newline_of
 from memsheriff.patches.source.failing_test import FailingTest
-from memsheriff.patches.source.places import (
-    LENGTH,
-    SEQUENCES,
-    UTILIZATION,
-    Holder,
-    Launch,
-    Reach,
-    is_engine_word,
-)
+from memsheriff.patches.source.places import ENGINE_KNOBS, Holder, Launch, Reach, is_engine_word
 from memsheriff.patches.source.python_settings import Gatherer
 from memsheriff.patches.source.values import Ref, Scope
 
@@ -106,9 +98,9 @@ class _Surveyor:
         is_own = end.scope.file is self._test.scope.file
         if is_own and isinstance(end.node, cst.ClassDef) and (end.node, None) not in self._taken:
             self._taken.add((end.node, None))
-            owner = Scope(end.scope.file, end.node, end.scope)
+            owner = end.scope.inside(end.node)
             for method in (node for node in owner.nodes if isinstance(node, cst.FunctionDef)):
-                self.visit(Scope(owner.file, method, owner), _DEEPEST_HELPER)
+                self.visit(owner.inside(method), _DEEPEST_HELPER)
 
     def _takes_keywords(self, call: Ref) -> bool:
         """Where the test code defines what is called, its signature says whether a knob can be added."""
@@ -118,7 +110,7 @@ class _Surveyor:
             if isinstance(end.node, cst.ClassDef):
                 function = Scope(end.scope.file, end.node).bound.get("__init__", [None])[-1]
             if isinstance(function, cst.FunctionDef) and not function.params.star_kwarg:
-                return {LENGTH, SEQUENCES, UTILIZATION} <= py.names_in(function.params)
+                return set(ENGINE_KNOBS) <= py.names_in(function.params)
         return True
 
     def _is_engine(self, call: Ref) -> bool:

@@ -10,6 +10,7 @@ from memsheriff.patches.source.values import number_in
 from memsheriff.text.inert import quoted
 
 LENGTH, SEQUENCES, UTILIZATION = "max_model_len", "max_num_seqs", "gpu_memory_utilization"
+ENGINE_KNOBS = (LENGTH, SEQUENCES, UTILIZATION)
 ALLOCATOR = "PYTORCH_CUDA_ALLOC_CONF"
 # Other engines' names for a knob are followed where a test has them, and never introduced.
 _KNOBS = {

@@ -58,6 +58,9 @@ class Scope:
                     found += [v for bound, v in _bindings(node) if bound == name and _builds_on(name, v)]
         return found
 
+    def inside(self, node: cst.FunctionDef | cst.ClassDef) -> "Scope":
+        return Scope(self.file, node, self)
+
     def holder_of(self, name: str) -> "Scope | None":
         if name in self.given or name in self.bound:
             return self
@@ -146,10 +149,7 @@ class Tracer:
         target, *others = self.follow(call.at(call.node.func), depth + 1)
         if others or not isinstance(target.node, cst.FunctionDef):
             return None
-        scope, parameters = (
-            Scope(target.scope.file, target.node, target.scope, caller=call),
-            target.node.params,
-        )
+        scope, parameters = replace(target.scope.inside(target.node), caller=call), target.node.params
         ordered = [p for p in (*parameters.posonly_params, *parameters.params) if p.name.value != "self"]
         passed = dict(zip((p.name.value for p in ordered), py.positional(call.node), strict=False))
         passed |= dict(py.entries(call.node))

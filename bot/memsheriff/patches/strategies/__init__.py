@@ -1,1 +1,6 @@
-"""One file for each way to fix a memory failure. `remedy/fix.py` puts them in order."""
+"""The ways to fix a memory failure. A new one is a file here, and its function in `FORWARD_FIXES`."""
+
+from memsheriff.patches.strategies import cap_default, fit_test, full_revert, partial_revert
+
+FORWARD_FIXES = (cap_default.cap_default, partial_revert.partial_revert, fit_test.fit_test)
+STRATEGIES = (*FORWARD_FIXES, full_revert.full_revert)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import libcst as cst
 
-from memsheriff.model.fixes import Fix, Fixes, KnobChange, Strategy
+from memsheriff.model.fixes import Fix, Fixes, KnobChange, Rank
 from memsheriff.patches.context import PatchContext
 from memsheriff.patches.fitting import Fit, Target, knobs_for
 from memsheriff.patches.source import places
@@ -23,6 +23,11 @@ from memsheriff.text.figures import CAUSES, short_test
 from memsheriff.text.inert import inert, quoted
 from memsheriff_probes.facts import Cause
 
+_NAME = "fit_test"
+_WEIGHTS_DO_NOT_FIT = (
+    "The card ran out while the weights were loading, which no test setting helps. The test "
+    "needs a smaller model or a larger card."
+)
 _NO_ENGINE = (
     "No engine setting to change: neither the log nor the test's code shows an engine starting. "
     "Smaller inputs may help. If the log names no test, give it with `--test`."
@@ -53,37 +58,29 @@ class _Code:
 def fit_test(context: PatchContext) -> Fixes:
     failure = context.failure
     if not failure or not (knobs := knobs_for(context)):
-        return Fixes(())
+        return Fixes()
     name = context.test or script_in(failure.command or failure.command_preview or "")
     try:
         code = _read(context, find_test(context.bench, name, context.model)) if name else _Code()
     except NotFoundError as error:
         return Fixes((), (str(error),))
     if any(frame.endswith("load_model") for frame in failure.frames) and not context.reading("weights"):
-        return Fixes(
-            (),
-            (
-                "The card ran out while the weights were loading, which no test setting helps. The test "
-                "needs a smaller model or a larger card.",
-            ),
-        )
+        return Fixes((), (_WEIGHTS_DO_NOT_FIT,))
     if not (code.launches or context.model or failure.cause is Cause.KV_CACHE_SHORT):
         allocator = (_propose(context, name, code, knob, fit) for knob, fit in knobs if knob == ALLOCATOR)
-        return Fixes(tuple(filter(None, allocator)), (_NO_ENGINE,))
+        return Fixes(tuple(filter(None, allocator)), (_NO_ENGINE,), Rank.ONLY_THE_TEST)
     proposals = [p for knob, fit in knobs if (p := _propose(context, name, code, knob, fit))]
     notes = () if proposals else (_NO_SETTING,)
-    return Fixes(tuple(sorted(proposals, key=lambda proposal: proposal.patch is None)), notes)
+    return Fixes(
+        tuple(sorted(proposals, key=lambda proposal: proposal.patch is None)), notes, Rank.ONLY_THE_TEST
+    )
 
 
 def _read(context: PatchContext, test: FailingTest) -> _Code:
     found = survey(test, context.requested)
     cases = yaml_cases(context.bench, test.path, test.case_id, strings_of(test.tracer, found.scopes))
     numbers = [number for case in cases for number in case.numbers]
-    logged = {
-        k: value
-        for k in (places.LENGTH, places.SEQUENCES, places.UTILIZATION)
-        if (value := context.logged(k))
-    }
+    logged = {knob: value for knob in places.ENGINE_KNOBS if (value := context.logged(knob))}
     launches = places.failing(found.launches, context.model, logged)
     if from_yaml := places.failing([case.launch for case in cases], context.model, logged):
         for launch in from_yaml:  # the code can set a knob on top of the file's
@@ -91,9 +88,7 @@ def _read(context: PatchContext, test: FailingTest) -> _Code:
         launches = from_yaml
     module = test.tracer.module(test.path)
     assert module
-    functions = [
-        Scope(module.file, n, module) for n in py.walk(module.owner) if isinstance(n, cst.FunctionDef)
-    ]
+    functions = [module.inside(n) for n in py.walk(module.owner) if isinstance(n, cst.FunctionDef)]
     marks = [
         Ref(d, module) for f in functions if isinstance(f.owner, cst.FunctionDef) for d in f.owner.decorators
     ]
@@ -129,12 +124,8 @@ def _propose(context: PatchContext, name: str | None, code: _Code, knob: str, fi
     )
     default = default_of(context.bench, knob) if current is None and is_unset else None
     current = default.value if default else current
-    reaches = (
-        [slot.reach]
-        if slot
-        else [min((h.reach for h in launch.holders), default=Reach.TEST) for launch in code.launches]
-    )
-    is_shared = any(reach >= Reach.FILE for reach in reaches)
+    reaches = (min((h.reach for h in launch.holders), default=Reach.TEST) for launch in code.launches)
+    is_shared = any(reach >= Reach.FILE for reach in ([slot.reach] if slot else reaches))
     demands = code.shared if is_shared else code.own
     if not (target := fit(context, current, demands.needs)):
         return None
@@ -142,10 +133,8 @@ def _propose(context: PatchContext, name: str | None, code: _Code, knob: str, fi
         source = f"Nothing sets `{knob}`, and {quoted(default.place)} gives it {default.value:g}."
         target = replace(target, arithmetic=(source, *target.arithmetic))
     doubt = target.obstacle or doubt or _doubt(knob, slot, logged, demands)
-    change, subject = (
-        KnobChange(knob, current, target.value),
-        short_test(name) if name else "the failing test",
-    )
+    change = KnobChange(knob, current, target.value)
+    title = _title(change, short_test(name) if name else "the failing test")
     try:
         if doubt:
             raise AmbiguousError(doubt)
@@ -153,19 +142,13 @@ def _propose(context: PatchContext, name: str | None, code: _Code, knob: str, fi
         changes = {path: edited(context.bench, path, splices)}
     except (AmbiguousError, BrokenEditError) as error:
         reason = f"{_diagnosis(context, name)} {_instruction(change)} There is no patch, since {error}."
-        return Fix(Strategy.FIT_TEST, _title(change, subject), reason, target.arithmetic, knobs=(change,))
+        return Fix(_NAME, title, reason, target.arithmetic, knobs=(change,))
     line = line_at(context.bench.read(path) or "", splices[0].start)
     reason = f"{_diagnosis(context, name)} {_instruction(change, f'{path}:{line}')}"
     if is_shared:
         reason += " Any other test that uses that place gets the new value too."
     return Fix(
-        Strategy.FIT_TEST,
-        _title(change, subject),
-        reason,
-        target.arithmetic,
-        context.bench.patch(changes),
-        (path,),
-        knobs=(change,),
+        _NAME, title, reason, target.arithmetic, context.bench.patch(changes), (path,), knobs=(change,)
     )
 
 

@@ -1,31 +1,25 @@
 """The fallback: undo the whole culprit."""
 
 from memsheriff.config import DEFAULT_AUTHOR
-from memsheriff.edges.git.repository import Repository
-from memsheriff.model.fixes import Fix, Fixes, Strategy
+from memsheriff.model.fixes import Fix, Fixes
 from memsheriff.patches.context import PatchContext
 from memsheriff.patches.revert import make_revert
 from memsheriff.text.figures import count
 from memsheriff.text.inert import quoted, revert_title
 
 
-def full_revert(repository: Repository, context: PatchContext) -> Fixes:
+def full_revert(context: PatchContext) -> Fixes:
     if not context.culprit:
-        return Fixes(())
-    revert = make_revert(repository, context.culprit.sha, context.bench.commit, DEFAULT_AUTHOR)
+        return Fixes()
+    revert = make_revert(context.bench.scratch, context.culprit.sha, context.bench.commit, DEFAULT_AUTHOR)
     name = quoted(revert.commit.sha[:10])
     if not revert.applies and not revert.conflicts:
         return Fixes((), (f"No revert: {name} is already undone.",))
-    reason = (
-        f"Undoes all of {name}, in {count(len(revert.files), 'file')}, and with it whatever that "
-        "added or fixed."
-    )
-    if revert.conflicts:
-        reason += (
-            " It has to be done by hand, since it conflicts in "
-            f"{', '.join(map(quoted, revert.conflicts[:5]))}."
-        )
+    files = count(len(revert.files), "file")
+    reason = f"Undoes all of {name}, in {files}, and with it whatever that added or fixed."
+    if conflicts := ", ".join(map(quoted, revert.conflicts[:5])):
+        reason += f" It has to be done by hand, since it conflicts in {conflicts}."
     if revert.dependents:
         later = ", ".join(quoted(commit.sha[:10]) for commit in revert.dependents[:5])
         reason += f" {count(len(revert.dependents), 'later commit')} changed the same lines: {later}."
-    return Fixes((Fix(Strategy.REVERT, revert_title(revert.commit), reason, (), revert.patch, revert.files),))
+    return Fixes((Fix("revert", revert_title(revert.commit), reason, (), revert.patch, revert.files),))
