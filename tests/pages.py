@@ -14,7 +14,6 @@ from memsheriff.context import Installation
 from memsheriff.edges.http_server import address_of, listen, serving
 from memsheriff.sandbox.history import engine_log
 from memsheriff.web.app import create_app
-from memsheriff.web.settings import load_web_settings
 from warning import SHORT, Branch, sweep
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -64,7 +63,7 @@ def words(response):
 def dashboard():
     settings = load_settings()
     installation = Installation(settings, load_config(settings, required=True))
-    app = create_app(installation, lambda hint: "accepted", load_web_settings())
+    app = create_app(installation, lambda hint: "accepted")
     with listen("127.0.0.1", 0) as listener, serving(app, listener):
         served = Dashboard(address_of(listener), installation.database)
         with served.visitor:

@@ -1,7 +1,7 @@
 """What a search is asked, and what it answers. Commits are always listed oldest first."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 
@@ -32,11 +32,11 @@ class Question:
     good: str
     range: tuple[str, ...]  # the commits after `good`, up to the bad one
     observations: tuple[Observation, ...]
-    runnable: Mapping[str, float]  # what one more run of a commit costs, in any unit
+    runnable: Mapping[str, float] = field(hash=False)  # what one more run of a commit costs, in any unit
     # Ancestors of `good`. Their results are history, and a control may run there.
     earlier: tuple[str, ...] = ()
     later: tuple[str, ...] = ()  # descendants of the bad commit, whose results show how steadily it fails
-    prior: Mapping[str, float] | None = None  # it steers the runs, and is never evidence
+    prior: Mapping[str, float] | None = field(default=None, hash=False)  # it steers runs, and is no evidence
     cleared: frozenset[str] = frozenset()  # a maintainer has said that these are innocent
     needs_failure: bool = False  # a shift in the reading is not enough: a culprit must be seen to fail
     running: tuple[str, ...] = ()

@@ -5,7 +5,7 @@ import tomllib
 from enum import StrEnum
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated, Literal, Self, TypeVar
+from typing import Annotated, Literal, Self
 
 import webencodings  # type: ignore[import-untyped]
 from pydantic import (
@@ -18,15 +18,13 @@ from pydantic import (
     ValidationError,
     model_validator,
 )
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from memsheriff.model.ci import Job
 from memsheriff.model.errors import BadInputError
 from memsheriff_probes.facts import Cause
 from memsheriff_probes.logs import Message
 from memsheriff_probes.probes.cards import CARDS, card_named
-
-_AnySettings = TypeVar("_AnySettings", bound=BaseSettings)
 
 DEFAULT_CONFIG = Path("memsheriff.toml")
 DEFAULT_AUTHOR = "memsheriff <noreply@memsheriff.invalid>"
@@ -252,6 +250,15 @@ class Config(_Table):
         return tuple(pattern.message() for pattern in self.pattern)
 
 
+def _host_names(given: object) -> object:
+    if not isinstance(given, str):
+        return given
+    names = given.lower().replace(",", " ").split()
+    if odd := next((n for n in names if not re.fullmatch(r"\*|(\*\.)?[\w.-]+", n, re.ASCII)), None):
+        raise ValueError(f"{odd!r} must be a name with no scheme or port, such as ci.example.org")
+    return names
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="MEMSHERIFF_", env_ignore_empty=True, frozen=True)
 
@@ -268,6 +275,8 @@ class Settings(BaseSettings):
     github_api_url: _Address = "https://api.github.com"
     git_url: Annotated[str, _shaped(r"[^\s-].*", "an address or a folder")] = "https://github.com"
     access_token: _Token = None
+    public_read: bool = False
+    allowed_hosts: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_host_names)] = ()
     log_format: Literal["text", "json"] = "text"
 
     @model_validator(mode="before")
@@ -297,12 +306,8 @@ class Settings(BaseSettings):
 
 
 def load_settings() -> Settings:
-    return from_environment(Settings)
-
-
-def from_environment(kind: type[_AnySettings]) -> _AnySettings:
     try:
-        return kind()
+        return Settings()
     except ValidationError as error:
         place, problem = _first_problem(error)
         raise BadInputError(f"MEMSHERIFF_{place.upper()}: {problem}") from error

@@ -6,27 +6,15 @@ import os
 import signal
 import sys
 import threading
+from importlib import import_module
 from typing import Any
 
 import typer
 
-from memsheriff.cli import (
-    backfill,
-    bisect,
-    compare,
-    demo,
-    doctor,
-    extract,
-    fix,
-    investigate,
-    probe,
-    revert,
-    serve,
-    suspects,
-    worker,
-)
 from memsheriff.model.errors import BadInputError, MemsheriffError
 
+# In the order of the help. Each is the function of that name, in the file of that name.
+_COMMANDS = "demo serve worker doctor investigate backfill extract compare suspects bisect probe revert fix"
 _LAST_SECONDS = 2
 
 app = typer.Typer(
@@ -36,22 +24,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in (
-    demo.demo,
-    serve.serve,
-    worker.worker,
-    doctor.doctor,
-    investigate.investigate,
-    backfill.backfill,
-    extract.extract,
-    compare.compare,
-    suspects.suspects,
-    bisect.bisect,
-    probe.probe,
-    revert.revert,
-    fix.fix,
-):
-    app.command()(_command)
+for _name in _COMMANDS.split():
+    app.command()(getattr(import_module(f"memsheriff.cli.{_name}"), _name))
 
 
 def _print_version(wanted: bool) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from memsheriff.cli.common import AsJson, print_json, show_progress
+from memsheriff.cli.common import AsJson, configuration, print_json, show, show_progress
 from memsheriff.model.errors import BadInputError
 
 
@@ -14,18 +14,15 @@ def backfill(
     as_json: AsJson = False,
 ) -> None:
     """Load the readings of past builds, and show what moved. Run it again to resume."""
-    from memsheriff.config import load_config, load_settings
     from memsheriff.context import Installation
     from memsheriff.drift import backfill as loading
     from memsheriff.report.cases import load_case
     from memsheriff.report.drift import backfill_blocks
     from memsheriff.report.summary import summarise
     from memsheriff.store.series import Filter, SeriesStore
-    from memsheriff.text.terminal import print_document
 
     show_progress()
-    settings = load_settings()
-    config = load_config(settings, required=True)
+    settings, config = configuration()
     for project in config.project:
         if 0 < project.retention_days < days:
             raise BadInputError(
@@ -44,6 +41,6 @@ def backfill(
                     {"project": name, **vars(loaded), "series": series, "investigations": summaries}
                 )
             else:
-                print_document(tuple(backfill_blocks(name, loaded.jobs, series, cases)), unfold=False)
+                show(tuple(backfill_blocks(name, loaded.jobs, series, cases)), full=False)
     if as_json:
         print_json({"projects": projects})

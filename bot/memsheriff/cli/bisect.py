@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from memsheriff.cli.common import AsJson, Repo, Timeout, own_patterns, print_json, show_progress
+from memsheriff.cli.common import AsJson, Repo, Timeout, own_patterns, print_json, show, show_progress
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,6 @@ def bisect(
     from memsheriff.runners.local import local_runner
     from memsheriff.search import by_command
     from memsheriff.search.suspects import rank_suspects
-    from memsheriff.text.terminal import print_document
 
     show_progress()
     repository = Repository.open(repo)
@@ -71,4 +70,4 @@ def bisect(
             }
         )
     else:
-        print_document(bisect_report(bisection, repository.commits([first, *shas])), unfold=True)
+        show(bisect_report(bisection, repository.commits([first, *shas])))

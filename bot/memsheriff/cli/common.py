@@ -7,13 +7,17 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Annotated, BinaryIO
+from typing import TYPE_CHECKING, Annotated, BinaryIO
 
 import typer
 
 from memsheriff.model.errors import BadInputError
+from memsheriff.text.document import Document
 from memsheriff_probes.facts import LogFacts
 from memsheriff_probes.logs import Message, UnreadableLogError, read_file
+
+if TYPE_CHECKING:
+    from memsheriff.config import Config, Settings
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Full = Annotated[bool, typer.Option("--full", help="Unfold the long parts.")]
@@ -27,19 +31,34 @@ def print_json(value: object) -> None:
     print(json.dumps(value))
 
 
+def show(document: Document, *, full: bool = True, markdown: bool = False) -> None:
+    from memsheriff.text.markdown import to_markdown
+    from memsheriff.text.terminal import print_document
+
+    if markdown:
+        print(to_markdown(document))
+    else:
+        print_document(document, unfold=full)
+
+
 def show_progress() -> None:
     """Progress goes to standard error, which leaves standard output to the result."""
     logging.basicConfig(level=logging.WARNING, format="%(message)s", stream=sys.stderr)
     logging.getLogger("memsheriff").setLevel(logging.INFO)
 
 
+def configuration(*, required: bool = True) -> tuple["Settings", "Config"]:
+    from memsheriff.config import load_config, load_settings
+
+    settings = load_settings()
+    return settings, load_config(settings, required=required)
+
+
 def own_patterns() -> tuple[Message, ...]:
     # Loading a configuration takes longer than reading most logs, so first see if there is one.
     if not (os.environ.get("MEMSHERIFF_CONFIG") or Path("memsheriff.toml").exists()):
         return ()
-    from memsheriff.config import load_config, load_settings
-
-    return load_config(load_settings(), required=False).messages
+    return configuration(required=False)[1].messages
 
 
 def read_log_file(name: str, patterns: tuple[Message, ...]) -> LogFacts:

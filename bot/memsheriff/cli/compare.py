@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from memsheriff.cli.common import AsJson, AsMarkdown, Full, own_patterns, print_json, read_log_file
+from memsheriff.cli.common import AsJson, AsMarkdown, Full, own_patterns, print_json, read_log_file, show
 from memsheriff.model.errors import BadInputError
 
 
@@ -25,8 +25,6 @@ def compare(
     """Show what moved between two logs, engine start by engine start."""
     from memsheriff.report.gate import gate_json, gate_report
     from memsheriff.report.logs import compare_json, compare_report
-    from memsheriff.text.markdown import to_markdown
-    from memsheriff.text.terminal import print_document
     from memsheriff_probes import comparison
     from memsheriff_probes.gate import GateError, gate, parse_limit
 
@@ -42,10 +40,10 @@ def compare(
     if as_json:
         print_json(compare_json(green, red) | ({"gate": gate_json(judged)} if judged else {}))
     else:
-        document = (*compare_report(green, red), *(gate_report(judged) if judged else ()))
-        if markdown:
-            print(to_markdown(document))
-        else:
-            print_document(document, unfold=full)
+        show(
+            (*compare_report(green, red), *(gate_report(judged) if judged else ())),
+            full=full,
+            markdown=markdown,
+        )
     if judged and judged.exceeded:
         raise typer.Exit(1)

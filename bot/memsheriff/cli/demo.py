@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from memsheriff.cli.common import AsJson, Full, print_json, show_progress
+from memsheriff.cli.common import AsJson, Full, print_json, show, show_progress
 from memsheriff.cli.serve import wait_until_stopped
 
 
@@ -26,7 +26,6 @@ def demo(
     from memsheriff.model.errors import BadInputError
     from memsheriff.report.compose import report
     from memsheriff.sandbox.demo import run_demo
-    from memsheriff.text.terminal import print_document
 
     show_progress()
     try:
@@ -42,7 +41,7 @@ def demo(
         else:
             for pull in result.pull_requests:
                 print(f"\nDraft pull request #{pull.number}: {pull.title}\n")
-            print_document(report(result.case, as_pull_request=bool(result.pull_requests)), unfold=full)
+            show(report(result.case, as_pull_request=bool(result.pull_requests)), full=full)
         sys.stdout.flush()
         if not as_json:
             print("\nIt counts 0 GPU minutes, since a simulated job ends in a moment.", file=sys.stderr)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from memsheriff.cli.common import AsJson, print_json
+from memsheriff.cli.common import AsJson, configuration, print_json, show
 
 
 def doctor(
@@ -14,24 +14,18 @@ def doctor(
     as_json: AsJson = False,
 ) -> None:
     """Check the configuration, the tokens, their scopes and the last webhook. It writes nothing outside."""
-    from memsheriff.config import load_config, load_settings
     from memsheriff.context import Installation
     from memsheriff.doctor.check import Health
     from memsheriff.doctor.findings import as_document
     from memsheriff.doctor.local import local_checks
     from memsheriff.doctor.remote import remote_checks
-    from memsheriff.text.terminal import print_document
-    from memsheriff.web.settings import load_web_settings
 
-    settings = load_settings()
-    config = load_config(settings, required=True)
-    load_web_settings()  # what would stop `serve` stops this too
-    with closing(Installation(settings, config)) as installation:
+    with closing(Installation(*configuration())) as installation:
         checks = [*remote_checks(installation), *local_checks(installation)]
     is_well = all(check.health is not Health.PROBLEM for check in checks)
     if as_json:
         print_json({"ok": is_well, "checks": [asdict(check) for check in checks]})
     else:
-        print_document(as_document(checks), unfold=True)
+        show(as_document(checks))
     if exit_code and not is_well:
         raise typer.Exit(1)

@@ -3,14 +3,17 @@
 import json
 import sys
 from dataclasses import asdict
+from operator import attrgetter
 from typing import Annotated
 
 import typer
 
-from memsheriff.cli.common import AsJson, Full, own_patterns, read_log_file
+from memsheriff.cli.common import AsJson, Full, own_patterns, read_log_file, show
 from memsheriff_probes.facts import LogFacts
 
 _BATCH = 500
+_KEYS = ("metric", "value", "line", "test", "model", "rank", "engine")
+_values = attrgetter(*_KEYS)
 
 
 def extract(
@@ -24,9 +27,8 @@ def extract(
         _print_json(facts)
         return
     from memsheriff.report.logs import extract_report
-    from memsheriff.text.terminal import print_document
 
-    print_document(extract_report(facts), unfold=full)
+    show(extract_report(facts), full=full)
 
 
 def _print_json(facts: LogFacts) -> None:
@@ -42,17 +44,7 @@ def _print_json(facts: LogFacts) -> None:
     }
     sys.stdout.write(json.dumps(head).removesuffix("}") + ', "readings": [')
     for first in range(0, len(facts.readings), _BATCH):
-        batch = [
-            {
-                "metric": metric,
-                "value": value,
-                "line": line,
-                "test": test,
-                "model": model,
-                "rank": rank,
-                "engine": engine,
-            }
-            for metric, value, line, test, model, rank, engine, _, _ in facts.readings[first : first + _BATCH]
-        ]
+        readings = facts.readings[first : first + _BATCH]
+        batch = [dict(zip(_KEYS, _values(reading), strict=True)) for reading in readings]
         sys.stdout.write((", " if first else "") + json.dumps(batch)[1:-1])
     print("]}")

@@ -15,6 +15,7 @@ from memsheriff.cli.common import (
     own_patterns,
     print_json,
     read_log_file,
+    show,
     show_progress,
 )
 from memsheriff.model.errors import BadInputError
@@ -56,7 +57,6 @@ def fix(
     from memsheriff.patches.measure import measure_locally
     from memsheriff.report.fixes import fixes_report
     from memsheriff.runners.local import local_runner
-    from memsheriff.text.terminal import print_document
 
     if command and not culprit:
         raise BadInputError(
@@ -91,7 +91,7 @@ def fix(
     elif patch:
         typer.echo(_best_patch(fixes).encode(errors="surrogateescape"), nl=False)
     else:
-        print_document(fixes_report(fixes), unfold=full)
+        show(fixes_report(fixes), full=full)
 
 
 def _failures_of(red: LogFacts, test: str | None) -> list[Failure]:

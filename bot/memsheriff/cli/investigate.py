@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from memsheriff.cli.common import AsJson, AsMarkdown, Full, print_json, show_progress
+from memsheriff.cli.common import AsJson, AsMarkdown, Full, configuration, print_json, show, show_progress
 
 
 def investigate(
@@ -22,16 +22,12 @@ def investigate(
     markdown: AsMarkdown = False,
 ) -> None:
     """Investigate one build without a webhook. It writes nothing outside unless you pass --act."""
-    from memsheriff.config import load_config, load_settings
     from memsheriff.investigate.one_build import investigate_build
     from memsheriff.report.compose import report
     from memsheriff.report.summary import summarise
-    from memsheriff.text.markdown import to_markdown
-    from memsheriff.text.terminal import print_document
 
     show_progress()
-    settings = load_settings()
-    result = investigate_build(settings, load_config(settings, required=False), build_url, act=act)
+    result = investigate_build(*configuration(required=False), build_url, act=act)
     if as_json:
         summaries = [summarise(case, result.build).model_dump(mode="json") for case in result.cases]
         print_json({"investigations": summaries, "note": result.note})
@@ -41,7 +37,4 @@ def investigate(
     for index, case in enumerate(result.cases):
         if index:
             print(f"\n{'-' * 80}\n")
-        if markdown:
-            print(to_markdown(report(case)))
-        else:
-            print_document(report(case), unfold=full)
+        show(report(case), full=full, markdown=markdown)

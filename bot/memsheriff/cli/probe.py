@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from memsheriff.cli.common import AsJson, Full
+from memsheriff.cli.common import AsJson, Full, show
 from memsheriff.model.errors import BadInputError
 from memsheriff_probes.probes.cards import CARDS
 from memsheriff_probes.probes.request import TIMEOUT, BadProbeError, Mode
@@ -55,7 +55,6 @@ def probe(
     Exit status 125 means that the probe could not test.
     """
     from memsheriff.report.probes import comparison_blocks, result_blocks
-    from memsheriff.text.terminal import print_document
     from memsheriff_probes.logs.source import UnreadableLogError, plain_bytes
     from memsheriff_probes.probes import command
     from memsheriff_probes.probes.transcript import log_lines, result_lines
@@ -76,9 +75,7 @@ def probe(
     if as_json:
         command.print_json(result, earlier)
     else:
-        print_document(
-            result_blocks(result) + (comparison_blocks(earlier, result) if earlier else ()), unfold=full
-        )
+        show(result_blocks(result) + (comparison_blocks(earlier, result) if earlier else ()), full=full)
         is_logged = not sys.stdout.isatty() or "BUILDKITE" in os.environ  # whose jobs have a terminal
         print("", *log_lines(result), *(result_lines(result) if is_logged else ()), sep="\n")
     raise typer.Exit(command.exit_status(result, exit_code))

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from memsheriff.cli.common import AsJson, Repo, print_json
+from memsheriff.cli.common import AsJson, Repo, print_json, show
 
 
 def revert(
@@ -21,7 +21,6 @@ def revert(
     from memsheriff.model.errors import BadInputError
     from memsheriff.patches.revert import make_revert
     from memsheriff.report.commands import revert_report
-    from memsheriff.text.terminal import print_document
 
     repository = Repository.open(repo)
     result = make_revert(repository, repository.resolve(sha), repository.resolve(onto), DEFAULT_AUTHOR)
@@ -38,7 +37,7 @@ def revert(
             }
         )
     elif not patch:
-        print_document(revert_report(result), unfold=True)
+        show(revert_report(result))
     elif result.patch:
         typer.echo(result.patch.encode(errors="surrogateescape"), nl=False)
     else:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from memsheriff.cli.common import Port
+from memsheriff.cli.common import Port, configuration
 
 log = logging.getLogger(__name__)
 
@@ -24,17 +24,14 @@ def serve(
     port: Port = 8000,
 ) -> None:
     """Run the service for the projects in memsheriff.toml: webhooks, poll, worker and pages."""
-    from memsheriff.config import load_config, load_settings
     from memsheriff.edges.http_server import address_of, listen
     from memsheriff.service.logs import start_logging
     from memsheriff.service.run import running_service
-    from memsheriff.web.settings import load_web_settings
 
-    settings, web = load_settings(), load_web_settings()
-    web = web.model_copy(update={"allowed_hosts": (*web.allowed_hosts, host.lower())})
-    config = load_config(settings, required=True)
+    settings, config = configuration()
+    settings = settings.model_copy(update={"allowed_hosts": (*settings.allowed_hosts, host.lower())})
     start_logging(settings)
-    with listen(host, port) as listener, running_service(settings, config, listener, web):
+    with listen(host, port) as listener, running_service(settings, config, listener):
         for name, consequence in _WITHOUT.items():
             if not getattr(settings, name):
                 log.warning("MEMSHERIFF_%s is not set, so %s", name.upper(), consequence)

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from memsheriff.cli.common import AsJson, Full, Repo, open_log, own_patterns, print_json, read_log_file
+from memsheriff.cli.common import AsJson, Full, Repo, open_log, own_patterns, print_json, read_log_file, show
 from memsheriff.model.errors import BadInputError
 from memsheriff_probes.comparison import compare
 from memsheriff_probes.facts import Failure, LogFacts
@@ -45,7 +45,6 @@ def suspects(
     from memsheriff.report.suspects import suspects_report
     from memsheriff.search.by_command import commit_range
     from memsheriff.search.suspects import rank_suspects
-    from memsheriff.text.terminal import print_document
 
     if log == baseline == "-":
         raise BadInputError("only one of the two logs can be standard input")
@@ -64,7 +63,7 @@ def suspects(
         print_json({"suspects": [asdict(suspect) for suspect in ranked]})
     else:
         report = suspects_report(ranked, repository.commits(shas), failure, is_drift=is_drift)
-        print_document(report, unfold=full)
+        show(report, full=full)
 
 
 def _new_failure(red: LogFacts, green: LogFacts | None) -> Failure | None:

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from memsheriff.cli.common import configuration
 from memsheriff.cli.serve import wait_until_stopped
 
 log = logging.getLogger(__name__)
@@ -18,15 +19,13 @@ def worker(
     ] = None,
 ) -> None:
     """Run a worker alone. Any number can share one PostgreSQL database with `serve`."""
-    from memsheriff.config import load_config, load_settings
     from memsheriff.context import Installation
     from memsheriff.edges.http_server import address_of, listen, serving
     from memsheriff.service.logs import start_logging
     from memsheriff.service.worker import Worker
     from memsheriff.web.operations import operations_app
 
-    settings = load_settings()
-    config = load_config(settings, required=True)
+    settings, config = configuration()
     start_logging(settings)
     with ExitStack() as stack:
         listener = None if port is None else stack.enter_context(listen(host, port))

@@ -16,12 +16,7 @@ from memsheriff.model.audit import AuditEntry
 from memsheriff.model.commits import History
 from memsheriff.model.errors import BadInputError
 from memsheriff.model.investigation import Dismissal, Investigation, Triage
-from memsheriff.model.lifecycle import (
-    Event,
-    Resolution,
-    Resolved,
-    SearchBegun,
-)
+from memsheriff.model.lifecycle import Event, Resolution, Resolved, SearchBegun
 from memsheriff.model.proposals import ProposalRequest, PullState, Remedy
 from memsheriff.model.reasons import Refusal, Why
 from memsheriff.text.inert import quoted

@@ -66,9 +66,8 @@ def poll_comments(contexts: Sequence[ProjectContext]) -> None:
     ]
     context.inbox.add_polled(wanted, polled_to)
     if any(one.project.mode.may_propose and not one.overrides.pause() for one in contexts):
-        context.github.remove_repeats(
-            comments
-        )  # before the cursor moves, so that a failure here is made good
+        # Before the cursor moves, so that a failure here is made good.
+        context.github.remove_repeats(comments)
     context.inbox.add_polled([], max([polled_to, *(comment.updated_at for comment in comments)]))
 
 
@@ -97,23 +96,15 @@ def _counts(context: ProjectContext, comment: DatedComment) -> bool:
 
 def _obey(contexts: Sequence[ProjectContext], comment: DatedComment) -> list[_Request]:
     assert comment.user, "it counts"
-    login, first = comment.user.login, contexts[0]
+    login, first, key = comment.user.login, contexts[0], f"github:{comment.id}"
     is_maintainer = first.github.may_write(login)
     if not is_maintainer:
         earlier = first.overrides.asked_by(login, clock.now() - timedelta(hours=1))
-        if (
-            sum(not (e.key or "").startswith(f"github:{comment.id}:") for e in earlier)
-            >= _MOST_FROM_A_VISITOR
-        ):
+        others = sum(not (entry.key or "").startswith(f"{key}:") for entry in earlier)
+        if others >= _MOST_FROM_A_VISITOR:
             return []
     return [
-        _request(
-            contexts,
-            Asker(login, "github", f"github:{comment.id}:{index}"),
-            command,
-            comment.issue,
-            is_maintainer,
-        )
+        _request(contexts, Asker(login, "github", f"{key}:{index}"), command, comment.issue, is_maintainer)
         for index, command in enumerate(commands_in(comment.body))
     ]
 
@@ -190,12 +181,8 @@ def _answer(contexts: Sequence[ProjectContext], comment: DatedComment, requests:
             advance(target.context, target.investigation)
             follow_through(target.context)
     if speaker:
-        keep(
-            speaker,
-            Comment(comment.issue),
-            f"reply:{comment.id}",
-            (*_reply(contexts, requests, changed), SIGNATURE),
-        )
+        reply = (*_reply(contexts, requests, changed), SIGNATURE)
+        keep(speaker, Comment(comment.issue), f"reply:{comment.id}", reply)
 
 
 def _reply(

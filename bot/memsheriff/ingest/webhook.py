@@ -5,7 +5,6 @@ import hmac
 import json
 import re
 from dataclasses import dataclass
-from typing import Any
 
 from memsheriff.config import Config, Project
 from memsheriff.model.errors import BadInputError
@@ -44,37 +43,50 @@ def signature_matches(secret: str, header: str, body: bytes, now: float) -> bool
 
 def read_hint(body: bytes, config: Config) -> Hint | None:
     """None for an event or a pipeline that we do not watch. The signature covers only the body."""
+    payload = json_object(body)
+    kind, project = field(payload, "event"), _project(field(payload, "pipeline"), config)
+    if kind not in _EVENTS or project is None:
+        return None
+    number, job = number_at(payload, "build", "number", below=2**31), field(payload, "job")
+    # A full build finishes 300 jobs, and looking at it for each would use up the rate limit.
+    is_quiet = kind == "job.finished" and (
+        field(job, "state") == "passed" or field(job, "soft_failed") is True
+    )
+    is_watched = field(payload, "build", "branch") in (None, project.branch)
+    is_news = is_watched and not is_quiet and not field(payload, "build", "pull_request")
+    return Hint(Delivery(_digest(body).hex(), project.pipeline, str(kind), number), is_news)
+
+
+def json_object(body: bytes | str) -> object:
     try:
         payload = json.loads(body)
     except (ValueError, RecursionError) as error:
         raise BadInputError("the body is not valid JSON") from error
     if not isinstance(payload, dict):
         raise BadInputError("the body is not a JSON object")
-    kind, project = payload.get("event"), _project(_part(payload, "pipeline"), config)
-    if kind not in _EVENTS or project is None:
-        return None
-    build, job = _part(payload, "build"), _part(payload, "job")
-    number = build.get("number")
-    if type(number) is not int or not 0 < number < 2**31:
-        raise BadInputError("build.number is missing, or is not a build's number")
-    # A full build finishes 300 jobs, and looking at it for each would use up the rate limit.
-    is_quiet = kind == "job.finished" and (job.get("state") == "passed" or job.get("soft_failed") is True)
-    is_watched = build.get("branch", project.branch) == project.branch and not build.get("pull_request")
-    return Hint(Delivery(_digest(body).hex(), project.pipeline, kind, number), is_watched and not is_quiet)
+    return payload
+
+
+def field(payload: object, *path: str) -> object:
+    for name in path:
+        payload = payload.get(name) if isinstance(payload, dict) else None
+    return payload
+
+
+def number_at(payload: object, *path: str, below: int = 2**63) -> int:
+    number = field(payload, *path)
+    if type(number) is not int or not 0 < number < below:
+        raise BadInputError(f"{'.'.join(path)} is missing, or is not a number in range")
+    return number
 
 
 def _digest(data: bytes) -> bytes:
     return hashlib.sha256(data).digest()
 
 
-def _part(payload: dict[str, Any], name: str) -> dict[str, Any]:
-    part = payload.get(name)
-    return part if isinstance(part, dict) else {}
-
-
-def _project(pipeline: dict[str, Any], config: Config) -> Project | None:
+def _project(pipeline: object, config: Config) -> Project | None:
     for name in ("url", "web_url"):
-        if address := _PIPELINE_URL.fullmatch(str(pipeline.get(name))[:500]):
+        if address := _PIPELINE_URL.fullmatch(str(field(pipeline, name))[:500]):
             return config.watching(f"{address[1]}/{address[2]}")
     # Only the addresses name the organisation. Without them the slug will do, for a mere hint.
-    return next((p for p in config.project if p.pipeline.partition("/")[2] == pipeline.get("slug")), None)
+    return next((p for p in config.project if p.pipeline.partition("/")[2] == field(pipeline, "slug")), None)

@@ -10,7 +10,7 @@ from memsheriff.model.lifecycle import OPEN_PHASES, UNOPENED, Resolution, State
 from memsheriff.model.proposals import Proposal, ProposalRequest
 from memsheriff.model.reasons import Reason, Refusal, Rule, Why
 from memsheriff.model.runs import ProbeCall
-from memsheriff_bisect import Culprit, Decision, Verdict
+from memsheriff_bisect import Culprit, Decision, Observation, Question, Verdict
 from memsheriff_bisect.suspects import Suspect
 from memsheriff_probes.facts import Cause
 from memsheriff_probes.series import Series
@@ -153,3 +153,15 @@ class Investigation:
 
     def commit(self, sha: str) -> Commit:
         return next((commit for commit in self.commits if commit.sha == sha), Commit(sha, ""))
+
+    def question(self, observations: Iterable[Observation], runnable: Mapping[str, float]) -> Question:
+        """What the search is asked about its range, whether of jobs, of a probe or in a replay."""
+        assert self.good, "only a range is searched"
+        return Question(
+            self.good.sha,
+            tuple(commit.sha for commit in self.range),
+            tuple(observations),
+            runnable,
+            prior={suspect.sha: suspect.weight for suspect in self.suspects},
+            cleared=frozenset(self.cleared),
+        )

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from memsheriff.model.ci import Job
 from memsheriff.model.reasons import ReasonCode
-from memsheriff_bisect import Outcome
+from memsheriff_bisect import Observation, Outcome
 from memsheriff_probes.facts import LogFacts
 
 
@@ -37,3 +37,8 @@ class JobObservation:
     value: float | None = None
     line: int | None = None  # of the reading that gave `value`
     fresh: bool = False  # it started after the first failure
+
+    def for_the_search(self) -> Observation | None:
+        if self.note is Note.INFRASTRUCTURE:
+            return None
+        return Observation(self.job.commit, self.outcome, self.value, self.fresh, str(self.job.build))

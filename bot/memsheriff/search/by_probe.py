@@ -60,16 +60,10 @@ def plan_probes(
 
     readings = tuple(_observations(tried, results, figure.metric))
     is_spent = len(tried) >= _MOST_PROBES
-    question = Question(
-        good,
-        shas,
-        readings,
-        {} if is_spent else dict.fromkeys(commits - set(running), 1.0),
-        prior={suspect.sha: suspect.weight for suspect in investigation.suspects},
-        cleared=frozenset(investigation.cleared),
-        running=running,
-        at_once=context.project.parallel_runs,
+    question = investigation.question(
+        readings, {} if is_spent else dict.fromkeys(commits - set(running), 1.0)
     )
+    question = replace(question, running=running, at_once=context.project.parallel_runs)
     decision, probing = decide(question), replace(probing, metric=figure.metric, is_size=figure.is_size)
     if decision.verdict is Verdict.CONFIRMED:
         return ProbePlan(_found(context, investigation, probing, decision, results), decision, readings)

@@ -24,7 +24,7 @@ from memsheriff.search.by_reading import affordable
 from memsheriff.search.gather import Gathered, gather
 from memsheriff.search.offers import Offer, offers_for
 from memsheriff.triage.track import Tracker
-from memsheriff_bisect import Decision, Observation, Outcome, Question, Verdict
+from memsheriff_bisect import Decision, Outcome, Question, Verdict
 from memsheriff_bisect.suspects.files import Kind, kind_of
 
 
@@ -161,20 +161,13 @@ def _question(
     offers: Mapping[str, Offer],
     running: set[str],
 ) -> Question:
-    assert investigation.good, "only a regression is searched"
-    return Question(
-        good=investigation.good.sha,
-        range=tuple(commit.sha for commit in investigation.range),
+    observations = (one.for_the_search() for one in (*found.before, *found.inside, *found.after))
+    return replace(
+        investigation.question(
+            filter(None, observations), {sha: offer.cost for sha, offer in offers.items()}
+        ),
         earlier=(*(s.job.commit for s in found.before), *(commit.sha for commit in investigation.earlier)),
         later=tuple(s.job.commit for s in found.after),
-        observations=tuple(
-            Observation(s.job.commit, s.outcome, s.value, s.fresh, str(s.job.build))
-            for s in (*found.before, *found.inside, *found.after)
-            if s.note is not Note.INFRASTRUCTURE
-        ),
-        runnable={sha: offer.cost for sha, offer in offers.items()},
-        prior={suspect.sha: suspect.weight for suspect in investigation.suspects},
-        cleared=frozenset(investigation.cleared),
         needs_failure=True,
         running=tuple(sorted(running)),
         at_once=context.project.parallel_runs,

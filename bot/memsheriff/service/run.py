@@ -9,24 +9,18 @@ from memsheriff.context import Installation
 from memsheriff.edges.http_server import serving
 from memsheriff.service.worker import Worker
 from memsheriff.web.app import create_app
-from memsheriff.web.settings import WebSettings
 
 
 @contextmanager
 def running_service(
-    settings: Settings,
-    config: Config,
-    listener: socket.socket,
-    web: WebSettings | None = None,
-    *,
-    demo_notice: str | None = None,
+    settings: Settings, config: Config, listener: socket.socket, *, demo_notice: str | None = None
 ) -> Iterator[Installation]:
     with ExitStack() as stack:
         installation = stack.enter_context(closing(Installation(settings, config)))
         worker = Worker(installation)
         stack.callback(worker.close)
         worker.start()
-        app = create_app(installation, worker.accept, web, demo_notice=demo_notice, wake=worker.wake)
+        app = create_app(installation, worker.accept, demo_notice=demo_notice, wake=worker.wake)
         stack.enter_context(serving(app, listener))
         stack.callback(worker.drain)  # while /readyz can still say so
         yield installation

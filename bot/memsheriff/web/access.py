@@ -1,8 +1,11 @@
 """Who may read and act. The caller's address counts for nothing: a proxy makes every caller local."""
 
 import hashlib
+import ipaddress
 import re
 import secrets
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from fastapi import HTTPException, Request
@@ -13,6 +16,7 @@ from memsheriff.ingest.webhook import token_matches
 COOKIE = "memsheriff"
 SIGN_IN_SECONDS = 14 * 24 * 3600
 _LONGEST_NAME = 40
+_HOST_HEADER = re.compile(r"(?:\[(?P<address>[\da-f:.]+)\]|(?P<name>[\w.-]+?)\.?)(?::\d{1,5})?", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -87,3 +91,15 @@ class Access:
 def refuse_other_sites(request: Request) -> None:
     if request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site"):
         raise HTTPException(403, "The form was sent from another site.")
+
+
+def admits_host(header: str, allowed: Sequence[str]) -> bool:
+    """Another site can point a name of its own at this server, but never an address or `localhost`."""
+    if not (found := _HOST_HEADER.fullmatch(header.lower())):
+        return False
+    host = found["address"] or found["name"]
+    with suppress(ValueError):
+        ipaddress.ip_address(host)
+        return True
+    names = ("localhost", *allowed)
+    return any(host.endswith(name[1:]) if name.startswith("*") else host == name for name in names)

@@ -66,7 +66,7 @@ def _reading(reader: Reader, access: Access) -> APIRouter:
 
     @routes.get("/series/{id}")
     def series(name: Id, filters: Annotated[PointFilters, Query()]) -> SeriesDetail:
-        """Its newest points, and every step or creep found in it."""
+        """Its newest points, and every shift or gradual drift found in it."""
         return reader.series(name, filters)
 
     @routes.get("/activity")

@@ -13,11 +13,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from memsheriff.context import Installation, reveal
 from memsheriff.model.errors import MemsheriffError
 from memsheriff.web import api, forms, pages, webhooks
-from memsheriff.web.access import Access
+from memsheriff.web.access import Access, admits_host
 from memsheriff.web.buttons import Buttons, Wake
 from memsheriff.web.operations import OPERATIONS_PATHS, add_operations
 from memsheriff.web.reader import Reader
-from memsheriff.web.settings import WebSettings
 from memsheriff.web.site import STATIC, Site
 
 _HEADERS = {
@@ -35,15 +34,15 @@ _UNKNOWN_HOST = "memsheriff does not answer to this host name. Add it to MEMSHER
 def create_app(
     installation: Installation,
     accept: webhooks.Accept,
-    web: WebSettings | None = None,
     *,
     demo_notice: str | None = None,
     wake: Wake | None = None,
 ) -> FastAPI:
     """The demo, which says so on every page, can be read without the access token."""
-    settings = web or WebSettings.model_construct()  # the defaults, whatever the environment holds
-    token = reveal(installation.settings.access_token)
-    access = Access(token, is_public=settings.public_read, is_demo=demo_notice is not None)
+    settings = installation.settings
+    access = Access(
+        reveal(settings.access_token), is_public=settings.public_read, is_demo=demo_notice is not None
+    )
     reader, site = Reader(installation), Site(installation, access, demo_notice)
     buttons = Buttons(reader, wake)
     app = FastAPI(title="memsheriff", version=version("memsheriff"), openapi_url=None)
@@ -56,15 +55,15 @@ def create_app(
         app.add_exception_handler(kind, site.error)
 
     add_operations(app, installation)
-    app.add_middleware(_Protection, settings=settings, access=access, site=site)
+    app.add_middleware(_Protection, hosts=settings.allowed_hosts, site=site)
     return app
 
 
 class _Protection:
     """Plain ASGI, since Starlette's convenient form adds a task and a stream to each webhook."""
 
-    def __init__(self, app: ASGIApp, settings: WebSettings, access: Access, site: Site) -> None:
-        self._app, self._settings, self._access, self._site = app, settings, access, site
+    def __init__(self, app: ASGIApp, hosts: tuple[str, ...], site: Site) -> None:
+        self._app, self._hosts, self._site = app, hosts, site
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -83,11 +82,12 @@ class _Protection:
         return None
 
     def _refusal(self, request: Request, path: str) -> Response | None:
-        if not (path.startswith(_FOR_ANY_HOST) or self._settings.admits(request.headers.get("Host", ""))):
+        if not (path.startswith(_FOR_ANY_HOST) or admits_host(request.headers.get("Host", ""), self._hosts)):
             return PlainTextResponse(_UNKNOWN_HOST, 400)
         try:
             if request.method == "POST" and path.startswith("/api/"):
-                self._access.require_bearer(request)  # FastAPI reads a whole body before a route's own checks
+                # FastAPI reads a whole body before a route's own checks.
+                self._site.access.require_bearer(request)
         except HTTPException as error:
             return self._site.error(request, error)
         return None

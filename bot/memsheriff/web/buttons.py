@@ -89,7 +89,7 @@ class Buttons:
             try:
                 self._wake(entry.project, entry.investigation)
             except StoreError as error:  # the action is stored, so it must not be answered as failed
-                log.warning("The action waits for the next sweep: %s", error)
+                log.warning("The action waits for the next periodic pass: %s", error)
         return entry
 
     def _context(self, pipeline: str) -> ProjectContext:

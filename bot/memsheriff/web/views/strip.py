@@ -1,20 +1,17 @@
 """The commit range as a strip: each observation, and the belief after it."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import lru_cache
 
 from pydantic import BaseModel
 
 from memsheriff.model.investigation import Investigation
-from memsheriff.model.observations import JobObservation, Note
-from memsheriff.model.runs import Run
 from memsheriff.report.case import Case
 from memsheriff.report.evidence import outcome_in_words
 from memsheriff.text.figures import amount
 from memsheriff_bisect import Observation, Outcome, Question, decide
-from memsheriff_probes.probes.result import Figure
 from memsheriff_probes.probes.transcript import figures
 
 _MOST_ROUNDS = 12  # each costs one replay of the search
@@ -23,9 +20,9 @@ _MOST_ROUNDS = 12  # each costs one replay of the search
 class Mark(BaseModel):
     commit: str
     position: int  # 0 for the good commit and any before it, then from 1 along the range
-    outcome: Outcome | None
+    outcome: Outcome | None = None
     result: str | None = None  # the outcome in words
-    reading: str | None
+    reading: str | None = None
     source: str
     url: str | None
 
@@ -75,6 +72,12 @@ def strip_of(case: Case) -> Strip | None:
     size = -(-len(later) // (_MOST_ROUNDS - 1)) or 1
     groups = [given, *(later[start : start + size] for start in range(0, len(later), size))]
 
+    unanswered = replace(
+        investigation.question((), {}),
+        earlier=tuple(commit.sha for commit in investigation.earlier),
+        cleared=frozenset(),  # the first rounds came before anyone's word
+        needs_failure=not investigation.triage.is_shift,
+    )
     rounds: list[Round] = []
     known: tuple[Observation, ...] = ()
     for group in groups:
@@ -82,15 +85,20 @@ def strip_of(case: Case) -> Strip | None:
         if group is groups[-1] and len(decision.chances) == len(shas):
             chances, left = decision.chances, len(decision.range)
         else:
-            earlier = tuple(commit.sha for commit in investigation.earlier)
-            chances, left = _replay(
-                investigation.good.sha, shas, earlier, known, not investigation.triage.is_shift
-            )
+            chances, left = _replay(replace(unanswered, observations=known))
         title = "From CI" if group is given else group[0].mark.source if size == 1 else f"{len(group)} runs"
         rounds.append(Round(title=title, marks=[one.mark for one in group], chances=list(chances), left=left))
     return Strip(
         good=investigation.good.sha,
-        commits=_commits(investigation, rounds[-1].chances),
+        commits=[
+            StripCommit(
+                **vars(c),
+                pull_request=c.pull_request,
+                chance=chance,
+                is_cleared=c.sha in investigation.cleared,
+            )
+            for c, chance in zip(investigation.range, rounds[-1].chances, strict=True)
+        ],
         rounds=rounds,
         metric=investigation.series.metric if investigation.series else None,
         probe_metric=investigation.probing.metric if investigation.probing else None,
@@ -98,8 +106,6 @@ def strip_of(case: Case) -> Strip | None:
             Mark(
                 commit=run.commit,
                 position=places[run.commit],
-                outcome=None,
-                reading=None,
                 source=f"{'Probe' if run.probe else 'Rerun'}, {run.state}",
                 url=run.url,
             )
@@ -109,27 +115,13 @@ def strip_of(case: Case) -> Strip | None:
     )
 
 
-def _commits(investigation: Investigation, chances: Sequence[float]) -> list[StripCommit]:
-    return [
-        StripCommit(
-            sha=commit.sha,
-            subject=commit.subject,
-            pull_request=commit.pull_request,
-            chance=chance,
-            is_cleared=commit.sha in investigation.cleared,
-        )
-        for commit, chance in zip(investigation.range, chances, strict=True)
-    ]
-
-
 @lru_cache(maxsize=512)  # a live page asks for the same rounds every few seconds
-def _replay(
-    good: str, shas: tuple[str, ...], earlier: tuple[str, ...], known: tuple[Observation, ...], is_red: bool
-) -> tuple[tuple[float, ...], int]:
-    if not known:
-        return (1 / len(shas),) * len(shas), len(shas)
-    decision = decide(Question(good, shas, known, {}, earlier, needs_failure=is_red))
-    return decision.chances, len(decision.range) or len(shas)
+def _replay(question: Question) -> tuple[tuple[float, ...], int]:
+    size = len(question.range)
+    if not question.observations:
+        return (1 / size,) * size, size
+    decision = decide(question)
+    return decision.chances, len(decision.range) or size
 
 
 def _follows_probe(investigation: Investigation) -> bool:
@@ -139,14 +131,6 @@ def _follows_probe(investigation: Investigation) -> bool:
 def _from_jobs(case: Case, places: dict[str, int]) -> Iterator[_Seen]:
     investigation, ours = case.investigation, {job.id for job in case.run_jobs}
     series, by_probe = investigation.series, _follows_probe(investigation)
-
-    def for_the_search(observation: JobObservation) -> Observation | None:
-        value = None if by_probe else observation.value  # a probe's readings are on another scale
-        if observation.note is Note.INFRASTRUCTURE or (value is None and not observation.outcome):
-            return None
-        return Observation(
-            observation.job.commit, observation.outcome, value, observation.fresh, str(observation.job.build)
-        )
 
     for observation in (s for s in case.observations if s.job.commit in places):
         job, value = observation.job, observation.value
@@ -160,22 +144,15 @@ def _from_jobs(case: Case, places: dict[str, int]) -> Iterator[_Seen]:
             url=job.url,
         )
         at = job.finished_at or job.started_at or investigation.opened_at
-        yield _Seen(
-            at, for_the_search(observation), mark, job.id not in ours and at <= investigation.opened_at
-        )
-
-
-def _probed_figure(investigation: Investigation, run: Run) -> Figure | None:
-    found, probing = figures(run.result.measurement) if run.result else (), investigation.probing
-    return next((figure for figure in found if probing and figure.metric == probing.metric), None)
+        own = replace(observation, value=None) if by_probe else observation  # a probe has another scale
+        for_the_search = own.for_the_search() if own.outcome or own.value is not None else None
+        yield _Seen(at, for_the_search, mark, job.id not in ours and at <= investigation.opened_at)
 
 
 def _from_probes(case: Case, places: dict[str, int]) -> Iterator[_Seen]:
     for run in (run for run in case.probe_runs if not run.is_open):
-        found, figure = (
-            run.result and figures(run.result.measurement),
-            _probed_figure(case.investigation, run),
-        )
+        found, probing = figures(run.result.measurement) if run.result else (), case.investigation.probing
+        figure = next((figure for figure in found if probing and figure.metric == probing.metric), None)
         mark = Mark(
             commit=run.commit,
             position=places[run.commit],
