@@ -40,6 +40,8 @@ def _shaped(pattern: str, expected: str) -> AfterValidator:
 
 
 _PAIR = r"\w[\w.-]*/(?!\.\.?$)[\w.][\w.-]*"
+_Pipeline = Annotated[str, _shaped(_PAIR, "a Buildkite organisation/slug, such as vllm/ci")]
+_Repository = Annotated[str, _shaped(_PAIR, "a GitHub owner/name, such as vllm-project/vllm")]
 _Address = Annotated[
     str, _shaped(r"https?://([\w.-]+|\[[\da-fA-F:]+\])(:\d{1,5})?(/\S*)?", "an http(s):// address")
 ]
@@ -101,9 +103,7 @@ class ProbeSettings(_Table):
     step: str  # a key or label; * and ? are wildcards
     target: _Argument | None = None
     command: tuple[_Argument, ...] = ()
-    pipeline: Annotated[str, _shaped(_PAIR, "a Buildkite organisation/slug, such as vllm/probes")] | None = (
-        None
-    )
+    pipeline: _Pipeline | None = None
     on_this_host: bool = False
     gpu: bool = False
     python: _Argument = "python3"
@@ -148,8 +148,8 @@ def _is_a_cause(cause: Cause) -> Cause:
 
 
 class Project(_Table):
-    pipeline: Annotated[str, _shaped(_PAIR, "a Buildkite organisation/slug, such as vllm/ci")]
-    repository: Annotated[str, _shaped(_PAIR, "a GitHub owner/name, such as vllm-project/vllm")]
+    pipeline: _Pipeline
+    repository: _Repository
     branch: Annotated[str, _shaped(r"(?!.*\.\.)\w[\w./+-]*", "one branch's name")] = "main"
     mode: Mode = Mode.REPORT
     gate: Annotated[str, _shaped(r"[^<>]*<key>[^<>]*", "a block step's key with <key> in it")] = "block-<key>"
@@ -186,7 +186,7 @@ class Project(_Table):
     author: Annotated[str, _shaped(r"[^<>\n]+ <[^<>\s]+@[^<>\s]+>", "of the form Name <address>")] = (
         DEFAULT_AUTHOR
     )
-    fork: Annotated[str, _shaped(_PAIR, "a GitHub owner/name, such as my-bot/vllm")] | None = None
+    fork: _Repository | None = None
     max_drafts_per_day: int = Field(default=3, ge=0)
     max_revert_age_days: float = Field(default=7, ge=0, allow_inf_nan=False)
     opt_out_label: str = "no-auto-revert"

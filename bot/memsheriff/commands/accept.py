@@ -20,12 +20,8 @@ def accept(context: ProjectContext, asker: Asker, investigation: int) -> AuditEn
     with context.exclusive(str(investigation)):
         found = context.investigations.get(investigation)
         if not found or found.project != context.pipeline:
-            return note(
-                context,
-                asker,
-                _ACTION,
-                Refusal("no_investigation", f"There is no investigation {investigation}."),
-            )
+            unknown = Refusal("no_investigation", f"There is no investigation {investigation}.")
+            return note(context, asker, _ACTION, unknown)
         baselines = {
             finding.series: finding.first_changed
             for finding in SeriesStore(context.database).findings_of(investigation)

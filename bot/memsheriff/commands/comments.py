@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 
-from memsheriff.commands import accept, actions
+from memsheriff.commands import accept, actions, replies
 from memsheriff.commands.actions import Asker
 from memsheriff.commands.parse import Command, Typo, commands_in
 from memsheriff.commands.target import Target, by_number, of_pull_request
@@ -26,8 +26,6 @@ from memsheriff.model.proposals import Remedy
 from memsheriff.model.reasons import Refusal
 from memsheriff.notify.comments import Comment
 from memsheriff.notify.messages import keep
-from memsheriff.report import replies
-from memsheriff.report.case import Case
 from memsheriff.report.cases import load_case
 from memsheriff.report.notes import SIGNATURE
 from memsheriff.text.document import Block
@@ -205,7 +203,8 @@ def _reply(
     for target in shown.values():
         context = target.context
         blame = context.blames.get(target.commit) if target.commit else None
-        yield from replies.status(_case(context, target.investigation), blame, context.overrides.pause())
+        if found := context.investigations.get(target.investigation):
+            yield from replies.status(load_case(context.database, found), blame, context.overrides.pause())
     if wants_help:
         yield from replies.HELP
 
@@ -216,9 +215,3 @@ def _overview(contexts: Sequence[ProjectContext], is_maintainer: bool) -> Iterat
         newest = context.investigations.newest(_MOST_LISTED, project=context.pipeline)
         cases = [load_case(context.database, investigation) for investigation in newest]
         yield from replies.overview(context.project, cases, context.overrides.pause())
-
-
-def _case(context: ProjectContext, number: int) -> Case:
-    investigation = context.investigations.get(number)
-    assert investigation, "none is ever deleted"
-    return load_case(context.database, investigation)

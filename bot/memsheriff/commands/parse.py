@@ -10,23 +10,30 @@ from markdown_it import MarkdownIt
 _PREFIX = "/memsheriff"
 _MOST_COMMANDS = 5
 _SHA = r"[0-9a-f]{7,64}"
-_ON = r"(?: on (?P<investigation>\d{1,9}))?"
-_COMMIT = rf"(?: (?P<commit>{_SHA}))?{_ON}"
-_ARGUMENTS = {
-    "help": "",
-    "status": _ON,
-    "bisect": rf"(?: (?P<good>{_SHA})\.\.\.?(?P<bad>{_SHA}))?{_ON}",
-    "retry": _ON,
-    "revert": _COMMIT,
-    "fix": _COMMIT,
-    "flake": _ON,
-    "wrong": _COMMIT,
-    "fixed-by": rf" #?(?P<fix>\d{{1,9}}){_ON}",
-    "check": "",
-    "accept": _ON,
-    "pause": "",
-    "resume": "",
+COMMANDS = {
+    "help": "Shows this table",
+    "status": "Says where the investigation stands",
+    "bisect [GOOD..BAD]": "Searches on with a fresh budget, between these commits if you name them",
+    "retry": "Searches on with a fresh budget, and has the rules look again",
+    "revert [SHA]": "Drafts the revert, overruling the rules that a person may overrule",
+    "fix [SHA]": "Drafts a narrower fix instead, if memsheriff has one",
+    "flake": "Ends the investigation as a flake, and closes the draft",
+    "wrong [SHA]": "Clears the commit, closes its draft, and searches on without it",
+    "fixed-by #N": "Ends the search, and closes the draft once that pull request is merged",
+    "check": "Compares this pull request's memory readings with its merge base",
+    "accept": "Accepts the readings that moved as the new baseline",
+    "pause": "Stops all reruns, pushes and drafts",
+    "resume": "Ends the pause",
 }
+_USAGES = {usage.split()[0]: usage.partition(" ")[2] for usage in COMMANDS}
+_ARGUMENTS = {
+    "": "",
+    "[SHA]": rf"(?: (?P<commit>{_SHA}))?",
+    "[GOOD..BAD]": rf"(?: (?P<good>{_SHA})\.\.\.?(?P<bad>{_SHA}))?",
+    "#N": r" #?(?P<fix>\d{1,9})",
+}
+_ON = r"(?: on (?P<investigation>\d{1,9}))?"
+_OF_NO_INVESTIGATION = ("help", "check", "pause", "resume")
 _QUOTING_TAG = re.compile(r"<(/?)(?:blockquote|pre|code|details)\b", re.IGNORECASE)
 
 
@@ -59,9 +66,10 @@ def _is_for_us(word: str) -> bool:
 
 def _command(words: list[str]) -> Command | Typo:
     prefix, name, *arguments = words if len(words) > 1 else [*words, "help"]
-    pattern = _ARGUMENTS.get(name) if prefix == _PREFIX else None
-    if pattern is None or not (found := re.fullmatch(pattern, " ".join(["", *arguments]), re.ASCII)):
-        return Typo(next(iter(get_close_matches(name[:30], _ARGUMENTS, 1)), None))
+    pattern = _ARGUMENTS[_USAGES.get(name, "")] + ("" if name in _OF_NO_INVESTIGATION else _ON)
+    found = re.fullmatch(pattern, " ".join(["", *arguments]), re.ASCII)
+    if not (found and prefix == _PREFIX and name in _USAGES):
+        return Typo(next(iter(get_close_matches(name[:30], _USAGES, 1)), None))
     given = {key: value for key, value in found.groupdict().items() if value}
     return Command(
         name,

@@ -26,7 +26,7 @@ class Session:
 
 
 def asker_name(given: str) -> str:
-    """The token is shared, so a name is only what its holder calls themselves in the audit trail."""
+    """The token is shared, so a name is only what its holder calls themselves in the audit log."""
     return " ".join(re.sub(r"[^\w .@'-]", "", given).split())[:_LONGEST_NAME] or "a maintainer"
 
 

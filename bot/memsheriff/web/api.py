@@ -1,30 +1,16 @@
 """JSON under `/api/v1/`."""
 
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import APIRouter, Depends, Path, Query, Request, Response
+from fastapi import APIRouter, Depends, Request, Response
 from pydantic import BaseModel
 
 from memsheriff.model.audit import AuditEntry
-from memsheriff.report.cases import load_case
 from memsheriff.web.access import Access, asker_name
 from memsheriff.web.buttons import Buttons, OnInvestigation, OnProject, OnSeries
-from memsheriff.web.reader import (
-    ActivityFilters,
-    InvestigationFilters,
-    PointFilters,
-    ProjectFilter,
-    Reader,
-    SeriesFilters,
-    Trail,
-)
-from memsheriff.web.views.investigation import Detail, detail_of
-from memsheriff.web.views.overview import Overview
-from memsheriff.web.views.rows import Listing
-from memsheriff.web.views.series import SeriesDetail, SeriesListing
+from memsheriff.web.reader import Id, Reader
 from memsheriff.web.views.setup import Setup
 
-Id = Annotated[str, Path(alias="id")]
 _VIA = "api"
 
 
@@ -44,35 +30,12 @@ def router(reader: Reader, buttons: Buttons, access: Access) -> APIRouter:
 def _reading(reader: Reader, access: Access) -> APIRouter:
     routes = APIRouter(dependencies=[Depends(access.require_reader)])
 
-    @routes.get("/overview")
-    def overview(filters: Annotated[ProjectFilter, Query()]) -> Overview:
-        """What needs a person, what is red or drifting, the tightest series, budgets and the hit rate."""
-        return reader.overview(filters)
-
-    @routes.get("/investigations")
-    def investigations(filters: Annotated[InvestigationFilters, Query()]) -> Listing:
-        """Newest first."""
-        return reader.investigations(filters)
-
-    @routes.get("/investigations/{id}")
-    def investigation(name: Id) -> Detail:
-        """With its belief after each run, memory picture, excerpts, patch, timeline and Markdown report."""
-        return detail_of(reader.database, load_case(reader.database, reader.investigation(name)))
-
-    @routes.get("/series")
-    def all_series(filters: Annotated[SeriesFilters, Query()]) -> SeriesListing:
-        """By default, the closest to running out of memory first."""
-        return reader.all_series(filters)
-
-    @routes.get("/series/{id}")
-    def series(name: Id, filters: Annotated[PointFilters, Query()]) -> SeriesDetail:
-        """Its newest points, and every shift or gradual drift found in it."""
-        return reader.series(name, filters)
-
-    @routes.get("/activity")
-    def trail(filters: Annotated[ActivityFilters, Query()]) -> Trail:
-        """The audit trail, newest first."""
-        return reader.trail(filters)
+    routes.get("/overview")(reader.overview)
+    routes.get("/investigations")(reader.investigations)
+    routes.get("/investigations/{id}")(reader.investigation)
+    routes.get("/series")(reader.all_series)
+    routes.get("/series/{id}")(reader.series)
+    routes.get("/activity")(reader.trail)
 
     @routes.get("/setup", dependencies=[Depends(access.require_insider)])
     def setup() -> Setup:
@@ -81,15 +44,10 @@ def _reading(reader: Reader, access: Access) -> APIRouter:
 
     @routes.get("/openapi.json", include_in_schema=False)
     def description(request: Request) -> dict[str, Any]:
-        whole = request.app.openapi()
+        whole: dict[str, Any] = request.app.openapi()
         own = {path: item for path, item in whole["paths"].items() if path.startswith("/api/")}
         bearer = {"securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}}
-        return {
-            **whole,
-            "paths": own,
-            "components": whole["components"] | bearer,
-            "security": [{"token": []}],
-        }
+        return whole | {"paths": own, "components": whole["components"] | bearer, "security": [{"token": []}]}
 
     return routes
 

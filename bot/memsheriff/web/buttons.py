@@ -24,7 +24,7 @@ _Sha = Annotated[str, Field(pattern=r"^[0-9a-fA-F]{7,64}$")]
 
 
 class Press(Filters):
-    by: str = Field(default="", max_length=200, description="A name for the audit trail.")
+    by: str = Field(default="", max_length=200, description="A name for the audit log.")
     key: str | None = Field(
         default=None,
         pattern=r"^[\w./-]{1,100}$",
@@ -61,7 +61,7 @@ class Buttons:
         self._reader, self._wake = reader, wake
 
     def on_investigation(self, name: str, press: OnInvestigation, by: str, via: str) -> AuditEntry:
-        found = self._reader.investigation(name)
+        found = self._reader.stored_investigation(name)
         context, asker = self._context(found.project), _asker(press, by, via, f"investigation {found.id}")
         match press.action:
             case "bisect":

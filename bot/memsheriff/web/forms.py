@@ -30,14 +30,10 @@ _Form = Annotated[dict[str, str], Depends(_fields)]
 
 
 def router(buttons: Buttons, site: Site) -> APIRouter:
-    routes = APIRouter()
-    _add_signing(routes, site)
-    _add_buttons(routes, buttons, site)
-    return routes
-
-
-def _add_signing(routes: APIRouter, site: Site) -> None:
-    access = site.access
+    routes, access = APIRouter(), site.access
+    _add_button(routes, site, "/investigations/{name}", OnInvestigation, buttons.on_investigation)
+    _add_button(routes, site, "/series/{name}", OnSeries, buttons.on_series)
+    _add_button(routes, site, "/projects/{organisation}/{slug}", OnProject, buttons.on_project)
 
     @routes.get("/sign-in")
     def form(request: Request, next: str = "/") -> Response:
@@ -49,10 +45,8 @@ def _add_signing(routes: APIRouter, site: Site) -> None:
         if not access.accepts(form.get("token", "")):
             message = "That is not the access token."
             return site.page(request, "sign_in", 401, message=message, next=form.get("next", "/"))
-        response, cookie = (
-            _back_to(form.get("next", "/")),
-            access.new_cookie(asker_name(form.get("name", ""))),
-        )
+        response = _back_to(form.get("next", "/"))
+        cookie = access.new_cookie(asker_name(form.get("name", "")))
         is_secure = "https" in (request.url.scheme, request.headers.get("X-Forwarded-Proto"))
         response.set_cookie(COOKIE, cookie, SIGN_IN_SECONDS, httponly=True, secure=is_secure, samesite="lax")
         return response
@@ -64,32 +58,23 @@ def _add_signing(routes: APIRouter, site: Site) -> None:
         response.delete_cookie(COOKIE)
         return response
 
+    return routes
 
-def _add_buttons(routes: APIRouter, buttons: Buttons, site: Site) -> None:
-    def press(
-        request: Request, form: _Form, kind: type[P], act: Callable[[str, P, str, str], AuditEntry], name: str
-    ) -> Response:
+
+def _add_button(
+    routes: APIRouter, site: Site, page: str, kind: type[P], act: Callable[[str, P, str, str], AuditEntry]
+) -> None:
+    @routes.post(f"{page}/actions")
+    def press(request: Request, form: _Form) -> Response:
         session, back = site.access.require_form(request, form.pop("csrf", "")), form.pop("next", "/")
         try:
             wanted = kind.model_validate({field: value.strip() for field, value in form.items()})
         except ValidationError as error:
             raise RequestValidationError(error.errors()) from error
-        entry = act(name, wanted, session.name, "dashboard")
+        entry = act("/".join(request.path_params.values()), wanted, session.name, "dashboard")
         if entry.rule:
             raise HTTPException(409, f"Refused by the rule `{entry.rule}`: {entry.detail}")
         return _back_to(back)
-
-    @routes.post("/investigations/{name}/actions")
-    def on_investigation(request: Request, name: str, form: _Form) -> Response:
-        return press(request, form, OnInvestigation, buttons.on_investigation, name)
-
-    @routes.post("/series/{name}/actions")
-    def on_series(request: Request, name: str, form: _Form) -> Response:
-        return press(request, form, OnSeries, buttons.on_series, name)
-
-    @routes.post("/projects/{organisation}/{slug}/actions")
-    def on_project(request: Request, organisation: str, slug: str, form: _Form) -> Response:
-        return press(request, form, OnProject, buttons.on_project, f"{organisation}/{slug}")
 
 
 def _back_to(wanted: str) -> Response:

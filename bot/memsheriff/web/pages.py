@@ -38,7 +38,7 @@ def router(reader: Reader, site: Site) -> APIRouter:
 
     @routes.get("/investigations/{name}")
     def investigation(request: Request, name: str) -> Response:
-        case = load_case(database, reader.investigation(name))
+        case = load_case(database, reader.stored_investigation(name))
         view = evidence_of(database, case)
         return site.page(
             request,

@@ -2,21 +2,24 @@
 
 from typing import Annotated
 
-from fastapi import HTTPException
+from fastapi import HTTPException, Path, Query
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from memsheriff.context import Installation
 from memsheriff.model.investigation import Investigation, Triage
 from memsheriff.model.series import StoredSeries
+from memsheriff.report.cases import load_case
 from memsheriff.store import activity, listings
 from memsheriff.store.investigations import Investigations
 from memsheriff.store.series import Filter, Order, SeriesStore
+from memsheriff.web.views.investigation import Detail, detail_of
 from memsheriff.web.views.overview import Overview, overview
 from memsheriff.web.views.rows import Listing, listing
 from memsheriff.web.views.series import SeriesDetail, SeriesListing, series_detail, series_listing
 from memsheriff.web.views.setup import Checker
 from memsheriff_bisect import Verdict
 
+Id = Annotated[str, Path(alias="id")]
 _Words = Annotated[str, Field(max_length=300, pattern=r"^[^\x00]*$")]
 _Before = Annotated[int | None, Field(ge=1, lt=2**31, description="The last page's `next_before`.")]
 
@@ -28,11 +31,7 @@ class Filters(BaseModel):
     @classmethod
     def _without_blanks(cls, given: object) -> object:
         """A form sends its empty fields too."""
-        return (
-            {name: value for name, value in given.items() if value != ""}
-            if isinstance(given, dict)
-            else given
-        )
+        return {k: v for k, v in given.items() if v != ""} if isinstance(given, dict) else given
 
 
 class ProjectFilter(Filters):
@@ -73,26 +72,35 @@ class Trail(BaseModel):
 
 
 class Reader:
+    """Its views are the API's routes as they stand, and their docstrings describe those."""
+
     def __init__(self, installation: Installation) -> None:
         self.installation, self.database = installation, installation.database
         self.checker = Checker(installation)
 
-    def overview(self, filters: ProjectFilter) -> Overview:
+    def overview(self, filters: Annotated[ProjectFilter, Query()]) -> Overview:
+        """What needs a person, what is red or drifting, the tightest series, budgets and the hit rate."""
         return overview(self.installation, self._project(filters))
 
-    def investigations(self, filters: InvestigationFilters) -> Listing:
+    def investigations(self, filters: Annotated[InvestigationFilters, Query()]) -> Listing:
+        """Newest first."""
         only = [project] if (project := self._project(filters)) else None
         wanted = listings.Wanted(
             only, filters.state, filters.verdict, filters.triage, filters.q, filters.before
         )
         return listing(self.database, wanted, filters.limit)
 
-    def investigation(self, name: str) -> Investigation:
+    def investigation(self, name: Id) -> Detail:
+        """With its belief after each run, memory picture, excerpts, patch, timeline and Markdown report."""
+        return detail_of(self.database, load_case(self.database, self.stored_investigation(name)))
+
+    def stored_investigation(self, name: str) -> Investigation:
         if found := Investigations(self.database).get(_number(name)):
             return found
         raise HTTPException(404, f"There is no investigation `{_shown(name)}`.")
 
-    def all_series(self, filters: SeriesFilters) -> SeriesListing:
+    def all_series(self, filters: Annotated[SeriesFilters, Query()]) -> SeriesListing:
+        """By default, the closest to running out of memory first."""
         facets = filters.model_dump(include={"step", "hardware", "model", "metric"})
         wanted = Filter(self._project(filters), search=filters.q, **facets)
         return series_listing(self.database, wanted, filters.order, filters.limit, filters.offset)
@@ -102,14 +110,16 @@ class Reader:
             return found
         raise HTTPException(404, f"There is no series `{_shown(name)}`.")
 
-    def series(self, name: str, filters: PointFilters) -> SeriesDetail:
+    def series(self, name: Id, filters: Annotated[PointFilters, Query()]) -> SeriesDetail:
+        """Its newest points, and every shift or gradual drift found in it."""
         found = self.stored_series(name)
         context = self.installation.contexts.get(found.project)
         return series_detail(
             self.database, found, context.web_url if context else None, filters.limit, filters.before
         )
 
-    def trail(self, filters: ActivityFilters) -> Trail:
+    def trail(self, filters: Annotated[ActivityFilters, Query()]) -> Trail:
+        """The audit log, newest first."""
         limit = filters.limit
         found = activity.trail(
             self.database, limit + 1, before=filters.before, project=self._project(filters)

@@ -75,18 +75,14 @@ def _understood(request: Request, error: Exception) -> tuple[int, str, dict[str,
         problem = error.errors()[0]
         places = (part for part in problem["loc"] if isinstance(part, str) and part not in ("query", "body"))
         names = [part[:40].replace("`", "") for part in places]
+        malformed = "must be a commit's SHA" if {"good", "bad"} & {*names} else "is malformed"
         plainer = {
             "extra_forbidden": "there is no such filter or field",
-            "string_pattern_mismatch": "must be a commit's SHA"
-            if {"good", "bad"} & {*names}
-            else "is malformed",
+            "string_pattern_mismatch": malformed,
         }
         cause = plainer.get(problem["type"], problem["msg"].removeprefix("Value error, "))
-        return (
-            422,
-            "".join(f"`{name}`: " for name in names[:1]) + f"{cause.replace('Input should', 'must')}.",
-            {},
-        )
+        place = f"`{names[0]}`: " if names else ""
+        return 422, f"{place}{cause.replace('Input should', 'must')}.", {}
     if isinstance(error, MemsheriffError):
         return 422 if isinstance(error, BadInputError) else 502, str(error), {}
     assert isinstance(error, HTTPException), "no other error is handled"

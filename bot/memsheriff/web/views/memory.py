@@ -43,11 +43,8 @@ def memory_of(case: Case) -> MemoryPicture | None:
     failure = red.subjects[0].failure
     if case.investigation.triage.is_shift:
         before, after = case.last_good or red.baseline, case.first_bad or red.source
-        if not (
-            before
-            and series
-            and (pair := pair_of(replace(failure, engine=series.engine), before.facts, after.facts))
-        ):
+        place = series and replace(failure, engine=series.engine)
+        if not (before and place and (pair := pair_of(place, before.facts, after.facts))):
             return None
         return _picture(pair, [("Before", before, pair.before), ("After", after, pair.after)])
     if not (red.baseline and (pair := red.comparison.pair_of(failure))):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from memsheriff.commands.parse import COMMANDS
 from memsheriff.config import Project
 from memsheriff.model.audit import AuditEntry, Pause
 from memsheriff.model.blame import Blame
@@ -14,23 +15,8 @@ from memsheriff.report.verdict import headline
 from memsheriff.text.document import Block, Code, Document, Paragraph, Table, phrase, say, with_code
 from memsheriff.text.figures import count
 
-_COMMANDS = {
-    "help": "Shows this table",
-    "status": "Says where the investigation stands",
-    "bisect [GOOD..BAD]": "Searches on with a fresh budget, between these commits if you name them",
-    "retry": "Searches on with a fresh budget, and has the rules look again",
-    "revert [SHA]": "Drafts the revert, overruling the rules that a person may overrule",
-    "fix [SHA]": "Drafts a narrower fix instead, if memsheriff has one",
-    "flake": "Ends the investigation as a flake, and closes the draft",
-    "wrong [SHA]": "Clears the commit, closes its draft, and searches on without it",
-    "fixed-by #N": "Ends the search, and closes the draft once that pull request is merged",
-    "check": "Compares this pull request's memory readings with its merge base",
-    "accept": "Accepts the readings that moved as the new baseline",
-    "pause": "Stops all reruns, pushes and drafts",
-    "resume": "Ends the pause",
-}
 HELP: Document = (
-    Table(("Command", "Effect"), [(Code(f"/memsheriff {c}"), effect) for c, effect in _COMMANDS.items()]),
+    Table(("Command", "Effect"), [(Code(f"/memsheriff {c}"), effect) for c, effect in COMMANDS.items()]),
     say(
         "Give a command a line of its own, in a new comment on the draft or on a suspect's pull request. "
         "Elsewhere, add `on N` with the investigation's number. "
@@ -41,7 +27,7 @@ NOTHING_HERE = Paragraph("No investigation concerns this page.")
 
 
 def not_understood(closest: str | None) -> Block:
-    usage = next((usage for usage in _COMMANDS if usage.split()[0] == closest), None)
+    usage = next((usage for usage in COMMANDS if usage.split()[0] == closest), None)
     guess = (" Did you mean ", Code(f"/memsheriff {usage}"), "?") if usage else ""
     return say("**Not understood,** so nothing was done.{}", guess)
 
