@@ -21,9 +21,7 @@ from memsheriff_probes.probes.request import BadProbeError, Mode, Probe
 from memsheriff_probes.probes.result import Outcome
 from memsheriff_probes.probes.run import Session
 from memsheriff_probes.probes.transcript import parse_results
-from probing import GIB, torch_installed  # noqa: F401
-
-needs_torch = pytest.mark.usefixtures("torch_installed")
+from probing import GIB
 
 OPS = """\
 import torch
@@ -62,10 +60,33 @@ def python_with(modules):
 
 
 WITHOUT_A_CARD = "__version__ = '2.9'\nclass cuda:\n    is_available = staticmethod(lambda: False)"
+CARD_STAND_IN = """\
+from types import SimpleNamespace as Names
+
+class OutOfMemoryError(RuntimeError): pass
+state = Names(limit=2**40, trace=[], observer=None, capturing=False)
+
+def empty(size):
+    import sys
+    caller = sys._getframe(1)
+    frames = [{"filename": caller.f_code.co_filename, "line": caller.f_lineno, "name": "f"}]
+    state.trace.append({"action": "oom" if size > state.limit else "alloc", "addr": 0, "size": size, "frames": frames})
+    if size > state.limit:
+        state.observer(0, size, state.limit, 0)
+        raise OutOfMemoryError("HIP out of memory.")
+
+_C = Names(_cuda_attach_out_of_memory_observer=lambda observer: setattr(state, "observer", observer))
+cuda = Names(
+    is_available=lambda: True, get_device_name=lambda: "Big card", current_device=lambda: 0, synchronize=lambda: None,
+    get_device_properties=lambda device: Names(total_memory=2**40), mem_get_info=lambda: (2**40 - 99, 2**40),
+    set_per_process_memory_fraction=lambda share: setattr(state, "limit", share * 2**40),
+    memory_stats=dict, memory_reserved=lambda: 0, is_current_stream_capturing=lambda: state.capturing,
+    memory=Names(_record_memory_history=dict, _snapshot=lambda: {"segments": [], "device_traces": [state.trace]}),
+)
+"""
 
 
-@needs_torch
-def test_a_buffer_that_is_sized_by_the_wrong_knob_is_named_across_two_jobs(cli):
+def test_a_buffer_that_is_sized_by_the_wrong_knob_is_named_across_two_jobs(cli, warm_python):
     write("ci/probe.py", PROBE)
     write("engine/ops.py", OPS.format(rows="block_table"))
     cli.text("probe", "--bundle", "probe.pyz")
@@ -75,10 +96,11 @@ def test_a_buffer_that_is_sized_by_the_wrong_knob_is_named_across_two_jobs(cli):
         "--card=MI300X",
         "--set=num_tokens=262144",
         "--exit-code",
+        f"--python={warm_python}",
     ]
     arguments += ["--sweep=num_tokens=131072", "--sweep=max_num_seqs=1024", "--sweep=block_size=128"]
     # Without site-packages, as on a machine that has nothing of ours.
-    job = [sys.executable, "-S", "probe.pyz", *arguments, "--neighbours", "--python", sys.executable]
+    job = [sys.executable, "-S", "probe.pyz", *arguments, "--neighbours"]
     Path("green.log").write_bytes(subprocess.check_output(job))
     write("engine/ops.py", "\n\n" + OPS.format(rows="query"))
 
@@ -118,13 +140,14 @@ def is_running(pid):
     return stat.exists() and ") Z " not in stat.read_text()
 
 
-@needs_torch
 def test_a_probe_that_hangs_or_hoards_is_stopped_with_all_that_it_started(monkeypatch):
     write("unruly.py", UNRULY)
+    python = python_with({"torch.py": CARD_STAND_IN})
+    probe = Probe("unruly.py:probe", Mode.GPU, python=python, host_memory=GIB // 4)
     # The time is up once the probe hangs, however slow the machine is.
     clock = SimpleNamespace(monotonic=lambda: time.monotonic() + 1000 * Path("pids").exists())
     monkeypatch.setattr(child, "time", clock)
-    with closing(Session(Probe("unruly.py:probe", Mode.SIMULATED, host_memory=GIB))) as session:
+    with closing(Session(probe)) as session:
         for knobs, mistake in [
             ({}, "needs a value for kind; give it with --set kind=VALUE"),
             ({"kind": "", "sice": 2}, "has no knob sice; it has: kind, size"),
@@ -134,11 +157,13 @@ def test_a_probe_that_hangs_or_hoards_is_stopped_with_all_that_it_started(monkey
                 session.measure(knobs)
         assert session.measure({"kind": "calm"}).value_of("secrets") == 0
         hung = session.measure({"kind": "hang"})
-    with closing(Session(Probe("unruly.py:probe", Mode.SIMULATED, host_memory=GIB))) as session:
+    with closing(Session(probe)) as session:
         hoarded = session.measure({"kind": "hoard"})
 
     assert hung.outcome is hoarded.outcome is Outcome.CANNOT_TEST
-    assert "did not end within 900 s" in hung.reason and "more than 1.00 GiB of host memory" in hoarded.reason
+    assert (
+        "did not end within 900 s" in hung.reason and "more than 256.00 MiB of host memory" in hoarded.reason
+    )
     eventually(lambda: not any(map(is_running, Path("pids").read_text().split())), 10)
 
 
@@ -154,14 +179,15 @@ def test_a_child_does_not_outlive_a_command_that_is_killed():
     eventually(lambda: not is_running(Path("pid").readlink()), 10)
 
 
-@needs_torch
-def test_a_missing_function_is_bad_input_and_an_unreadable_value_cannot_be_tested(cli):
+def test_a_missing_function_is_bad_input_and_an_unreadable_value_cannot_be_tested(cli, warm_python):
     write("p.py", "import torch\ndef reads():\n    torch.ones(1).cuda().item()")
 
-    untested = cli("probe", "p.py:reads", "--mode", "simulated", "--exit-code")
+    untested = cli("probe", "p.py:reads", "--mode", "simulated", "--exit-code")  # on the real interpreter
 
     assert (untested.status, "Cannot test at p.py:3: .item()" in untested.out) == (125, True)
-    assert cli.refusal("probe", "p.py:raeds").endswith("p.py has no function raeds; it has: reads")
+    assert cli.refusal("probe", "p.py:raeds", "--python", warm_python).endswith(
+        "p.py has no function raeds; it has: reads"
+    )
 
 
 @pytest.mark.parametrize(
@@ -200,32 +226,6 @@ def test_an_interpreter_without_torch_or_a_card_is_told_so(cli, modules, advice)
     write("p.py", "def f(): pass")
 
     assert advice in cli.refusal("probe", "p.py:f", "--mode", "gpu", "--python", python_with(modules))
-
-
-CARD_STAND_IN = """\
-from types import SimpleNamespace as Names
-
-class OutOfMemoryError(RuntimeError): pass
-state = Names(limit=2**40, trace=[], observer=None, capturing=False)
-
-def empty(size):
-    import sys
-    caller = sys._getframe(1)
-    frames = [{"filename": caller.f_code.co_filename, "line": caller.f_lineno, "name": "f"}]
-    state.trace.append({"action": "oom" if size > state.limit else "alloc", "addr": 0, "size": size, "frames": frames})
-    if size > state.limit:
-        state.observer(0, size, state.limit, 0)
-        raise OutOfMemoryError("HIP out of memory.")
-
-_C = Names(_cuda_attach_out_of_memory_observer=lambda observer: setattr(state, "observer", observer))
-cuda = Names(
-    is_available=lambda: True, get_device_name=lambda: "Big card", current_device=lambda: 0, synchronize=lambda: None,
-    get_device_properties=lambda device: Names(total_memory=2**40), mem_get_info=lambda: (2**40 - 99, 2**40),
-    set_per_process_memory_fraction=lambda share: setattr(state, "limit", share * 2**40),
-    memory_stats=dict, memory_reserved=lambda: 0, is_current_stream_capturing=lambda: state.capturing,
-    memory=Names(_record_memory_history=dict, _snapshot=lambda: {"segments": [], "device_traces": [state.trace]}),
-)
-"""
 
 
 def test_on_a_stand_in_for_a_card_the_cap_makes_a_capture_run_out(cli):

@@ -18,7 +18,11 @@ pytestmark = pytest.mark.gpu
 
 @pytest.fixture(scope="module", autouse=True)
 def card():
-    if subprocess.call([sys.executable, "-c", "import torch; exit(not torch.cuda.is_available())"]):
+    has_driver = any(
+        map(os.path.exists, ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg"))
+    )  # quicker to ask than torch
+    asks_torch = [sys.executable, "-c", "import torch; exit(not torch.cuda.is_available())"]
+    if not has_driver or subprocess.call(asks_torch):
         pytest.skip("there is no GPU")
 
 

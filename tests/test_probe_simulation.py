@@ -1,6 +1,5 @@
 import json
 import subprocess
-import sys
 from contextlib import closing
 
 import pytest
@@ -11,14 +10,13 @@ from memsheriff_probes.probes.request import Mode, Probe
 from memsheriff_probes.probes.result import Outcome, ProbeResult, Source
 from memsheriff_probes.probes.run import Session
 from memsheriff_probes.probes.transcript import log_lines
-from probing import GIB, MIB, PROBES, torch_installed  # noqa: F401
-
-pytestmark = pytest.mark.usefixtures("torch_installed")
+from probing import GIB, MIB, PROBES
 
 
 @pytest.fixture(scope="module")
-def simulate():
-    with closing(Session(Probe("habits.py:run", Mode.SIMULATED, CARDS["L4"], folder=str(PROBES)))) as session:
+def simulate(warm_python):
+    probe = Probe("habits.py:run", Mode.SIMULATED, CARDS["L4"], folder=str(PROBES), python=warm_python)
+    with closing(Session(probe)) as session:
         yield lambda habit, **knobs: session.measure({"habit": habit, **knobs})
 
 
@@ -119,13 +117,12 @@ def test_a_shortage_in_other_words_is_no_reason_to_skip_a_commit(simulate, words
     assert simulate("says", words=words).outcome is Outcome.OUT_OF_MEMORY
 
 
-def test_a_transformers_peak_is_that_of_real_tensors(simulate):
+def test_a_transformers_peak_is_that_of_real_tensors(simulate, warm_python):
     knobs = {"tokens": 256, "layers": 2, "width": 128, "heads": 4, "vocabulary": 2000, "dtype": "float32"}
     workloads = [knobs | {"task": "infer", "fused": False}, knobs | {"task": "checkpoint"}]
 
-    real = subprocess.check_output(
-        [sys.executable, "-B", PROBES / "transformer.py", *map(json.dumps, workloads)]
-    )
+    script = (PROBES / "transformer.py").read_text()
+    real = subprocess.check_output([warm_python, "-Bu", "-c", script, *map(json.dumps, workloads)])
 
     simulated = [simulate("llama", **workload).peak_bytes for workload in workloads]
     assert simulated == pytest.approx(list(map(int, real.split())), rel=0.01)

@@ -1,6 +1,7 @@
 """The five incidents, each from its red build to what the maintainers get to read."""
 
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -25,8 +26,8 @@ def settings_of(scenario, python):
     return settings
 
 
-def play(story, thread, place, python=None, prepare=lambda red: None):
-    scenario = SCENARIOS[thread]
+def play(story, thread, place, python=None, prepare=lambda red: None, **changes):
+    scenario = replace(SCENARIOS[thread], **changes)
     story.configure(**settings_of(scenario, python))
     culprit = build_history(story.world, scenario, place)
     red = start_nightly(story.world, scenario)
@@ -79,7 +80,8 @@ def test_25290_halving_the_workspace_is_rejected_by_the_sweep(story, short_day, 
 
 
 def test_17438_the_line_and_the_knob_are_named_and_one_line_is_undone(story, short_day, warm_python):
-    draft = play(story, "17438", short_day, warm_python)
+    # With one more value of each knob, where an open sweep makes sixty measurements on every commit.
+    draft = play(story, "17438", short_day, warm_python, sweep=("num_tokens=262144", "num_seqs=128"))
 
     assert "`tmp_out` now grows with num\\_tokens; it grew with num\\_seqs" in draft.body
     assert "`miniserve/paged.py:12`" in draft.body

@@ -19,6 +19,10 @@ def load_torch():
     warnings.filterwarnings("ignore", "Failed to initialize NumPy")
     import torch
 
+    # From the source tree, since each copy would compile the bundle anew.
+    import memsheriff_probes.probes.inside.serve
+    import memsheriff_probes.probes.inside.simulated  # noqa: F401
+
     torch.set_num_threads(1)
     torch.empty(2, 2, device="meta").add(1).softmax(0)
     gc.freeze()
