@@ -86,7 +86,7 @@ def story(tmp_path, cli, launcher, monkeypatch):
             monkeypatch.setenv(f"MEMSHERIFF_{name.upper()}", value)
         for limit in world.buildkite.limits.values():
             limit.requests = 10_000
-        story = Story(world, cli, launcher)
+        story = Story(world, cli, launcher, economy.fetch_from_the_folder(world, tmp_path, monkeypatch))
         with clock.using(story.clock):
             yield story
         story.stop_services()
@@ -127,6 +127,7 @@ def warm_python(tmp_path_factory):
 @pytest.fixture
 def launch(launcher, story):
     """Starts `memsheriff serve` or `worker`, with a data folder of its own."""
+    story.fetch_over_http()
     yield launcher.start
     launcher.kill_all()
 

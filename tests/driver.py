@@ -141,10 +141,12 @@ class StoryClock(Clock):
 
 
 class Story:
-    def __init__(self, world, cli, launcher=None):
+    def __init__(self, world, cli, launcher=None, fetch_over_http=lambda: None):
         self.world, self.cli, self._launcher = world, cli, launcher
         self.pipeline, self.github, self.buildkite = world.pipeline, world.github, world.buildkite
         self.git, self.clock = world.origin.git, StoryClock(world.buildkite.pipelines)
+        # Until it is called, the GitHub stand-in sees no fetch, and so checks no token for one.
+        self.fetch_over_http = fetch_over_http
         self._services = []
         self.configure()
 
@@ -183,12 +185,12 @@ class Story:
         sha, *_ = self.gated(5, steps, gpu=red, **culprit)
         return sha, self.build(steps=steps)
 
-    def short_regression(self, green=GREEN, red=RED, **culprit):
+    def short_regression(self, green=GREEN, red=RED, steps=(GPU,), **culprit):
         """The same with two commits, for a story that is not about the search."""
-        self.ran(gpu=green)
-        self.gated()
-        (sha,) = self.gated(gpu=red, **culprit)
-        return sha, self.build()
+        self.ran(steps, gpu=green)
+        self.gated(1, steps)
+        (sha,) = self.gated(1, steps, gpu=red, **culprit)
+        return sha, self.build(steps=steps)
 
     def retry(self, build, key="gpu"):
         self.pipeline.retry(build, job_of(build, key))
@@ -214,6 +216,7 @@ class Story:
 
     def serve(self, monkeypatch, webhooks=True):
         monkeypatch.setenv("MEMSHERIFF_ACCESS_TOKEN", ACCESS_TOKEN)
+        self.fetch_over_http()
         process = self._launcher.start("serve", data_dir=None)
         self._services.append(service := Service(process, self.world.webhook_secret))
         if webhooks:

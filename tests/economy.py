@@ -51,6 +51,19 @@ def spare_git_its_upkeep(folder, monkeypatch):
     monkeypatch.setenv("GIT_CONFIG_SYSTEM", str(folder / "gitconfig"))
 
 
+def fetch_from_the_folder(world, folder, monkeypatch):
+    """A fetch over HTTP takes three times as long. Gives the function that undoes this.
+
+    Pushes still go over HTTP, and so count as writes.
+    """
+    url, file = f"{world.github.url}/", folder / "gitconfig-of-the-story"
+    file.write_text(
+        f'{_GIT_CONFIG}[url "{world.origin.root}/"]\ninsteadOf = {url}\n[url "{url}"]\npushInsteadOf = {url}\n'
+    )
+    monkeypatch.setenv("GIT_CONFIG_SYSTEM", str(file))
+    return lambda: file.write_text(_GIT_CONFIG)
+
+
 def load_no_certificates(folder, monkeypatch):
     """Each new HTTP client would read them all, though the stand-ins speak plain HTTP."""
     monkeypatch.delenv("SSL_CERT_FILE", raising=False)

@@ -178,6 +178,7 @@ def _answer_requests():
 
     started, ends = set(), {}
     gc.freeze()  # or each child would copy the memory that its collector visits
+    gc.set_threshold(20_000)
     for request in map(json.loads, sys.stdin):
         if pid := request.get("ended"):
             if pid not in ends and (end := os.wait4(pid, os.WNOHANG))[0]:

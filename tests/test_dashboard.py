@@ -256,7 +256,9 @@ def test_no_query_count_grows_with_the_rows_shown(bot, site):
     drift(bot, "lora")
     out_of_memory(bot, "small", commits=4, message="TypeError: no such argument")
     steps = (step("one", log="gpu"), step("two", log="gpu"))
-    bot.story.regression(GREEN, pytest_log(fails(kv_short()), fails(kv_short(), test=f"{TEST}_too")), steps)
+    bot.story.short_regression(
+        GREEN, pytest_log(fails(kv_short()), fails(kv_short(), test=f"{TEST}_too")), steps
+    )
     bot.sweep()
     bot.story.ran(steps)
     bot.sweep()

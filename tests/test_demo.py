@@ -1,4 +1,3 @@
-import json
 import re
 import subprocess
 import sys
@@ -8,11 +7,12 @@ from importlib.metadata import distributions
 from pathlib import Path
 
 import httpx
+import pytest
 
 from driver import eventually
 
 ROOT = Path(__file__).parents[1]
-PLANTS_IT_FIRST, PLANTS_IT_LAST = "31", "23"  # seeds
+PLANTS_IT_FIRST_OF_8, PLANTS_IT_LAST = "2", "23"  # seeds
 get = partial(httpx.get, timeout=90)
 
 
@@ -47,19 +47,25 @@ def uv(*arguments):
     return subprocess.check_output([sys.executable, "-m", "uv", *arguments], cwd=ROOT, text=True)
 
 
-def test_from_the_wheel_a_signed_webhook_ends_in_one_draft_that_names_the_planted_commit(tmp_path):
-    python = tmp_path / "environment" / "bin" / "python"
-    uv("build", "--out-dir", tmp_path / "dist")
-    uv("venv", tmp_path / "environment", "--python", sys.executable)
-    uv("pip", "install", "--python", python, "--no-deps", next((tmp_path / "dist").glob("*.whl")))
-    link_what_it_depends_on(next(tmp_path.glob("environment/lib/*/site-packages")))
+@pytest.fixture
+def installed(tmp_path_factory):
+    """The command, from a new wheel in an environment of its own."""
+    folder = tmp_path_factory.mktemp("wheel")
+    python = folder / "environment" / "bin" / "python"
+    uv("build", "--out-dir", folder / "dist")
+    uv("venv", folder / "environment", "--python", sys.executable)
+    uv("pip", "install", "--python", python, "--no-deps", next((folder / "dist").glob("*.whl")))
+    link_what_it_depends_on(next(folder.glob("environment/lib/*/site-packages")))
+    return python.with_name("memsheriff")
 
-    command = [python.with_name("memsheriff"), "demo", "--once", "--json", "--seed", PLANTS_IT_FIRST]
-    done = subprocess.run(command, capture_output=True, text=True)
 
-    assert done.returncode == 0, done.stderr
-    assert "the engine is simulated" in done.stderr
-    result = json.loads(done.stdout)
+def test_a_signed_webhook_ends_in_one_draft_that_names_the_planted_commit(cli, monkeypatch):
+    monkeypatch.setenv("NO_PROXY", "")  # so that the demo's value is taken back
+    for module in ("demo", "scenario"):
+        monkeypatch.setattr(f"memsheriff.sandbox.{module}.COMMITS", 8)
+
+    result = cli.json("demo", "--once", "--seed", PLANTS_IT_FIRST_OF_8)
+
     (pull,) = result["pull_requests"]
     assert (pull["draft"], pull["title"]) == (True, "Cap max_cudagraph_capture_size at 512")
     assert "**Validated** in " in pull["body"]
@@ -68,14 +74,19 @@ def test_from_the_wheel_a_signed_webhook_ends_in_one_draft_that_names_the_plante
     assert result["planted"] in first_line
 
 
-def test_it_keeps_serving_open_pages_and_leaves_the_users_own_settings_alone(tmp_path, launcher, monkeypatch):
+def test_from_the_wheel_it_keeps_serving_and_leaves_the_users_settings_alone(
+    installed, tmp_path, monkeypatch
+):
     monkeypatch.setenv("MEMSHERIFF_DATABASE_URL", f"sqlite:///{tmp_path}/precious.db")
     monkeypatch.setenv("MEMSHERIFF_CONFIG", "missing.toml")
-    demo = launcher.start("demo", "--seed", PLANTS_IT_LAST, data_dir=None)
+    output = tmp_path / "demo.log"
+    with output.open("w") as file:
+        command = [installed, "demo", "--port", "0", "--seed", PLANTS_IT_LAST]
+        demo = subprocess.Popen(command, stdout=file, stderr=file)
 
     def report_address():
-        assert demo.status is None, demo.log
-        return re.search(r"report is at (\S+) ", demo.log)
+        assert demo.poll() is None, output.read_text()
+        return re.search(r"report is at (\S+) ", output.read_text())
 
     try:
         url = eventually(report_address, 300)[1]
@@ -87,14 +98,15 @@ def test_it_keeps_serving_open_pages_and_leaves_the_users_own_settings_alone(tmp
         demo.terminate()
 
     assert demo.wait(120) == 0
-    assert len(re.findall(r"Draft pull request #\d+: Cap max_cudagraph_capture_size at 512", demo.log)) == 1
-    assert re.search(r"Confirmed:[^.]*Size\s+graph\s+capture", demo.log)
+    log = output.read_text()
+    assert len(re.findall(r"Draft pull request #\d+: Cap max_cudagraph_capture_size at 512", log)) == 1
+    assert re.search(r"Confirmed:[^.]*Size\s+graph\s+capture", log)
     assert "Confirmed:" in page
-    assert "the engine is simulated" in page
+    assert all("the engine is simulated" in text for text in (log, page))
     assert "use no GPU" in overview
     assert "Known once a culprit is fixed or cleared" in overview
     assert "Available KV cache memory" in job_page
-    assert sorted(tmp_path.iterdir()) == [demo.output, tmp_path / "temporary"]
+    assert sorted(tmp_path.iterdir()) == [output, tmp_path / "temporary"]
     assert not list((tmp_path / "temporary").iterdir())
 
 

@@ -16,6 +16,12 @@ ENDS = ["cancel_running_branch_builds", "skip_queued_branch_builds"]
 ALL_ON = dict.fromkeys(["publish_commit_status", "build_branches", *SKIPS, *ENDS], True)
 
 
+@pytest.fixture
+def story(story):
+    story.fetch_over_http()
+    return story
+
+
 def pipeline_with(**settings):
     """Each setting where Buildkite has it."""
     own = {name: settings.pop(name) for name in list(settings) if name.startswith((*ENDS, "branch_"))}

@@ -75,6 +75,7 @@ def test_54352_the_draft_is_closed_once_anothers_fix_has_landed_and_the_job_is_g
     assert (draft.state, bot.resolutions) == ("closed", {"fixed": 1})
     reads_as("fixed_otherwise", bot.comment(draft.number, "closed"), bot.told(bot.culprit))
     requests = len(bot.github.traffic.seen)
+    bot.story.fetch_over_http()
     bot.sweep()
     assert len(bot.github.traffic.seen) == requests
 
@@ -82,7 +83,7 @@ def test_54352_the_draft_is_closed_once_anothers_fix_has_landed_and_the_job_is_g
 def test_it_stays_open_while_any_job_that_the_commit_broke_is_red(bot):
     story, steps = bot.story, (GPU, step("other"))
     story.commit(other=GREEN)
-    story.regression(GREEN, RED, steps, other=RED)
+    story.short_regression(GREEN, RED, steps, other=RED)
     bot.sweep()
     (draft,) = bot.github.opened
 

@@ -27,6 +27,12 @@ FORK = "sheriffs/miniserve"
 MANIFEST = Path(__file__).parents[1] / "docs" / "github-app.json"
 
 
+@pytest.fixture
+def story(story):
+    story.fetch_over_http()
+    return story
+
+
 def test_an_app_on_an_enterprise_host_does_it_all_and_leaks_no_token(story, bot, monkeypatch, caplog):
     caplog.set_level(logging.DEBUG)
     key = install_app(story, monkeypatch)

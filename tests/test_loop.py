@@ -211,7 +211,7 @@ def test_a_gate_of_another_pattern_stays_shut_until_it_is_configured(story):
 @pytest.mark.parametrize("release", [step("release-wheels", log="gpu"), step(label="Publish the image")])
 def test_a_failing_release_step_is_never_rerun(story, release):
     story.configure(mode="bisect")
-    _, red = story.regression(GREEN, RED, (release,))
+    _, red = story.short_regression(steps=(release,))
 
     assert (story.only(red, "--act")["refusal"]["rule"], story.writes) == ("never_run", [])
 
@@ -251,7 +251,7 @@ def test_an_unblock_whose_answer_is_lost_is_looked_up_before_it_is_sent_again(st
 
 
 def test_reads_are_retried(story):
-    _, red = story.regression(GREEN, RED)
+    _, red = story.short_regression()
     story.buildkite.traffic.faults += [Fault("GET .*/log", times=2), Fault("GET .*/builds$", 503)]
 
     assert story.only(red)["triage"] == "regression"
@@ -267,7 +267,7 @@ def test_it_stays_inside_the_rate_limit(story):
 
 
 def test_it_waits_when_others_have_used_the_limit_up(story):
-    _, red = story.regression(GREEN, RED)
+    _, red = story.short_regression()
     story.buildkite.limits["rest"] = limit = Limit(100, seconds=2)
     for _ in range(100):
         limit.take()
@@ -333,7 +333,7 @@ def test_a_rerun_that_its_infrastructure_ends_is_retried(story):
 
 
 def test_a_log_that_lags_behind_its_job_is_read_again(story):
-    _, red = story.regression(GREEN, RED)
+    _, red = story.short_regression()
     story.buildkite.traffic.faults.append(Fault("GET .*/log", 404))
 
     assert story.only(red)["triage"] == "regression"

@@ -16,6 +16,7 @@ def proposing(story):
 
 
 def test_the_draft_holds_a_signed_off_revert_and_the_culprits_pull_request_links_to_it(story):
+    story.fetch_over_http()
     culprit, red = story.regression(GREEN, RED, title="Widen the capture")
     main = story.git.resolve("main")
 
@@ -37,7 +38,7 @@ def test_the_draft_holds_a_signed_off_revert_and_the_culprits_pull_request_links
 @pytest.mark.parametrize("write", ["POST .*receive-pack", "POST .*/pulls", "POST .*/comments"])
 @pytest.mark.parametrize("after_acting", [False, True])
 def test_a_write_whose_answer_is_lost_still_happens_once(story, write, after_acting):
-    _, red = story.regression(GREEN, RED)
+    _, red = story.short_regression()
     story.github.traffic.faults.append(Fault(write, after_acting=after_acting))
 
     assert story.cli("investigate", red["web_url"], "--act").status == 3
@@ -46,7 +47,7 @@ def test_a_write_whose_answer_is_lost_still_happens_once(story, write, after_act
 
 
 def test_a_closed_draft_is_not_opened_again_even_by_a_new_database(story, monkeypatch):
-    _, red = story.regression(GREEN, RED)
+    _, red = story.short_regression()
     story.only(red, "--act")
     story.github.opened[0].state = "closed"
     writes = story.github.traffic.writes
@@ -74,7 +75,7 @@ def test_a_conflict_is_listed_in_a_comment_and_never_resolved(story):
 
 
 def test_someone_elses_branch_of_that_name_is_left_alone(story):
-    culprit, red = story.regression(GREEN, RED)
+    culprit, red = story.short_regression()
     story.git.run("branch", branch := f"memsheriff/revert-{culprit[:12]}", culprit)
 
     assert story.only(red, "--act")["refusal"]["rule"] == "branch_taken"
@@ -82,7 +83,7 @@ def test_someone_elses_branch_of_that_name_is_left_alone(story):
 
 
 def test_where_drafts_are_refused_no_ordinary_pull_request_is_opened(story):
-    _, red = story.regression(GREEN, RED)
+    _, red = story.short_regression()
     story.github.allows_drafts = False
 
     assert "Draft pull requests are not supported" in story.only(red, "--act")["refusal"]["detail"]
@@ -90,17 +91,17 @@ def test_where_drafts_are_refused_no_ordinary_pull_request_is_opened(story):
 
 
 def test_a_pasted_marker_does_not_silence_the_comment(story):
-    culprit, red = story.regression(GREEN, RED)
-    story.github.comments.append(Comment(1, 205, f"<!-- memsheriff:{culprit} -->", "contributor"))
+    culprit, red = story.short_regression()
+    story.github.comments.append(Comment(1, 203, f"<!-- memsheriff:{culprit} -->", "contributor"))
 
     story.only(red, "--act")
 
-    assert [(c.issue, c.author) for c in story.github.comments] == [(205, "contributor"), (205, "memsheriff")]
+    assert [(c.issue, c.author) for c in story.github.comments] == [(203, "contributor"), (203, "memsheriff")]
 
 
 def test_a_branch_that_recovers_during_the_search_gets_no_revert(story):
     story.configure(mode="bisect")
-    culprit, red = story.regression(GREEN, RED)
+    culprit, red = story.short_regression()
     story.only(red, "--act")
     story.ran(gpu=GREEN)
     story.configure(mode="propose")
@@ -112,7 +113,7 @@ def test_a_branch_that_recovers_during_the_search_gets_no_revert(story):
 
 
 def test_a_quoted_title_cannot_skip_ci_close_an_issue_or_notify_anyone(story):
-    _, red = story.regression(GREEN, RED, title="[skip ci] Fixes #12, thanks @octocat")
+    _, red = story.short_regression(title="[skip ci] Fixes #12, thanks @octocat")
 
     story.only(red, "--act")
 
@@ -122,7 +123,7 @@ def test_a_quoted_title_cannot_skip_ci_close_an_issue_or_notify_anyone(story):
 
 
 def test_a_refused_push_is_a_named_outcome_and_the_author_still_hears(story):
-    _, red = story.regression(GREEN, RED)
+    _, red = story.short_regression()
     story.git.run("config", "receive.hideRefs", "refs/heads/memsheriff")
 
     investigation = story.only(red, "--act")
@@ -145,7 +146,7 @@ def test_a_number_in_a_subject_leads_to_no_comment_on_an_unrelated_pull_request(
 def test_two_investigations_that_reach_one_culprit_make_one_draft_and_one_comment(story, monkeypatch):
     story.configure(mode="bisect")
     story.commit(other=GREEN)
-    _, red = story.regression(GREEN, RED, (GPU, step("other")), other=BROKEN)
+    _, red = story.short_regression(steps=(GPU, step("other")), other=BROKEN)
     assert [found["verdict"] for found in story.investigate(red, "--act")] == ["confirmed"] * 2
     story.configure(mode="propose")
 

@@ -236,16 +236,18 @@ def test_what_is_no_log_is_refused_by_name(cli):
     assert "huge.log is larger than the limit" in cli.refusal("extract", "huge.log")
 
 
-def test_a_gzip_bomb_is_refused(cli):
-    Path("bomb.gz").write_bytes(gzip.compress(b"a" * (16 << 20)) * 200)
+def test_a_gzip_bomb_is_refused(cli, monkeypatch):
+    monkeypatch.setattr("memsheriff_probes.logs.source.MAX_LOG_BYTES", 16 << 20)
+    Path("bomb.gz").write_bytes(gzip.compress(b"a" * (1 << 20)) * 200)
 
     assert "larger than the limit" in cli.refusal("extract", "bomb.gz")
 
 
-def test_a_flood_of_readings_is_cut_off_and_says_so_but_the_failure_is_kept():
-    facts = read_log([b"".join(b"memsheriff: step=%d\n" % step for step in range(160_000)), OOM.encode()])
+def test_a_flood_of_readings_is_cut_off_and_says_so_but_the_failure_is_kept(monkeypatch):
+    monkeypatch.setattr("memsheriff_probes.logs.reader.MOST_READINGS", 1500)
+    facts = read_log([b"".join(b"memsheriff: step=%d\n" % step for step in range(1600)), OOM.encode()])
 
-    assert (facts.truncated, len(facts.readings), facts.cause) == (True, 150_000, "device_oom")
+    assert (facts.truncated, len(facts.readings), facts.cause) == (True, 1500, "device_oom")
 
 
 @given(st.sampled_from(list(FORMS)), st.lists(st.integers(1, 3000), min_size=1, max_size=5))

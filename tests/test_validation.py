@@ -22,7 +22,7 @@ def raised_constant(story, **more):
         files={"run.py": JOB, "config.py": "MAX_CUDAGRAPH_CAPTURE_SIZE = 512\n"}, red=RED, other=GREEN
     )
     files = {"config.py": "MAX_CUDAGRAPH_CAPTURE_SIZE = 2048\n", "feature.py": "ENABLED = True\n", **more}
-    return story.regression(GREEN, GREEN, STEPS, files=files)[1]
+    return story.short_regression(GREEN, GREEN, STEPS, files=files)[1]
 
 
 def validations(story):

@@ -45,7 +45,9 @@ def repository(request, tmp_path):
         name, token = supplied("TEST_GITHUB_REPOSITORY", "TEST_GITHUB_TOKEN")
         scratch = ScratchRepository(REAL["github_api_url"], REAL["git_url"], token, name, tmp_path, pause=2)
     else:
-        github = request.getfixturevalue("story").github
+        story = request.getfixturevalue("story")
+        story.fetch_over_http()
+        github = story.github
         github.merge("A change")
         github.access.roles[github.login] = "write"
         scratch = ScratchRepository(github.url, github.url, github.token, REPOSITORY, tmp_path)
