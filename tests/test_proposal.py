@@ -35,13 +35,14 @@ def test_the_draft_holds_a_signed_off_revert_and_the_culprits_pull_request_links
     assert story.github.token.encode() not in kept
 
 
-@pytest.mark.parametrize("write", ["POST .*receive-pack", "POST .*/pulls", "POST .*/comments"])
 @pytest.mark.parametrize("after_acting", [False, True])
-def test_a_write_whose_answer_is_lost_still_happens_once(story, write, after_acting):
+def test_a_write_whose_answer_is_lost_still_happens_once(story, after_acting):
     _, red = story.short_regression()
-    story.github.traffic.faults.append(Fault(write, after_acting=after_acting))
 
-    assert story.cli("investigate", red["web_url"], "--act").status == 3
+    for write in ("POST .*receive-pack", "POST .*/pulls", "POST .*/comments"):
+        story.github.traffic.faults.append(lost := Fault(write, after_acting=after_acting))
+        assert (story.cli("investigate", red["web_url"], "--act").status, lost.times) == (3, 0)
+
     assert story.only(red, "--act")["pull_request"]
     assert len(story.github.opened) == len(story.github.comments) == 1
 

@@ -129,7 +129,7 @@ class Queue:
             DBOS.workflow(name=kind.value)(self._workflow(kind, run))
         DBOS.launch()
         # Looking for tasks is most of what an idle worker does, and on PostgreSQL all ask the one server.
-        seconds = 0.1 if self._database.is_sqlite and poll_seconds < _HURRIED_SECONDS else 0.5
+        seconds = 0.25 if self._database.is_sqlite and poll_seconds < _HURRIED_SECONDS else 0.5
         for name, concurrency in _CONCURRENCY.items():
             DBOS.register_queue(
                 name, partition_concurrency=1, worker_concurrency=concurrency, polling_interval_sec=seconds
