@@ -228,4 +228,5 @@ class Story:
 
     def stop_services(self):
         for service in self._services:
-            service.kill()
+            service.process.end()
+            service.http.close()

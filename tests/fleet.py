@@ -97,6 +97,14 @@ class Process:
                 os.killpg(self.pid, signal.SIGKILL)
         self.wait()
 
+    def end(self):
+        """After its test. Only a process that ends by itself saves what coverage has measured."""
+        if "COVERAGE_PROCESS_CONFIG" in os.environ:
+            self.terminate()
+            with suppress(AssertionError):
+                self.wait(30)
+        self.kill()
+
     def set_disk_full(self, is_full):
         """No file that it or a new child writes can grow, which needs no file system of our own."""
         if self.status is None:
@@ -138,7 +146,7 @@ class Launcher:
 
     def kill_all(self):
         while self.started:
-            self.started.pop().kill()
+            self.started.pop().end()
 
     def close(self):
         self.kill_all()
