@@ -1,11 +1,12 @@
 """Compares a green log with a red one, engine start by engine start."""
 
-from collections import defaultdict
+from bisect import bisect
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
-from memsheriff_probes.facts import SETTING_METRICS, EngineStart, Failure, LogFacts, Reading
+from memsheriff_probes.facts import SETTING_METRICS, EngineStart, Failure, LogFacts, ProbeRun, Reading
 
 # Logs round sizes to 0.01 GiB, so one value can print as two neighbours.
 RESOLUTION = round(0.011 * 2**30)
@@ -44,7 +45,9 @@ class Change:
         return self.share > CLEAR_SHARE and not (is_rounded and abs(self.delta) <= RESOLUTION)
 
 
-_ROUNDED = frozenset({"kv_cache_available", "cudagraph_memory", "cudagraph_memory_estimate", "non_torch"})
+_ROUNDED = frozenset(
+    {"kv_cache_available", "cudagraph_memory", "cudagraph_memory_estimate", "non_torch", "consumed_memory"}
+)
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,7 @@ class Side:
 
     start: EngineStart | None
     readings: tuple[Reading, ...]
+    log: LogFacts = field(default_factory=LogFacts, repr=False, compare=False)
 
     def setting(self, name: str) -> tuple[str, int] | None:
         """A setting's value and line, by the name that `Pair.settings` gives it."""
@@ -79,7 +83,9 @@ class Side:
         for r in self.readings:
             if r.metric == "gpu_blocks" and r.line in mamba:
                 continue  # counted in blocks of another size
-            yield (r.metric, r.rank or 0, r.metric == "device_free" and oom is not None and r.line >= oom), r
+            is_at_a_failure = r.metric == "device_free" and oom is not None and r.line >= oom
+            probe = probe_of(r, self.log)
+            yield (r.metric, r.rank or 0, is_at_a_failure, probe and (probe.name, probe.knobs)), r
 
     def lowest(self, metric: str) -> Reading | None:
         return min((r for r in self.readings if r.metric == metric), key=lambda r: r.value, default=None)
@@ -97,18 +103,24 @@ class Pair:
 
     @cached_property
     def matched(self) -> list[Change]:
-        """Like with like: one metric on one rank. What only one run printed has no partner."""
+        """Like with like: one metric on one rank, from one probe and knobs. The rest have no partner."""
         kinds: dict[Hashable, tuple[list[Reading], list[Reading]]] = defaultdict(lambda: ([], []))
         for place, side in enumerate((self.before, self.after)):
             for kind, reading in side.by_kind():
                 kinds[kind][place].append(reading)
-        changes = [change for before, after in kinds.values() for change in self._align(before, after)]
-        order = {id(reading): place for place, reading in enumerate(self.after.readings)}
-        return sorted(changes, key=lambda change: order[id(change.after)])
+        partner = {
+            id(new): old for before, after in kinds.values() for old, new in self._align(before, after)
+        }
+        changes, printed = [], Counter[tuple[str, int]]()
+        for reading in self.after.readings:
+            if old := partner.get(id(reading)):
+                changes.append(Change(old, reading, printed[reading.metric, reading.rank or 0]))
+            printed[reading.metric, reading.rank or 0] += 1
+        return changes
 
-    def _align(self, before: list[Reading], after: list[Reading]) -> Iterator[Change]:
+    def _align(self, before: list[Reading], after: list[Reading]) -> Iterator[tuple[Reading, Reading]]:
         """In the order printed, unless these may be ranks that do not say which they are."""
-        old, new = list(before), list(enumerate(after))
+        old, new = before, after
         if len(old) + len(new) > 2 and all(reading.rank is None for reading in (*before, *after)):
             is_reordered = sorted(r.value for r in before) == sorted(r.value for r in after)
             if is_reordered or _may_have_ranks(self.after.start):
@@ -116,15 +128,14 @@ class Pair:
                 for reading in reversed(before):
                     unmoved[reading.value].append(reading)
                 new = []
-                for repeat, reading in enumerate(after):
+                for reading in after:
                     if unmoved[reading.value]:
-                        yield Change(unmoved[reading.value].pop(), reading, repeat)
+                        yield unmoved[reading.value].pop(), reading
                     else:
-                        new.append((repeat, reading))
+                        new.append(reading)
                 old = sorted((r for group in unmoved.values() for r in group), key=lambda r: r.value)
-                new.sort(key=lambda entry: entry[1].value)
-        for partner, (repeat, reading) in zip(old, new, strict=False):
-            yield Change(partner, reading, repeat)
+                new.sort(key=lambda reading: reading.value)
+        yield from zip(old, new, strict=False)
 
     @property
     def changes(self) -> list[Change]:
@@ -223,13 +234,20 @@ def pair_of(failure: Failure, green: LogFacts, red: LogFacts) -> Pair | None:
 
     def only_its_test(facts: LogFacts) -> LogFacts:
         readings = tuple(reading for reading in facts.readings if reading.test == failure.test)
-        return LogFacts(readings=readings, engines=tuple(e for e in facts.engines if e.test == failure.test))
+        engines = tuple(start for start in facts.engines if start.test == failure.test)
+        return LogFacts(readings=readings, engines=engines, probes=facts.probes)
 
     pair = compare(only_its_test(green), only_its_test(red)).pair_of(failure)
     has_unnamed = any(start.test is None for start in (*green.engines, *red.engines))
     if pair is None and has_unnamed and failure.engine is not None:
         return compare(green, red).pair_of(failure)
     return pair
+
+
+def probe_of(reading: Reading, facts: LogFacts) -> ProbeRun | None:
+    """A probe prints its readings, and then its result."""
+    index = bisect(facts.probes, reading.line, key=lambda run: run.line)
+    return facts.probes[index] if reading.source != "log" and index < len(facts.probes) else None
 
 
 def sides(facts: LogFacts) -> dict[str | None, list[Side]]:
@@ -239,7 +257,7 @@ def sides(facts: LogFacts) -> dict[str | None, list[Side]]:
         grouped.setdefault((reading.test, reading.engine), []).append(reading)
     by_test: dict[str | None, list[Side]] = defaultdict(list)
     for (test, engine), readings in grouped.items():
-        by_test[test].append(Side(None if engine is None else starts[test, engine], tuple(readings)))
+        by_test[test].append(Side(None if engine is None else starts[test, engine], tuple(readings), facts))
     return by_test
 
 
