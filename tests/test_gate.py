@@ -3,7 +3,13 @@ from pathlib import Path
 
 import pytest
 
-from logs import GREEN, TEST, engine, gib, info, passes, pytest_log
+from logs import GREEN, OOM, TEST, engine, fails, gib, info, passes, pytest_log
+from memsheriff_probes.facts import LogFacts, Reading
+from memsheriff_probes.gate import GateCause, Rules, gate
+from memsheriff_probes.harm import Worse, plainly_worse_when
+from memsheriff_probes.limit import parse_limit
+from memsheriff_probes.probes.result import Measurement, Outcome, ProbeResult, Source
+from memsheriff_probes.probes.transcript import log_lines, result_lines
 
 
 def job(*arguments, **settings):
@@ -12,6 +18,25 @@ def job(*arguments, **settings):
 
 def own(line):
     return f"memsheriff: {line}\n"
+
+
+def suite(line="peak=10 GiB", test=TEST, more=()):
+    """A test that never moves, and one that prints the line."""
+    tests = passes(f"\n{own('peak=1 GiB')}", "a.py::test_tiny"), passes(f"\n{own(line)}", test), *more
+    return pytest_log(*tests) + "===== 2 passed in 1.00s =====\n"
+
+
+def probed(name, peak, outcome=Outcome.PASSED, **knobs):
+    found = Measurement(outcome, peak_bytes=peak and gib(peak))
+    result = ProbeResult(f"a.py:{name}", Source.SIMULATED, None, knobs, found)
+    return "".join(f"{line}\n" for line in (*log_lines(result), *result_lines(result)))
+
+
+def verdict(cli, green, red, *options):
+    done = cli(*command(green, red, "5%"), "--json", *options)
+    judged = json.loads(done.out)["gate"]
+    assert done.status == bool(judged["causes"]) == (not judged["passed"])
+    return judged
 
 
 def command(green, red, limit):
@@ -93,3 +118,95 @@ def test_a_gate_with_nothing_to_judge_does_not_pass(cli):
     for green, red in [("hello\n", "hello\n"), (GREEN, other_test), (own("steps=1"), own("steps=9"))]:
         assert "no memory reading in common" in cli.refusal(*command(green, red, "5%"))
     assert "give a percentage" in cli.refusal(*command(own("gpu_blocks=9"), own("gpu_blocks=1"), "1MiB"))
+
+
+FAULTS = {
+    "out of memory": (suite(), suite(more=[fails(f"\n{OOM}\n", "a.py::test_new", OOM)]), "memory_failure"),
+    "cut off after its readings": (suite(), suite().rpartition("PASSED")[0], "cut_off"),
+    "renamed test": (suite(), suite(test=f"{TEST}[bf16]"), "lost_reading"),
+    "renamed metric": (suite(), suite("top=10 GiB"), "lost_reading"),
+    "not a number": (suite(), suite("peak=nan GiB"), "lost_reading"),
+    "cut inside a figure": (own("a=1 GiB") + own("peak=10 GiB"), own("a=1 GiB") + own("peak=1"), "lost_reading"),
+    "a test prints more": (suite(), suite("peak=10 GiB\nmemsheriff: peak=20 GiB"), "further_reading"),
+    "a script prints more": (own("peak=1 GiB"), own("peak=1 GiB") + own("peak=2 GiB"), "further_reading"),
+    "a second engine": (job(6), pytest_log(passes(engine(6) + engine(1))), "further_reading"),
+    "another probe": (probed("a", 1) + probed("train", 10), probed("a", 1) + probed("infer", 10), "lost_reading"),
+    "other knobs": (probed("a", 1) + probed("b", 9, n=8), probed("a", 1) + probed("b", 9, n=1), "lost_reading"),
+    "probes trade places": (probed("a", 1) + probed("b", 9), probed("b", 1) + probed("a", 9), "exceeded"),
+    "a probe raised": (probed("a", 9), probed("a", 1, Outcome.FAILED), "probe_unfinished"),
+    "a new probe cannot test": (
+        probed("a", 9), probed("a", 9) + probed("b", None, Outcome.CANNOT_TEST), "probe_unfinished",
+    ),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(("green", "red", "cause"), FAULTS.values(), ids=FAULTS)
+def test_what_was_not_measured_fails_and_names_its_cause(cli, green, red, cause):
+    assert verdict(cli, green, red)["causes"] == [cause]
+    assert "The gate fails." in cli(*command(green, red, "5%")).out
+    assert verdict(cli, green, green)["passed"]
+
+
+def test_a_log_past_the_readers_limit_fails():
+    readings = (Reading("peak", 5, 1, None, None, None, None, is_size=True),)
+    judged = gate(
+        LogFacts(readings=readings), LogFacts(readings=readings, truncated=True), Rules(parse_limit("5%"))
+    )
+
+    assert judged.causes == [GateCause.TOO_LONG]
+
+
+def test_probes_may_run_in_another_order_and_a_further_reading_may_be_small(cli):
+    assert verdict(cli, probed("a", 1) + probed("b", 9), probed("b", 9) + probed("a", 1))["passed"]
+    assert verdict(cli, own("peak=2 GiB"), own("peak=2 GiB") + own("peak=1 GiB"))["passed"]
+
+
+def test_a_renamed_reading_is_still_judged_and_a_removed_one_is_not(cli):
+    rename = f"--renamed={TEST}={TEST}[n=2]"
+
+    assert verdict(cli, suite(), suite(test=f"{TEST}[n=2]"), rename)["passed"]
+    assert verdict(cli, suite(), suite("peak=20 GiB", f"{TEST}[n=2]"), rename)["causes"] == ["exceeded"]
+    assert verdict(cli, suite(), suite("top=20 GiB"), "--removed=*::test_serves")["passed"]
+    assert not verdict(cli, suite(), suite("top=20 GiB"), "--removed=test_other")["passed"]
+    assert "write OLD=NEW" in cli.refusal(*command(GREEN, GREEN, "5%"), "--renamed=peak")
+
+
+@pytest.mark.parametrize(
+    ("metric", "worse"),
+    [
+        *[(name, Worse.HIGHER) for name in ("peak", "gpu_memory", "leaked_bytes", "weights")],
+        *[(name, Worse.LOWER) for name in ("free_bytes", "headroom", "kv_cache_available")],
+        *[(name, None) for name in ("leak_after_free", "free_after_load", "pool", "not_available")],
+    ],
+)
+def test_only_a_plain_name_gives_a_direction(metric, worse):
+    assert plainly_worse_when(metric, is_size=True) is worse
+
+
+def test_an_unclear_name_fails_either_way_until_it_is_declared(cli):
+    low, high = own("leak_after_free=1 GiB"), own("leak_after_free=9 GiB")
+
+    assert "--worse leak_after_free=higher" in " ".join(cli(*command(low, high, "5%")).out.split())
+    assert verdict(cli, high, low)["undeclared"] == ["leak_after_free"]
+    assert verdict(cli, high, low, "--worse=leak_after_free=higher")["passed"]
+    assert not verdict(cli, low, high, "--worse=leak_after_free=higher")["passed"]
+    assert "is not METRIC=" in cli.refusal(*command(low, high, "5%"), "--worse=leak_after_free")
+
+
+def test_what_moved_and_was_not_judged_stands_beside_the_verdict(cli):
+    green, red = (job(capture=512 * n) + own(f"peak_mb={100 * n}") for n in (1, 2))
+
+    judged = verdict(cli, green, red)
+    assert judged["passed"]
+    assert {entry["metric"] for entry in judged["not_judged"]} == {"max_cudagraph_capture_size", "peak_mb"}
+    assert "peak_mb" in cli.text(*command(green, red, "5%")).partition("not judged")[2]
+    assert verdict(cli, green, red, "--worse=peak_mb=higher")["causes"] == ["exceeded"]
+
+
+def test_of_the_faulty_samples_only_the_unchanged_one_passes(cli, shared):
+    logs = {path.stem: path.read_text() for path in (shared / "faults/gate").glob("*.log")}
+
+    assert {name for name, log in logs.items() if verdict(cli, logs["main"], log)["passed"]} == {
+        "main",
+        "same",
+    }

@@ -1,77 +1,204 @@
-"""Decides whether memory got worse between two logs by more than a limit."""
+"""Decides whether memory got worse between two logs by more than a limit. What was not measured fails."""
 
-import re
-from dataclasses import dataclass
-from fractions import Fraction
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
 
-from memsheriff_probes.comparison import Change, Comparison
-from memsheriff_probes.harm import Worse, is_bytes, worse_when
-
-_LIMIT = re.compile(r"([0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})\s*(%|[a-z]*)")
-_UNITS = {"": 1, "b": 1, "bytes": 1} | {
-    f"{prefix}{suffix}": base**power
-    for power, prefix in enumerate("kmgt", 1)
-    for suffix, base in (("b", 1000), ("ib", 1024))
-}
-_LOGS_ROUND_TO = Fraction(2**30, 100)
+from memsheriff_probes.comparison import Change, compare, probe_of
+from memsheriff_probes.facts import SETTING_METRICS, Cause, Failure, LogFacts, ProbeRun, Reading
+from memsheriff_probes.harm import Worse, is_bytes, plainly_worse_when
+from memsheriff_probes.limit import GateError, Limit
+from memsheriff_probes.renames import Renames
+from memsheriff_probes.series import is_incidental
 
 
-class GateError(ValueError):
-    pass
+class GateCause(StrEnum):
+    """Why a gate fails. The first ones often explain the later ones."""
+
+    MEMORY_FAILURE = "memory_failure"
+    CUT_OFF = "cut_off"  # the second log ends inside a run of pytest, or its job was stopped from outside
+    TOO_LONG = "too_long"  # either log holds more than the reader keeps
+    PROBE_UNFINISHED = "probe_unfinished"
+    EXCEEDED = "exceeded"
+    FURTHER_READING = "further_reading"
+    LOST_READING = "lost_reading"
 
 
 @dataclass(frozen=True)
-class Limit:
-    text: str
-    amount: Fraction  # bytes, or a share of the green reading
-    is_share: bool
+class Rules:
+    limit: Limit
+    directions: Mapping[str, Worse] = field(default_factory=dict)  # as the user declared them
+    renames: Renames = field(default_factory=Renames)
 
-    def applies_to(self, change: Change) -> bool:
-        kind = change.metric, change.after.is_size
-        return worse_when(*kind) is not Worse.NEITHER and (self.is_share or is_bytes(*kind))
+    def direction(self, reading: Reading) -> Worse | None:
+        """None where nothing says which way is worse."""
+        return self.directions.get(reading.metric, plainly_worse_when(reading.metric, reading.is_size))
 
-    def is_exceeded_by(self, change: Change) -> bool:
-        before, after = _as_printed(change.before.value), _as_printed(change.after.value)
-        harm = (after - before) * worse_when(change.metric, change.after.is_size)
-        if not self.is_share:
-            return harm > self.amount
-        # 0.10 against 0.11 GiB reads as 10%, and may be a single byte.
-        is_rounding = harm == _LOGS_ROUND_TO and before % _LOGS_ROUND_TO == 0
-        return harm > self.amount * abs(before) and not is_rounding
+    def judges(self, reading: Reading) -> bool:
+        has_its_unit = self.limit.is_share or is_bytes(reading.metric, reading.is_size)
+        return has_its_unit and self.direction(reading) is not Worse.NEITHER
+
+    def is_broken_by(self, change: Change) -> bool:
+        direction = self.direction(change.after)
+        ways = (Worse.HIGHER, Worse.LOWER) if direction is None else (direction,)
+        return any(self.limit.is_exceeded(change.before.value, change.after.value, way) for way in ways)
+
+
+class Lost(NamedTuple):
+    reading: Reading
+    probe: ProbeRun | None
 
 
 @dataclass(frozen=True)
 class Gate:
-    limit: Limit
+    rules: Rules
     compared: int
     exceeded: tuple[Change, ...]
+    further: tuple[Change, ...]  # readings beyond the first log's, each against the worst of those
+    lost: tuple[Lost, ...]
+    failures: tuple[Failure, ...]  # for lack of memory, and new
+    unfinished_probes: tuple[ProbeRun, ...]
+    is_cut_off: bool
+    is_too_long: bool
+    not_judged: tuple[Change, ...]  # they moved, but the limit does not apply to them
+    new: tuple[Reading, ...]  # nothing in the first log is like them
+
+    @property
+    def causes(self) -> list[GateCause]:
+        found = {
+            GateCause.MEMORY_FAILURE: self.failures,
+            GateCause.CUT_OFF: self.is_cut_off,
+            GateCause.TOO_LONG: self.is_too_long,
+            GateCause.PROBE_UNFINISHED: self.unfinished_probes,
+            GateCause.EXCEEDED: self.exceeded,
+            GateCause.FURTHER_READING: self.further,
+            GateCause.LOST_READING: self.lost,
+        }
+        return [cause for cause, evidence in found.items() if evidence]
+
+    @property
+    def passed(self) -> bool:
+        return not self.causes
+
+    @property
+    def undeclared(self) -> list[str]:
+        """The metrics at fault whose names do not say which way is worse."""
+        at_fault = (change.after for change in (*self.exceeded, *self.further))
+        return sorted({reading.metric for reading in at_fault if self.rules.direction(reading) is None})
 
 
-def parse_limit(text: str) -> Limit:
-    found = _LIMIT.fullmatch(text.strip().lower())
-    if found and found[2] == "%":
-        return Limit(text.strip(), Fraction(found[1]) / 100, is_share=True)
-    if found and found[2] in _UNITS:
-        amount = Fraction(found[1]) * _UNITS[found[2]]
-        if found[2] or amount.denominator == 1:  # a bare 0.5 has lost its unit
-            return Limit(text.strip(), amount, is_share=False)
-    raise GateError(f"{text[:40]!r} is not a limit; give a size or a percentage, such as 512MiB, 1GB or 5%")
+def gate(green: LogFacts, red: LogFacts, rules: Rules) -> Gate:
+    """Judges the second log against the first. Raises `GateError` if the rules can judge nothing in them."""
+    green = rules.renames.apply(green)
+    matched = [c for pair in compare(green, red).pairs for c in pair.matched if not _has_lost_its_unit(c)]
+    _refuse_what_has_no_unit(matched, rules)
+    judged = [change for change in matched if rules.judges(change.after)]
+    extra = [r for r in _without_partner(red, [change.after for change in matched]) if rules.judges(r)]
+    further = list(_against_earlier_ones(extra, green, red, rules))
+    result = Gate(
+        rules,
+        compared=len(judged) + len(further),
+        exceeded=tuple(filter(rules.is_broken_by, judged)),
+        further=tuple(filter(rules.is_broken_by, further)),
+        lost=tuple(_lost(green, matched, rules)),
+        failures=_new_memory_failures(green, red),
+        unfinished_probes=_unfinished_probes(green, red, rules.renames),
+        # `pytest -qq` prints no closing line at all, which the first log then shows too.
+        is_cut_off=_endings_missed(red) > _endings_missed(green),
+        is_too_long=green.truncated or red.truncated,
+        not_judged=tuple(change for change in matched if change.delta and not rules.judges(change.after)),
+        new=tuple(_without_partner(LogFacts(readings=tuple(extra)), [change.after for change in further])),
+    )
+    if not result.compared and set(result.causes) <= {GateCause.LOST_READING}:
+        raise GateError(f"nothing to compare: {_why_nothing(result, matched)}")
+    return result
 
 
-def gate(comparison: Comparison, limit: Limit) -> Gate:
-    """A gate that has nothing to judge must not pass."""
-    matched = [change for pair in comparison.pairs for change in pair.matched]
-    judged = [change for change in matched if limit.applies_to(change)]
-    if not judged:
-        has_counts = any(worse_when(change.metric, change.after.is_size) for change in matched)
-        lack = "only counts in common, so give a percentage" if has_counts else "no memory reading in common"
-        raise GateError(f"nothing to compare: the two logs have {lack}")
-    return Gate(limit, len(judged), tuple(change for change in judged if limit.is_exceeded_by(change)))
+def _why_nothing(result: Gate, matched: list[Change]) -> str:
+    if any(result.rules.direction(change.after) is not Worse.NEITHER for change in matched):
+        return "the two logs have only counts in common, so give a percentage"
+    lack = "the two logs have no memory reading in common"
+    if not result.lost:
+        return lack
+    reading, probe = result.lost[0]
+    owner = probe.name if probe else reading.test
+    return f"{lack}; the second lacks {reading.metric}{f' of {owner}' if owner else ''}"
 
 
-def _as_printed(value: float) -> Fraction:
-    """Undoes the rounding to whole bytes, so that 6.00 to 5.90 GiB is not more than 0.1 GiB."""
-    for unit in (_LOGS_ROUND_TO, _LOGS_ROUND_TO / 1024):
-        if round(printed := round(Fraction(value) / unit) * unit) == value:
-            return printed
-    return Fraction(value)
+def _has_lost_its_unit(change: Change) -> bool:
+    """As when a log is cut inside `peak=10 GiB`, which must not read as a fall to one byte."""
+    return change.before.is_size and not change.after.is_size
+
+
+def _refuse_what_has_no_unit(matched: list[Change], rules: Rules) -> None:
+    for change in matched:
+        if rules.directions.get(change.metric) and not rules.judges(change.after):
+            raise GateError(f"{change.metric} has no unit, so a size cannot judge it; give a percentage")
+
+
+def _without_partner(facts: LogFacts, paired: list[Reading]) -> list[Reading]:
+    taken = set(map(id, paired))
+    return [reading for reading in facts.readings if id(reading) not in taken]
+
+
+def _against_earlier_ones(
+    extra: list[Reading], green: LogFacts, red: LogFacts, rules: Rules
+) -> Iterator[Change]:
+    """A test that prints a metric once more, or starts one more engine, is held to what it printed before."""
+
+    def key(reading: Reading, facts: LogFacts) -> tuple[object, ...]:
+        probe = probe_of(reading, facts)
+        return reading.test, reading.metric, probe and probe.name
+
+    earlier: dict[tuple[object, ...], list[Reading]] = defaultdict(list)
+    for reading in green.readings:
+        earlier[key(reading, green)].append(reading)
+    for own in earlier.values():
+        own.sort(key=lambda reading: reading.value)
+    for reading in extra:
+        if own := earlier[key(reading, red)]:
+            direction = rules.direction(reading)
+            is_low = reading.value < own[0].value if direction is None else direction is Worse.LOWER
+            is_between = direction is None and own[0].value <= reading.value <= own[-1].value
+            yield Change(reading if is_between else own[0 if is_low else -1], reading)
+
+
+def _lost(green: LogFacts, matched: list[Change], rules: Rules) -> Iterator[Lost]:
+    had_failed = {failure.test for failure in green.failures}
+    for reading in _without_partner(green, [change.before for change in matched]):
+        # An error prints figures of its own, which go when it is mended.
+        is_of_an_error = is_incidental(reading.metric) or reading.metric == "kv_cache_needed"
+        if reading.metric in SETTING_METRICS or (is_of_an_error and reading.test in had_failed):
+            continue
+        probe = probe_of(reading, green)
+        if not rules.renames.is_removed(reading.metric, reading.test, probe.name if probe else None):
+            yield Lost(reading, probe)
+
+
+def _new_memory_failures(green: LogFacts, red: LogFacts) -> tuple[Failure, ...]:
+    known = {(failure.test, failure.cause) for failure in green.failures}
+    return tuple(
+        failure
+        for failure in red.failures
+        if (failure.cause.ran_out_of_memory or failure.cause is Cause.DEVICE_BUSY)
+        and (failure.test, failure.cause) not in known
+    )
+
+
+def _unfinished_probes(green: LogFacts, red: LogFacts, renames: Renames) -> tuple[ProbeRun, ...]:
+    """A probe that raised half way still prints a peak, and a low one."""
+    known = {(run.name, run.knobs, run.outcome) for run in green.probes}
+    return tuple(
+        run
+        for run in red.probes
+        if run.outcome != "passed"
+        and (run.name, run.knobs, run.outcome) not in known
+        and not renames.is_removed(run.name)
+    )
+
+
+def _endings_missed(facts: LogFacts) -> int:
+    stopped = any(failure.cause is Cause.INFRASTRUCTURE for failure in facts.failures)
+    return stopped + sum(session.passed is None for session in facts.sessions)

@@ -2,13 +2,21 @@
 
 import re
 from enum import IntEnum
+from itertools import takewhile
 
-from memsheriff_probes.facts import SETTING_METRICS
+from memsheriff_probes.facts import SETTING_METRICS, SIZE_METRICS
 
-# A setting is a choice, a card's size is the machine's, and a refused allocation is only the last straw.
+# A setting is a choice, a card's size is the machine's, and a refused allocation is only the last one.
 _NEITHER = SETTING_METRICS | {"device_total", "oom_requested"}
 _CAPACITIES = frozenset({"kv_cache_tokens", "gpu_blocks", "mamba_blocks"})
-_WORDS_FOR_ROOM = frozenset({"available", "avail", "free", "headroom", "remaining", "capacity"})
+_ROOM = re.compile(r"avail(able)?|free|headroom|remaining|capacity")
+_USE = re.compile(
+    r"peak|used?|usage|alloc\w*|reserved|leak\w*|consum\w*|footprint|overhead|rss|resident|waste\w*"
+    r"|weights|activations?|needed|required|workspace|buffers?"
+)
+_SAYS_NOTHING = re.compile(r"mem(ory)?|bytes|size|total|max|[gc]pu|cuda|host|device|vram|[kmg]i?b")
+# In `rss_after_free` and `not_available`, the word for room does not name what is measured.
+_QUALIFIES = re.compile(r"after|before|since|until|to|on|per|not?|non")
 
 
 class Worse(IntEnum):
@@ -25,13 +33,25 @@ def is_bytes(metric: str, is_size: bool) -> bool:
 
 
 def worse_when(metric: str, is_size: bool) -> Worse:
-    """A program's own size is memory used, unless its name says that it is room left."""
+    """The best guess. In doubt, the words before a qualifier decide, as in `free_after_alloc`."""
+    if (plain := plainly_worse_when(metric, is_size)) is not None:
+        return plain
+    head = takewhile(lambda word: not _QUALIFIES.fullmatch(word), _words(metric))
+    return Worse.LOWER if any(map(_ROOM.fullmatch, head)) else Worse.HIGHER
+
+
+def plainly_worse_when(metric: str, is_size: bool) -> Worse | None:
+    """None for a program's own size whose name could mean either."""
     if metric in _CAPACITIES:
         return Worse.LOWER
     if metric in _NEITHER or not is_bytes(metric, is_size):
         return Worse.NEITHER
-    return Worse.LOWER if _WORDS_FOR_ROOM & _words(metric) else Worse.HIGHER
+    words = {word for word in _words(metric) if not _SAYS_NOTHING.fullmatch(word)}
+    is_room, is_use, is_qualified = (any(map(kind.fullmatch, words)) for kind in (_ROOM, _USE, _QUALIFIES))
+    if is_room:
+        return None if is_use or is_qualified else Worse.LOWER
+    return Worse.HIGHER if is_use or not words or metric in SIZE_METRICS else None
 
 
-def _words(metric: str) -> set[str]:
-    return {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", metric)}
+def _words(metric: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", metric)]

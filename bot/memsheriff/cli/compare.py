@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from memsheriff.cli.common import AsJson, AsMarkdown, Full, own_patterns, print_json, read_log_file, show
+from memsheriff.cli.gate_options import FailOver, Removed, Renamed, WorseWhen, gate_rules
 from memsheriff.model.errors import BadInputError
 
 
@@ -14,27 +15,23 @@ def compare(
     as_json: AsJson = False,
     full: Full = False,
     markdown: AsMarkdown = False,
-    fail_over: Annotated[
-        str | None,
-        typer.Option(
-            metavar="SIZE|PERCENT",
-            help="Exit 1 if memory got worse by more than this, such as 512MiB or 5%.",
-        ),
-    ] = None,
+    fail_over: FailOver = None,
+    worse: WorseWhen = None,
+    renamed: Renamed = None,
+    removed: Removed = None,
 ) -> None:
     """Show what moved between two logs, engine start by engine start."""
     from memsheriff.report.gate import gate_json, gate_report
     from memsheriff.report.logs import compare_json, compare_report
-    from memsheriff_probes import comparison
-    from memsheriff_probes.gate import GateError, gate, parse_limit
+    from memsheriff_probes.gate import gate
+    from memsheriff_probes.limit import GateError
 
     if green_log == red_log == "-":
         raise BadInputError("only one of the two logs can be standard input")
+    rules, patterns = gate_rules(fail_over, worse, renamed, removed), own_patterns()
+    green, red = (read_log_file(name, patterns) for name in (green_log, red_log))
     try:
-        limit = None if fail_over is None else parse_limit(fail_over)
-        patterns = own_patterns()
-        green, red = (read_log_file(name, patterns) for name in (green_log, red_log))
-        judged = gate(comparison.compare(green, red), limit) if limit else None
+        judged = gate(green, red, rules) if rules else None
     except GateError as error:
         raise BadInputError(f"--fail-over: {error}") from error
     if as_json:
@@ -45,5 +42,5 @@ def compare(
             full=full,
             markdown=markdown,
         )
-    if judged and judged.exceeded:
+    if judged and not judged.passed:
         raise typer.Exit(1)

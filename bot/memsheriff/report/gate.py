@@ -1,38 +1,119 @@
-"""What `compare --fail-over` adds to its output."""
+"""How a gate's verdict reads."""
+
+from collections.abc import Iterable, Iterator, Sequence
 
 from memsheriff.report.root_cause import change_cells
-from memsheriff.text.document import Code, Document, Text, say
-from memsheriff.text.figures import before_and_after, count, metric_name
+from memsheriff.text.document import Block, Code, Document, Text, first_of, joined, say
+from memsheriff.text.figures import CAUSES, before_and_after, count, figure, metric_name
 from memsheriff_probes.comparison import Change
-from memsheriff_probes.gate import Gate
+from memsheriff_probes.facts import ProbeRun, Reading
+from memsheriff_probes.gate import Gate, GateCause, Lost
 
 _ROWS = 20
 
 
 def gate_report(gate: Gate) -> Document:
-    unit = " bytes" if gate.limit.text.isdigit() else ""  # whoever wrote 5 may have meant 5%
-    among = f"of {count(gate.compared, 'reading')} got worse by more than {gate.limit.text}{unit}."
-    if not gate.exceeded:
-        return (say("**The gate passes:** none {}", among),)
-    more = f" The first {_ROWS} follow." if len(gate.exceeded) > _ROWS else ""
-    table = before_and_after(["Reading"], "Green", "Red", map(_row, gate.exceeded[:_ROWS]))
-    return say("**The gate fails:** {} {}{}", f"{len(gate.exceeded):,}", among, more), table
+    if gate.passed:
+        return (say("**The gate passes:** none {}", _worse_than_allowed(gate)), *_not_judged(gate))
+    causes = (block for cause in gate.causes for block in _cause(gate, cause))
+    return (say("**The gate fails.**"), *causes, *_advice(gate), *_not_judged(gate))
 
 
 def gate_json(gate: Gate) -> dict[str, object]:
     return {
-        "limit": gate.limit.text,
-        "passed": not gate.exceeded,
+        "limit": gate.rules.limit.text,
+        "passed": gate.passed,
+        "causes": gate.causes,
         "compared": gate.compared,
-        "exceeded": [
-            {"metric": c.metric, "before": c.before.value, "after": c.after.value, "test": c.after.test}
-            | {"model": c.after.model, "engine": c.after.engine, "rank": c.after.rank}
-            for c in gate.exceeded
-        ],
+        "exceeded": [_change_json(change) for change in (*gate.exceeded, *gate.further)],
+        "lost": [_reading_json(r) | {"before": r.value, "probe": run and run.name} for r, run in gate.lost],
+        "failures": [{"test": f.test, "cause": f.cause, "text": f.text} for f in gate.failures],
+        "probes": [{"probe": run.name, "outcome": run.outcome} for run in gate.unfinished_probes],
+        "undeclared": gate.undeclared,
+        "not_judged": [_change_json(change) for change in gate.not_judged]
+        + [_reading_json(r) | {"before": None, "after": r.value} for r in gate.new],
     }
 
 
-def _row(change: Change) -> tuple[Text, ...]:
-    test = (" in ", Code(change.after.test)) if change.after.test else ""
-    rank = "" if change.after.rank is None else f", rank {change.after.rank}"
-    return ((metric_name(change.metric), test, rank), *change_cells(change))
+def _change_json(change: Change) -> dict[str, object]:
+    return _reading_json(change.after) | {"before": change.before.value, "after": change.after.value}
+
+
+def _reading_json(r: Reading) -> dict[str, object]:
+    return {"metric": r.metric, "test": r.test, "model": r.model, "engine": r.engine, "rank": r.rank}
+
+
+def _cause(gate: Gate, cause: GateCause) -> Iterator[Block]:
+    match cause:
+        case GateCause.MEMORY_FAILURE:
+            yield say("The second log has {}:", count(len(gate.failures), "new memory failure"))
+            yield _list((Code(f.test) if f.test else "The job", " ", CAUSES[f.cause]) for f in gate.failures)
+        case GateCause.CUT_OFF:
+            yield say("The second log is cut off: its tests or its job did not run to the end.")
+        case GateCause.TOO_LONG:
+            yield say("A log is past the reader's limit, so its later readings were not read.")
+        case GateCause.PROBE_UNFINISHED:
+            yield say("{} did not pass:", count(len(gate.unfinished_probes), "probe"))
+            yield _list((_probe(run), ": ", run.outcome.replace("_", " ")) for run in gate.unfinished_probes)
+        case GateCause.EXCEEDED:
+            yield say("{} {}", f"{len(gate.exceeded):,}", _worse_than_allowed(gate))
+            yield from _table(gate.exceeded)
+        case GateCause.FURTHER_READING:
+            further = count(len(gate.further), "further reading")
+            yield say("The second log has {}, over the limit against the earlier ones:", further)
+            yield from _table(gate.further)
+        case GateCause.LOST_READING:
+            yield say("The second log lacks {} that the first has:", count(len(gate.lost), "reading"))
+            yield _list(map(_lost, gate.lost))
+
+
+def _worse_than_allowed(gate: Gate) -> str:
+    limit = gate.rules.limit.text
+    unit = " bytes" if limit.isdigit() else ""  # whoever wrote 5 may have meant 5%
+    return f"of {count(gate.compared, 'reading')} got worse by more than {limit}{unit}."
+
+
+def _advice(gate: Gate) -> Iterator[Block]:
+    if gate.undeclared:
+        yield say(
+            "A name that does not say which way is worse fails either way: {}. Declare it with {} or {}.",
+            joined(map(Code, gate.undeclared[:_ROWS])),
+            Code(f"--worse {gate.undeclared[0]}=higher"),
+            Code("=lower"),
+        )
+    if gate.causes == [GateCause.LOST_READING] or (gate.lost and gate.new):
+        yield say("If a test, probe or metric went on purpose, give `--renamed OLD=NEW` or `--removed NAME`.")
+
+
+def _not_judged(gate: Gate) -> Iterator[Block]:
+    if gate.not_judged:
+        yield say("Moved, but not judged, since these are settings, counts or declared harmless:")
+        yield from _table(gate.not_judged)
+    if gate.new:
+        yield say("New, and so not judged:")
+        yield _list((_name(reading), ": ", figure(reading, None)) for reading in gate.new)
+
+
+def _table(changes: Sequence[Change]) -> Iterator[Block]:
+    rows = ((_name(change.after), *change_cells(change)) for change in changes[:_ROWS])
+    yield before_and_after(["Reading"], "Green", "Red", rows)
+    if len(changes) > _ROWS:
+        yield say("And {} more.", f"{len(changes) - _ROWS:,}")
+
+
+def _list(items: Iterable[Text]) -> Block:
+    return first_of(list(items), _ROWS)
+
+
+def _lost(lost: Lost) -> Text:
+    owner = (" of ", _probe(lost.probe)) if lost.probe else ""
+    return _name(lost.reading), owner, ": ", figure(lost.reading, None)
+
+
+def _probe(run: ProbeRun) -> Text:
+    return (Code(run.name), "" if run.knobs == "{}" else (" with ", Code(run.knobs)))
+
+
+def _name(reading: Reading) -> Text:
+    test = (" in ", Code(reading.test)) if reading.test else ""
+    return (metric_name(reading.metric), test, "" if reading.rank is None else f", rank {reading.rank}")
