@@ -6,6 +6,7 @@ no such line, and then the prefix is what all its lines begin with.
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
@@ -38,6 +39,8 @@ _NEIGHBOURS = 4  # on each side
 _NEAR = 1 << 14  # bytes
 _MOST_SHAPES = 8
 _MOST_TRIES = 16  # without an edge, each of which costs a millisecond
+_MOST_REFUSALS = 16  # after which the same words are taken for a program's own, unseen
+_MOST_REMEMBERED = 1000
 
 
 class Prefixes:
@@ -45,16 +48,18 @@ class Prefixes:
         self._at = cursor
         self._shapes: list[str] = []
         self._tries = _MOST_TRIES
+        self._refusals: Counter[str] = Counter()  # of the words before an edge
 
     def learn(self, raw: bytes | bytearray, framed: Framed) -> bool:
         """Whether this line shows a new prefix. `framed` is what the prefixes known so far leave of it."""
         body = framed.body
-        if _is_bare(framed):
+        edge = None if _is_bare(framed) else _first_edge(body)
+        if not edge or self._refusals[lead := body[: edge.start()]] >= _MOST_REFUSALS:
             return False
-        gaps = islice(_GAP.finditer(body, 0, _LONGEST_PREFIX), _MOST_WORDS)
-        edge = next(filter(None, (_AT_THE_EDGE.match(body, gap.end()) for gap in gaps)), None)
-        shape = edge and self._before_an_edge(clean(raw), body, edge)
+        shape = self._before_an_edge(clean(raw), body, edge)
         if not shape or shape in self._shapes:
+            if len(self._refusals) < _MOST_REMEMBERED:
+                self._refusals[lead] += 1
             return False
         self._shapes = [shape, *self._shapes[: _MOST_SHAPES - 1]]
         self._at.strip = _stripper("|".join(sorted(self._shapes, key=len, reverse=True)))
@@ -80,6 +85,13 @@ class Prefixes:
         for side in (above, after.split(b"\n", 2 * _NEIGHBOURS + 1)[1:]):
             starts = (clean(line[: 2 * _LONGEST_PREFIX]).rstrip("\r").lstrip("\ufeff") for line in side)
             yield from islice(filter(str.strip, starts), _NEIGHBOURS)
+
+
+def _first_edge(body: str) -> re.Match[str] | None:
+    for gap in islice(_GAP.finditer(body, 0, _LONGEST_PREFIX), _MOST_WORDS):
+        if edge := _AT_THE_EDGE.match(body, gap.end()):
+            return edge
+    return None
 
 
 def _prefix_of(line: str, edge: int) -> str:
