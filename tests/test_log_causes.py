@@ -15,6 +15,7 @@ ONNX = "RuntimeException: [ONNXRuntimeError] : 6 : Failed to allocate memory for
 ARENA = "2026-03-04 05:06:07.1 [I:onnxruntime:, bfc_arena.cc:1 Extend] Extending BFCArena for {}. bin_num:1\n"
 TENSOR = "ResourceExhaustedError: Graph execution error:\n\nOOM when allocating tensor with shape[9] and type float on /device:{}:0 by allocator {}"
 BFC = "2026-03-04 05:06:07.1: W tensorflow/core/bfc_allocator.cc:1] Allocator (GPU_0_bfc) ran out of memory trying to allocate 1.00GiB (rounded to 9)requested by op Mul\n"
+GRAPH = 'ResourceExhaustedError: Graph execution error:\n\nDetected at node a:\n  File "a.py", line 1, in f\n\n{}\nHint: If you want to see a list of allocated tensors when OOM happens, add'
 TGI = 'Error: Warmup(Generation("Not enough memory to handle 9000 total tokens with 4096 prefill tokens."))'
 
 
@@ -54,6 +55,17 @@ def raised(message):
         (ARENA.format("Cuda") + ONNX, 900),
         ("Fail: [ONNXRuntimeError] : 1 : Available memory of 0 is smaller than requested bytes of 900", 900),
         (TGI, None),
+        ("ggml_metal_buffer_init: error: failed to allocate buffer, size =    12.00 MiB", 12 * MIB),
+        (
+            "XlaRuntimeError: RESOURCE_EXHAUSTED: Failed to allocate request for 2.00GiB (9B) on device",
+            gib(2),
+        ),
+        (raised("MemoryError: \n\n------\nOut of memory error on GPU 1. Cannot allocate 2.000000GB memory"), gib(2)),
+        ("RuntimeError: FATAL ERROR :: MODULE:PT_DEVMEM Allocation failed for size::900 (0.0009)MB", 900),
+        ("[TRT] [E] 2: [buffer.cpp::resize::1] Error Code 2: OutOfMemory (no further information)", None),
+        ("RuntimeError: No executable batch size found, reached zero.", None),
+        (raised("ResourceExhaustedError: Exception in layer 'a'.\n\nfailed to allocate memory"), None),
+        (raised(GRAPH.format("failed to allocate memory")), None),
         ("ggml_gallocr_reserve_n: failed to allocate Vulkan0 buffer of size 900", 900),
         ("CUDA error: out of memory\n  current device: 0, in function alloc\nAborted (core dumped)", None),
     ],
@@ -86,6 +98,15 @@ def test_a_cards_shortage_in_any_program(log, refused):
         "numpy._core._exceptions._ArrayMemoryError: Unable to allocate 9.00 GiB for an array",
         "terminate called after throwing an instance of 'std::bad_alloc'",
         TENSOR.format("CPU", "mklcpu"),
+        raised(GRAPH.format("OOM when allocating tensor with shape[9] by allocator cpu")),
+        "slurmstepd: error: StepId=7.0 exceeded virtual memory limit (900 > 800), being killed",
+        "slurmstepd: error: Exceeded step memory limit at some point.",
+        "RuntimeError: unable to mmap 900 bytes from file <a.bin>: Cannot allocate memory (12)",
+        "pyarrow.lib.ArrowMemoryError: realloc of size 900 failed",
+        "memory allocation of 900 bytes failed\nAborted (core dumped)",
+        "c++: fatal error: Killed signal terminated program cc1plus\nninja: build stopped: subcommand failed.",
+        "server-0   0/1     OOMKilled   0          5m",
+        "ggml_backend_cpu_buffer_type_alloc_buffer: failed to allocate buffer of size 900\nllama_init: failed to allocate buffer for kv cache",
         ARENA.format("Cuda") + ARENA.format("Cpu") + ONNX,
         "alloc_tensor_range: failed to allocate CUDA_Host buffer of size 900",
     ],
@@ -114,6 +135,10 @@ def test_the_hosts_shortage(log):
         "thread 'main' panicked at src/main.rs:1:1:",
         "main: error: unable to load model",
         "loading\nError: WebserverFailed\n",
+        "The following tests FAILED:\n  1 - a (Failed)\nErrors while running CTest",
+        "[  FAILED  ] Suite.Case\n\n 1 FAILED TEST",
+        "test result: FAILED. 1 passed; 1 failed",
+        "ninja: build stopped: subcommand failed.",
         HSA.format(40000),
         raised(AOTI),
         raised("KeyError: 'rope'") + TGI,
@@ -122,6 +147,10 @@ def test_the_hosts_shortage(log):
 )
 def test_a_job_that_failed_in_another_way_has_failed(log):
     assert read(log).cause == "test_failure"
+
+
+def test_tgi_with_too_few_blocks_for_one_request():
+    assert read("Error: Backend(NotEnoughMemory(8192))").cause == "kv_cache_short"
 
 
 STEPS = "".join(f"epoch 1, step {n}: loss 2.5\n" for n in range(3))
@@ -137,6 +166,9 @@ STEPS = "".join(f"epoch 1, step {n}: loss 2.5\n" for n in range(3))
         raised(OOM) + "Job succeeded\n",
         engine() + error(OOM) + engine(),
         WARNED + BFC + "Done\n",
+        f"64 is too many: {OOM} Trying batch size 32\nDone\n",
+        f"Runtime error during autotuning:\n{OOM}\nIgnoring this choice.\nDone\n",
+        "PASSED: 9\nFAILED: 0\n",
         "ggml_cuda_host_malloc: failed to allocate 9.00 MiB of pinned memory: out of memory\n",
         "worker exited with code 1\n" + engine(),
         "server exited with code 143\nclient exited with code 0\n",

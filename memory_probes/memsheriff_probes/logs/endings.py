@@ -56,7 +56,8 @@ _SIGKILL = re.compile(
 _HOOK = " hook exited with "
 _ASKED_TO_STOP = (130, 143, -2, -15)
 _CLOSING_ERROR = re.compile(
-    r"(?:[\w./-]{1,80}: ){0,2}(?i:error|fatal(?: error)?|panic)(?:\[\w+\])?: |(?:[A-Z]+ )?FAILED\b"
+    r"(?:[\w./+-]{1,80}: ){0,2}(?i:error|fatal(?: error)?|panic)(?:\[\w+\])?: "
+    r"|(?:[A-Z]+ |\[ +|[\w ]{1,40}(?:result:|tests) )?FAILED\b(?!\W{0,4}0\b)"
 )
 KILLED = 137
 

@@ -10,6 +10,7 @@ from memsheriff_probes.logs.framing import Framed, clean, unframe
 _RECOVERING = re.compile(
     r"""(?<!try\ )(?<!consider\ )(?<!by\ )(?<!or\ )(?<!not\ )(?<!after\ )(?<!before\ )(?<!without\ )\b(?:
         (?:attempting|trying)\ to\ recover | recover(?:ed|ing) | retrying
+      | trying\ (?:with\ )?(?:a\ smaller\ )?batch[\ _]size | ignoring\ this\ choice
       | will\ retry | trying\ again | falling\ back
       | skipp(?:ing|ed)\ (?:\w+\ ){0,2}(?:batch|update|step|sample|iteration|config)
       | (?:reducing|halving|decreasing|lowering)\ (?:the\ )?batch[\ _]size\ (?:from|to)\ \d )""",

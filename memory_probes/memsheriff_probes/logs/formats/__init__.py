@@ -18,6 +18,8 @@ _FORMATS = (
     "inductor",
     "ascend",
     "apple",
+    "gaudi",
+    "paddle",
     "vllm",
     "xla",
     "tensorrt_llm",

@@ -11,5 +11,7 @@ MESSAGES = tuple(
         "terminate called after throwing",
         "' panicked at ",
         "GGML_ASSERT(",
+        "*** Process received signal ***",  # Open MPI
+        "ninja: build stopped",
     )
 )

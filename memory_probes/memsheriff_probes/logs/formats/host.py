@@ -16,7 +16,8 @@ def _is_shared_memory(error: Context) -> bool:
 
 
 def _is_pythons_own(error: Context) -> bool:
-    return re.match(r"(?:[\w.]+\._Array)?MemoryError\b", error.line) is not None
+    """One whose message begins on a later line is a library's, and may be about the card."""
+    return re.match(r"(?:[\w.]+\.(?:_Array|Arrow))?MemoryError\b(?!:\s*$)", error.line) is not None
 
 
 MESSAGES = (
@@ -24,6 +25,8 @@ MESSAGES = (
     Message("line {}:  {} Killed", Cause.HOST_OOM, name="killed", role=Role.CONSEQUENCE),
     # torchrun's summary also lists the ranks that it killed itself, after one had failed.
     Message("exitcode  : -9 (pid", Cause.HOST_OOM, name="killed", role=Role.CONSEQUENCE),
+    # Old Slurm also says this of a job whose page cache touched the limit, and that went on.
+    Message("memory limit at some point", Cause.HOST_OOM, name="killed", role=Role.CONSEQUENCE),
     *(
         Message(wording, Cause.HOST_OOM, name="killed")
         for wording in (
@@ -35,12 +38,14 @@ MESSAGES = (
             "Detected {} oom{_|-}kill event",  # Slurm
             "task {}: Out Of Memory",
             "tasks {...}: Out Of Memory",
-            "Exceeded job memory limit",
-            "exceeded memory limit ({} > {}), being killed",
+            "Exceeded {job|step} memory limit",
+            "exceeded {virtual |}memory limit ({} > {}), {being killed|cancelling it}",
+            "Killed signal terminated program",  # GCC, of its compiler
             "TERM_MEMLIMIT: job killed",  # LSF
             "has been killed by the OOM killer",  # systemd
             "Failed with result 'oom-kill'",
             "{Reason|reason}: {    |   |}OOMKilled",  # Kubernetes
+            "{}/{}{...} OOMKilled ",  # a row of `kubectl get pods`
             "The node was low on resource: memory",
         )
     ),
@@ -52,7 +57,9 @@ MESSAGES = (
             "killed by signal: Killed",
         )
     ),
-    host_allocation("[Errno 12] Cannot allocate memory", Role.RAISED),
+    host_allocation("{[Errno 12]|:} Cannot allocate memory", Role.RAISED),
+    host_allocation("ObjectStoreFullError", Role.RAISED),  # Ray's
+    host_allocation("memory allocation of {} failed"),  # Rust's
     host_allocation("MemoryError", Role.RAISED, _is_pythons_own),
     host_allocation("std::bad_alloc"),
     Message("o space left on device", Cause.HOST_OOM, name="shared-memory", only_if=_is_shared_memory),

@@ -37,6 +37,7 @@ _WORDINGS = {
         "Server error '{...}' for url 'https://huggingface.co",
         "Server Error: {...} for url: https://huggingface.co",
         "HTTPSConnectionPool(host='huggingface.co'",
+        "while trying to locate the file on the Hub",
         "couldn't connect to 'https://huggingface.co",
     ),
     "name-lookup": (

@@ -8,6 +8,9 @@ MESSAGES = (
     Message("of pinned memory: ", role=Role.HARMLESS),  # it goes on with ordinary memory
     host_allocation("to allocate {CPU|CUDA_Host|ROCm_Host|Vulkan_Host}{...} buffer"),
     host_allocation("ggml_aligned_malloc: insufficient memory"),
+    host_allocation("cpu_buffer_type_alloc_buffer: failed to allocate"),
+    host_allocation("model requires more system memory"),
+    allocation("ggml{_|_backend_}metal{...}: error: failed to allocate buffer, size ={...}{oom_requested}"),
     allocation("allocating {oom_requested} on device {}: {cuda|hip|aclrt}Malloc failed"),
     allocation(f"failed to allocate {_BACKENDS}{{...}} buffer of size {{oom_requested:bytes}}"),
     allocation(f"unable to allocate {_BACKENDS}{{...}} buffer"),

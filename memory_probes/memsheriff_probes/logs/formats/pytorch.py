@@ -47,6 +47,7 @@ MESSAGES = (
     ),
     *(allocation(wording, *shortages.DEVICE_FIGURES) for wording in shortages.DEVICE_WORDINGS),
     allocation("Failed to CUDA calloc {oom_requested}"),
+    allocation("No executable batch size found, reached zero", role=Role.RAISED),  # Accelerate, after halving
     allocation("out of memory", only_if=_is_the_drivers),
     *(
         allocation(wording, *shortages.DEVICE_FIGURES, role=Role.RAISED)

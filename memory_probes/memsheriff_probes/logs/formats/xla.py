@@ -18,6 +18,7 @@ MESSAGES = (
             "out of memory in memory space hbm",
             "Attempting to reserve {oom_requested} at the bottom",
             "Attempting to allocate {oom_requested}. That was not possible",
+            "RESOURCE_EXHAUSTED: Failed to allocate request for {oom_requested}",
             "Out of memory while trying to allocate {oom_requested}",
         )
     ),
