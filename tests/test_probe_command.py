@@ -179,12 +179,12 @@ def test_a_child_does_not_outlive_a_command_that_is_killed():
     eventually(lambda: not is_running(Path("pid").readlink()), 10)
 
 
-def test_a_missing_function_is_bad_input_and_an_unreadable_value_cannot_be_tested(cli, warm_python):
-    write("p.py", "import torch\ndef reads():\n    torch.ones(1).cuda().item()")
+def test_a_missing_function_is_bad_input_and_a_second_card_cannot_be_tested(cli, warm_python):
+    write("p.py", "import torch\ndef reads():\n    torch.ones(1).cuda(1)")
 
     untested = cli("probe", "p.py:reads", "--mode", "simulated", "--exit-code")  # on the real interpreter
 
-    assert (untested.status, "Cannot test at p.py:3: .item()" in untested.out) == (125, True)
+    assert (untested.status, "Cannot test at p.py:3: one card" in untested.out) == (125, True)
     assert cli.refusal("probe", "p.py:raeds", "--python", warm_python).endswith(
         "p.py has no function raeds; it has: reads"
     )

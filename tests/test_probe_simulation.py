@@ -6,11 +6,15 @@ import pytest
 
 from memsheriff_probes.logs import read_log
 from memsheriff_probes.probes.cards import CARDS
+from memsheriff_probes.probes.overhead import OVERHEAD
 from memsheriff_probes.probes.request import Mode, Probe
 from memsheriff_probes.probes.result import Outcome, ProbeResult, Source
 from memsheriff_probes.probes.run import Session
 from memsheriff_probes.probes.transcript import log_lines
+from memsheriff_probes.probes.wording import summary
 from probing import GIB, MIB, PROBES
+
+CONTEXT = OVERHEAD.at_start(1)
 
 
 @pytest.fixture(scope="module")
@@ -37,6 +41,12 @@ def simulate(warm_python):
         ("cached", 2),  # again, since no run may find another's cache
         ("asks_the_card", 3),
         ("backs_off", 16 * 1024),
+        ("replaces_data", 1),
+        ("captures_a_graph", 3),
+        ("calls_absent_kernels", 1 + 2 + 1 + 1),
+        ("custom_operation_with_a_workspace", 1 + 3 + 1),
+        ("builds_on_the_host", 1024),
+        ("drops_out", 4 + 4 + 1),
     ],
 )
 def test_the_peak_is_what_a_card_would_be_asked_for(simulate, habit, peak):
@@ -49,13 +59,12 @@ def test_the_peak_is_what_a_card_would_be_asked_for(simulate, habit, peak):
 @pytest.mark.parametrize(
     ("habit", "reason"),
     [
-        ("reads_a_value", ".item()"),
-        ("masks", "needs a tensor's values"),
-        ("copies_back", "a copy to the CPU"),
         ("custom_kernel", "habits::kernel has no fake kernel"),
-        ("captures_a_graph", "run this probe on a GPU"),
-        ("autocasts", "autocast"),
-        ("replaces_data", "set_data"),
+        ("swallows_a_gap", "cuda:1; the code caught that error"),
+        ("stays_on_the_host", "nothing was allocated on the card"),
+        ("uses_the_card_in_a_fork", "a forked process used the card"),
+        ("trusts_a_made_up_value", "a value that was made up at tests/probes/habits.py"),
+        ("uses_an_absent_kernels_result", "fast_ops_cuda.scale has no stand-in"),
         ("asks_too_much", "pci_bus_id"),
         ("second_card", "cuda:1"),
         ("lacks_a_library", "a_kernel_library"),
@@ -68,6 +77,119 @@ def test_what_cannot_be_simulated_is_not_tested_and_gives_no_reading(simulate, h
 
     assert (found.outcome, found.peak_bytes, found.figures) == (Outcome.CANNOT_TEST, None, ())
     assert reason in found.reason
+
+
+@pytest.mark.parametrize(
+    "habit",
+    ["swallows_a_refusal", "is_refused_in_a_thread", "is_refused_in_a_pool", "is_refused_under_pytest"],
+)
+def test_a_refusal_that_the_code_only_hides_is_no_pass(simulate, habit):
+    found = simulate(habit)
+
+    assert (found.outcome, found.oom.requested >= 10 * GIB) == (Outcome.OUT_OF_MEMORY, True)
+    assert found.frames[-1].file.startswith("tests/probes/")
+
+
+def test_a_refusal_from_which_the_code_recovers_is_mentioned(simulate):
+    assert simulate("backs_off").notes[0].startswith("The card refused 64.00 GiB at `tests/probes/habits.py:")
+
+
+@pytest.mark.parametrize(
+    ("gib", "outcome", "words"),
+    [
+        (22.03, Outcome.OUT_OF_MEMORY, "MiB too little. That is marginal"),
+        (21.4, Outcome.PASSED, "MiB. That is marginal"),
+        (20, Outcome.PASSED, "leaves a headroom of 1.53 GiB."),
+    ],
+)
+def test_the_context_counts_and_a_close_case_is_marginal(simulate, gib, outcome, words):
+    found = simulate("fills", size=round(gib * 1024))
+
+    assert (found.outcome, found.peak_bytes, found.fit.is_marginal) == (
+        outcome,
+        round(gib * 1024) * MIB,
+        gib > 21,
+    )
+    assert words in summary(ProbeResult("", Source.SIMULATED, "L4", {}, found))
+
+
+def test_a_gap_in_a_segment_counts_unless_segments_are_expandable(simulate):
+    plain, expandable = (simulate("pins_a_segment", settings=s) for s in ("", "expandable_segments:True"))
+
+    assert (plain.outcome, expandable.outcome) == (Outcome.OUT_OF_MEMORY, Outcome.PASSED)
+    assert plain.peak_bytes == expandable.peak_bytes == 13 * GIB + 2 * MIB
+
+
+@pytest.mark.parametrize(
+    ("knobs", "is_fused"),
+    [
+        ({}, True),
+        ({"groups": 4}, True),
+        ({"masked": True}, True),
+        ({"dtype": "float32"}, True),
+        ({"dtype": "float32", "groups": 4}, False),
+        ({"dtype": "float32", "groups": 4, "autocast": True}, True),
+        ({"masked": True, "groups": 4}, False),
+        ({"masked": True, "width": 12}, False),
+        ({"dtype": "float64"}, False),
+        ({"only": "MATH"}, False),
+    ],
+)
+def test_attention_builds_its_scores_where_the_card_would(simulate, knobs, is_fused):
+    assert (simulate("attends", **knobs).peak_bytes < 8 * 4096 * 4096 * 4) == is_fused
+
+
+@pytest.mark.parametrize(
+    ("habit", "guesses"),
+    [
+        ("keeps_small_values", False),
+        ("casts_as_on_a_card", False),
+        ("selects_by_a_mask", True),
+        ("checks_its_numbers", True),
+        ("routes_to_experts", True),
+        ("generates", True),
+    ],
+)
+def test_code_that_reads_values_runs_and_what_is_made_up_is_named(simulate, habit, guesses):
+    found = simulate(habit)
+
+    assert (found.outcome, found.reason) == (Outcome.PASSED, None)
+    assert any(note.startswith("Values were made up at `tests/probes/") for note in found.notes) == guesses
+
+
+@pytest.mark.parametrize(
+    ("how", "share"),
+    [
+        ("plain", 1),
+        ("scaled", 1),
+        ("checkpointed", 1),
+        ("reentrant", 1),
+        ("ddp", 1),
+        ("fsdp", 4),
+        ("fsdp1", 4),
+    ],
+)
+def test_a_training_steps_peak_is_split_by_use(simulate, how, share):
+    found = simulate("trains", how=how)
+
+    weights = 16 * 4 * MIB // share
+    assert (found.outcome, found.reason, sum(found.split.values())) == (
+        Outcome.PASSED,
+        None,
+        found.peak_bytes,
+    )
+    assert found.split["optimizer_state"] == 2 * weights
+    assert weights <= found.split["weights"] < weights + 9 * MIB
+    assert found.peak_bytes == pytest.approx((6 if how == "ddp" else 5) * weights, abs=10 * MIB)
+
+
+def test_a_real_checkpoint_is_not_overwritten(simulate, tmp_path):
+    (tmp_path / "best.pt").write_text("real weights")
+
+    simulate("saves", file=str(tmp_path / "best.pt"))
+    simulate("saves", file=str(tmp_path / "new.pt"))
+
+    assert ((tmp_path / "best.pt").read_text(), (tmp_path / "new.pt").exists()) == ("real weights", True)
 
 
 def test_torchs_own_attention_layer_builds_no_score_matrix(simulate):
@@ -87,7 +209,7 @@ def test_a_mistake_that_a_card_would_raise_too_is_the_codes_failure(simulate):
 def test_running_out_tells_the_refused_allocation_and_the_whole_need(simulate):
     found = simulate("too_much")
 
-    assert (found.oom.requested, found.oom.free) == (10 * GIB, CARDS["L4"].memory - 20 * GIB)
+    assert (found.oom.requested, found.oom.free) == (10 * GIB, CARDS["L4"].memory - 20 * GIB - CONTEXT)
     assert (found.outcome, found.peak_bytes) == (Outcome.OUT_OF_MEMORY, 31 * GIB)
     assert found.sites[0].place.file.endswith("probes/habits.py")
 

@@ -3,9 +3,14 @@
 import functools
 import os
 import signal
+import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
 
 import torch
+import training
 from torch import nn
 from transformer import llama  # noqa: F401
 
@@ -17,7 +22,7 @@ def mib(count=1):
 
 
 def run(habit, **knobs):
-    return globals()[habit](**knobs)
+    return (globals().get(habit) or getattr(training, habit))(**knobs)
 
 
 def views_and_in_place():
@@ -100,8 +105,9 @@ def trains_a_convolution():
 
 
 def replaces_data():
-    weight = nn.Parameter(torch.ones(1))
+    weight = nn.Parameter(torch.ones(MIB // 4))
     weight.data = weight.data.cuda()
+    assert weight.is_cuda and weight.requires_grad
 
 
 def asks_too_much():
@@ -127,7 +133,8 @@ def asks_the_card():
         x = mib(3)
     torch.cuda.current_stream().synchronize()
     free, total = torch.cuda.mem_get_info()
-    assert total - free == torch.cuda.memory_allocated() == torch.cuda.max_memory_allocated() == x.numel()
+    assert total - free > torch.cuda.memory_reserved() == 20 * MIB
+    assert torch.cuda.memory_allocated() == torch.cuda.max_memory_allocated() == x.numel()
     assert total == torch.cuda.get_device_properties(x.device).total_memory
 
 
@@ -156,31 +163,10 @@ def short_of_kv_cache():
     )
 
 
-def reads_a_value():
-    return mib().sum().item()
-
-
-def masks():
-    return mib()[mib() > 0]
-
-
-def copies_back():
-    return mib().cpu()
-
-
 def custom_kernel():
     library = torch.library.Library("habits", "DEF")
     library.define("kernel(Tensor x) -> Tensor")
     return torch.ops.habits.kernel(mib())
-
-
-def captures_a_graph():
-    return torch.cuda.CUDAGraph()
-
-
-def autocasts():
-    with torch.autocast("cuda"):
-        return torch.ones(2, 2, device="cuda") @ torch.ones(2, 2, device="cuda")
 
 
 def second_card():
@@ -201,3 +187,160 @@ def exits():
 
 def mismatches():
     return torch.ones(2, 3, device="cuda") @ torch.ones(2, 3, device="cuda")
+
+
+def fills(size):
+    return mib(size)
+
+
+def pins_a_segment(settings=""):
+    """The small tensor comes to lie in the large one's segment, which can then not be given back."""
+    os.environ["PYTORCH_CUDA_ALLOC_CONF"] = settings
+    mib(12 * 1024)
+    return mib(2), mib(13 * 1024)
+
+
+def captures_a_graph():
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        kept = mib(3)
+    graph.replay()
+    return kept
+
+
+def stays_on_the_host():
+    torch.ones(MIB)
+
+
+def swallows_a_gap():
+    kept = mib()
+    with suppress(Exception):
+        second_card()
+    return kept
+
+
+def swallows_a_refusal():
+    kept = mib()
+    with suppress(RuntimeError):
+        too_much()
+    return kept
+
+
+def is_refused_in_a_thread():
+    thread = threading.Thread(target=too_much)
+    thread.start()
+    thread.join()
+    return mib()
+
+
+def is_refused_in_a_pool():
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(too_much)
+        pool.submit(mib)
+
+
+def is_refused_under_pytest():
+    import pytest
+
+    pytest.main(
+        [
+            str(Path(__file__).with_name("suite.py")),
+            "--noconftest",
+            "-c",
+            os.devnull,
+            "-p",
+            "no:cacheprovider",
+        ]
+    )
+    return mib()
+
+
+def uses_the_card_in_a_fork():
+    if not os.fork():
+        os._exit(mib().numel() * 0)
+    os.wait()
+    return mib()
+
+
+def keeps_small_values():
+    ids = torch.tensor([[5, 0, 7]], device="cuda")
+    mask = ids != 0
+    assert ids[mask].tolist() == [5, 7] and mask.cumsum(1).cpu().numpy().tolist() == [[1, 1, 2]]
+    assert f"{ids.float().mean():.1f}" == "4.0" and ids.new_tensor([2]).item() == 2
+    assert torch.tensor([ids.max(), ids.min()]).tolist() == [7, 0]
+
+
+def unknown(count=MIB // 4):
+    return torch.randn(count, device="cuda")
+
+
+def selects_by_a_mask():
+    x = unknown()
+    assert (
+        x[x > 5].numel() == int((x > 5).sum()) == x.masked_select(x < 0).numel() == len(x.unique()) == len(x)
+    )
+
+
+def checks_its_numbers():
+    x = unknown()
+    assert (
+        x.isfinite().all()
+        and x.sum().isfinite()
+        and not (x.isnan().any() or x.isinf().any() or (x < 0).any())
+    )
+    torch.testing.assert_close(x, x + 1)
+
+
+def trusts_a_made_up_value():
+    assert unknown().mean().item() == 17
+
+
+def calls_absent_kernels():
+    import fast_ops_cuda
+    import triton
+    import triton.language as tl
+    from flash_attn import flash_attn_func
+
+    @triton.autotune([triton.Config({"BLOCK": 8})], key=[])
+    @triton.jit
+    def kernel(pointer, BLOCK: tl.constexpr):
+        tl.store(pointer, 1)
+
+    torch.library.register_fake("fast_ops_cuda::twice")(lambda x: x.repeat(2))
+    x = mib()
+    kernel[(triton.cdiv(MIB, 8),)](x)
+    fast_ops_cuda.scale(x)
+    q = x.view(torch.float16).view(1, -1, 2, 2)
+    return torch.ops.fast_ops_cuda.twice(x), flash_attn_func(q, q, q, causal=True)
+
+
+def uses_an_absent_kernels_result():
+    import fast_ops_cuda
+
+    return fast_ops_cuda.scale(mib()).sum()
+
+
+def custom_operation_with_a_workspace():
+    @torch.library.custom_op("habits::twice", mutates_args=(), device_types="cuda")
+    def twice(x: torch.Tensor) -> torch.Tensor:
+        workspace = torch.empty(3 * MIB, dtype=torch.uint8, device=x.device)
+        return workspace[:MIB].clone()
+
+    return twice(mib())
+
+
+def builds_on_the_host():
+    def taken():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+
+    before = taken() if sys.platform == "linux" else 0
+    model = nn.Sequential(*(nn.Linear(4096, 4096, bias=False) for _ in range(32))).bfloat16()
+    assert not before or taken() - before < 200 * MIB
+    torch.manual_seed(1)
+    first = torch.randn(MIB).mul_(2).half()
+    torch.manual_seed(1)
+    assert first.equal((torch.randn(MIB) * 2).half()) and 1.9 < first.float().std() < 2.1
+    return model.cuda()
+
+
+def saves(file):
+    torch.save(mib(), file)

@@ -30,9 +30,11 @@ class Layer(nn.Module):
         self.down = nn.Linear(width * 7 // 2, width, bias=False)
 
     def attend(self, q, k, v):
-        if self.fused:
+        if self.fused and q.dtype != torch.float32:  # for which a card has no fused kernel with groups
             return functional.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
         k, v = k.repeat_interleave(4, 1), v.repeat_interleave(4, 1)
+        if self.fused:
+            return functional.scaled_dot_product_attention(q, k, v, is_causal=True)
         return (q @ k.transpose(2, 3) / q.shape[-1] ** 0.5).softmax(-1) @ v
 
     def forward(self, x):

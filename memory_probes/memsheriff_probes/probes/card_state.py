@@ -45,5 +45,5 @@ def combine(found: Measurement, state: CardState, project: Project) -> Measureme
         sites=history.sites,
         figures=tuple((figures | {figure.metric: figure for figure in found.figures}).values()),
         allocations=history.allocations,
-        notes=(cut,) if state.history_is_cut else (),
+        notes=(*found.notes, cut) if state.history_is_cut else found.notes,
     )

@@ -22,7 +22,7 @@ from memsheriff_probes.probes.wording import size
 _TICK = 0.05
 _BETWEEN_CHECKS = 0.2  # each reads all of /proc
 _SECONDS_TO_START = 300  # loading torch is not the probe's time
-_LONGEST_REPLY = 8 << 20
+_LONGEST_REPLY = 32 << 20
 # Our code comes from a bundle, since our own site-packages would shadow the project's.
 _START = """\
 import os, sys
@@ -70,11 +70,16 @@ class Child:
         for ours in (self._calls, self._replies, held, self._output):
             self._cleanup.callback(os.close, ours)
         theirs = (calls, replies, lifeline)
+        interpreter = (str(Path(python).absolute()), *(probe.program.flags if probe.program else ()), "-Bu")
         try:
             self._process = subprocess.Popen(
-                [Path(python).absolute(), "-Bu", "-c", _START, scratch / "probes.pyz", *map(str, theirs)],
+                [*interpreter, "-c", _START, scratch / "probes.pyz", *map(str, theirs)],
                 cwd=probe.folder,
-                env={**environment, "TMPDIR": str(scratch)},
+                env={
+                    **environment,
+                    "TMPDIR": str(scratch),
+                    **(probe.program.environment if probe.program else {}),
+                },
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,

@@ -3,20 +3,26 @@
 import argparse
 import gzip
 import json
+import os
+import shlex
+import shutil
 import signal
 import sys
+import tempfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
 from memsheriff_probes.engines import BUILT_IN
-from memsheriff_probes.probes import wording
+from memsheriff_probes.probes import snapshot, wording
 from memsheriff_probes.probes.bundle import bundle
 from memsheriff_probes.probes.cards import CARDS, card_named
 from memsheriff_probes.probes.changes import compare_sites
+from memsheriff_probes.probes.picture import picture
+from memsheriff_probes.probes.programs import parse_command
 from memsheriff_probes.probes.request import (
     TIMEOUT,
     BadProbeError,
@@ -25,9 +31,10 @@ from memsheriff_probes.probes.request import (
     parse_knobs,
     parse_sweeps,
 )
-from memsheriff_probes.probes.result import Knobs, Outcome, ProbeResult
-from memsheriff_probes.probes.run import run_probe
+from memsheriff_probes.probes.result import Knobs, Measurement, Outcome, ProbeResult
+from memsheriff_probes.probes.run import WHAT_TO_PROBE, run_probe
 from memsheriff_probes.probes.transcript import figures, log_lines, one_line, parse_results, result_lines
+from memsheriff_probes.redact import redact
 
 CANNOT_TEST = 125
 _SITES_SHOWN = 10
@@ -38,7 +45,7 @@ Unwrap = Callable[[Iterable[bytes]], Iterable[bytes]]  # from a file's chunks to
 
 @dataclass(frozen=True)
 class Options:
-    target: str | None
+    target: Sequence[str] | str | None  # one word, or a program's command
     mode: Mode
     card: str | None
     python: str | None
@@ -51,12 +58,34 @@ class Options:
     baseline: str | None
     timeout: float
     host_memory: float | None
+    steps: int | None = None
+    picture: str | None = None
+    snapshot: str | None = None
 
 
 def execute(options: Options, unwrap: Unwrap | None = None) -> tuple[ProbeResult, ProbeResult | None]:
     """The result, and the baseline's if one was named."""
-    if options.target is None:
-        raise BadProbeError(f"name a probe: FILE.py:FUNCTION, {', '.join(BUILT_IN)} or a snapshot's .pickle")
+    probe = _probe(options)
+    if options.log and probe.target not in BUILT_IN:
+        raise BadProbeError("--log is for the built-in probes; pass your own probe's knobs with --set")
+    knobs = _engine_knobs(probe.target, options.log, unwrap) if options.log else {}
+    knobs |= parse_knobs(options.settings)
+    baseline = _baseline(options.baseline, unwrap) if options.baseline else None
+    sweeps = parse_sweeps(options.sweeps)
+    with tempfile.TemporaryDirectory() as scratch:
+        if options.picture or options.snapshot:
+            probe = replace(probe, history=str(Path(scratch, "history.pickle")))
+        result = run_probe(probe, knobs, sweeps, neighbours=options.neighbours, echo=_to_stderr)
+        if probe.history:
+            is_snapshot = probe.target.endswith(snapshot.SUFFIXES) and not probe.program
+            _write_history(Path(probe.target if is_snapshot else probe.history), result, options)
+    return result, baseline
+
+
+def _probe(options: Options) -> Probe:
+    words = [options.target] if isinstance(options.target, str) else options.target
+    if not words:
+        raise BadProbeError(f"name a probe: {WHAT_TO_PROBE}")
     card = None if options.card is None else card_named(options.card)
     if options.card is not None and card is None:
         raise BadProbeError(
@@ -64,28 +93,47 @@ def execute(options: Options, unwrap: Unwrap | None = None) -> tuple[ProbeResult
         )
     if not (0 < options.timeout < 1e9 and (options.host_memory is None or 0 < options.host_memory < 1e6)):
         raise BadProbeError("--timeout takes a positive number of seconds, and --host-memory one of GiB")
-    if options.log and options.target not in BUILT_IN:
-        raise BadProbeError("--log is for the built-in probes; pass your own probe's knobs with --set")
-    knobs = _engine_knobs(options.target, options.log, unwrap) if options.log else {}
-    knobs |= parse_knobs(options.settings)
-    baseline = _baseline(options.baseline, unwrap) if options.baseline else None
-    probe = Probe(
-        options.target,
+    if options.steps is not None and options.steps < 1:
+        raise BadProbeError("--steps takes a positive number of an optimizer's steps")
+    if words[0] in BUILT_IN and (options.steps or options.picture or options.snapshot):
+        raise BadProbeError("--steps, --picture and --snapshot are for your own functions and programs")
+    for file in filter(None, (options.picture, options.snapshot)):
+        if Path(file).is_dir() or not os.access(Path(file).parent, os.W_OK):
+            raise BadProbeError(f"{file} cannot be written; name a file in a folder that exists")
+    target, python, program = words[0], options.python or sys.executable, None
+    if len(words) > 1 or shutil.which(words[0]):
+        target, (python, program) = redact(shlex.join(words)), parse_command(words, options.python)
+    return Probe(
+        target,
         options.mode,
         card,
         options.model,
         root=options.root,
-        python=options.python or sys.executable,
+        python=python,
         timeout=options.timeout,
         host_memory=round(options.host_memory * 2**30) if options.host_memory else None,
+        program=program,
+        steps=options.steps,
     )
-    sweeps = parse_sweeps(options.sweeps)
-    return run_probe(probe, knobs, sweeps, neighbours=options.neighbours, echo=_to_stderr), baseline
+
+
+def _write_history(history: Path, result: ProbeResult, options: Options) -> None:
+    if not history.exists():
+        _to_stderr("memsheriff: the probe ended without a history, so no picture or snapshot is written")
+        return
+    if options.snapshot:
+        _write(options.snapshot, history.read_bytes())
+    if options.picture:
+        _write(options.picture, picture(snapshot.load(history), result).encode())
 
 
 def write_bundle(file: str) -> None:
+    _write(file, bundle())
+
+
+def _write(file: str, data: bytes) -> None:
     try:
-        Path(file).write_bytes(bundle())
+        Path(file).write_bytes(data)
     except OSError as error:
         raise BadProbeError(f"{file}: {error.strerror}") from error
 
@@ -112,13 +160,9 @@ def exit_status(result: ProbeResult, gate: bool) -> int:
 def print_json(result: ProbeResult, baseline: ProbeResult | None) -> None:
     """The lines for a log's readers go to standard error."""
     found, whole = result.measurement, asdict(result)
-    measurement = whole.pop("measurement")
-    whole |= {
-        key: measurement[key]
-        for key in ("outcome", "reason", "frames", "oom", "peak_bytes", "notes", "estimates")
-    }
-    whole["sites"] = [site.pop("place") | site for site in measurement["sites"] if site["bytes"]]
-    whole["readings"] = [{"metric": figure.metric, "value": figure.value} for figure in figures(found)]
+    del whole["measurement"]
+    whole |= _as_json(found)
+    whole["tests"] = [{"name": test.name} | _as_json(test.measurement) for test in found.tests]
     whole["findings"] = list(wording.findings(result))
     whole["changes"] = baseline and [
         asdict(change.place) | {"delta": change.delta, "sentence": change.sentence}
@@ -127,6 +171,24 @@ def print_json(result: ProbeResult, baseline: ProbeResult | None) -> None:
     for line in (*log_lines(result), *result_lines(result)):
         _to_stderr(line)
     print(json.dumps(whole))
+
+
+def _as_json(found: Measurement) -> dict[str, object]:
+    return {
+        "outcome": found.outcome,
+        "reason": found.reason,
+        "frames": [asdict(frame) for frame in found.frames],
+        "oom": found.oom and asdict(found.oom),
+        "peak_bytes": found.peak_bytes,
+        "needed_bytes": found.fit and found.fit.needed,
+        "headroom_bytes": found.fit and found.fit.headroom,
+        "marginal": bool(found.fit and found.fit.is_marginal),
+        "split": found.split,
+        "notes": found.notes,
+        "estimates": found.estimates,
+        "sites": [site.pop("place") | site for site in map(asdict, found.sites) if site["bytes"]],
+        "readings": [{"metric": figure.metric, "value": figure.value} for figure in figures(found)],
+    }
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -161,15 +223,15 @@ class _Parser(argparse.ArgumentParser):
 
 def parser() -> argparse.ArgumentParser:
     options = _Parser(description="The same as `memsheriff probe`, whose --help explains the options.")
-    options.add_argument("target", nargs="?", metavar="FILE.py:FUNCTION")
+    options.add_argument("target", nargs="*", metavar="FILE.py:FUNCTION | -- COMMAND")
     options.add_argument("--mode", type=Mode, choices=list(Mode), default=Mode.AUTO)
     options.add_argument("--set", dest="settings", action="append", default=[], metavar="K=V")
     options.add_argument("--sweep", dest="sweeps", action="append", default=[], metavar="K")
     options.add_argument("--timeout", type=float, default=TIMEOUT)
     options.add_argument("--host-memory", type=float)
-    for name in ("--card", "--python", "--log", "--model", "--root", "--baseline"):
-        options.add_argument(name)
-    for name in ("--bundle", "--set-up", "--release"):
+    options.add_argument("--steps", type=int)
+    files = ("--log", "--baseline", "--bundle", "--picture", "--snapshot")
+    for name in ("--card", "--python", "--model", "--root", "--set-up", "--release", *files):
         options.add_argument(name)
     for name in ("--neighbours", "--exit-code", "--json"):
         options.add_argument(name, action="store_true")

@@ -30,6 +30,13 @@ class Ledger:
         self.live -= size
         self._held[frame] -= size
 
+    def from_now(self) -> "Ledger":
+        """Another ledger, which starts with what is live."""
+        ledger = Ledger()
+        ledger.live, ledger._held = self.live, +self._held
+        ledger.settle()
+        return ledger
+
     def settle(self) -> None:
         """Forgets what has come and gone, so that the sites are those of this moment."""
         self.peak, self._most, self._at_peak = self.live, self._held.copy(), self._held.copy()

@@ -13,7 +13,7 @@ from memsheriff_probes.redact import redact
 _LONGEST_STATEMENT = 300
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/")
 _PLUMBING = re.compile(
-    r"<|\?\?|(?:.*/)?memsheriff_probes/(?:probes|engines)/|.*/(?:site|dist)-packages/torch/"
+    r"<|\?\?|(?:.*/)?memsheriff_probes/(?:probes|engines)/|.*/(?:site|dist)-packages/(?:torch|_?pytest|pluggy)/"
     r"|(?!.*-packages/).*/(?:lib/python3[\d.]*t?|Lib)/"
 )
 
@@ -63,8 +63,13 @@ class Project:
 
 @lru_cache(maxsize=4096)
 def is_plumbing(file: str) -> bool:
-    """torch, the standard library, and the code that measures."""
+    """torch, pytest, the standard library, and the code that measures."""
     return bool(_PLUMBING.match(file)) or not file.endswith(".py")
+
+
+def statements_around(file: str, line: int) -> list[ast.stmt]:
+    """The outermost first."""
+    return [node for _, node in _statements(file) if node.lineno <= line <= _last_line(node)]
 
 
 def _statement(file: str, line: int) -> tuple[str, str, str] | None:

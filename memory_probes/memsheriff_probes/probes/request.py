@@ -24,8 +24,17 @@ class Mode(Word):
 
 
 @dataclass(frozen=True)
+class Program:
+    """A Python command line, in its parts."""
+
+    arguments: tuple[str, ...]  # SCRIPT ..., -m MODULE ... or -c CODE ...
+    flags: tuple[str, ...] = ()  # the interpreter's own
+    environment: dict[str, str] = field(default_factory=dict)  # what a launcher would set for the first rank
+
+
+@dataclass(frozen=True)
 class Probe:
-    target: str  # FILE.py:FUNCTION, a built-in's name, or a snapshot file
+    target: str  # FILE.py:FUNCTION, a built-in's name, a snapshot file, or a program's command as text
     mode: Mode = Mode.AUTO
     card: Card | None = None
     model: str | None = None
@@ -34,6 +43,9 @@ class Probe:
     python: str = sys.executable
     timeout: float = TIMEOUT  # seconds for one measurement, and again for each sweep
     host_memory: int | None = None  # bytes; else half of what is available
+    program: Program | None = None
+    steps: int | None = None  # of an optimizer, after which the run is ended
+    history: str | None = None  # a file, to which the first measurement writes a memory snapshot
 
     @property
     def project_root(self) -> Path:

@@ -8,6 +8,8 @@ Value = Scalar | list[Scalar]
 Knobs = dict[str, Value]
 
 KV_CACHE_PART = "kv_cache"  # of an engine's budget. It takes whatever the other parts leave
+# A run that leaves less than this free may go either way on a card, whose context and scratch are estimates.
+_MARGIN_SHARE, _LEAST_MARGIN = 0.03, 256 << 20
 
 
 class Word(str, Enum):
@@ -36,6 +38,16 @@ class Shortage(Word):
     DEVICE = "device_oom"
     CAPTURE = "capture_oom"
     KV_CACHE = "kv_cache_short"
+
+
+class Use(Word):
+    """What a tensor is for."""
+
+    WEIGHTS = "weights"  # parameters and buffers
+    GRADIENTS = "gradients"
+    OPTIMIZER_STATE = "optimizer_state"
+    OPTIMIZER_TEMPORARIES = "optimizer_temporaries"
+    ACTIVATIONS = "activations"  # and all else, such as inputs and caches
 
 
 @dataclass(frozen=True)
@@ -78,8 +90,29 @@ class OutOfMemory:
 
 
 @dataclass(frozen=True)
+class Fit:
+    """How a simulated run fits on its card."""
+
+    segments: int  # the most that torch's allocator held and could not have given back
+    outside: int  # the CUDA context, and what else torch does not manage
+    capacity: int
+
+    @property
+    def needed(self) -> int:
+        return self.segments + self.outside
+
+    @property
+    def headroom(self) -> int:
+        return self.capacity - self.needed
+
+    @property
+    def is_marginal(self) -> bool:
+        return abs(self.headroom) < max(_LEAST_MARGIN, self.capacity * _MARGIN_SHARE)
+
+
+@dataclass(frozen=True)
 class Measurement:
-    """One call of the probe."""
+    """One call of the probe, or one test in it."""
 
     outcome: Outcome
     reason: str | None = None  # the error, unless it passed
@@ -92,6 +125,9 @@ class Measurement:
     ran_to_end: bool = False  # a simulation goes on past the card's limit, to tell what would be needed
     notes: tuple[str, ...] = ()
     estimates: tuple[str, ...] = ()  # the metrics that rest on a fitted model, at least in part
+    fit: Fit | None = None
+    split: dict[str, int] = field(default_factory=dict)  # the peak's bytes for each `Use`
+    tests: tuple["MeasuredTest", ...] = ()  # under pytest, those that used the card or did not pass
 
     @property
     def fails(self) -> bool:
@@ -107,6 +143,12 @@ class Measurement:
 
     def value_of(self, metric: str) -> int | float | None:
         return next((figure.value for figure in self.figures if figure.metric == metric), None)
+
+
+@dataclass(frozen=True)
+class MeasuredTest:
+    name: str  # pytest's node id
+    measurement: Measurement
 
 
 @dataclass(frozen=True)

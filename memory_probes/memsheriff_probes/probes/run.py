@@ -7,17 +7,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from memsheriff_probes.engines import BUILT_IN
-from memsheriff_probes.probes import snapshot
+from memsheriff_probes.probes import programs, snapshot
 from memsheriff_probes.probes.child import Child, EndedError, Listener, StoppedError
 from memsheriff_probes.probes.neighbours import explore
 from memsheriff_probes.probes.request import BadProbeError, Probe, Reply
-from memsheriff_probes.probes.result import Knobs, Measurement, Outcome, ProbeResult, Source
+from memsheriff_probes.probes.result import Knobs, MeasuredTest, Measurement, Outcome, ProbeResult, Source
 from memsheriff_probes.probes.sources import sources_of
 from memsheriff_probes.probes.sweeps import sweep
 from memsheriff_probes.probes.transcript import one_line
 from memsheriff_probes.probes.trials import Trials
 from memsheriff_probes.redact import redact
 
+WHAT_TO_PROBE = (
+    f"FILE.py:FUNCTION, -- python SCRIPT, -- pytest, {', '.join(BUILT_IN)} or a snapshot's .pickle"
+)
 _MOST_OUTPUT = 2 << 20
 
 
@@ -37,7 +40,7 @@ def run_probe(
     the probe prints with its own knobs.
     """
     knobs, sweeps = knobs or {}, sweeps or {}
-    if probe.target.endswith(snapshot.SUFFIXES):
+    if probe.target.endswith(snapshot.SUFFIXES) and not probe.program:
         if knobs or sweeps or neighbours:
             raise BadProbeError("a snapshot has no knobs; leave out --set, --sweep and --neighbours")
         measurement = snapshot.read_snapshot(Path(probe.folder, probe.target))
@@ -71,16 +74,16 @@ def _check(probe: Probe, knobs: Knobs) -> None:
         if built_in.needs_model and not probe.model:
             raise BadProbeError(f"{probe.target} needs --model; a model is never taken from a log")
         return
-    file, _, function = probe.target.rpartition(":")
-    if not (file.endswith(".py") and function.isidentifier()):
-        raise BadProbeError(
-            f"{probe.target} is not a probe; "
-            f"give FILE.py:FUNCTION, {', '.join(BUILT_IN)} or a snapshot's .pickle"
-        )
-    if not Path(probe.folder, file).is_file():
-        raise BadProbeError(f"{file}: no such file")
     if probe.model:
         raise BadProbeError("--model is for the built-in probes; pass your own probe's knobs with --set")
+    if probe.program:
+        programs.check_knobs(probe.program, knobs)
+        return
+    file, _, function = probe.target.rpartition(":")
+    if not (file.endswith(".py") and function.isidentifier()):
+        raise BadProbeError(f"{probe.target} is not a probe; give {WHAT_TO_PROBE}")
+    if not Path(probe.folder, file).is_file():
+        raise BadProbeError(f"{file}: no such file")
 
 
 def _whole_numbers(result: ProbeResult) -> dict[str, int]:
@@ -116,6 +119,14 @@ class _Output:
                 self.lines.append(one_line(line.decode(errors="replace")))
                 if self._echo:
                     self._echo(self.lines[-1])
+
+
+def _printable(found: Measurement) -> Measurement:
+    return replace(
+        found,
+        reason=found.reason and redact(one_line(found.reason))[:600],
+        tests=tuple(MeasuredTest(redact(test.name), _printable(test.measurement)) for test in found.tests),
+    )
 
 
 class Session:
@@ -156,7 +167,7 @@ class Session:
         built_in = BUILT_IN.get(self._probe.target)
         if built_in and built_in.with_output and self.source is Source.GPU:
             found = built_in.with_output(found, output.lines)
-        return replace(found, reason=found.reason and redact(one_line(found.reason))[:600])
+        return _printable(found)
 
     def _ask(self, knobs: Knobs, output: Listener) -> Reply:
         if self._child is None:

@@ -16,7 +16,7 @@ from memsheriff_probes.probes.result import Figure, Measurement, Outcome, OutOfM
 SUFFIXES = (".pickle", ".pkl")
 Record = Mapping[str, Any]
 _LOADS = re.compile(r"load_model|initialize_kv_cache")
-_GROWTH = {"segment_alloc": 1, "segment_map": 1, "segment_free": -1, "segment_unmap": -1}
+GROWTH = {"segment_alloc": 1, "segment_map": 1, "segment_free": -1, "segment_unmap": -1}
 
 
 class _DataOnly(pickle.Unpickler):
@@ -24,12 +24,16 @@ class _DataOnly(pickle.Unpickler):
         raise pickle.UnpicklingError(f"it would run code ({module[:40]}.{name[:40]})")
 
 
+def load(path: Path) -> Record:
+    with path.open("rb") as file:
+        snapshot = _DataOnly(file).load()
+    # torch.cuda.memory_snapshot() gives the segments alone.
+    return {"segments": snapshot} if isinstance(snapshot, list) else snapshot
+
+
 def read_snapshot(path: Path) -> Measurement:
     try:
-        with path.open("rb") as file:
-            snapshot = _DataOnly(file).load()
-        if isinstance(snapshot, list):  # torch.cuda.memory_snapshot() gives the segments alone
-            snapshot = {"segments": snapshot}
+        snapshot = load(path)
         return analyse(snapshot, Project(_common_folder(snapshot), has_source=False))
     except OSError as error:
         raise BadProbeError(f"{path}: {error.strerror}") from error
@@ -147,7 +151,7 @@ def _refused(trace: Sequence[Record]) -> Record | None:
 def _peak_reserved(reserved: int, trace: Sequence[Record]) -> int:
     peak = reserved
     for event in reversed(trace):
-        reserved -= _GROWTH.get(event["action"], 0) * _size(event)
+        reserved -= GROWTH.get(event["action"], 0) * _size(event)
         peak = max(peak, reserved)
     return peak
 

@@ -6,7 +6,7 @@ from memsheriff_probes.engines import BUILT_IN
 from memsheriff_probes.probes.request import BadProbeError, Mode, Probe
 from memsheriff_probes.probes.result import Source
 
-_FOR_A_FUNCTION = {
+_FOR_OWN_CODE = {
     Source.GPU: "memsheriff_probes.probes.inside.gpu:GpuProbe",
     Source.SIMULATED: "memsheriff_probes.probes.inside.simulated:SimulatedProbe",
 }
@@ -18,7 +18,7 @@ _ALLOWED = {
 
 
 def measurers_of(probe: Probe) -> Mapping[Source, str]:
-    return BUILT_IN[probe.target].measurers if probe.target in BUILT_IN else _FOR_A_FUNCTION
+    return BUILT_IN[probe.target].measurers if probe.target in BUILT_IN else _FOR_OWN_CODE
 
 
 def sources_of(probe: Probe) -> list[Source]:

@@ -7,12 +7,22 @@ from collections.abc import Iterator
 
 from memsheriff_probes.probes.codec import decode, encode
 from memsheriff_probes.probes.out_of_memory import shows_capture
-from memsheriff_probes.probes.result import Figure, Measurement, OutOfMemory, ProbeResult, Shortage
+from memsheriff_probes.probes.result import (
+    Figure,
+    MeasuredTest,
+    Measurement,
+    OutOfMemory,
+    ProbeResult,
+    Shortage,
+    Source,
+)
+from memsheriff_probes.probes.wording import size, where
 from memsheriff_probes.shortages import KV_CACHE
 
 _WIDTH = 960
-_LARGEST = 8 << 20
+_LARGEST = 32 << 20
 _MOST_RESULTS = 100
+_SITES_OF_A_TEST = 3
 _ESCAPES = re.compile(r"\x1b(?:\[[0-9;?]*[@-~]|[_\]][^\x07\x1b\n]*(?:\x07|\x1b\\))")
 _PART = re.compile(r"memsheriff-result/1 ([0-9a-f]{8}) (\d{1,4})/(\d{1,4}) ([A-Z2-7=]+);")
 _METRIC = re.compile(r"[A-Za-z_][\w.]{0,79}", re.ASCII)
@@ -36,11 +46,32 @@ def figures(found: Measurement) -> tuple[Figure, ...]:
 def log_lines(result: ProbeResult) -> Iterator[str]:
     """What the log reader takes: the metrics, and running out of memory in the words that it knows."""
     found = result.measurement
-    for figure in figures(found):
-        unit = " B" if figure.is_size else ""
-        yield f"memsheriff: {figure.metric}={figure.value}{unit} source={result.source}"
+    yield from _readings(found, result.source)
+    if found.oom and not any(test.measurement.oom for test in found.tests):
+        yield from map(one_line, _error(found, found.oom))
+    for test in found.tests:
+        yield from lines_of_test(test, result.source)
+
+
+def lines_of_test(test: MeasuredTest, source: Source) -> Iterator[str]:
+    """In the form of `pytest -v`, by which the log reader knows whose readings they are."""
+    found = test.measurement
+    if found.peak_bytes is None:
+        return
+    yield one_line(test.name)
+    yield from _readings(found, source)
+    for site in found.sites[:_SITES_OF_A_TEST]:
+        if site.bytes:
+            yield one_line(f"{size(site.bytes):>16}  {where(site.place)}  {site.place.label}")
     if found.oom:
         yield from map(one_line, _error(found, found.oom))
+    yield "FAILED" if found.oom else "PASSED"
+
+
+def _readings(found: Measurement, source: Source) -> Iterator[str]:
+    for figure in figures(found):
+        unit = " B" if figure.is_size else ""
+        yield f"memsheriff: {figure.metric}={figure.value}{unit} source={source}"
 
 
 def _error(found: Measurement, oom: OutOfMemory) -> Iterator[str]:

@@ -4,7 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from memsheriff_probes.probes.result import (
     FailingConfiguration,
+    Fit,
     Knobs,
+    MeasuredTest,
     Neighbourhood,
     Outcome,
     Place,
@@ -16,6 +18,7 @@ from memsheriff_probes.probes.result import (
 )
 
 SOURCES = {Source.GPU: "measured on a GPU", Source.SIMULATED: "simulated", Source.CONFIG: "config-derived"}
+_MOST_TESTS_NAMED = 20
 _SHORTAGES = {
     Shortage.DEVICE: "runs out of GPU memory",
     Shortage.CAPTURE: "runs out of GPU memory while capturing CUDA graphs",
@@ -63,13 +66,28 @@ def summary(result: ProbeResult) -> str:
     if found.outcome is Outcome.FAILED:
         return f"The probe fails{at}, and not for memory: {quoted(found.reason or '')}"
     peak = "" if found.peak_bytes is None else size(found.peak_bytes)
+    fit = f" {_fit(found.fit)}" if found.fit else ""
     if found.oom:
         needs = f" Its peak would be {peak}." if peak and found.ran_to_end else ""
-        return f"The probe {_SHORTAGES[found.oom.cause]}{at}.{needs}"
-    return f"The peak is {peak}." if peak else "The probe passes."
+        return f"The probe {_SHORTAGES[found.oom.cause]}{at}.{needs}{fit}"
+    return f"The peak is {peak}.{fit}" if peak else "The probe passes."
+
+
+def _fit(fit: Fit) -> str:
+    rest = f"a headroom of {size(fit.headroom)}" if fit.headroom >= 0 else f"{size(-fit.headroom)} too little"
+    marginal = " That is marginal: on a real card it may go either way." if fit.is_marginal else ""
+    return (
+        f"With the allocator's gaps and {size(fit.outside)} outside torch, it needs {size(fit.needed)} "
+        f"of {size(fit.capacity)}, which leaves {rest}.{marginal}"
+    )
 
 
 def findings(result: ProbeResult) -> Iterator[str]:
+    found = result.measurement
+    if len(uses := {use: held for use, held in found.split.items() if held}) > 1:
+        parts = [f"{size(held)} of {use.replace('_', ' ')}" for use, held in uses.items()]
+        yield f"The peak holds {listed(parts)}."
+    yield from _unmeasured(found.tests)
     for sweep in result.sweeps:
         yield from _swept(sweep)
     if result.neighbourhood:
@@ -87,6 +105,18 @@ def _fails(configuration: FailingConfiguration) -> str:
     if configuration.cause:
         return _SHORTAGES[configuration.cause] + at
     return f"fails{at}: {quoted(configuration.reason)}"
+
+
+def _unmeasured(tests: Sequence[MeasuredTest]) -> Iterator[str]:
+    """The other tests have lines of their own."""
+    missing = [test for test in tests if test.measurement.peak_bytes is None]
+    for test in missing[:_MOST_TESTS_NAMED]:
+        found = test.measurement
+        verb = "fails" if found.outcome is Outcome.FAILED else "cannot be tested"
+        at = f" at {quoted(where(found.frames[-1]))}" if found.frames else ""
+        yield f"The test {quoted(test.name)} {verb}{at}: {quoted((found.reason or '')[:200])}"
+    if len(missing) > _MOST_TESTS_NAMED:
+        yield f"{len(missing) - _MOST_TESTS_NAMED:,} more tests have no reading."
 
 
 def _swept(sweep: Sweep) -> Iterator[str]:

@@ -7,7 +7,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 from memsheriff_probes.probes.out_of_memory import shortage
 from memsheriff_probes.probes.places import Frame, Project, is_plumbing
@@ -22,8 +22,19 @@ _SIZE_NAME = re.compile(
 _SCALARS = (bool, int, float, str, type(None))
 
 
+class Gap(NamedTuple):
+    reason: str
+    stack: list[Frame]  # outermost first
+
+
 class CannotTestError(Exception):
-    pass
+    """What a real card would have done is not known."""
+
+    raised: ClassVar[list[Gap]] = []  # in this process, since the probed code may catch them
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.raised.append(Gap(reason, running_stack()))
 
 
 class Function:
@@ -111,6 +122,12 @@ def chain(error: BaseException | None) -> Iterator[BaseException]:
             return
         yield error
         error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+
+
+def running_stack() -> list[Frame]:
+    """Outermost first."""
+    frames = traceback.walk_stack(sys._getframe(1))
+    return [Frame(f.f_code.co_filename, line, f.f_code.co_name) for f, line in frames][::-1]
 
 
 def stack_of(error: BaseException) -> list[Frame]:

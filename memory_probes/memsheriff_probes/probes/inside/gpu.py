@@ -1,28 +1,26 @@
 """The `gpu` source: the figures of torch's own allocator, on CUDA and on ROCm, which shares its names."""
 
 import contextlib
-from typing import Any, Protocol
+import pickle
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import torch
 
 from memsheriff_probes.probes.card_state import CardState, combine
+from memsheriff_probes.probes.inside.each_test import PLUGIN, EachTest
 from memsheriff_probes.probes.inside.forks import in_fork
-from memsheriff_probes.probes.inside.function import Function, failed, reported
+from memsheriff_probes.probes.inside.function import failed
+from memsheriff_probes.probes.inside.imports import Imports
+from memsheriff_probes.probes.inside.workload import Workload, run, unless_idle, workload_of
 from memsheriff_probes.probes.places import Project
-from memsheriff_probes.probes.request import BadProbeError, Probe, Reply
-from memsheriff_probes.probes.result import Knobs, Measurement, Outcome
-from memsheriff_probes.probes.snapshot import pool_bytes
+from memsheriff_probes.probes.request import BadProbeError, Probe, Reply, repository_of
+from memsheriff_probes.probes.result import Knobs, MeasuredTest, Measurement, Outcome, Source
+from memsheriff_probes.probes.snapshot import Record, analyse, pool_bytes
+from memsheriff_probes.probes.transcript import lines_of_test
 
 _MOST_EVENTS = 500_000
-
-
-class Workload(Protocol):
-    project: Project
-    defaults: Knobs
-
-    def load(self) -> None: ...
-
-    def call(self, knobs: Knobs) -> object: ...
 
 
 class GpuProbe:
@@ -30,7 +28,10 @@ class GpuProbe:
         self._probe = probe
 
     def answer(self, knobs: Knobs) -> Reply:
-        return in_fork(lambda: measure(self._probe, Function(self._probe), knobs))
+        probe, self._probe = self._probe, replace(self._probe, history=None)  # later calls are a sweep's
+        if probe.program and probe.program.environment.get("WORLD_SIZE", "1") != "1":
+            raise BadProbeError("one rank of several runs only on a simulated card; use --mode simulated")
+        return in_fork(lambda: measure(probe, workload_of(probe), knobs))
 
 
 def measure(probe: Probe, workload: Workload, knobs: Knobs, *, has_workers: bool = False) -> Reply:
@@ -42,21 +43,100 @@ def measure(probe: Probe, workload: Workload, knobs: Knobs, *, has_workers: bool
     share = min(1.0, cap / total)
     if share < 1:
         torch.cuda.set_per_process_memory_fraction(share)
-    watch = _Watch()
-    torch.cuda.memory._record_memory_history(context="alloc", stacks="python", max_entries=_MOST_EVENTS)
-    try:
+    watch, meter, imports = _Watch(), _TestsOnCard(workload.project), Imports()
+    tests = EachTest(meter, meter.explain)
+    tests.join_any_session(imports)
+    _record_history()
+
+    def call() -> object:
         workload.load()
         returned = workload.call(knobs)
         torch.cuda.synchronize()
-        found = Measurement(Outcome.PASSED, figures=reported(returned), ran_to_end=True)
-    except BaseException as error:  # noqa: BLE001  whatever the probe raises is its result
-        found = failed(error, workload.project, lambda cause: "on startup is less" in str(cause))
+        return returned
+
+    found = tests.add_to(run(call, meter.explain, probe.steps))
     # An engine on several cards allocates in its workers, and this process's zeros would mislead.
     is_elsewhere = has_workers and not torch.cuda.memory_reserved()
     if found.outcome is not Outcome.CANNOT_TEST and not is_elsewhere:
         with contextlib.suppress(RuntimeError):  # after some errors CUDA answers nothing any more
-            found = combine(found, watch.state(min(cap, total)), workload.project)
+            state = watch.state(min(cap, total), meter.fullest)
+            measured = combine(found, state, workload.project)
+            found = measured if measured.peak_bytes or measured.fails else unless_idle(found)
+            if probe.history:
+                Path(probe.history).write_bytes(pickle.dumps(state.snapshot, 4))
     return Reply(knobs=workload.defaults, measurement=found)
+
+
+def print_tests(config: Any) -> None:
+    """Makes a pytest session print its tests' readings at its end."""
+    if not config.pluginmanager.has_plugin(PLUGIN):  # or it runs under the probe, which prints them
+        meter, printer = _TestsOnCard(Project(str(repository_of(config.rootpath)))), _Printer()
+        config.pluginmanager.register(printer)
+        if not config.getoption("numprocesses", None):  # or its workers measure
+            config.pluginmanager.register(EachTest(meter, meter.explain, printer.attach))
+
+
+class _Printer:
+    """The lines travel in pytest's reports, which also come from the workers of pytest-xdist."""
+
+    def __init__(self) -> None:
+        self._lines: list[str] = []
+
+    def attach(self, item: Any, test: MeasuredTest) -> None:
+        if test.measurement.outcome is Outcome.PASSED:  # pytest itself reports the others
+            item.user_properties.append((PLUGIN, "\n".join(lines_of_test(test, Source.GPU))))
+
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        self._lines += [text for name, text in report.user_properties if name == PLUGIN]
+
+    def pytest_unconfigure(self, config: Any) -> None:
+        """After pytest's closing line, so that the log reader takes them for a run of their own."""
+        if not hasattr(config, "workerinput"):
+            print(*self._lines or ["memsheriff: no test that passed allocated on a GPU"], sep="\n")
+
+
+class _TestsOnCard:
+    """Gives each test a history of its own."""
+
+    def __init__(self, project: Project) -> None:
+        self.fullest: Record | None = None  # the snapshot of the test with the highest peak
+        self._project, self._highest = project, 0
+
+    def explain(self, error: BaseException) -> Measurement:
+        return failed(error, self._project, lambda cause: "on startup is less" in str(cause))
+
+    def holds_memory(self) -> bool:
+        return bool(torch.cuda.is_available() and torch.cuda.memory_allocated())
+
+    def begin_test(self) -> None:
+        if torch.cuda.is_available():
+            torch.cuda.memory._record_memory_history(enabled=None)  # which empties it
+            _record_history()
+
+    def end_test(self, ending: Measurement) -> Measurement:
+        if ending.outcome not in (Outcome.PASSED, Outcome.OUT_OF_MEMORY) or not torch.cuda.is_available():
+            return ending
+        snapshot = torch.cuda.memory._snapshot()
+        history = analyse(snapshot, self._project)
+        if not (history.oom or any(e["action"] == "alloc" for t in snapshot["device_traces"] for e in t)):
+            return ending
+        if (history.peak_bytes or 0) > self._highest:
+            self.fullest, self._highest = snapshot, history.peak_bytes or 0
+        if _is_cut(snapshot):
+            return replace(
+                ending, outcome=Outcome.CANNOT_TEST, reason="it allocates too often to be recorded"
+            )
+        return replace(
+            ending, peak_bytes=history.peak_bytes, sites=history.sites, allocations=history.allocations
+        )
+
+
+def _record_history() -> None:
+    torch.cuda.memory._record_memory_history(context="alloc", stacks="python", max_entries=_MOST_EVENTS)
+
+
+def _is_cut(snapshot: Record) -> bool:
+    return any(len(trace) >= _MOST_EVENTS for trace in snapshot["device_traces"])
 
 
 class _Watch:
@@ -77,9 +157,9 @@ class _Watch:
             if hasattr(torch._C, name):
                 setattr(torch._C, name, self._keeping_pools(getattr(torch._C, name)))
 
-    def state(self, capacity: int) -> CardState:
+    def state(self, capacity: int, snapshot: Record | None) -> CardState:
         self._note_peaks()
-        snapshot = torch.cuda.memory._snapshot()
+        snapshot = snapshot or torch.cuda.memory._snapshot()
         free, total = torch.cuda.mem_get_info()
         return CardState(
             snapshot,
@@ -88,7 +168,7 @@ class _Watch:
             max(0, total - free - torch.cuda.memory_reserved()),
             capacity,
             self._refused_in_capture,
-            any(len(trace) >= _MOST_EVENTS for trace in snapshot["device_traces"]),
+            _is_cut(snapshot),
         )
 
     def _on_refusal(self, *_: int) -> None:

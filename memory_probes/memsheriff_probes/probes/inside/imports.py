@@ -22,7 +22,7 @@ def fill(module: ModuleType, **values: object) -> None:
 
 
 class Imports(importlib.abc.MetaPathFinder):
-    def __init__(self, package: str) -> None:
+    def __init__(self, package: str | None = None) -> None:
         """The bytecode of `package` is cached by its source, so that no checkout is compiled again."""
         self._package = package
         self._amendments: defaultdict[str, list[Amend]] = defaultdict(list)

@@ -4,24 +4,23 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 
 from memsheriff_probes.probes.cards import Card
-from memsheriff_probes.probes.inside.allocator import Allocator
-from memsheriff_probes.probes.inside.function import CannotTestError
+from memsheriff_probes.probes.inside.simulation.devices import Slot
+from memsheriff_probes.probes.inside.simulation.memory import Memory
 
 MANY_CARDS = 64  # so that any parallel layout fits
 _DO_NOTHING = (
-    *("init", "synchronize", "ipc_collect", "set_device", "set_device_index", "set_stream"),
-    *(
-        "manual_seed",
-        "manual_seed_all",
-        "set_rng_state",
-        "set_rng_state_all",
-        "reset_accumulated_memory_stats",
-    ),
+    *("init", "_lazy_init", "synchronize", "ipc_collect", "set_stream", "set_sync_debug_mode"),
+    *("manual_seed", "manual_seed_all", "seed", "seed_all", "set_rng_state", "set_rng_state_all"),
+    *("reset_accumulated_memory_stats", "empty_host_cache", "_record_memory_history", "_dump_snapshot"),
+)
+_IDLE = (
+    *("Stream", "ExternalStream", "Event", "stream", "current_stream", "default_stream"),
+    *("device", "device_index", "device_of"),
 )
 
 
@@ -54,13 +53,21 @@ class _Properties(SimpleNamespace):
     """Has a name of its own, by which an error about a property that it lacks is known."""
 
 
-class _Graph:
-    def __init__(self, *_: object, **__: object) -> None:
-        _no_graphs()
+class _AnyGenerator(type(torch.Generator)):  # type: ignore[misc]
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, torch._C.Generator)
 
 
-def _no_graphs(*_: object, **__: object) -> NoReturn:
-    raise CannotTestError("a CUDA graph's pool cannot be simulated; run this probe on a GPU")
+class _Generator(torch.Generator, metaclass=_AnyGenerator):
+    """What is drawn at all is drawn on the CPU."""
+
+    def __new__(cls, *_: object, **__: object) -> Any:
+        return torch._C.Generator()
+
+
+def shared_memory(card: Card) -> int:
+    """The most that one block of threads may ask for."""
+    return 1024 * {(7, 5): 64, (8, 0): 163, (9, 0): 227, (10, 0): 227}.get((card.major, card.minor), 99)
 
 
 def identity(card: Card) -> dict[str, Any]:
@@ -73,6 +80,8 @@ def identity(card: Card) -> dict[str, Any]:
         warp_size=64 if card.is_rocm else 32,
         gcnArchName="gfx942:sramecc+:xnack-" if card.is_rocm else card.product,
         is_integrated=0,
+        shared_memory_per_block_optin=shared_memory(card),
+        uuid="simulated",
     )
     return {
         "get_device_properties": always(properties),
@@ -89,49 +98,74 @@ def answer_as(answers: dict[str, Any]) -> None:
                 setattr(module, name, answer)
 
 
-def pretend(card: Card, allocator: Allocator) -> None:
-    def set_fraction(fraction: float, *_: object, **__: object) -> None:
-        allocator.limit = round(card.memory * fraction) * max(1, allocator.limit // card.memory)
-
-    def statistics(*_: object, **__: object) -> dict[str, int]:
-        tensors = {"current": allocator.allocated, "peak": allocator.recent_peak}
-        kinds = dict.fromkeys(("requested", "allocated", "active"), tensors)
-        kinds["reserved"] = {"current": allocator.reserved, "peak": allocator.recent_peak_reserved}
-        return defaultdict(int, {f"{k}_bytes.all.{m}": size for k in kinds for m, size in kinds[k].items()})
-
-    def free_and_total(*_: object, **__: object) -> tuple[int, int]:
-        return max(0, card.memory - allocator.in_use), card.memory
+def pretend(card: Card, memory: Memory, slot: Slot) -> None:
+    def set_device(device: Any) -> None:
+        """A rank names its card before it uses it."""
+        index = device if isinstance(device, int) else torch.device(device).index
+        if index is not None and index >= 0 and not memory.clock:
+            slot.index = index
 
     answers = {
         **identity(card),
+        **_about_memory(card, memory),
         **dict.fromkeys(_DO_NOTHING, always(None)),
-        **dict.fromkeys(("is_available", "is_initialized", "is_bf16_supported"), always(True)),
-        **dict.fromkeys(("current_device", "current_device_index"), always(0)),
         **dict.fromkeys(
-            ("Stream", "Event", "stream", "device", "device_index", "current_stream", "default_stream"), Idle
+            ("is_available", "is_initialized", "is_bf16_supported", "_is_compiled"), always(True)
         ),
-        **dict.fromkeys(("graph", "graph_pool_handle", "make_graphed_callables"), _no_graphs),
-        "memory_allocated": lambda *_, **__: allocator.allocated,
-        "memory_reserved": lambda *_, **__: allocator.reserved,
-        "max_memory_allocated": lambda *_, **__: allocator.recent_peak,
-        "max_memory_reserved": lambda *_, **__: allocator.recent_peak_reserved,
-        "empty_cache": lambda: allocator.empty_cache(),
-        **dict.fromkeys(
-            ("reset_peak_memory_stats", "reset_max_memory_allocated"), lambda *_, **__: allocator.reset_peak()
-        ),
-        **dict.fromkeys(("mem_get_info", "get_memory_info"), free_and_total),
+        **dict.fromkeys(("current_device", "current_device_index"), lambda: slot.index),
+        **dict.fromkeys(("device_count", "_device_count_nvml"), lambda: slot.count),
+        **dict.fromkeys(("set_device", "set_device_index"), set_device),
+        **dict.fromkeys(_IDLE, Idle),
+        **dict.fromkeys(("current_blas_handle", "get_sync_debug_mode"), always(0)),
         "current_accelerator": always(torch.device("cuda")),
-        "memory_stats": statistics,
-        "memory_summary": lambda *_, **__: f"{allocator.ledger.live} bytes of a simulated card are in use",
-        "set_per_process_memory_fraction": set_fraction,
-        "device_count": always(1),
-        "is_current_stream_capturing": always(False),
+        "get_allocator_backend": always("native"),
         "get_rng_state": always(torch.zeros(16, dtype=torch.uint8)),
-        "CUDAGraph": _Graph,
+        "get_rng_state_all": always([torch.zeros(16, dtype=torch.uint8)]),
+        "initial_seed": torch.initial_seed,
     }
     answer_as(answers)
+    for name in ("_cuda_clearCublasWorkspaces", "_host_emptyCache", "_cuda_setStream"):
+        setattr(torch._C, name, always(None))
+    torch._C._cuda_getDeviceCount = lambda: slot.count
+    torch._C._get_accelerator = always(torch.device("cuda"))
+    torch.Stream = torch.Event = Idle
+    torch.Generator = _Generator
     torch.Tensor.record_stream = always(None)  # torch's own refuses our streams before any mode sees them
+    torch.Tensor.is_pinned = always(True)
     for name in ("range_push", "range_pop", "mark"):
         setattr(torch.cuda.nvtx, name, always(0))
     if card.is_rocm:
         torch.version.hip = torch.version.hip or "6.4"
+    else:
+        torch.version.cuda = torch.version.cuda or "13.0"
+
+
+def _about_memory(card: Card, memory: Memory) -> dict[str, Any]:
+    segments = memory.segments
+
+    def set_fraction(fraction: float, *_: object, **__: object) -> None:
+        memory.fraction = fraction
+
+    def statistics(*_: object, **__: object) -> dict[str, int]:
+        tensors = {"current": segments.allocated, "peak": memory.recent_peak}
+        kinds = dict.fromkeys(("requested", "allocated", "active"), tensors)
+        kinds["reserved"] = {"current": segments.reserved, "peak": memory.recent_peak_reserved}
+        return defaultdict(int, {f"{k}_bytes.all.{m}": size for k in kinds for m, size in kinds[k].items()})
+
+    def free_and_total(*_: object, **__: object) -> tuple[int, int]:
+        return max(0, card.memory - memory.in_use), card.memory
+
+    return {
+        "memory_allocated": lambda *_, **__: segments.allocated,
+        "memory_reserved": lambda *_, **__: segments.reserved,
+        "max_memory_allocated": lambda *_, **__: memory.recent_peak,
+        "max_memory_reserved": lambda *_, **__: memory.recent_peak_reserved,
+        "empty_cache": lambda: memory.empty_cache(),
+        **dict.fromkeys(
+            ("reset_peak_memory_stats", "reset_max_memory_allocated"), lambda *_, **__: memory.reset_peak()
+        ),
+        **dict.fromkeys(("mem_get_info", "get_memory_info"), free_and_total),
+        "memory_stats": statistics,
+        "memory_summary": lambda *_, **__: f"{memory.ledger.live} bytes of a simulated card are in use",
+        "set_per_process_memory_fraction": set_fraction,
+    }

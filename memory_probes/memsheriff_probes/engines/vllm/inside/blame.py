@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from types import ModuleType
 
 from memsheriff_probes.probes.inside.function import stack_of
-from memsheriff_probes.probes.inside.simulated import needs_a_card
+from memsheriff_probes.probes.inside.simulation.verdict import needs_a_card
 from memsheriff_probes.probes.places import Frame, Project
 
 _LACKING = re.compile(

@@ -10,7 +10,7 @@ from memsheriff_probes.engines.vllm.inside import versions
 from memsheriff_probes.engines.vllm.inside.compiler import Compiler
 from memsheriff_probes.engines.vllm.inside.watching import KvCacheNeeded, listen, surround
 from memsheriff_probes.probes.inside.imports import Imports
-from memsheriff_probes.probes.inside.whole_card.card import WholeCard
+from memsheriff_probes.probes.inside.simulation.card import SimulatedCard
 from memsheriff_probes.probes.overhead import OVERHEAD
 from memsheriff_probes.probes.places import Project
 from memsheriff_probes.probes.result import KV_CACHE_PART, Site
@@ -22,7 +22,7 @@ _MOST_SITES_OF_A_PART = 30
 
 
 class Budget:
-    def __init__(self, card: WholeCard, compiler: Compiler, imports: Imports) -> None:
+    def __init__(self, card: SimulatedCard, compiler: Compiler, imports: Imports) -> None:
         self.readings: dict[str, int] = {}
         self._card, self._memory, self._shortcuts = card, card.memory, compiler.shortcuts
         self._needed = KvCacheNeeded(imports)

@@ -10,11 +10,11 @@ from memsheriff_probes.engines.vllm.inside import versions
 from memsheriff_probes.engines.vllm.inside.shortcuts import Shortcuts
 from memsheriff_probes.probes.inside.imports import Imports, fill
 from memsheriff_probes.probes.inside.pretend_cuda import always
-from memsheriff_probes.probes.inside.whole_card.card import WholeCard
+from memsheriff_probes.probes.inside.simulation.card import SimulatedCard
 
 
 class Compiler:
-    def __init__(self, card: WholeCard, imports: Imports) -> None:
+    def __init__(self, card: SimulatedCard, imports: Imports) -> None:
         self.shortcuts = Shortcuts(card)
         self._card = card
         self._cut_at: frozenset[str] = frozenset()

@@ -9,15 +9,14 @@ import torch
 from memsheriff_probes.engines.vllm.inside import kernels
 from memsheriff_probes.engines.vllm.inside.watching import listen
 from memsheriff_probes.probes.inside.imports import Imports
-from memsheriff_probes.probes.inside.pretend_cuda import always
-from memsheriff_probes.probes.inside.whole_card.card import WholeCard
-from memsheriff_probes.probes.inside.whole_card.launches import shared_memory
+from memsheriff_probes.probes.inside.pretend_cuda import always, shared_memory
+from memsheriff_probes.probes.inside.simulation.card import SimulatedCard
 
 _COMMUNICATORS = "vllm.distributed.device_communicators"
 _GRANULE = 2 * 2**20
 
 
-def stand_in_for_drivers(card: WholeCard, imports: Imports) -> None:
+def stand_in_for_drivers(card: SimulatedCard, imports: Imports) -> None:
     # The faster ways to reduce map their peers' memory. What they take is part of the fitted overhead.
     os.environ.update(VLLM_ALLREDUCE_USE_SYMM_MEM="0", VLLM_SKIP_P2P_CHECK="1")
     imports.override(f"{_COMMUNICATORS}.custom_all_reduce", custom_ar=False)
@@ -63,7 +62,7 @@ def _without_queue(module: Any) -> None:
     module.MessageQueue.create_from_process_group = staticmethod(always(None))
 
 
-def _without_nccl(card: WholeCard, module: Any) -> None:
+def _without_nccl(card: SimulatedCard, module: Any) -> None:
     class Library:
         __init__ = always(None)
         ncclGetRawVersion, ncclGetVersion = always(22800), always("2.28.0")
@@ -78,7 +77,7 @@ def _without_nccl(card: WholeCard, module: Any) -> None:
 class _VirtualMemory:
     """From 0.35 on, the KV cache grows in memory that vLLM maps itself."""
 
-    def __init__(self, card: WholeCard) -> None:
+    def __init__(self, card: SimulatedCard) -> None:
         self._memory = card.memory
         self._sizes: dict[int, int] = {}
         self._numbers = itertools.count(1)

@@ -17,8 +17,8 @@ from memsheriff_probes.engines.vllm.inside.unbuilt import stand_in_for_build
 from memsheriff_probes.probes.cards import Card
 from memsheriff_probes.probes.inside.function import failed, reported
 from memsheriff_probes.probes.inside.pretend_cuda import always
-from memsheriff_probes.probes.inside.whole_card.card import WholeCard
-from memsheriff_probes.probes.inside.whole_card.launches import run_python_operations
+from memsheriff_probes.probes.inside.simulation.card import SimulatedCard
+from memsheriff_probes.probes.inside.simulation.launches import run_python_operations
 from memsheriff_probes.probes.places import Project
 from memsheriff_probes.probes.result import Knobs, Measurement, Outcome
 
@@ -34,7 +34,7 @@ class Engine:
         # When cycles are freed must not depend on unrelated code. vLLM collects where it measures.
         gc.set_threshold(0)
         self._project = project
-        self._card = WholeCard(card, project)
+        self._card = SimulatedCard(card, project)
         imports = stand_in_for_build(card)
         os.environ.update(VLLM_ENABLE_V1_MULTIPROCESSING="0", VLLM_USE_FLASHINFER_SAMPLER="0")
         self._compiler = Compiler(self._card, imports)

@@ -6,14 +6,14 @@ a tensor has a fake kernel in vLLM's own source, or one here. To use the result 
 
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 
 from memsheriff_probes.probes.cards import Card
-from memsheriff_probes.probes.inside.function import CannotTestError
 from memsheriff_probes.probes.inside.imports import Imports
 from memsheriff_probes.probes.inside.pretend_cuda import always
+from memsheriff_probes.probes.inside.simulation.extensions import UnknownResult
 
 _COMPILED_MODULES = r"vllm\.(?:_\w*C(?:_\w+)?|vllm_flash_attn\._vllm_fa\d_C)"
 _NAMESPACES = ("_C", "_moe_C", "_C_cache_ops", "_C_cuda_utils", "_flashmla_C", "_flashmla_extension_C")
@@ -21,18 +21,6 @@ _NAMESPACES = ("_C", "_moe_C", "_C_cache_ops", "_C_cuda_utils", "_flashmla_C", "
 Body = Callable[..., Any]
 bodies: dict[str, Body] = {}  # by `namespace::name`
 wrap: Callable[[str, Body], Body] = lambda _, body: body  # noqa: E731  the simulated engine counts launches
-
-
-class UnknownResult:
-    """What a kernel without a body returns. vLLM drops it, unless the kernel really has a result."""
-
-    def __init__(self, kernel: str) -> None:
-        self._kernel = kernel
-
-    def _refuse(self, *_: object) -> NoReturn:
-        raise CannotTestError(f"the compiled kernel {self._kernel} has no stand-in to tell its result")
-
-    __getattr__ = __getitem__ = __iter__ = __bool__ = __index__ = __add__ = __mul__ = _refuse
 
 
 class Kernel:

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 import torch
 
 from memsheriff_probes.engines.vllm.inside import versions
-from memsheriff_probes.probes.inside.whole_card.card import WholeCard
-from memsheriff_probes.probes.inside.whole_card.graphs import Launches
+from memsheriff_probes.probes.inside.simulation.card import SimulatedCard
+from memsheriff_probes.probes.inside.simulation.graphs import Launches
 
 _ALWAYS_RUN = 2  # since the first may set something up
 _MOST_SHRINKING = 4
@@ -43,7 +43,7 @@ class _Pass:
 
 
 class Shortcuts:
-    def __init__(self, card: WholeCard) -> None:
+    def __init__(self, card: SimulatedCard) -> None:
         self._card = card
         self._round: object = None  # None while every pass has to run
         self._latest: dict[Hashable, _Pass] = {}

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from memsheriff_probes.probes.inside.whole_card.memory import Memory
+from memsheriff_probes.probes.inside.simulation.memory import Memory
 from memsheriff_probes.probes.overhead import OVERHEAD
 
 

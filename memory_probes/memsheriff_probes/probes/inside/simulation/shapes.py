@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 _MOST_REMEMBERED = 100_000
+_NEEDS_VALUES = ("meta", "data-dependent", "data dependent", "data-independent")
 _PLAIN = (int, float, bool, str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format)
 
 
@@ -22,7 +23,15 @@ class _Fresh(NamedTuple):
 _remembered: dict[Hashable, _Fresh | None] = {}  # None where the result is the first argument
 
 
+def needs_values(error: RuntimeError) -> bool:
+    return isinstance(error, NotImplementedError) or any(word in str(error).lower() for word in _NEEDS_VALUES)
+
+
 def run_on_meta(operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    if "generator" in kwargs:  # nothing is drawn
+        kwargs = kwargs | {"generator": None}
+    if _only_changes_values(operation):
+        return None
     if not _has_one_plain_result(operation):
         return operation(*args, **kwargs)
     key = (operation, _key(args), (kwargs and _key(tuple(kwargs.items()))) or None, torch.get_default_dtype())
@@ -39,6 +48,15 @@ def run_on_meta(operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         elif _is_fresh(result, args[0]):
             _remembered[key] = _Fresh(result.shape, result.stride(), result.dtype)
     return result
+
+
+@cache
+def _only_changes_values(operation: Any) -> bool:
+    """An optimizer's step is thousands of these, and the meta device has no kernel for some."""
+    return (
+        operation.name().startswith(("aten::_foreach_", "aten::_fused_", "aten::_amp_"))
+        and not operation._schema.returns
+    )
 
 
 @cache

@@ -9,16 +9,17 @@ from typing import Any
 import torch
 
 from memsheriff_probes.probes.cards import Card
+from memsheriff_probes.probes.inside.pretend_cuda import shared_memory
 
 Wrap = Callable[[str, Callable[..., Any]], Callable[..., Any]]
 
 
-def pretend_triton(card: Card, launch: Callable[[], None]) -> None:
+def pretend_triton(card: Card, launch: Callable[..., None]) -> None:
     if not importlib.util.find_spec("triton"):
         return
     runtime, backends = (importlib.import_module(f"triton.{name}") for name in ("runtime", "backends"))
     for kernel in (runtime.JITFunction, runtime.Autotuner, runtime.Heuristics):
-        kernel.run = lambda *_, **__: launch()
+        kernel.run = lambda _, *args, **kwargs: launch(*args, **kwargs)
     for name, backend in backends.backends.items():
         backend.driver.is_active = staticmethod(lambda is_ours=name == "nvidia": is_ours)
     properties = {
@@ -35,11 +36,6 @@ def pretend_triton(card: Card, launch: Callable[[], None]) -> None:
         utils=SimpleNamespace(get_device_properties=lambda _: properties),
     )
     runtime.driver.set_active(driver)
-
-
-def shared_memory(card: Card) -> int:
-    """The most that one block of threads may ask for."""
-    return 1024 * {(7, 5): 64, (8, 0): 163, (9, 0): 227, (10, 0): 227}.get((card.major, card.minor), 99)
 
 
 class _Direct:
