@@ -60,7 +60,12 @@ def raised(message):
             "XlaRuntimeError: RESOURCE_EXHAUSTED: Failed to allocate request for 2.00GiB (9B) on device",
             gib(2),
         ),
-        (raised("MemoryError: \n\n------\nOut of memory error on GPU 1. Cannot allocate 2.000000GB memory"), gib(2)),
+        (
+            raised(
+                "MemoryError: \n\n------\nOut of memory error on GPU 1. Cannot allocate 2.000000GB memory"
+            ),
+            gib(2),
+        ),
         ("RuntimeError: FATAL ERROR :: MODULE:PT_DEVMEM Allocation failed for size::900 (0.0009)MB", 900),
         ("[TRT] [E] 2: [buffer.cpp::resize::1] Error Code 2: OutOfMemory (no further information)", None),
         ("RuntimeError: No executable batch size found, reached zero.", None),
