@@ -85,7 +85,7 @@ class Side:
                 continue  # counted in blocks of another size
             is_at_a_failure = r.metric == "device_free" and oom is not None and r.line >= oom
             probe = probe_of(r, self.log)
-            yield (r.metric, r.rank or 0, is_at_a_failure, probe and (probe.name, probe.knobs)), r
+            yield (r.metric, r.rank or 0, is_at_a_failure, probe and probe.identity), r
 
     def lowest(self, metric: str) -> Reading | None:
         return min((r for r in self.readings if r.metric == metric), key=lambda r: r.value, default=None)

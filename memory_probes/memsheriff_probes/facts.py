@@ -65,7 +65,7 @@ class Reading(NamedTuple):
     """One value of one metric. A tuple, because a long log holds a hundred thousand of them."""
 
     metric: str
-    value: float  # an int, unless a program reported a fraction of its own
+    value: int | float  # whole, unless a program reported a fraction of its own
     line: int
     test: str | None
     model: str | None
@@ -139,6 +139,13 @@ class ProbeRun:
     name: str
     knobs: str  # as JSON, with sorted keys
     outcome: str
+    model: str | None = None
+    card: str | None = None
+
+    @property
+    def identity(self) -> tuple[str | None, ...]:
+        """What two runs share if their readings compare."""
+        return self.name, self.model, self.knobs
 
 
 @dataclass(frozen=True, slots=True)

@@ -54,6 +54,7 @@ class Lost(NamedTuple):
 @dataclass(frozen=True)
 class Gate:
     rules: Rules
+    second: LogFacts
     compared: int
     exceeded: tuple[Change, ...]
     further: tuple[Change, ...]  # readings beyond the first log's, each against the worst of those
@@ -99,6 +100,7 @@ def gate(green: LogFacts, red: LogFacts, rules: Rules) -> Gate:
     further = list(_against_earlier_ones(extra, green, red, rules))
     result = Gate(
         rules,
+        red,
         compared=len(judged) + len(further),
         exceeded=tuple(filter(rules.is_broken_by, judged)),
         further=tuple(filter(rules.is_broken_by, further)),
@@ -189,12 +191,12 @@ def _new_memory_failures(green: LogFacts, red: LogFacts) -> tuple[Failure, ...]:
 
 def _unfinished_probes(green: LogFacts, red: LogFacts, renames: Renames) -> tuple[ProbeRun, ...]:
     """A probe that raised half way still prints a peak, and a low one."""
-    known = {(run.name, run.knobs, run.outcome) for run in green.probes}
+    known = {(run.identity, run.outcome) for run in green.probes}
     return tuple(
         run
         for run in red.probes
         if run.outcome != "passed"
-        and (run.name, run.knobs, run.outcome) not in known
+        and (run.identity, run.outcome) not in known
         and not renames.is_removed(run.name)
     )
 

@@ -1,22 +1,39 @@
 """How a gate's verdict reads."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
+from memsheriff.report.probes import probe_name
 from memsheriff.report.root_cause import change_cells
 from memsheriff.text.document import Block, Code, Document, Text, first_of, joined, say
 from memsheriff.text.figures import CAUSES, before_and_after, count, figure, metric_name
-from memsheriff_probes.comparison import Change
+from memsheriff_probes.comparison import Change, probe_of
 from memsheriff_probes.facts import ProbeRun, Reading
 from memsheriff_probes.gate import Gate, GateCause, Lost
 
 _ROWS = 20
 
 
+class Sides(NamedTuple):
+    """What a report calls the two logs, in sentences and as columns."""
+
+    first: str
+    second: str
+    columns: tuple[str, str]
+
+
+_LOGS = Sides("first", "second log", ("Green", "Red"))
+
+
 def gate_report(gate: Gate) -> Document:
-    if gate.passed:
-        return (say("**The gate passes:** none {}", _worse_than_allowed(gate)), *_not_judged(gate))
-    causes = (block for cause in gate.causes for block in _cause(gate, cause))
-    return (say("**The gate fails.**"), *causes, *_advice(gate), *_not_judged(gate))
+    verdict = say("**The gate passes:** none {}", worse_than_allowed(gate))
+    return (verdict if gate.passed else say("**The gate fails.**"), *reasons(gate), *not_judged(gate))
+
+
+def reasons(gate: Gate, sides: Sides = _LOGS) -> Iterator[Block]:
+    for cause in gate.causes:
+        yield from _cause(gate, cause, sides)
+    yield from _advice(gate)
 
 
 def gate_json(gate: Gate) -> dict[str, object]:
@@ -43,31 +60,32 @@ def _reading_json(r: Reading) -> dict[str, object]:
     return {"metric": r.metric, "test": r.test, "model": r.model, "engine": r.engine, "rank": r.rank}
 
 
-def _cause(gate: Gate, cause: GateCause) -> Iterator[Block]:
+def _cause(gate: Gate, cause: GateCause, sides: Sides) -> Iterator[Block]:
     match cause:
         case GateCause.MEMORY_FAILURE:
-            yield say("The second log has {}:", count(len(gate.failures), "new memory failure"))
+            yield say("The {} has {}:", sides.second, count(len(gate.failures), "new memory failure"))
             yield _list((Code(f.test) if f.test else "The job", " ", CAUSES[f.cause]) for f in gate.failures)
         case GateCause.CUT_OFF:
-            yield say("The second log is cut off: its tests or its job did not run to the end.")
+            yield say("The {} is cut off: its tests or its job did not run to the end.", sides.second)
         case GateCause.TOO_LONG:
             yield say("A log is past the reader's limit, so its later readings were not read.")
         case GateCause.PROBE_UNFINISHED:
             yield say("{} did not pass:", count(len(gate.unfinished_probes), "probe"))
             yield _list((_probe(run), ": ", run.outcome.replace("_", " ")) for run in gate.unfinished_probes)
         case GateCause.EXCEEDED:
-            yield say("{} {}", f"{len(gate.exceeded):,}", _worse_than_allowed(gate))
-            yield from _table(gate.exceeded)
+            yield say("{} {}", f"{len(gate.exceeded):,}", worse_than_allowed(gate))
+            yield from _table(gate, gate.exceeded, sides)
         case GateCause.FURTHER_READING:
             further = count(len(gate.further), "further reading")
-            yield say("The second log has {}, over the limit against the earlier ones:", further)
-            yield from _table(gate.further)
+            yield say("The {} has {}, over the limit against the earlier ones:", sides.second, further)
+            yield from _table(gate, gate.further, sides)
         case GateCause.LOST_READING:
-            yield say("The second log lacks {} that the first has:", count(len(gate.lost), "reading"))
+            lost = count(len(gate.lost), "reading")
+            yield say("The {} lacks {} that the {} has:", sides.second, lost, sides.first)
             yield _list(map(_lost, gate.lost))
 
 
-def _worse_than_allowed(gate: Gate) -> str:
+def worse_than_allowed(gate: Gate) -> str:
     limit = gate.rules.limit.text
     unit = " bytes" if limit.isdigit() else ""  # whoever wrote 5 may have meant 5%
     return f"of {count(gate.compared, 'reading')} got worse by more than {limit}{unit}."
@@ -85,18 +103,22 @@ def _advice(gate: Gate) -> Iterator[Block]:
         yield say("If a test, probe or metric went on purpose, give `--renamed OLD=NEW` or `--removed NAME`.")
 
 
-def _not_judged(gate: Gate) -> Iterator[Block]:
+def not_judged(gate: Gate, sides: Sides = _LOGS) -> Iterator[Block]:
     if gate.not_judged:
         yield say("Moved, but not judged, since these are settings, counts or declared harmless:")
-        yield from _table(gate.not_judged)
+        yield from _table(gate, gate.not_judged, sides)
     if gate.new:
         yield say("New, and so not judged:")
         yield _list((_name(reading), ": ", figure(reading, None)) for reading in gate.new)
 
 
-def _table(changes: Sequence[Change]) -> Iterator[Block]:
-    rows = ((_name(change.after), *change_cells(change)) for change in changes[:_ROWS])
-    yield before_and_after(["Reading"], "Green", "Red", rows)
+def _table(gate: Gate, changes: Sequence[Change], sides: Sides) -> Iterator[Block]:
+    def name(reading: Reading) -> Text:
+        run = probe_of(reading, gate.second) if len(gate.second.probes) > 1 else None
+        return _name(reading), (" of ", _probe(run)) if run else ""
+
+    rows = ((name(change.after), *change_cells(change)) for change in changes[:_ROWS])
+    yield before_and_after(["Reading"], *sides.columns, rows)
     if len(changes) > _ROWS:
         yield say("And {} more.", f"{len(changes) - _ROWS:,}")
 
@@ -111,7 +133,8 @@ def _lost(lost: Lost) -> Text:
 
 
 def _probe(run: ProbeRun) -> Text:
-    return (Code(run.name), "" if run.knobs == "{}" else (" with ", Code(run.knobs)))
+    knobs = "" if run.knobs == "{}" else (" with ", Code(run.knobs))
+    return probe_name(run.name, run.model, run.card), knobs
 
 
 def _name(reading: Reading) -> Text:

@@ -41,7 +41,8 @@ def extract_report(facts: LogFacts) -> Document:
     return (*blocks, *_first_few(starts))
 
 
-def compare_report(green: LogFacts, red: LogFacts) -> Document:
+def compare_report(green: LogFacts, red: LogFacts, titles: tuple[str, str] = ("Green", "Red")) -> Document:
+    columns = tuple(map(Column, titles))
     comparison = compare(green, red)
     failing = {id(pair) for failure in red.failures if (pair := comparison.pair_of(failure))}
     moved = [pair for pair in comparison.pairs if pair.changes or pair.settings or id(pair) in failing]
@@ -49,7 +50,7 @@ def compare_report(green: LogFacts, red: LogFacts) -> Document:
     starts = count(len(comparison.pairs), "engine start")
     summary = f"{starts} compared; {len(moved) or 'none'} moved or failed."
     if comparison.only_after:
-        summary += f" The green log lacks {len(comparison.only_after)} more."
+        summary += f" The {titles[0].lower()} log lacks {len(comparison.only_after)} more."
     blocks: list[Block] = [Paragraph(Strong(summary))]
     if not any(pair.matched for pair in comparison.pairs):
         blocks.append(say("The logs have no reading in common. Are both of the same job, test and model?"))
@@ -58,8 +59,8 @@ def compare_report(green: LogFacts, red: LogFacts) -> Document:
     for failure in red.failures[:_STARTS_UNFOLDED]:
         blocks += error_blocks(failure)
         if not comparison.pair_of(failure):
-            blocks += filter(None, [arithmetic(side_of(red, failure), None, *_COLUMNS)])
-    return (*blocks, *_first_few([tuple(_pair(pair)) for pair in moved]))
+            blocks += filter(None, [arithmetic(side_of(red, failure), None, *columns)])
+    return (*blocks, *_first_few([tuple(_pair(pair, *columns)) for pair in moved]))
 
 
 def compare_json(green: LogFacts, red: LogFacts) -> dict[str, object]:
@@ -108,10 +109,10 @@ def _readings(test: str | None, side: Side) -> Iterator[Block]:
     yield Table((engine_title(side), "Readings"), rows)
 
 
-def _pair(pair: Pair) -> Iterator[Block]:
+def _pair(pair: Pair, green: Column, red: Column) -> Iterator[Block]:
     yield Heading(Code(pair.test) if pair.test else "Outside any test")
-    yield table(pair, *_COLUMNS) or Paragraph("No reading or setting that both logs print has moved.")
-    yield from filter(None, [arithmetic(pair.after, pair, *_COLUMNS)])
+    yield table(pair, green, red) or Paragraph("No reading or setting that both logs print has moved.")
+    yield from filter(None, [arithmetic(pair.after, pair, green, red)])
 
 
 def _first_few(starts: list[tuple[Block, ...]]) -> Iterator[Block]:

@@ -57,6 +57,10 @@ def result_blocks(result: ProbeResult, last_touched: LastTouched | None = None) 
     )
 
 
+def probe_name(name: str, model: str | None, card: str | None) -> Text:
+    return Code(name), (" of ", Code(model)) if model else "", (" on ", Code(card)) if card else ""
+
+
 def site_blocks(sites: Sequence[Site], last_touched: LastTouched | None = None) -> Document:
     """The sites that hold memory at the peak. `last_touched` is asked only about the project's own lines."""
     live = [site for site in sites if site.bytes]

@@ -33,4 +33,6 @@ class ProbeResults:
 
         for result in parse_results("\n".join(self._parts)):
             knobs = excerpt(json.dumps(result.knobs, sort_keys=True))
-            self.runs.append(ProbeRun(line, excerpt(result.probe), knobs, result.measurement.outcome.value))
+            model, card = (name and excerpt(name) for name in (result.model, result.card))
+            outcome = result.measurement.outcome.value
+            self.runs.append(ProbeRun(line, excerpt(result.probe), knobs, outcome, model, card))

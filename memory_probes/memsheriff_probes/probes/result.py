@@ -212,3 +212,4 @@ class ProbeResult:
     measurement: Measurement
     sweeps: tuple[Sweep, ...] = ()
     neighbourhood: Neighbourhood | None = None
+    model: str | None = None  # of a built-in probe, without its folder or its owner

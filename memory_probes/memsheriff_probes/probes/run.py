@@ -48,7 +48,10 @@ def run_probe(
     _check(probe, knobs)
     with contextlib.closing(Session(probe, environment)) as session:
         base = session.measure(knobs, echo)
-        result = ProbeResult(probe.target, session.source, session.card, session.knobs | knobs, base)
+        model = probe.model and Path(probe.model.removesuffix("config.json")).name
+        result = ProbeResult(
+            probe.target, session.source, session.card, session.knobs | knobs, base, model=model
+        )
         if base.outcome is Outcome.CANNOT_TEST:
             return result
         centre = {knob: _start(result, knob, values) for knob, values in sweeps.items()}
