@@ -8,8 +8,9 @@ from memsheriff_probes.probes.result import Figure, Measurement
 # vLLM prints the other figures for its first rank alone.
 _WORST: dict[str, Callable[[Iterable[float]], float]] = {
     "kv_cache_tokens": min,
-    "peak_activation": max,
-    "serving_peak_memory": max,
+    **dict.fromkeys(
+        ("peak_activation", "startup_peak_memory", "warm_up_peak_memory", "serving_peak_memory"), max
+    ),
 }
 _FOR_EACH_STAGE = ("weights", "peak_activation", "kv_cache_available", "kv_cache_needed", "cudagraph_memory")
 

@@ -1,6 +1,8 @@
-"""Stands in for the attention libraries that a build copies into vLLM: FlashAttention and FlashMLA."""
+"""Stands in for the attention libraries that come with a build: FlashAttention, FlashMLA, the delta rule."""
 
+import sys
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -17,6 +19,9 @@ _FLASH_MLA = r"vllm\.third_party\.flashmla(?:\.flash_mla_interface)?"
 def stand_in_for_attention(imports: Imports, card: Card) -> None:
     imports.stand_in(_FLASH_ATTENTION, lambda module: fill(module, **_flash_attention(card)))
     imports.stand_in(_FLASH_MLA, lambda module: fill(module, **_flash_mla()))
+    # vLLM takes this one kernel from FlashInfer without asking whether it is there.
+    delta_rule = sys.modules["flashinfer.gdn_prefill"] = ModuleType("flashinfer.gdn_prefill")
+    fill(delta_rule, chunk_gated_delta_rule=kernels.Kernel("flashinfer::delta_rule"))
 
     def plan(lengths: torch.Tensor, *_: object) -> Any:
         return lengths.new_empty(card.processors, 8), lengths.new_empty(len(lengths) + 1)
@@ -27,6 +32,7 @@ def stand_in_for_attention(imports: Imports, card: Card) -> None:
     kernels.bodies.update(
         {
             "flash_attn::varlen": _attention,
+            "flashinfer::delta_rule": _delta_rule,
             "flash_mla::decode": _latent_decode,
             "flash_mla::sparse": _sparse_prefill,
             # Before 2026, vLLM called FlashMLA's kernels itself.
@@ -68,6 +74,11 @@ def _attention(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, *_: object, **
     if (splits := options.get("num_splits") or 0) > 1:
         q.new_empty(splits, heads, tokens, v.shape[-1] + 1, dtype=torch.float32)
     return (out, sums) if options.get("return_softmax_lse") else out
+
+
+def _delta_rule(v: torch.Tensor, initial_state: torch.Tensor, output: Any = None, **options: Any) -> Any:
+    output = torch.empty_like(v) if output is None else output
+    return (output, torch.empty_like(initial_state)) if options["output_final_state"] else output
 
 
 @dataclass

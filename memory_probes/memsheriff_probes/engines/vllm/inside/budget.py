@@ -25,11 +25,24 @@ class Budget:
     def __init__(self, card: SimulatedCard, compiler: Compiler, imports: Imports) -> None:
         self.readings: dict[str, int] = {}
         self._card, self._memory, self._shortcuts = card, card.memory, compiler.shortcuts
+        self._startup_peak = 0  # before there is a KV cache
+        self._finished: list[str] = []
         self._needed = KvCacheNeeded(imports)
         imports.amend("vllm.v1.worker.gpu_worker", self._watch_worker)
 
     def all_readings(self, config: Any) -> dict[str, int]:
-        return self.readings | self._needed.reading(config) | versions.settings(config)
+        # A part that was cut short has no peak, unless that is the allocation which the card refused.
+        ran_out = {WARM_UP, SERVING} & {self._memory.part} if self._memory.refused else ()
+        peaks = {f"{part}_peak_memory": self._memory.parts[part].peak for part in (*self._finished, *ran_out)}
+        peaks["startup_peak_memory"] = self._startup_peak or self._memory.ledger.peak
+        return self.readings | peaks | self._needed.reading(config) | versions.settings(config)
+
+    @contextmanager
+    def beside_kv_cache(self, part: str) -> Iterator[None]:
+        """For a part that vLLM does not budget for. Its peak has to fit into what the utilisation leaves."""
+        with self._memory.during(part):
+            yield
+        self._finished.append(part)
 
     def sites(self, project: Project) -> tuple[Site, ...]:
         found = []
@@ -47,7 +60,7 @@ class Budget:
             "load_model": self._loading,
             "determine_available_memory": self._profiling,
             "initialize_from_config": lambda _: self._keeping(BUFFERS),
-            "compile_or_warm_up_model": lambda _: self._memory.during(WARM_UP),
+            "compile_or_warm_up_model": lambda _: self.beside_kv_cache(WARM_UP),
         }
         for name, step in steps.items():
             surround(module.Worker, name, step)
@@ -96,6 +109,7 @@ class Budget:
         self._memory.take_outside(OVERHEAD.at_first_run(_cards(worker), tensor_parallel))
         with self._memory.during(ACTIVATION):
             yield
+        self._startup_peak = self._memory.ledger.peak
         if self._profile:  # later versions count their estimate of graph memory as activation, and so do we
             self.readings["peak_activation"] = getattr(
                 worker, "peak_activation_memory", self._profile.torch_peak_increase

@@ -22,8 +22,8 @@ class Compiler:
         imports.amend("vllm.compilation.decorators", self._take_over)
         # Its passes are slow to import, and name kernels that only a build has.
         imports.stand_in(versions.COMPILER_PASSES, lambda module: fill(module, PostGradPassManager=object))
-        for module, function in versions.WARM_UPS_OF_COMPILERS:
-            imports.override(module, **{function: always(None)})
+        imports.stand_in(versions.WARM_UP_OF_KERNELS, lambda module: fill(module, kernel_warmup=always(None)))
+        imports.override("vllm.compilation.compiler_interface", trigger_inductor_lazy_init=always(None))
 
     def as_kernel(self, name: str, body: Callable[..., Any]) -> Callable[..., Any]:
         """An operation into which the compiler cannot look."""

@@ -27,6 +27,7 @@ def stand_in_for_drivers(card: SimulatedCard, imports: Imports) -> None:
         in_the_same_node_as=lambda group, source_rank=0: [True] * torch.distributed.get_world_size(group),
         _node_count=always(1),
     )
+    imports.override("vllm.distributed.utils", cpu_all_reduce_=_sum_on_cpu)
     imports.amend("vllm.v1.worker.gpu_worker", _receiving_from_the_stage_before)
     driver = _VirtualMemory(card)
     imports.override("vllm.utils.vmm_driver", get_vmm_driver=always(driver))
@@ -56,6 +57,12 @@ def _receiving_from_the_stage_before(module: Any) -> None:
         group.recv_tensor_dict, group.irecv_tensor_dict = receive, lambda *_, **__: (receive(), [], [])
 
     listen(module.Worker, "init_device", connect)
+
+
+def _sum_on_cpu(tensor: torch.Tensor, group: Any, *_: object) -> torch.Tensor:
+    """vLLM's own sends to each peer, and would wait for an answer."""
+    torch.distributed.all_reduce(tensor, group=group)
+    return tensor
 
 
 def _without_queue(module: Any) -> None:

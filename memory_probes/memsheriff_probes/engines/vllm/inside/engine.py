@@ -26,6 +26,8 @@ _ALWAYS_NEEDED = ("vllm.engine.arg_utils", "vllm.v1.engine.core", "vllm.v1.worke
 _TEXT_ONLY = (
     "The encoder's weights are counted, but no image or sound was run through it: that needs its processor."
 )
+_WHILE_SERVING = "The engine started. It failed only while it served the longest prompt or the largest batch."
+_WITHOUT_FLASHINFER = "FlashInfer, which vLLM prefers on this card, is not simulated. Its next choices ran."
 
 
 class Engine:
@@ -66,6 +68,8 @@ class Engine:
         if found.outcome is Outcome.CANNOT_TEST:
             return found  # the readings up to here would pass for a result
         memory = self._card.memory
+        if found.fails and memory.part == SERVING:
+            self._notes.append(_WHILE_SERVING)
         if found.oom and memory.refused:
             free = max(0, memory.capacity - memory.refused.in_use)
             found = replace(
@@ -73,6 +77,11 @@ class Engine:
             )
             memory.count_refused()
         readings = self._budget.all_readings(config) if config else {}
+        self._notes += [
+            f"vLLM ran with {knob} at {readings[knob]:,}, and not at {value:,}."
+            for knob, value in knobs.items()
+            if knob in readings and isinstance(value, int) and readings[knob] != value
+        ]
         return replace(
             found,
             figures=reported(readings),
@@ -86,24 +95,31 @@ class Engine:
         if config.parallel_config.data_parallel_size > 1 and not versions.has_experts(config):
             # Such replicas share nothing, and vLLM starts each as an engine of its own.
             return self._configure(model, {**knobs, "data_parallel_size": 1})
+        if self._card.card.major >= 10:
+            self._notes.append(_WITHOUT_FLASHINFER)
         if config.model_config.is_multimodal_model:
             self._notes.append(_TEXT_ONLY)
         return config
 
     def _run(self, config: Any, stage: int) -> None:
-        parallel, memory = config.parallel_config, self._card.memory
+        parallel = config.parallel_config
         rank = stage * parallel.world_size // parallel.pipeline_parallel_size
 
         class OneRank(versions.find(versions.EXECUTORS, "UniProcExecutor")):  # type: ignore[misc]
             def _distributed_args(self) -> tuple[str, int, int]:
                 return "tcp://127.0.0.1:0", rank, 0  # nothing connects to it
 
+            def collective_rpc(self, *args: Any, **kwargs: Any) -> Any:
+                """The other ranks answer as this one does."""
+                answers = super().collective_rpc(*args, **kwargs)
+                is_of_all = isinstance(answers, list) and not kwargs.get("single_value")
+                return answers * parallel.world_size if is_of_all else answers
+
         core = importlib.import_module("vllm.v1.engine.core").EngineCore(config, OneRank, False)
         if tokens := versions.kv_cache_tokens(config, core.scheduler.kv_cache_config):
             self._budget.readings["kv_cache_tokens"] = tokens
-        with memory.during(SERVING):
+        with self._budget.beside_kv_cache(SERVING):
             serve(core, self._compiler.shortcuts)
-        self._budget.readings["serving_peak_memory"] = memory.parts[SERVING].peak
 
     def _is_the_simulations_fault(self, error: BaseException) -> bool:
         return is_the_simulations_fault(error, self._project, self._card.values.guessed_at)

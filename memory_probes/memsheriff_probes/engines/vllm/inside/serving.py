@@ -62,7 +62,7 @@ def _output(scheduler: Any, step: Any) -> Any:
     """It would come from a kernel, perhaps on another card. Each request gets one once its prompt is done."""
     output = copy.copy(importlib.import_module("vllm.v1.outputs").EMPTY_MODEL_RUNNER_OUTPUT)
     output.req_ids = list(step.num_scheduled_tokens)
-    output.req_id_to_index = {name: index for index, name in enumerate(output.req_ids)}
+    versions.index_requests(output)
     requests = [scheduler.requests[name] for name in output.req_ids]
     done = [request.num_computed_tokens >= request.num_tokens for request in requests]
     if any(request.pooling_params for request in requests):

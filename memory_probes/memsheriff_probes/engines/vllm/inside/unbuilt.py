@@ -1,15 +1,16 @@
 """Makes an unbuilt checkout, or a wheel, import as it would on a machine with the card."""
 
+import importlib
 import logging
 import os
 import sys
 import tempfile
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
 
-from memsheriff_probes.engines.vllm.inside import attention, deep_gemm, kernels, versions
+from memsheriff_probes.engines.vllm.inside import attention, blanks, deep_gemm, kernels, versions
 from memsheriff_probes.probes.cards import Card
 from memsheriff_probes.probes.inside.imports import Imports
 from memsheriff_probes.probes.inside.pretend_cuda import MANY_CARDS, always
@@ -33,7 +34,8 @@ def stand_in_for_build(card: Card) -> Imports:
     os.environ.update(versions.QUIET, VLLM_CACHE_ROOT=str(scratch), VLLM_PLUGINS="")
     if "VLLM_LOGGING_LEVEL" not in os.environ:  # its lines would be read as a real engine's
         logging.disable()
-        os.environ["TQDM_DISABLE"] = "1"
+        warnings.simplefilter("ignore")
+        _hide_progress_bars()
     # Without a distribution's metadata, vLLM finds no platform at all.
     metadata = scratch / "vllm-0.0.0.dist-info"
     metadata.mkdir()
@@ -42,7 +44,7 @@ def stand_in_for_build(card: Card) -> Imports:
 
     imports = Imports("vllm")
     imports.hide(*_NEED_A_CARD)
-    imports.stand_in("numba", _without_compiler)
+    blanks.stand_in_for_libraries(imports)
     kernels.stand_in_for_kernels(imports, card)
     deep_gemm.stand_in_for_deep_gemm(imports, card)
     attention.stand_in_for_attention(imports, card)
@@ -53,6 +55,13 @@ def stand_in_for_build(card: Card) -> Imports:
     # A subprocess would have none of this.
     imports.override("vllm.model_executor.models.registry", _run_in_subprocess=_inspect_here)
     return imports
+
+
+def _hide_progress_bars() -> None:
+    """torch has imported tqdm already, so it is too late for its variable."""
+    bar = importlib.import_module("tqdm").tqdm
+    make = bar.__init__
+    bar.__init__ = lambda *args, **kwargs: make(*args, **kwargs | {"disable": True})
 
 
 class UnusableModel(BaseException):
@@ -78,14 +87,3 @@ def _driver(card: Card) -> dict[str, Callable[..., object]]:
         "nvmlDeviceGetCudaComputeCapability": always((card.major, card.minor)),
         "nvmlDeviceGetMemoryInfo": always(SimpleNamespace(total=card.memory, free=card.memory, used=0)),
     }
-
-
-def _without_compiler(numba: Any) -> None:
-    """N-gram drafts are found on the CPU, by code that takes longer to compile than to run once."""
-
-    def jit(function: object = None, *_: object, **__: object) -> object:
-        return function if callable(function) else jit
-
-    vars(numba).update(
-        jit=jit, njit=jit, prange=range, get_num_threads=always(1), set_num_threads=always(None)
-    )

@@ -35,10 +35,7 @@ TEXT_ONLY = (  # the class that says whether a model takes more than text, and h
     ("vllm.multimodal.registry", "MultiModalRegistry", lambda *_: False),
 )
 COMPILER_PASSES = r"vllm\.compilation\.(?:passes\.)?pass_manager"
-WARM_UPS_OF_COMPILERS = (
-    ("vllm.model_executor.warmup.kernel_warmup", "kernel_warmup"),
-    ("vllm.compilation.compiler_interface", "trigger_inductor_lazy_init"),
-)
+WARM_UP_OF_KERNELS = r"vllm\.model_executor\.warmup\.kernel_warmup"
 
 
 def require_vllm() -> Path:
@@ -82,6 +79,8 @@ def engine_arguments(model: str, knobs: Knobs) -> Any:
         # The one method that needs no second model, whose name would have to come from the log.
         method = given.get("speculative_config") or {"method": "ngram", "prompt_lookup_max": 4}
         given["speculative_config"] = method | {"num_speculative_tokens": drafts}
+    if mode := given.pop("cudagraph_mode", None):
+        given["compilation_config"] = given.get("compilation_config", {}) | {"cudagraph_mode": mode}
     if "max_cudagraph_capture_size" not in fields and (
         largest := given.pop("max_cudagraph_capture_size", None)
     ):
@@ -181,3 +180,8 @@ def request(name: str, tokens: list[int], sampling: Any, pooling: Any) -> Any:
         "pooling_params": pooling,
     }
     return kind(**fields | given | {"arrival_time": 0.0})
+
+
+def index_requests(output: Any) -> None:
+    if hasattr(output, "req_id_to_index"):  # from 0.35 on, the scheduler does this itself
+        output.req_id_to_index = {name: index for index, name in enumerate(output.req_ids)}

@@ -1,0 +1,37 @@
+"""Stands in for libraries that vLLM imports, but whose work never touches the card's memory at its start."""
+
+from typing import Any
+
+from memsheriff_probes.probes.inside.imports import Imports, fill
+from memsheriff_probes.probes.inside.pretend_cuda import always
+
+
+def stand_in_for_libraries(imports: Imports) -> None:
+    imports.stand_in("numba", _without_compiler)
+    # A model's file imports its image processor. torchvision loads only beside its own build of torch.
+    imports.stand_in(
+        r"torchvision(?:\..+)?", lambda module: fill(module, __getattr__=_blank, __version__="0.28.0")
+    )
+
+
+class _Blank(type):
+    """A class that has every attribute, each of which is such a class."""
+
+    def __getattr__(cls, name: str) -> type:
+        setattr(cls, name, blank := _blank(name))
+        return blank
+
+
+def _blank(name: str) -> type:
+    if name.startswith("_"):
+        raise AttributeError(name)
+    return _Blank(name, (), {"__init__": always(None)})
+
+
+def _without_compiler(numba: Any) -> None:
+    """N-gram drafts are found on the CPU, by code that takes longer to compile than to run once."""
+
+    def jit(function: object = None, *_: object, **__: object) -> object:
+        return function if callable(function) else jit
+
+    fill(numba, jit=jit, njit=jit, prange=range, get_num_threads=always(1), set_num_threads=always(None))
