@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 
@@ -5,6 +6,7 @@ import pytest
 
 from forms import FORMS
 from logs import CORE, OOM, WRAPPER, engine, error, fails, gib, info, kv_short, passes, pytest_log
+from memsheriff_probes.engines.vllm.knobs import draft_knobs, engine_knobs, hub_name
 from memsheriff_probes.engines.vllm.output import failing_engine, with_engine_output
 from memsheriff_probes.logs.source import plain_bytes
 from memsheriff_probes.probes.command import log_file_lines
@@ -35,6 +37,53 @@ def test_only_listed_numbers_and_words_of_the_failing_engine_pass_from_a_log(tmp
         "num_speculative_tokens": 24,
         "usage": "offline",
     }
+
+
+@pytest.mark.parametrize(
+    ("logged", "name"),
+    [
+        ("meta-llama/Llama-3.1-8B-Instruct", "meta-llama/Llama-3.1-8B-Instruct"),
+        ("/hf/hub/models--meta-llama--Llama-3.2-1B/snapshots/4e20de36", "meta-llama/Llama-3.2-1B"),
+        ("stranger/model", None),
+        ("meta-llama/../../etc", None),
+        ("meta-llama/..", None),
+        ("meta-llama/a\n--set=b", None),
+        ("/meta-llama/folder", None),
+        (None, None),
+    ],
+)
+def test_a_models_name_passes_from_a_log_only_if_it_is_one_and_is_allowed(logged, name):
+    assert hub_name(logged, ["meta-llama/*"]) == name
+
+
+@pytest.mark.parametrize(
+    ("asked", "draft"),
+    [
+        ({"method": "mtp"}, {"method": "mtp"}),
+        ({"method": "eagle", "model": "known/draft"}, {"method": "eagle", "model": "known/draft"}),
+        ({"method": "eagle", "model": "stranger/draft"}, None),
+        ({"method": "suffix"}, None),
+    ],
+)
+def test_a_logs_draft_model_needs_the_same_leave(asked, draft):
+    knobs = draft_knobs({f"speculative_config.{key}": value for key, value in asked.items()}, ["known/*"])
+
+    assert json.loads(knobs.get("speculative_config", "null")) == draft
+
+
+@pytest.mark.parametrize(
+    ("asked", "knobs"),
+    [
+        ({"model_tag": "a/b"}, {"usage": "server"}),
+        (
+            {"compilation_config.cudagraph_mode": "CUDAGraphMode.PIECEWISE"},
+            {"usage": "offline", "cudagraph_mode": "PIECEWISE"},
+        ),
+        ({}, {}),
+    ],
+)
+def test_a_server_and_a_library_call_are_told_apart_since_their_defaults_differ(asked, knobs):
+    assert engine_knobs(asked, {}) == knobs
 
 
 def test_a_real_jobs_engine_arguments(shared):

@@ -1,11 +1,13 @@
 """The knobs of the built-in probes, and how they are taken from a log.
 
 A log is anybody's text. Only the numbers and words listed here pass from it to an engine: never a
-path, a model's name or `trust_remote_code`.
+path or `trust_remote_code`, and a model's name only if the project allows that name.
 """
 
+import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
 
 from memsheriff_probes.probes.request import BadProbeError
 from memsheriff_probes.probes.result import Knobs, Value
@@ -23,6 +25,8 @@ _COUNTS = {
     "num_speculative_tokens": 256,
     "kv_cache_memory_bytes": 2**42,
     "num_gpu_blocks_override": 2**26,
+    "max_loras": 2**10,
+    "max_lora_rank": 2**10,
 }
 _SWITCHES = (
     "enforce_eager",
@@ -32,11 +36,14 @@ _SWITCHES = (
     "disable_hybrid_kv_cache_manager",
     "async_scheduling",
     "language_model_only",
+    "enable_lora",
 )
 _CHOICES = {
     "dtype": ("auto", "half", "float16", "bfloat16", "float", "float32"),
     "kv_cache_dtype": ("auto", "bfloat16", "fp8", "fp8_e4m3", "fp8_e5m2"),
     "quantization": ("fp8",),  # any other is the model's own, and stands in its config.json
+    "runner": ("auto", "generate", "pooling"),
+    "cudagraph_mode": ("NONE", "PIECEWISE", "FULL", "FULL_DECODE_ONLY", "FULL_AND_PIECEWISE"),
     "usage": ("server", "offline"),  # `vllm serve` and `LLM` have different defaults
 }
 _SHARE = "gpu_memory_utilization"
@@ -52,6 +59,12 @@ _NEVER_DEFAULTS = (
     "num_speculative_tokens",
     "enforce_eager",
 )
+_PART_OF_A_NAME = r"[A-Za-z0-9]\w{0,95}(?:[.-]\w{1,95}){0,20}"
+_ON_THE_HUB = re.compile(  # by its name, or by its folder in the hub's cache
+    rf"({_PART_OF_A_NAME})/({_PART_OF_A_NAME})|.*/models--({_PART_OF_A_NAME})--({_PART_OF_A_NAME})/snapshots/\w+/?",
+    re.ASCII,
+)
+_DRAFT_METHOD = re.compile(r"eagle3?|medusa|dflash|draft_model|(?:\w{1,30}_)?mtp", re.ASCII)
 
 
 def is_allowed(knob: str, value: Value) -> bool:
@@ -82,7 +95,26 @@ def check_knobs(knobs: Knobs) -> None:
 def engine_knobs(requested: Mapping[str, str], settings: Mapping[str, str]) -> Knobs:
     """The knobs for an engine start, from what its caller asked for and what it ran with."""
     ran_with = {knob: value for knob, value in _allowed(settings).items() if knob in _NEVER_DEFAULTS}
-    return ran_with | _allowed(requested)
+    usage: Knobs = {"usage": "server" if "model_tag" in requested else "offline"} if requested else {}
+    return ran_with | usage | _allowed(requested)
+
+
+def hub_name(logged: str | None, allowed: Sequence[str]) -> str | None:
+    """Of a model that a log names, if one of the patterns allows its `config.json` to be fetched."""
+    found = _ON_THE_HUB.fullmatch(logged or "")
+    name = found and "/".join(filter(None, found.groups()))
+    return name if name and any(fnmatchcase(name, pattern) for pattern in allowed) else None
+
+
+def draft_knobs(requested: Mapping[str, str], allowed: Sequence[str]) -> Knobs:
+    """The log's way to speculate, if its draft model may be fetched or it has none. Else n-grams draft."""
+    method, logged = (requested.get(f"speculative_config.{key}", "") for key in ("method", "model"))
+    draft = {"method": method} if _DRAFT_METHOD.fullmatch(method) else {}
+    if name := hub_name(logged, allowed):
+        return {"speculative_config": json.dumps(draft | {"model": name})}
+    return (
+        {"speculative_config": json.dumps(draft)} if draft and method.endswith("mtp") and not logged else {}
+    )
 
 
 def _allowed(settings: Mapping[str, str]) -> Knobs:
@@ -90,7 +122,9 @@ def _allowed(settings: Mapping[str, str]) -> Knobs:
     for name, text in settings.items():
         knob = name.rpartition(".")[2]
         knob = _OTHER_NAMES.get(knob, knob)
-        value: Value = {"True": True, "False": False}.get(text, text.removeprefix("torch."))
+        value: Value = {"True": True, "False": False}.get(
+            text, re.sub(r"^(?:torch|CUDAGraphMode)\.", "", text)
+        )
         if re.fullmatch(r"\d{1,13}(?:\.\d+)?", text):
             value = float(text) if "." in text else int(text)
         if is_allowed(knob, value):
