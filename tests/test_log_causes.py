@@ -16,6 +16,7 @@ ARENA = "2026-03-04 05:06:07.1 [I:onnxruntime:, bfc_arena.cc:1 Extend] Extending
 TENSOR = "ResourceExhaustedError: Graph execution error:\n\nOOM when allocating tensor with shape[9] and type float on /device:{}:0 by allocator {}"
 BFC = "2026-03-04 05:06:07.1: W tensorflow/core/bfc_allocator.cc:1] Allocator (GPU_0_bfc) ran out of memory trying to allocate 1.00GiB (rounded to 9)requested by op Mul\n"
 GRAPH = 'ResourceExhaustedError: Graph execution error:\n\nDetected at node a:\n  File "a.py", line 1, in f\n\n{}\nHint: If you want to see a list of allocated tensors when OOM happens, add'
+BACKING_OFF = "2026-03-04 05:06:07.1: E tensorflow/cuda_driver.cc:1] failed to allocate 2.00G (2147483648 bytes) from device: CUDA_ERROR_OUT_OF_MEMORY\n"
 TGI = 'Error: Warmup(Generation("Not enough memory to handle 9000 total tokens with 4096 prefill tokens."))'
 
 
@@ -54,7 +55,18 @@ def raised(message):
         ),
         (ARENA.format("Cuda") + ONNX, 900),
         ("Fail: [ONNXRuntimeError] : 1 : Available memory of 0 is smaller than requested bytes of 900", 900),
+        (ONNX, 900),
         (TGI, None),
+        (
+            "OutOfMemoryError: Allocation on device 0 would exceed allowed memory. (out of memory)\nCurrently allocated     : 6.00 GiB\nRequested               : 2.00 GiB",
+            gib(2),
+        ),
+        ("RuntimeError: op failed\n    Call rtMalloc fail, purpose: a, type = 2, size:900, device_id:0", 900),
+        ("sycl_alloc_buffer: can't allocate 900 Bytes of memory on device", 900),
+        ("RuntimeError: Could not allocate tensor with 900 bytes. There is not enough GPU video memory", 900),
+        ("RMMError: RMM_ERROR_OUT_OF_MEMORY", None),
+        (BACKING_OFF * 2, None),
+        (BACKING_OFF + "##[error]Process completed with exit code 1.", None),
         ("ggml_metal_buffer_init: error: failed to allocate buffer, size =    12.00 MiB", 12 * MIB),
         (
             "XlaRuntimeError: RESOURCE_EXHAUSTED: Failed to allocate request for 2.00GiB (9B) on device",
@@ -113,6 +125,13 @@ def test_a_cards_shortage_in_any_program(log, refused):
         "server-0   0/1     OOMKilled   0          5m",
         "ggml_backend_cpu_buffer_type_alloc_buffer: failed to allocate buffer of size 900\nllama_init: failed to allocate buffer for kv cache",
         ARENA.format("Cuda") + ARENA.format("Cpu") + ONNX,
+        "providers: ['CPUExecutionProvider']\n" + ONNX,
+        "[0] include/shm.h:9 NCCL WARN Call to posix_fallocate failed : No space left on device",
+        "ResourceExhaustedError:  MemoryError: Unable to allocate 9. MiB for an array with shape (9,)",
+        "cc1plus: out of memory allocating 900 bytes after a total of 9000 bytes",
+        "ptxas fatal   : Memory allocation failure",
+        "RuntimeError: Rank 1 scheduler died during initialization (exit code: -9).",
+        "TerminatedWorkerError: A worker was terminated.\n\nThe exit codes of the workers are {SIGKILL(-9)}",
         "alloc_tensor_range: failed to allocate CUDA_Host buffer of size 900",
     ],
 )
@@ -144,6 +163,10 @@ def test_the_hosts_shortage(log):
         "[  FAILED  ] Suite.Case\n\n 1 FAILED TEST",
         "test result: FAILED. 1 passed; 1 failed",
         "ninja: build stopped: subcommand failed.",
+        "loading\nBus error\n",
+        "2026-03-04T05:06:07.1Z ERROR text_generation_launcher: Shard 1 crashed\n" + "stopping\n" * 5,
+        "RuntimeError: Rank 1 scheduler died during initialization (exit code: 1). If exit code is -9 (SIGKILL), look",
+        BACKING_OFF + raised("KeyError: 'rope'"),
         HSA.format(40000),
         raised(AOTI),
         raised("KeyError: 'rope'") + TGI,
@@ -173,6 +196,8 @@ STEPS = "".join(f"epoch 1, step {n}: loss 2.5\n" for n in range(3))
         WARNED + BFC + "Done\n",
         f"64 is too many: {OOM} Trying batch size 32\nDone\n",
         f"Runtime error during autotuning:\n{OOM}\nIgnoring this choice.\nDone\n",
+        BACKING_OFF + "Done\n",
+        "ggml_vulkan: Failed to allocate pinned memory.\nggml_vulkan: allocateMemory: ErrorOutOfDeviceMemory\nDone\n",
         "PASSED: 9\nFAILED: 0\n",
         "ggml_cuda_host_malloc: failed to allocate 9.00 MiB of pinned memory: out of memory\n",
         "worker exited with code 1\n" + engine(),

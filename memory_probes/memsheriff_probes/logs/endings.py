@@ -57,6 +57,7 @@ _HOOK = " hook exited with "
 _ASKED_TO_STOP = (130, 143, -2, -15)
 _CLOSING_ERROR = re.compile(
     r"(?:[\w./+-]{1,80}: ){0,2}(?i:error|fatal(?: error)?|panic)(?:\[\w+\])?: "
+    r"|(?:Aborted|Bus error|Illegal instruction|Floating point exception)\s*$"  # the shell, of a signal
     r"|(?:[A-Z]+ |\[ +|[\w ]{1,40}(?:result:|tests) )?FAILED\b(?!\W{0,4}0\b)"
 )
 KILLED = 137

@@ -23,6 +23,12 @@ EXIT_CAUSES = {
     -1: (Cause.INFRASTRUCTURE, "agent-lost"),
 }
 
+_PRIORITIES = {
+    Role.PRESUMED: Priority.LOGGED,
+    Role.CONSEQUENCE: Priority.CONSEQUENCE,
+    Role.RETRIED: Priority.SURVIVED,
+    Role.CRASH: Priority.CRASH,
+}
 _PYTEST_ERROR = re.compile(r"assert |Failed: ")
 _ASSERTION = re.compile(r"(?:AssertionError: )?(?:assert |Failed: DID NOT RAISE)")
 _INTERRUPTION = re.compile(r"KeyboardInterrupt|SystemExit|GeneratorExit|asyncio\.[\w.]{0,20}CancelledError")
@@ -95,12 +101,8 @@ def is_quoted(body: str, words: str, is_source: bool = False) -> bool:
 
 
 def _priority(message: Message, relayed: bool, from_pytest: Priority | None, raised: bool) -> Priority:
-    if message.role is Role.CONSEQUENCE:
-        return Priority.CONSEQUENCE
-    if message.role is Role.CRASH:
-        return Priority.CRASH
-    if message.role is Role.PRESUMED:
-        return Priority.LOGGED
+    if message.role in _PRIORITIES:
+        return _PRIORITIES[message.role]
     if message.role is Role.REFUSED_ALLOCATION or (message.cause and message.cause.ran_out_of_memory):
         return Priority.OUT_OF_MEMORY_RELAYED if relayed else Priority.OUT_OF_MEMORY
     if from_pytest:

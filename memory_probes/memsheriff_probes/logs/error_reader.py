@@ -129,6 +129,8 @@ class ErrorReader:
             return
         if recovered is Recovery.LIKELY:
             error = error._replace(priority=Priority.SURVIVED)
+        elif error.priority is Priority.SURVIVED and not at.after().strip():
+            error = error._replace(priority=Priority.OUT_OF_MEMORY)  # nothing shows that a retry worked
         if not error.known and error.priority < Priority.SUMMARISED:
             body = _with_its_reason(at, framed, body)
         if error.known:

@@ -70,6 +70,9 @@ class Error:
             return Cause.CAPTURE_OOM
         return self.cause
 
+    def reads_like(self, other: "Error") -> bool:
+        return _shape(self.excerpt) == _shape(other.excerpt)
+
     def signature(self, test: str | None) -> str:
         cause = self.refined_cause
         if self.name:

@@ -38,6 +38,7 @@ class Role(Enum):
     WRAPPER = auto()  # an error that only passes on an earlier one
     CONSEQUENCE = auto()  # usually follows from an earlier error, and counts only if there is none
     PRESUMED = auto()  # the program's own guess at a cause, so an earlier exception comes first
+    RETRIED = auto()  # the program goes on with less, so it counts only if nothing else explains a red job
     REFUSED_ALLOCATION = auto()  # a refused allocation, which explains as much as one whatever its cause
     CRASH = auto()  # says that a process died, and not why
     HARMLESS = auto()  # sounds like a failure and is none

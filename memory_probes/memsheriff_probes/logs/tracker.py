@@ -198,7 +198,7 @@ class Tracker:
             if error.priority is Priority.EXIT_STATUS and ending.name:
                 error = ending  # the job's own status says more than that of one process
         elif error is None or self._was_survived(error, interrupted):
-            error = closing_error
+            error = None if error and closing_error and closing_error.reads_like(error) else closing_error
         if error and self._ended_the_job(error, interrupted, ending is not None):
             self._add(error, interrupted)
         readings = [

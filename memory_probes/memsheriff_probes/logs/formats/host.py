@@ -5,7 +5,7 @@ import re
 from memsheriff_probes.facts import Cause
 from memsheriff_probes.logs.messages import Context, Message, Role, host_allocation
 
-_SHARED = re.compile(r"/dev/shm|SemLock|shared_memory|shm_open|_share_fd_cpu_|_new_shared")
+_SHARED = re.compile(r"/dev/shm|/shm\.h|SemLock|shared_memory|shm_open|_share_fd_cpu_|_new_shared")
 _LAST_FRAMES = 600  # bytes
 
 
@@ -35,6 +35,9 @@ MESSAGES = (
             "killed due to memory pressure (OOM)",
             "failed (exitcode: -9)",  # torchrun, of the first rank to end
             "exits with return code = -9",  # DeepSpeed, likewise
+            "The exit codes of the workers are {...}SIGKILL",  # joblib
+            "scheduler died during initialization (exit code: -9)",  # SGLang
+            "] Exit code: -9",
             "Detected {} oom{_|-}kill event",  # Slurm
             "task {}: Out Of Memory",
             "tasks {...}: Out Of Memory",
@@ -61,7 +64,17 @@ MESSAGES = (
     host_allocation("ObjectStoreFullError", Role.RAISED),  # Ray's
     host_allocation("memory allocation of {} failed"),  # Rust's
     host_allocation("MemoryError", Role.RAISED, _is_pythons_own),
+    host_allocation("Unable to allocate {...} for an array with shape", Role.RAISED),  # NumPy's, passed on
     host_allocation("std::bad_alloc"),
+    *(
+        host_allocation(wording)
+        for wording in (  # of the compilers that build kernels
+            "virtual memory exhausted",
+            "out of memory allocating {} after a total of",
+            "{catastrophic error|LLVM ERROR}{ |}: out of memory",
+            "fatal   : Memory allocation failure",
+        )
+    ),
     Message("o space left on device", Cause.HOST_OOM, name="shared-memory", only_if=_is_shared_memory),
     *(
         Message(wording, Cause.HOST_OOM, name="shared-memory")
@@ -70,7 +83,7 @@ MESSAGES = (
             "workers are out of shared memory",
             "unable to write to file </torch_",
             "unable to allocate shared memory(shm)",
-            "Error while creating shared memory segment /dev/shm",  # NCCL
+            "Error while creating shared memory segment {/dev/shm|nccl-shm}",  # NCCL
             "failed to extend /dev/shm",
         )
     ),

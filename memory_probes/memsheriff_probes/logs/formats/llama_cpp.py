@@ -1,8 +1,13 @@
 """llama.cpp and ggml, also under Ollama and whisper.cpp."""
 
-from memsheriff_probes.logs.messages import Message, Role, allocation, host_allocation
+from memsheriff_probes.logs.messages import Context, Message, Role, allocation, host_allocation
 
 _BACKENDS = "{CUDA|ROCm|Vulkan|SYCL|Metal|MTL|CANN|MUSA|OpenCL}"
+
+
+def _is_of_pinned_memory(error: Context) -> bool:
+    return b"allocate pinned memory" in error.above().rstrip().rpartition(b"\n")[2]
+
 
 MESSAGES = (
     Message("of pinned memory: ", role=Role.HARMLESS),  # it goes on with ordinary memory
@@ -15,6 +20,8 @@ MESSAGES = (
     allocation(f"failed to allocate {_BACKENDS}{{...}} buffer of size {{oom_requested:bytes}}"),
     allocation(f"unable to allocate {_BACKENDS}{{...}} buffer"),
     allocation("Device memory allocation of size {oom_requested:bytes} failed"),
+    allocation("can't allocate {oom_requested:bytes} Bytes of memory on device"),  # SYCL
+    allocation("ErrorOutOfDeviceMemory", role=Role.RETRIED, only_if=_is_of_pinned_memory),
     allocation("ErrorOutOfDeviceMemory"),
     allocation(
         "failed to allocate {buffer for kv cache|compute buffers|compute pp buffers}", role=Role.PRESUMED

@@ -15,7 +15,8 @@ def _is_the_cards(error: Context) -> bool:
     text = error.above().decode(errors="replace") + error.whole()
     if arenas := _ARENA.findall(text):
         return not re.search("(?i)cpu|pinned", arenas[-1])
-    return _CARD.search(text) is not None
+    # Where nothing tells, it is the card's: Linux seldom refuses the host's memory, and kills instead.
+    return _CARD.search(text) is not None or "CPUExecutionProvider" not in text
 
 
 MESSAGES = (

@@ -46,6 +46,14 @@ MESSAGES = (
         only_if=_others_hold_the_card,
     ),
     *(allocation(wording, *shortages.DEVICE_FIGURES) for wording in shortages.DEVICE_WORDINGS),
+    allocation(  # with the cudaMallocAsync backend
+        "would exceed allowed memory. (out of memory)",
+        "Requested{...}: {oom_requested}",
+        "Device limit{...}: {device_total}",
+        "Free (according to CUDA): {device_free}",
+    ),
+    allocation("Could not allocate tensor with {oom_requested}. There is not enough GPU"),  # DirectML
+    allocation("MEM_OBJECT_ALLOCATION_FAILURE"),  # OpenCL
     allocation("Failed to CUDA calloc {oom_requested}"),
     allocation("No executable batch size found, reached zero", role=Role.RAISED),  # Accelerate, after halving
     allocation("out of memory", only_if=_is_the_drivers),

@@ -7,5 +7,6 @@ _FIGURE = "failed to allocate {oom_requested}"
 MESSAGES = (
     allocation("std::bad_alloc: {out_of_memory|RMM failure|CUDA error}", _FIGURE),
     allocation("RMM failure at{...}Maximum pool size exceeded", _FIGURE),
+    allocation("RMM_ERROR_OUT_OF_MEMORY"),
     allocation("rmm::{out_of_memory|bad_alloc}"),
 )

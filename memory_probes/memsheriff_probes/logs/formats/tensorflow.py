@@ -28,6 +28,7 @@ def _follows_a_refusal(error: Context) -> bool:
 
 
 MESSAGES = (
+    allocation("failed to allocate {} ({}) from device", role=Role.RETRIED),  # with a tenth less each time
     host_allocation("OOM when allocating tensor", only_if=_is_the_hosts),
     allocation("OOM when allocating tensor"),
     allocation("ResourceExhaustedError", role=Role.RAISED, only_if=_says_so_below),
