@@ -168,6 +168,8 @@ def test_the_hosts_shortage(log):
         "RuntimeError: Rank 1 scheduler died during initialization (exit code: 1). If exit code is -9 (SIGKILL), look",
         BACKING_OFF + raised("KeyError: 'rope'"),
         HSA.format(40000),
+        ":0:rocdevice.cpp :1: 9 us: Device::callbackQueue aborting with status: 0x100f",
+        "Call returned HSA_STATUS_ERROR_OUT_OF_RESOURCES: The runtime failed",
         raised(AOTI),
         raised("KeyError: 'rope'") + TGI,
         f"{OOM}\nRetrying with half the batch\nstep 1 loss=2.0\n##[error]Process completed with exit code 1.",
