@@ -1,76 +1,75 @@
-"""Holds simulated peaks against real CPU tensors, and measures what simulating an 8B model costs.
+"""Holds simulated peaks against real tensors, and measures what simulating an 8B model's training costs.
 
-Usage: python benchmarks/simulate.py
+Usage: python benchmarks/simulate.py PYTHON, which has torch and transformers
 """
 
 import json
+import os
 import subprocess
 import sys
-import threading
 import time
 from contextlib import closing
 from pathlib import Path
 
+from memsheriff_probes.probes import host
+from memsheriff_probes.probes.cards import card_named
 from memsheriff_probes.probes.request import Mode, Probe
-from memsheriff_probes.probes.run import Session
+from memsheriff_probes.probes.run import Session, run_probe
 
-MODEL = Path(__file__).resolve().parents[1] / "tests" / "probes" / "transformer.py"
-SMALL = {"tokens": 1024, "layers": 2, "width": 512, "heads": 8, "vocabulary": 8000, "dtype": "float32"}
-WORKLOADS = {
-    "Inference, SDPA": SMALL,
-    "Inference, eager attention": SMALL | {"fused": False},
-    "Inference, SDPA, 4,096 tokens": SMALL | {"tokens": 4096},
-    "Inference, SDPA, bfloat16": SMALL | {"dtype": "bfloat16"},
-    "Training with AdamW, SDPA": SMALL | {"task": "train"},
-    "Training with AdamW, eager attention": SMALL | {"task": "train", "fused": False},
-    "Training with checkpoints": SMALL | {"task": "checkpoint"},
-}
-
-
-def accuracy() -> None:
-    real = subprocess.check_output(
-        [sys.executable, "-B", MODEL, *map(json.dumps, WORKLOADS.values())]
-    ).split()
-    print("| Workload | Real, bytes | Simulated, bytes | Error |\n|---|--:|--:|--:|")
-    with closing(Session(Probe(f"{MODEL}:llama", Mode.SIMULATED))) as session:
-        for (name, knobs), theirs in zip(WORKLOADS.items(), map(int, real), strict=True):
-            found = session.measure(dict(knobs))
-            if found.peak_bytes is None:
-                sys.exit(f"{name}: {found.reason}")
-            print(f"| {name} | {theirs:,} | {found.peak_bytes:,} | {found.peak_bytes / theirs - 1:+.2%} |")
+MODELS = Path(__file__).resolve().parent / "workloads" / "full_size.py"
+WORKLOADS = [
+    {"family": family, "task": task, "attention": attention}
+    for family, task, attention in (
+        ("llama", "generate", "sdpa"),
+        ("llama", "train", "sdpa"),
+        ("llama", "train", "eager"),
+        ("qwen3", "checkpoint", "sdpa"),
+        ("gpt2", "generate", "eager"),
+        ("gpt2", "train", "sdpa"),
+        ("gemma2", "train", "eager"),
+    )
+]
+# FakeGPU's authors measured these on an RTX PRO 5000, with torch 2.9.1.
+QWEN3_LOADED, QWEN3_PEAK = 16_383_586_816, 16_396_630_528
 
 
-def descendants(pid: int) -> list[int]:
-    children = [
-        int(c) for file in Path(f"/proc/{pid}/task").glob("*/children") for c in file.read_text().split()
-    ]
-    return [pid, *(each for child in children for each in descendants(child))]
+def row(name: str, real: int, simulated: float | None) -> None:
+    assert simulated, f"{name} did not run"
+    print(f"| {name} | {real:,} | {simulated:,} | {simulated / real - 1:+.3%} |", flush=True)
 
 
-def cost() -> None:
-    """Of the command and all its processes. The memory is their sum, so shared pages count more than once."""
-    command = [sys.executable, "-m", "memsheriff", "probe", f"{MODEL}:llama", "--mode", "simulated", "--json"]
-    began, most, ticks = time.perf_counter(), 0, {}
-    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
-    output: list[bytes] = []
-    reader = threading.Thread(target=lambda: output.append(process.communicate()[0]))
-    reader.start()
-    while reader.is_alive():
-        try:
-            stats = {
-                p: Path(f"/proc/{p}/stat").read_text().rpartition(")")[2].split()
-                for p in descendants(process.pid)
-            }
-        except OSError:
-            continue
-        most = max(most, sum(int(fields[21]) for fields in stats.values()) * 4096)
-        ticks |= {pid: int(fields[11]) + int(fields[12]) for pid, fields in stats.items()}
-        time.sleep(0.05)
-    print(f"\n8B model, 8,192 tokens: a peak of {json.loads(output[0])['peak_bytes'] / 2**30:.2f} GiB")
-    seconds = time.perf_counter() - began
-    print(f"{sum(ticks.values()) / 100:.1f} s of CPU, {seconds:.1f} s in all, {most / 1e9:.2f} GB")
+def against_the_profiler(python: str) -> None:
+    real = subprocess.check_output([python, MODELS, *map(json.dumps, WORKLOADS)]).split()
+    with closing(Session(Probe(f"{MODELS}:small", Mode.SIMULATED, python=python))) as session:
+        for knobs, theirs in zip(WORKLOADS, map(int, real), strict=True):
+            row(", ".join(knobs.values()), theirs, session.measure(dict(knobs)).peak_bytes)
+
+
+def against_a_card(python: str) -> None:
+    card = card_named("RTX PRO 5000:48GiB")
+    found = run_probe(Probe(f"{MODELS}:qwen3_generation", Mode.SIMULATED, card, python=python)).measurement
+    row("Qwen3-8B, allocated after loading", QWEN3_LOADED, found.value_of("loaded_bytes"))
+    row("Qwen3-8B, allocated at the peak", QWEN3_PEAK, found.value_of("peak_allocated"))
+
+
+def cost(python: str) -> None:
+    """Of the whole command, with all its processes and imports."""
+    options = ["--mode", "simulated", "--card", "H200", "--python", python, "--json"]
+    command = [sys.executable, "-m", "memsheriff", "probe", f"{MODELS}:llama_training", *options]
+    process = subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
+    )
+    most = 0
+    while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+        most = max(most, sum(map(host.memory_of, host.family(process.pid))))
+        time.sleep(0.2)
+    assert process.stdout
+    peak, usage = json.load(process.stdout)["peak_bytes"], ended[2]
+    print(f"\nA training step of an 8B Llama on 2,048 tokens has a peak of {peak / 2**30:.2f} GiB.")
+    print(f"It takes {usage.ru_utime + usage.ru_stime:.1f} s of CPU, and {most / 1e9:.2f} GB on the host.")
 
 
 if __name__ == "__main__":
-    accuracy()
-    cost()
+    print("| Workload | Real, bytes | Simulated, bytes | Error |\n|---|--:|--:|--:|")
+    for part in (against_the_profiler, against_a_card, cost):
+        part(sys.argv[1])

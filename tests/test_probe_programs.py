@@ -119,6 +119,12 @@ def run_code(warm_python):
         ("try: kept.repeat(2**20)\nexcept Exception: sys.exit('too large')", Outcome.OUT_OF_MEMORY),
         ("try: kept.repeat(2**20)\nexcept Exception: kept.clone()", Outcome.PASSED),
         ("import threading\nthreading.Timer(0, kept.repeat, [2**20]).start()", Outcome.OUT_OF_MEMORY),
+        (
+            "import multiprocessing\n(p := multiprocessing.get_context('spawn').Process(target=kept.clone)).start()\np.join()",
+            Outcome.CANNOT_TEST,
+        ),
+        ("with torch.autograd.graph.save_on_cpu(True): kept.requires_grad_().exp()", Outcome.PASSED),
+        ("torch.compile(torch.nn.ReLU())._orig_mod(kept)", Outcome.PASSED),
         ("torch.multiprocessing.spawn(lambda rank: kept.repeat(2**20), nprocs=2)", Outcome.OUT_OF_MEMORY),
     ],
 )
@@ -127,7 +133,8 @@ def test_how_a_program_ends(run_code, ending, outcome):
 
 
 def test_each_test_has_its_own_peak_and_lines_and_a_series_in_the_log(run_code):
-    arguments = ["suite.py", "--noconftest", "-c", os.devnull, "--rootdir=.", "-p", "no:cacheprovider", "-n2"]
+    arguments = ["suite.py", "--noconftest", "-c", os.devnull, "--rootdir=.", "-p", "no:cacheprovider"]
+    arguments += ["--disable-plugin-autoload", "-p", "xdist", "-n2"]
 
     found = run_code(f"import pytest; raise SystemExit(pytest.main({arguments}))")
 

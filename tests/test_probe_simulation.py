@@ -47,6 +47,9 @@ def simulate(warm_python):
         ("custom_operation_with_a_workspace", 1 + 3 + 1),
         ("builds_on_the_host", 1024),
         ("drops_out", 4 + 4 + 1),
+        ("uses_tensor_types", 1 + 2),
+        ("builds_an_extension", 1),
+        ("offloads", 16),
     ],
 )
 def test_the_peak_is_what_a_card_would_be_asked_for(simulate, habit, peak):
@@ -61,6 +64,9 @@ def test_the_peak_is_what_a_card_would_be_asked_for(simulate, habit, peak):
     [
         ("custom_kernel", "habits::kernel has no fake kernel"),
         ("swallows_a_gap", "cuda:1; the code caught that error"),
+        ("swallows_a_missing_class", "torch.cuda.MemPool is not simulated; the code caught"),
+        ("swallows_a_missing_function", "torch.cuda.memory_snapshot is not simulated; the code caught"),
+        ("mixes_devices", "tensors of both the card and the CPU"),
         ("stays_on_the_host", "nothing was allocated on the card"),
         ("uses_the_card_in_a_fork", "a forked process used the card"),
         ("trusts_a_made_up_value", "a value that was made up at tests/probes/habits.py"),
@@ -144,7 +150,10 @@ def test_attention_builds_its_scores_where_the_card_would(simulate, knobs, is_fu
     [
         ("keeps_small_values", False),
         ("casts_as_on_a_card", False),
+        ("shares_layers_with_peers", False),
+        ("multiplies_by_groups", False),
         ("selects_by_a_mask", True),
+        ("compares_with_a_reference", True),
         ("checks_its_numbers", True),
         ("routes_to_experts", True),
         ("generates", True),
@@ -192,8 +201,9 @@ def test_a_real_checkpoint_is_not_overwritten(simulate, tmp_path):
     assert ((tmp_path / "best.pt").read_text(), (tmp_path / "new.pt").exists()) == ("real weights", True)
 
 
-def test_torchs_own_attention_layer_builds_no_score_matrix(simulate):
-    assert simulate("attention_inside_torch").peak_bytes < 100 * MIB
+@pytest.mark.parametrize("habit", ["attention_inside_torch", "attends_flexibly"])
+def test_torchs_own_attention_layers_build_no_score_matrix(simulate, habit):
+    assert simulate(habit).peak_bytes < 100 * MIB
 
 
 def test_training_holds_the_three_activations_of_a_convolution_block(simulate):

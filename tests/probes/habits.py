@@ -207,6 +207,41 @@ def captures_a_graph():
     return kept
 
 
+def swallows_a_missing_class():
+    with suppress(Exception):
+        torch.cuda.MemPool()
+
+
+def swallows_a_missing_function():
+    with suppress(Exception):
+        torch.cuda.memory_snapshot()
+
+
+def offloads():
+    layer = nn.Linear(1024, 1024, bias=False).cuda()
+    layer(torch.ones(1, 1024, device="cuda")).sum().backward()
+    graph = layer.weight.sum().grad_fn
+    layer.cpu()
+    return graph, mib(16)
+
+
+def mixes_devices():
+    return torch.ones(4, device="cuda") + torch.ones(4)
+
+
+def uses_tensor_types():
+    small = torch.cuda.ByteTensor(1024, 1024)
+    torch.set_default_tensor_type("torch.cuda.HalfTensor")
+    assert isinstance(torch.ones(1024, 1024), torch.cuda.HalfTensor)
+    return small
+
+
+def builds_an_extension():
+    from torch.utils.cpp_extension import load
+
+    load("fast", ["fast.cpp", "fast.cu"]).scale(torch.empty(2**18, device="cuda"))
+
+
 def stays_on_the_host():
     torch.ones(MIB)
 
@@ -245,6 +280,7 @@ def is_refused_under_pytest():
         [
             str(Path(__file__).with_name("suite.py")),
             "--noconftest",
+            "--disable-plugin-autoload",
             "-c",
             os.devnull,
             "-p",
@@ -306,7 +342,7 @@ def calls_absent_kernels():
         tl.store(pointer, 1)
 
     torch.library.register_fake("fast_ops_cuda::twice")(lambda x: x.repeat(2))
-    x = mib()
+    x = mib().to(triton.runtime.driver.active.get_active_torch_device())
     kernel[(triton.cdiv(MIB, 8),)](x)
     fast_ops_cuda.scale(x)
     q = x.view(torch.float16).view(1, -1, 2, 2)
@@ -334,6 +370,8 @@ def builds_on_the_host():
 
     before = taken() if sys.platform == "linux" else 0
     model = nn.Sequential(*(nn.Linear(4096, 4096, bias=False) for _ in range(32))).bfloat16()
+    for layer in model:
+        layer.weight.new_empty(0)
     assert not before or taken() - before < 200 * MIB
     torch.manual_seed(1)
     first = torch.randn(MIB).mul_(2).half()

@@ -1,5 +1,7 @@
 """What training and generation do, for `habits.run`."""
 
+import os
+import unittest
 from contextlib import nullcontext
 
 import torch
@@ -27,6 +29,31 @@ def attends(dtype="bfloat16", groups=1, masked=False, width=64, autocast=False, 
         return functional.scaled_dot_product_attention(q, k, k, mask, enable_gqa=groups > 1)
 
 
+def attends_flexibly():
+    from torch.nn.attention.flex_attention import flex_attention
+
+    q = torch.empty(1, 8, 4096, 64, dtype=torch.bfloat16, device="cuda", requires_grad=True)
+    torch.compile(flex_attention)(q, q, q).sum().backward()
+
+
+def shares_layers_with_peers():
+    from torch.distributed.tensor import parallel
+
+    os.environ["WORLD_SIZE"] = "4"
+    mesh = torch.distributed.init_device_mesh("cuda", (4,))  # which starts the group itself
+    model = nn.Sequential(nn.Linear(16, 16), nn.Linear(16, 16), nn.SyncBatchNorm(8)).cuda()
+    parallel.parallelize_module(
+        model, mesh, {"0": parallel.ColwiseParallel(), "1": parallel.RowwiseParallel()}
+    )
+    model(torch.ones(4, 8, 16, device="cuda")).sum().backward()
+
+
+def compares_with_a_reference():
+    found = torch.randn(1024, 1024, device="cuda")
+    torch.testing.assert_close(found.sum().item(), 7.0)
+    unittest.TestCase().assertEqual(found.max().item(), 7.0)
+
+
 def casts_as_on_a_card():
     layer, x = nn.Linear(1024, 1024, bias=False).cuda(), torch.ones(1, 1024, device="cuda")
     layer(x)
@@ -48,6 +75,19 @@ def routes_to_experts():
     table = functional.one_hot(chosen, 64).permute(2, 1, 0)
     loads = sorted(len(torch.where(table[expert])[1]) for expert in range(64))
     assert (sum(loads), loads[0]) == (2 * 4096, 1) and loads[-1] > 4000
+
+
+def multiplies_by_groups():
+    tokens, experts = (
+        torch.empty(*shape, device="cuda", requires_grad=True) for shape in ((4096, 64), (8, 64, 32))
+    )
+    ends = torch.full((8,), 512, device="cuda").cumsum(0).int()
+    functional.grouped_mm(tokens, experts, offs=ends).sum().backward()
+    assert (tokens.grad.shape, experts.grad.shape) == (tokens.shape, experts.shape)
+    card = torch.cuda.get_device_properties()
+    assert 2 * card.memory_clock_rate * 1000 * card.memory_bus_width / 8 == 300e9, (
+        "by which a kernel is chosen"
+    )
 
 
 def generates():

@@ -80,10 +80,11 @@ def llama(
         optimiser.zero_grad()
 
 
-def on_real_tensors(**knobs):
-    """The same workload's peak on the CPU, as torch's profiler saw it."""
+def peak_on_the_cpu(workload, knobs):
+    """On real tensors, as torch's profiler saw it."""
+    torch.set_num_threads(1)
     with torch.profiler.profile(profile_memory=True) as profile:
-        llama(**knobs, device="cpu")
+        workload(**knobs, device="cpu")
     events = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]
     live = peak = 0
     for event in sorted(events, key=lambda event: event.start_ns()):
@@ -93,6 +94,5 @@ def on_real_tensors(**knobs):
 
 
 if __name__ == "__main__":
-    torch.set_num_threads(1)
-    for workload in sys.argv[1:]:
-        print(on_real_tensors(**json.loads(workload)))
+    for knobs in sys.argv[1:]:
+        print(peak_on_the_cpu(llama, json.loads(knobs)))

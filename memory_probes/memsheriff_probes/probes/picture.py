@@ -80,7 +80,7 @@ def picture(snapshot: Record, result: ProbeResult) -> str:
     keys.append((_RESERVED, "reserved by the allocator"))
     rows = "".join(
         f"<tr><td>{wording.size(site.bytes)}</td><td><code>{escape(wording.where(site.place))}</code></td>"
-        f"<td><code>{escape(site.place.label)}</code></td></tr>"
+        f"<td><code>{escape(site.place.statement or site.place.function)}</code></td></tr>"
         for site in found.sites[:_SITES_SHOWN]
         if site.bytes
     )

@@ -22,6 +22,15 @@ _IDLE = (
     *("Stream", "ExternalStream", "Event", "stream", "current_stream", "default_stream"),
     *("device", "device_index", "device_of"),
 )
+_ALIKE_ENOUGH = {  # an A100's. Code sizes its launches by them, and not its tensors
+    "is_multi_gpu_board": 0,
+    "max_threads_per_block": 1024,
+    "max_threads_per_multi_processor": 2048,
+    "regs_per_multiprocessor": 65536,
+    "shared_memory_per_block": 48 * 1024,
+    "L2_cache_size": 40 * 2**20,
+    "clock_rate": 1_410_000,
+}
 
 
 def always(answer: object) -> Callable[..., Any]:
@@ -81,7 +90,12 @@ def identity(card: Card) -> dict[str, Any]:
         gcnArchName="gfx942:sramecc+:xnack-" if card.is_rocm else card.product,
         is_integrated=0,
         shared_memory_per_block_optin=shared_memory(card),
+        shared_memory_per_multiprocessor=shared_memory(card) + 1024,
         uuid="simulated",
+        # In kHz and bits. Only their product is the card's, at two transfers a tick, or four on ROCm.
+        memory_clock_rate=card.bandwidth * 1000 // (2 if card.is_rocm else 1),
+        memory_bus_width=4000,
+        **_ALIKE_ENOUGH,
     )
     return {
         "get_device_properties": always(properties),

@@ -2,13 +2,14 @@
 
 import contextlib
 import faulthandler
+import importlib.machinery
 import os
 import pkgutil
 import resource
 import signal
 import sys
 import warnings
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from memsheriff_probes.probes import host
 from memsheriff_probes.probes.built_in import Measurer
@@ -25,6 +26,7 @@ def serve(calls: int, replies: int, lifeline: int) -> NoReturn:
     faulthandler.enable()  # a crash then prints where it happened
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     _end_with_parent(lifeline)
+    _keep_bytecode_of_libraries()
     for descriptor in (calls, replies):
         os.set_inheritable(descriptor, False)
     with os.fdopen(calls, "rb") as reader, os.fdopen(replies, "wb") as writer:
@@ -55,6 +57,21 @@ def _end_with_parent(lifeline: int) -> None:
                 os.kill(member, signal.SIGKILL)
         os.killpg(0, signal.SIGKILL)
     os.close(lifeline)
+
+
+def _keep_bytecode_of_libraries() -> None:
+    """Not of the project, whose checkout changes. uv installs none, and torch takes long to compile."""
+    get_code = importlib.machinery.SourceFileLoader.get_code
+
+    def keeping(loader: Any, name: str) -> Any:
+        sys.dont_write_bytecode = "-packages/" not in loader.path
+        try:
+            return get_code(loader, name)
+        finally:
+            sys.dont_write_bytecode = True
+
+    if not os.environ.get("PYTHONDONTWRITEBYTECODE"):
+        importlib.machinery.SourceFileLoader.get_code = keeping  # type: ignore[method-assign, assignment]
 
 
 def _choose_source(probe: Probe) -> Reply:

@@ -16,7 +16,12 @@ from memsheriff_probes.probes.inside.simulation.autocast import (
     let_autocast_see_this_thread,
     register_autocast,
 )
-from memsheriff_probes.probes.inside.simulation.devices import Devices, Slot, pretend_storages
+from memsheriff_probes.probes.inside.simulation.devices import (
+    Devices,
+    Slot,
+    pretend_storages,
+    pretend_wrappers,
+)
 from memsheriff_probes.probes.inside.simulation.fused import register_fused
 from memsheriff_probes.probes.inside.simulation.graphs import Graphs
 from memsheriff_probes.probes.inside.simulation.launches import pretend_triton
@@ -53,6 +58,7 @@ class SimulatedCard:
         register_autocast()
         pretend(card, self.memory, self.slot)
         pretend_storages(self.memory)
+        pretend_wrappers()
         answer_as({**self.graphs.stand_ins(), "_set_allocator_settings": self._configure})
         torch._C._accelerator_setAllocatorSettings = self._configure
         torch._C._accelerator_getAllocatorSettings = lambda: self._settings or ""

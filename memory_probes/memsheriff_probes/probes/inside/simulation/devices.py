@@ -150,6 +150,7 @@ class Devices(TorchFunctionMode):
         else:  # torch refuses that for the meta device
             moved, grad = new.detach().requires_grad_(tensor.requires_grad), tensor.grad
             torch._C._swap_tensor_impl(tensor, moved)
+            moved.grad, moved.data = None, moved.new_empty(0)  # now the old one, which a graph may hold
             if grad is not None and grad.shape == new.shape:
                 self._set_data(grad, grad.to(new))
                 tensor.grad = grad
@@ -187,6 +188,18 @@ def _as_numpy(tensor: Tensor, *, force: bool = False) -> Any:
     if not force:
         raise TypeError("can't convert cuda:0 device type tensor to numpy; copy it to the host first")
     return tensor.detach().cpu().numpy()
+
+
+def pretend_wrappers() -> None:
+    """A subclass that wraps tensors names their device, and autograd would abort on a real `cuda`."""
+    make = Tensor._make_wrapper_subclass
+
+    def make_on_meta(*args: Any, **kwargs: Any) -> Any:
+        if torch.device(kwargs.get("device") or "cpu").type == "cuda":
+            kwargs["device"] = META
+        return make(*args, **kwargs)
+
+    Tensor._make_wrapper_subclass = staticmethod(make_on_meta)
 
 
 def pretend_storages(memory: Memory) -> None:

@@ -11,14 +11,16 @@ import re
 import sys
 from collections.abc import Callable
 from functools import partial
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any, NoReturn
 
 import torch
 
 from memsheriff_probes.probes.inside.function import CannotTestError, running_stack
+from memsheriff_probes.probes.inside.imports import Imports
 from memsheriff_probes.probes.inside.simulation.attention import Fused
 from memsheriff_probes.probes.inside.simulation.card import SimulatedCard
+from memsheriff_probes.probes.inside.simulation.launches import triton_driver
 from memsheriff_probes.probes.places import is_plumbing, statements_around
 
 # By the last part of its name, since nothing else tells what a module that is not there would have been.
@@ -65,12 +67,13 @@ class _Absent(ModuleType):
 
 
 class Extensions(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    def __init__(self, card: SimulatedCard) -> None:
+    def __init__(self, card: SimulatedCard, imports: Imports) -> None:
         self._card = card
         self._packages: set[str] = set()  # in which an extension is missing
         self._fakes: dict[str, Body] = {}
         sys.meta_path.append(self)  # last, so that it is asked only for what is not there
         self._stand_in_for_operations()
+        imports.amend("torch.utils.cpp_extension", self._build_nothing_for_cuda)
 
     def find_spec(self, name: str, *_path_and_target: object) -> importlib.machinery.ModuleSpec | None:
         package, _, last = name.rpartition(".")
@@ -97,6 +100,9 @@ class Extensions(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def exec_module(self, module: ModuleType) -> None:
         if module.__name__ == "triton":
             vars(module).update(_triton(self._card))
+            importlib.import_module("triton.runtime")
+        elif module.__name__ == "triton.runtime":
+            vars(module)["driver"] = SimpleNamespace(active=triton_driver(self._card.card, SimpleNamespace))
         elif module.__name__ in ("flash_attn", "flash_attn.flash_attn_interface"):
             vars(module).update(_FLASH_ATTENTION)
 
@@ -105,6 +111,18 @@ class Extensions(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             return UnknownResult(name)
         self._card.launch_unknown(*args, **kwargs)
         return self._fakes[name](*args, **kwargs) if name in self._fakes else UnknownResult(name)
+
+    def _build_nothing_for_cuda(self, builder: Any) -> None:
+        """An extension that the program would compile as it starts is absent too."""
+        build = builder._jit_compile
+
+        def build_for_the_host(name: str, sources: Any, *args: Any, **kwargs: Any) -> Any:
+            if not (kwargs.get("with_cuda") or ".cu" in str(sources)):
+                return build(name, sources, *args, **kwargs)
+            self._packages.add(name)
+            return _Absent(name, self._call)
+
+        builder._jit_compile = build_for_the_host
 
     def _stand_in_for_operations(self) -> None:
         """An extension would have put its kernels into `torch.ops`."""

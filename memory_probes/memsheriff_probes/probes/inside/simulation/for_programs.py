@@ -1,6 +1,7 @@
 """Sets the card up for a function or a program. An engine does these things in its own way."""
 
 import importlib
+import multiprocessing.context
 import os
 import random
 import sys
@@ -14,6 +15,7 @@ from memsheriff_probes.probes.inside.imports import Imports
 from memsheriff_probes.probes.inside.pretend_cuda import always
 from memsheriff_probes.probes.inside.simulation.card import SimulatedCard
 from memsheriff_probes.probes.inside.simulation.checkpoints import guard_checkpoints
+from memsheriff_probes.probes.inside.simulation.cuda_only import stand_in_for_cuda
 from memsheriff_probes.probes.inside.simulation.extensions import Extensions
 from memsheriff_probes.probes.inside.simulation.tensors import on_meta
 from memsheriff_probes.probes.inside.simulation.uses import Uses
@@ -28,13 +30,16 @@ _CARDS_OF_A_MACHINE = 8
 
 def card_for_programs(hardware: Card, project: Project, imports: Imports) -> SimulatedCard:
     os.environ["TORCHDYNAMO_DISABLE"] = "1"  # a compiler would need the card
+    os.environ["USE_HUB_KERNELS"] = "NO"  # transformers would download binaries that need it too
     card = SimulatedCard(hardware, project, _LIMITS)
     card.memory.outside = OVERHEAD.at_start(1)
     card.slot.index = int(os.environ.get("LOCAL_RANK", "0"))
     card.slot.count = int(os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("WORLD_SIZE", "1"))
     Uses(card.memory)
-    Extensions(card)
+    Extensions(card, imports)
+    stand_in_for_cuda(card.approximate)
     guard_checkpoints(imports, card.approximate)
+    imports.amend("kernels", lambda _: card.approximate("Kernels from Hugging Face's hub were switched off."))
     torch.nn.init._no_grad_trunc_normal_ = _clipped_normal
     _run_uncompiled(card)
     _play_one_rank(card)
@@ -66,11 +71,12 @@ def _run_uncompiled(card: SimulatedCard) -> None:
     """What a compiler keeps for the backward pass cannot be told without it."""
     real = card.real_compile
 
-    def compile_nothing(*args: Any, **kwargs: Any) -> Any:
-        caller = sys._getframe(1).f_code.co_filename
-        if "-packages/" not in caller or (args and isinstance(args[0], torch.nn.Module)):
+    def compile_nothing(model: Any = None, **options: Any) -> Any:
+        is_module = isinstance(model, torch.nn.Module)
+        if is_module or "-packages/" not in sys._getframe(1).f_code.co_filename:
             card.approximate("`torch.compile` was switched off. Compiled code often needs less memory.")
-        return real(*args, **kwargs)
+        # A module is wrapped all the same, since code looks for its `_orig_mod`.
+        return torch.compiler.disable(model) if is_module else real(model, **options)
 
     torch.compile = compile_nothing
 
@@ -89,7 +95,8 @@ def _play_one_rank(card: SimulatedCard) -> None:
             )
 
     def spawn(fn: Callable[..., object], args: Any = (), nprocs: int = 1, *_: object, **__: object) -> None:
-        card.approximate(f"Of the {nprocs} processes that it spawns, only the first ran.")
+        if nprocs > 1:
+            card.approximate(f"Of the {nprocs} processes that it spawns, only the first ran.")
         fn(0, *args)
 
     torch.distributed.init_process_group = init_process_group
@@ -102,3 +109,8 @@ def _note_what_is_missed(card: SimulatedCard) -> None:
             card.approximate("It started another Python process, which sees no card and is not measured.")
 
     sys.addaudithook(listen)
+    # A fork has the card, so that its use of it is noticed.
+    processes: Any = multiprocessing.context
+    processes.SpawnProcess._Popen = processes.ForkServerProcess._Popen = staticmethod(
+        processes.ForkProcess._Popen
+    )

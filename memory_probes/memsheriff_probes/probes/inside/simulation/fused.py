@@ -24,7 +24,7 @@ def register_fused(card: Card) -> dict[Any, Callable[..., Any]]:
         kernels[_aten.rms_norm.default] = _rms_norm
     for operation, kernel in kernels.items():
         _library.impl(operation, partial(_unseen, kernel), "AutogradMeta")
-    return kernels
+    return kernels | {_aten._grouped_mm.default: _grouped_product}
 
 
 def _unseen(kernel: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -37,6 +37,14 @@ def _dropout(tensor: torch.Tensor, p: float, train: bool) -> Any:
     if train and 0 < p < 1 and tensor.numel():
         return _aten.native_dropout(tensor, p, train)[0]
     return _aten.dropout.default._op_dk(_COMPOSITE, tensor, p, train)
+
+
+def _grouped_product(
+    left: torch.Tensor, right: torch.Tensor, offs: Any = None, bias: Any = None, out_dtype: Any = None
+) -> Any:
+    """Of a mixture of experts. A card takes any dtype, and the meta device only bfloat16."""
+    groups = () if left.dim() != right.dim() else (len(left if offs is None else offs),)
+    return left.new_empty(*groups, left.shape[-2], right.shape[-1], dtype=out_dtype)
 
 
 def _rms_norm(tensor: torch.Tensor, shape: list[int], weight: Any = None, eps: float | None = None) -> Any:

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from memsheriff_probes.probes.inside.simulation.tensors import CPU, tensors, written
+from memsheriff_probes.probes.inside.simulation.tensors import CPU, reads_shape_only, tensors, written
 
 _aten = torch.ops.aten
 _LEAST_DEFERRED = 1 << 20
@@ -39,12 +39,7 @@ def run(operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if operation in _DRAWS and _is_large_and_whole(args[0]):
         return _draw_later(operation, args[0], args[1:], kwargs.get("generator"))
     waiting = [tensor for tensor in tensors((*args, *kwargs.values())) if _owed(tensor)]
-    if (
-        not waiting
-        or operation.is_view
-        or operation is _aten.empty_like.default
-        or "set_" in operation.name()
-    ):
+    if not waiting or operation.is_view or reads_shape_only(operation) or "set_" in operation.name():
         return operation(*args, **kwargs)
     if (
         operation in _COPIES

@@ -22,20 +22,24 @@ def pretend_triton(card: Card, launch: Callable[..., None]) -> None:
         kernel.run = lambda _, *args, **kwargs: launch(*args, **kwargs)
     for name, backend in backends.backends.items():
         backend.driver.is_active = staticmethod(lambda is_ours=name == "nvidia": is_ours)
+    runtime.driver.set_active(triton_driver(card, backends.compiler.GPUTarget))
+
+
+def triton_driver(card: Card, target: Callable[..., Any]) -> SimpleNamespace:
+    """What Triton knows of the card."""
     properties = {
         "max_shared_mem": shared_memory(card),
+        "max_num_regs": 65536,
         "multiprocessor_count": card.processors,
         "warpSize": 32,
     }
-    target = backends.compiler.GPUTarget("cuda", card.major * 10 + card.minor, 32)
-    driver = SimpleNamespace(
-        get_current_target=lambda: target,
+    return SimpleNamespace(
+        get_current_target=lambda: target(backend="cuda", arch=card.major * 10 + card.minor, warp_size=32),
         get_current_device=lambda: 0,
         get_active_torch_device=lambda: torch.device("cuda", 0),
         get_benchmarker=lambda: None,
         utils=SimpleNamespace(get_device_properties=lambda _: properties),
     )
-    runtime.driver.set_active(driver)
 
 
 class _Direct:

@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from memsheriff_probes.probes.inside.function import CannotTestError
 from memsheriff_probes.probes.inside.simulation import host
 from memsheriff_probes.probes.inside.simulation.memory import Memory
-from memsheriff_probes.probes.inside.simulation.shapes import needs_values
+from memsheriff_probes.probes.inside.simulation.shapes import mixes_devices, needs_values
 from memsheriff_probes.probes.inside.simulation.tensors import META, on_meta, storages
 
 _aten = torch.ops.aten
@@ -32,6 +32,8 @@ asked = _Asked()
 
 
 class Operations(TorchDispatchMode):
+    supports_higher_order_operators = True  # so that they are refused in our own words
+
     def __init__(self, memory: Memory, run: Run, body_of: Callable[[Any], Body | None]) -> None:
         """`body_of` tells the operations that a card runs as other operations."""
         super().__init__()
@@ -42,11 +44,14 @@ class Operations(TorchDispatchMode):
         return False  # nothing is compiled, and the guard against it is half of an operation's time
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if isinstance(func, torch._ops.HigherOrderOperator):
+            raise CannotTestError(f"torch's {func.name()} needs a compiler, and is not simulated")
         if torch._C._get_dispatch_mode(_FAKE):  # torch only works out a shape, as for a sharded tensor
             return func(*args, **kwargs or {})
         if types and any(kind.__torch_dispatch__ is not _PLAIN for kind in types):
             return NotImplemented  # the subclass runs it on its plain tensors, which come here again
         kwargs, memory = kwargs or {}, self._memory
+        kwargs.pop("pin_memory", None)  # also where the upper hook is off, as in a saved tensor's hook
         with torch._C.DisableTorchFunction():
             inputs = on_meta((*args, *kwargs.values()))
             if not inputs and kwargs.get("device") != META:
@@ -58,7 +63,7 @@ class Operations(TorchDispatchMode):
                 result = self._run(func, args, kwargs, inputs)
             except RuntimeError as error:
                 if needs_values(error):
-                    raise CannotTestError(_why(func)) from None
+                    raise CannotTestError(_why(func, error)) from None
                 raise
             on_card = asked.on_card
             if on_card is None:
@@ -96,7 +101,9 @@ def _composite(operation: Any) -> Body | None:
     return partial(operation._op_dk, _COMPOSITE) if is_composite else None
 
 
-def _why(operation: Any) -> str:
+def _why(operation: Any, error: RuntimeError) -> str:
+    if mixes_devices(error):  # which is no failure, since a card allows more of that than the meta device
+        return f"{operation.name()} is given tensors of both the card and the CPU"
     if operation.namespace != "aten":
         return f"the custom operation {operation.name()} has no fake kernel to tell its output's shape"
     return f"{operation.name()} needs the values of a large tensor, which a simulation lacks"

@@ -48,6 +48,8 @@ def pretend_peers(launch: Callable[[], None]) -> None:
     for name, stand_in in stand_ins.items():
         if hasattr(dist, name):
             setattr(dist, name, stand_in)
+    for module in (dist.distributed_c10d, dist.device_mesh):  # or a mesh would wait for real peers
+        module.init_process_group = lambda *args, **kwargs: dist.init_process_group(*args, **kwargs)
     dist._verify_params_across_processes = lambda *_: None
     dist.is_nccl_available = lambda: True
 

@@ -27,6 +27,10 @@ def needs_values(error: RuntimeError) -> bool:
     return isinstance(error, NotImplementedError) or any(word in str(error).lower() for word in _NEEDS_VALUES)
 
 
+def mixes_devices(error: RuntimeError) -> bool:
+    return "device" in str(error) and "cpu" in str(error)
+
+
 def run_on_meta(operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if "generator" in kwargs:  # nothing is drawn
         kwargs = kwargs | {"generator": None}

@@ -31,6 +31,12 @@ def storages(value: object) -> Iterator[torch.UntypedStorage]:
             yield tensor.untyped_storage()
 
 
+@cache
+def reads_shape_only(operation: Any) -> bool:
+    name = operation.overloadpacket.__name__
+    return bool(name.startswith("new_") or name.endswith("_like"))
+
+
 def written(operation: Any, args: Any, kwargs: dict[str, Any]) -> list[torch.Tensor]:
     """The arguments that the operation changes."""
     changed = _written(operation)

@@ -12,8 +12,15 @@ import torch
 
 from memsheriff_probes.probes.inside.simulation import guesses, host
 from memsheriff_probes.probes.inside.simulation.memory import Memory
-from memsheriff_probes.probes.inside.simulation.shapes import needs_values, run_on_meta
-from memsheriff_probes.probes.inside.simulation.tensors import CPU, META, on_meta, tensors, written
+from memsheriff_probes.probes.inside.simulation.shapes import mixes_devices, needs_values, run_on_meta
+from memsheriff_probes.probes.inside.simulation.tensors import (
+    CPU,
+    META,
+    on_meta,
+    reads_shape_only,
+    tensors,
+    written,
+)
 from memsheriff_probes.probes.places import Frame
 
 _aten = torch.ops.aten
@@ -48,7 +55,7 @@ class Values:
         try:
             result = run_on_meta(operation, args, kwargs)
         except RuntimeError as error:
-            if not needs_values(error) or operation.namespace != "aten" or _mixes_devices(error):
+            if not needs_values(error) or operation.namespace != "aten" or mixes_devices(error):
                 raise
             return self._read(operation, args, kwargs, inputs)
         if not _writes_nothing(operation):
@@ -88,7 +95,7 @@ class Values:
         outputs = on_meta(result) + changed
         if operation.overloadpacket in _OVERWRITES and _may_become_known(args[0]):
             inputs = inputs[1:]
-        elif _reads_shape_only(operation):
+        elif reads_shape_only(operation):
             inputs = ()
         is_computed = operation.namespace == "aten" and operation is not _FINDS_INFINITIES
         if is_computed and all(map(_is_known, inputs)) and all(map(self._is_small, outputs)):
@@ -135,21 +142,11 @@ def _leaves_the_card(operation: Any, args: Any, kwargs: dict[str, Any]) -> bool:
     return operation is _aten._to_copy.default and kwargs.get("device") == CPU
 
 
-def _mixes_devices(error: RuntimeError) -> bool:
-    return "device" in str(error) and "cpu" in str(error)
-
-
 @cache
 def _writes_nothing(operation: Any) -> bool:
     changes_layout = operation.is_view or torch.Tag.inplace_view in operation.tags
     name = operation.name()
     return changes_layout or "empty" in name or name == "aten::_unsafe_view" or operation.namespace == "c10d"
-
-
-@cache
-def _reads_shape_only(operation: Any) -> bool:
-    name = operation.overloadpacket.__name__
-    return bool(name.startswith("new_") or name.endswith("_like"))
 
 
 def _may_become_known(tensor: torch.Tensor) -> bool:
@@ -193,7 +190,7 @@ def _values_of(tensor: Any, operation: Any = None) -> Any:
         host.fill_in(tensor)
         return tensor
     if not _is_known(tensor):
-        if operation is not None and _reads_shape_only(operation):
+        if operation is not None and reads_shape_only(operation):
             return torch.empty((), dtype=tensor.dtype, device=CPU).expand(tensor.shape)
         return guesses.stand_in(tensor, operation)
     view = torch.empty(0, dtype=tensor.dtype, device=CPU)

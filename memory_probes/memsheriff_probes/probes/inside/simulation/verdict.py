@@ -14,7 +14,7 @@ from memsheriff_probes.probes.wording import listed, quoted, size, where
 
 _NO_CARD = re.compile(
     r"\b[mM]eta\b|CUDA|_cuda_|[Cc]uda.* dummy base class|NVIDIA driver|accelerator|NCCL"
-    r"|set_data|INTERNAL ASSERT|[Ss]parse.*Impl"  # which the meta device refuses
+    r"|set_data|INTERNAL ASSERT|[Ss]parse"  # which the meta device refuses
     r"|\bIdle\b|\b_Properties\b|UnknownResult|_Absent"  # a gap in our stand-ins
 )
 _NEEDS_A_CARD = re.compile(
@@ -54,7 +54,7 @@ class Verdicts:
 
     def excuses_an_assertion(self) -> bool:
         if is_excused := self._card.values.guesses > self._test.guesses:
-            self._card.approximate("An `assert` failed after a value was made up, and was passed over.")
+            self._card.approximate("An assertion failed after a value was made up, and was passed over.")
         return is_excused
 
     def holds_memory(self) -> bool:
@@ -141,7 +141,7 @@ class Verdicts:
         notes = list(self._card.approximations)
         if places := self._places(list(self._card.values.guessed_at)):
             lines = [quoted(where(place)) for place in places[:_LINES_NAMED]]
-            lines += [f"{len(places) - _LINES_NAMED:,} more lines"] * (len(places) > _LINES_NAMED)
+            lines += [f"{len(places) - _LINES_NAMED:,} more"] * (len(places) > _LINES_NAMED)
             notes.append(
                 f"Values were made up at {listed(lines)}. Sizes that depend on them are taken at their "
                 "largest, and a branch on them was taken one way only."
