@@ -8,7 +8,10 @@ import yaml
 from driver import GPU, job_of, step
 from logs import BROKEN, GREEN, RED, fails, pytest_log
 from memsheriff.edges.git.pipeline_files import declared_steps
+from memsheriff.ingest.builds import poll
+from memsheriff.investigate.advance import advance
 from memsheriff.sandbox.faults import Fault
+from memsheriff.triage.intake import triage_waiting
 
 IMAGE = step("image", optional=False)
 TESTS = replace(GPU, depends_on=("image",))
@@ -256,3 +259,43 @@ def test_the_steps_that_a_commit_declares(origin):
         "amd-kernels-2-gpus--a-b-n": ("image-amd",),
         "inner": ("other",),
     }
+
+
+def test_a_memory_job_that_no_day_could_hold_needs_a_person_and_blocks_no_other(story, bot):
+    bot.restart(mode="bisect")
+    steps = (replace(step("small"), minutes=5), replace(GPU, minutes=1500))
+    story.ran(steps, gpu=GREEN, small=GREEN)
+    story.gated(1, steps)
+    culprit, *_ = story.gated(1, steps, small=BROKEN)
+    story.gated(2, steps, gpu=RED)
+    story.build(steps=steps)
+
+    bot.sweep()
+    bot.sweep()
+
+    memory, other = map(bot.context.investigations.get, (1, 2))
+    assert (memory.state.blocker.hold, other.culprit) == ("setting", culprit)
+
+
+def test_a_round_whose_upload_never_starts_is_given_up(story, bot):
+    bot.restart(mode="bisect")
+    green(story)
+    story.gated(1, STEPS)
+    story.gated(1, STEPS, gpu=RED)
+    story.ran(STEPS)
+    story.pipeline.agent_is_free.clear()
+    for build in story.pipeline.builds[1:3]:
+        story.pipeline.unblock(build, job_of(build, "run-more-jobs"), {"more-jobs": "spare"})
+    poll(bot.context)
+    triage_waiting(bot.context)
+
+    def runs_after(**time):
+        story.clock.skip(**time)
+        advance(bot.context, 1)
+        return [(run.action, run.state) for run in bot.context.runs.of(1)]
+
+    try:
+        assert runs_after(minutes=1) == []
+        assert runs_after(days=1)[0] == ("pick", "refused")
+    finally:
+        story.pipeline.agent_is_free.set()

@@ -11,8 +11,10 @@ from alembic import command
 import release
 from driver import eventually
 from fleet import new_postgresql_database
+from memsheriff.model.reasons import Rule, Why
 from memsheriff.store.database import Database, alembic_config
 from memsheriff.store.investigations import Investigations
+from memsheriff.store.lifecycle import timeline_of
 
 
 def ended(url):
@@ -122,6 +124,26 @@ def test_what_the_first_release_stored_gets_a_phase_and_keeps_its_words(stored, 
     assert (found.state.phase, found.state.resolution, str(found.reason)) == (phase, resolution, reason)
     assert words in str(found.state.reason)
     assert (found.refusal and vars(found.refusal)) == json.loads(stored.get("refusal", "null"))
+
+
+def test_an_old_blame_that_timed_out_is_closed_and_its_timeline_keeps_what_was_tried():
+    stale = json.dumps({"rule": "taken_over", "detail": "A person has pushed to the branch."})
+    with closing(sqlite3.connect("old.db")) as old, old:
+        old.executescript((release.RELEASES / "0.1.0.sql").read_text())
+        old.execute("update investigations set is_open = 0, decision = :decision", CONFIRMED)
+        old.execute(
+            "insert into follow_ups (project, culprit, investigations, heads, blamed_at, is_done, has_closed, stale)"
+            " values ('sandbox/ci', 'a', '[1]', '[]', '2026-12-25 11:00:00.000000', 1, 0, ?)",
+            [stale],
+        )
+        old.execute("update runs set branch = 'memsheriff/fix', state = 'finished', build = 104")
+
+    with closing(Database("sqlite:///old.db")) as database:
+        database.migrate()
+        codes = [entry.reason.code for entry in timeline_of(database, 1)]
+
+    assert {Why.VALIDATION_RED, Rule.TAKEN_OVER} <= set(codes)
+    assert codes[-1] is Rule.EXPIRED
 
 
 def copy_of(url):

@@ -1,10 +1,14 @@
 """Proposals are tried on their own branch before anyone is asked to read them."""
 
 import json
+from contextlib import closing
 
 from driver import GPU, step
 from logs import BROKEN, GREEN, RED
+from memsheriff.model.reasons import Why
 from memsheriff.sandbox.faults import Fault
+from memsheriff.store.database import Database
+from memsheriff.store.lifecycle import timeline_of
 
 # The job reads the setting, so a patch to it has its effect.
 JOB = """
@@ -51,6 +55,9 @@ def test_a_fix_that_fails_gives_way_to_the_revert(story):
     assert draft.title.startswith("Revert")
     assert "`validation_failed`: `Job gpu` fails in another way with it" in draft.body
     assert [build["state"] for build in validations(story)] == ["failed", "passed"]
+    with closing(Database("sqlite:///.memsheriff/memsheriff.db")) as database:
+        codes = [entry.reason.code for entry in timeline_of(database, 1) if entry.key]
+    assert codes[-2:] == [Why.VALIDATION_RED, Why.VALIDATION_GREEN]
 
 
 def test_when_even_the_revert_fails_no_draft_is_opened_and_the_author_is_told(story):

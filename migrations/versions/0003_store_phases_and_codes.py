@@ -333,6 +333,8 @@ def _closed_state(row: Json, culprit: str | None, blame: Json | None) -> tuple[s
     if row["refusal"] and row["refusal"]["rule"] in _ENDING_RULES:
         return "closed", refusal, _ENDING_RULES[row["refusal"]["rule"]]
     if triage == "regression" and culprit:
+        if blame and blame["is_done"]:  # it was followed for as long as any is
+            return "closed", _code("EXPIRED", days=30), "expired"
         state = blame and blame["pull_state"]
         if state == "open" and (row["proposal"] or {}).get("pull_request"):
             return "in_review", refusal, None
@@ -364,6 +366,8 @@ def _past(database: _Database, row: Json, jobs: list[Json], blame: Json | None) 
             ):
                 code, url = f"RERUN_{outcome.upper()}", job["url"]
                 break
+        if code == "VALIDATION_ENDED" and run["state"] == "finished":
+            code = _validation_code(database.rows("jobs", project=row["project"], build=run["build"]))
         reason = _code(code, commit=run["commit"][:10], state=run["state"].replace("_", " "))
         yield {"at": run["requested_at"], "reason": reason, "url": url, "key": run["target"]}
     if blame:
@@ -372,6 +376,17 @@ def _past(database: _Database, row: Json, jobs: list[Json], blame: Json | None) 
             remedy = "revert" if draft["strategy"] == "revert" else "fix"
             drafted = _code("DRAFTED", remedy=remedy, pull=draft["pull_request"])
             yield {"at": blame["drafted_at"], "reason": drafted, "url": draft["url"]}
+        if blame["stale"]:
+            yield {"at": blame["tried_at"] or blame["blamed_at"], "reason": blame["stale"]}
+    for rejected in row["proposal"]["passed_over"] if row["proposal"] else ():
+        at = blame and (blame["drafted_at"] or blame["blamed_at"])
+        yield {"at": at or opened, "reason": _refusal(rejected["refusal"])}
+
+
+def _validation_code(jobs: list[Json]) -> str:
+    last_tries = [job for job in jobs if job["kind"] == "script" and not job["retried"]]
+    states = {job["state"] for job in last_tries} & {"passed", "failed", "timed_out"}
+    return "VALIDATION_GREEN" if states == {"passed"} else "VALIDATION_RED" if states else "VALIDATION_ENDED"
 
 
 def _proposal(old: Json | None) -> Json | None:

@@ -10,7 +10,7 @@ from memsheriff.config import Project
 from memsheriff.context import ProjectContext
 from memsheriff.model.ci import Build, Job
 from memsheriff.model.commits import History
-from memsheriff.model.errors import DeniedError, RejectedError
+from memsheriff.model.errors import DeniedError, NotFoundError, RejectedError
 from memsheriff.store.builds import ALL_JOBS, FAILED_JOBS
 
 log = logging.getLogger(__name__)
@@ -59,8 +59,10 @@ def need_jobs(context: ProjectContext, build: Build, key: str | None = None, *, 
     is_one_too_many = not afresh and len(fetched - {FAILED_JOBS}) >= _STEPS_ONE_BY_ONE
     try:
         sync_step(context, build, None if is_one_too_many else key)
-    except RejectedError:  # as for a build that Buildkite has deleted, there is no more to have
+    except NotFoundError:  # Buildkite has deleted the build, so there is no more to have
         context.builds.save_jobs(build, ALL_JOBS)
+    except RejectedError:
+        context.builds.save_jobs(replace(build, jobs=()), key or ALL_JOBS)
     return True
 
 

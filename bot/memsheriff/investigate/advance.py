@@ -1,6 +1,6 @@
 """The reconciler: load, decide, act, save. Each of its turns can be repeated, or killed anywhere."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
 from functools import reduce
@@ -13,6 +13,7 @@ from memsheriff.edges import clock
 from memsheriff.investigate.drift import DRIFT
 from memsheriff.investigate.failure import FAILURE, release_unrelated
 from memsheriff.investigate.subjects import Action, Evidence, SubjectKind
+from memsheriff.model.ci import Job
 from memsheriff.model.commits import History
 from memsheriff.model.errors import MemsheriffError
 from memsheriff.model.investigation import Investigation
@@ -147,17 +148,25 @@ def _save(context: ProjectContext, done: _Done, ended: Sequence[Run], seen: Sequ
     runs_ended = [
         run for run in now if run in ended or run.probe or run.branch or run.state is not RunState.FINISHED
     ]
-    context.investigations.save(done.investigation, *done.events, ended=list(_entries(runs_ended, seen)))
+    entries = [_entry(run, seen, context.builds.jobs_of_run(run)) for run in runs_ended]
+    context.investigations.save(done.investigation, *done.events, ended=entries)
 
 
-def _entries(ended: Sequence[Run], seen: Sequence[JobObservation]) -> Iterator[TimelineEntry]:
+def _entry(run: Run, seen: Sequence[JobObservation], jobs: Sequence[Job]) -> TimelineEntry:
     results = {Outcome.GOOD: Why.RERUN_GOOD, Outcome.BAD: Why.RERUN_BAD}
-    for run in ended:
-        result = next((s for s in seen if s.outcome in results and run.owns(s.job)), None)
-        code = Why.PROBE_ENDED if run.probe else Why.VALIDATION_ENDED if run.branch else Why.RERUN_ENDED
-        code = results[result.outcome] if result and result.outcome else code
-        reason = code(commit=run.commit[:10], state=run.state.replace("_", " "))
-        yield TimelineEntry(clock.now(), reason, result.job.url if result else run.url, key=run.target)
+    ran = [job for job in jobs if job.ran and not job.retried]
+    code, url = Why.RERUN_ENDED, run.url
+    if result := next((s for s in seen if s.outcome in results and run.owns(s.job)), None):
+        assert result.outcome
+        code, url = results[result.outcome], result.job.url
+    elif run.probe:
+        code = Why.PROBE_ENDED
+    elif run.branch and ran and run.state is RunState.FINISHED:
+        code = Why.VALIDATION_GREEN if all(job.passed for job in ran) else Why.VALIDATION_RED
+    elif run.branch:
+        code = Why.VALIDATION_ENDED
+    reason = code(commit=run.commit[:10], state=run.state.replace("_", " "))
+    return TimelineEntry(clock.now(), reason, url, key=run.target)
 
 
 def _history(context: ProjectContext, investigation: Investigation) -> History:

@@ -41,7 +41,7 @@ class Job:
     unblockable: bool = False
     exit_status: int | None = None
     signal_reason: str | None = None
-    started_at: datetime | None = None
+    started_at: datetime | None = None  # for a block step, when it was unblocked
     finished_at: datetime | None = None
     # `organisation/slug/number` of another pipeline's build: the one that a trigger job started,
     # or the one in which this job ran on a trigger's behalf.

@@ -44,6 +44,10 @@ class Rule(ReasonCode):
         "are spent. It goes on when there is room."
     )
     GPU_MINUTES__MEMORY = "A memory failure is waiting for the day's GPU minutes, and goes first."
+    GPU_MINUTES__TOO_FEW = (
+        "One run takes about {minutes:,.0f} GPU minutes, and a whole day has {limit:,g}. "
+        "A higher `gpu_minutes_per_day` resumes it."
+    )
     NO_AGENT = "Its earlier runs have timed out, and their jobs are still queued or running."
     NEVER_RUN = "`{job}` holds the word `{word}`, so it is never rerun."
     NOTHING_TO_RUN = (
@@ -167,6 +171,8 @@ class Why(ReasonCode):
     RERUN_BAD = "Rerun on `{commit}`: bad."
     RERUN_ENDED = "Rerun on `{commit}`: {state}, with no result."
     PROBE_ENDED = "Probe on `{commit}`: {state}."
+    VALIDATION_GREEN = "Validation on `{commit}`: its jobs pass."
+    VALIDATION_RED = "Validation on `{commit}`: a job fails."
     VALIDATION_ENDED = "Validation on `{commit}`: {state}."
     BLAMED = "Blamed `{commit}`."
     DRAFTED = "Opened the draft {remedy} #{pull}."
@@ -195,8 +201,13 @@ class Reason:
         return self.code.public_name if isinstance(self.code, Rule) else None
 
     @property
+    def hold(self) -> str | None:
+        """What it waits on. That is its rule, but for a run that no day's GPU minutes could pay for."""
+        return "setting" if self.code is Rule.GPU_MINUTES__TOO_FEW else self.rule
+
+    @property
     def is_temporary(self) -> bool:
-        return self.rule in _TEMPORARY
+        return self.hold in _TEMPORARY
 
     @property
     def waits_for_room(self) -> bool:

@@ -132,7 +132,7 @@ class Shift:
 
 
 def primary_signature(primary: StoredSeries) -> str:
-    """An investigation of a shift has one member: the first job at the new level, in the series searched."""
+    """An investigation of a shift has one subject: the first job at the new level, in the series searched."""
     return f"series:{primary.id}"
 
 

@@ -7,6 +7,7 @@ only a key that the commit is known to have is offered, and the build is read ag
 import logging
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 from typing import Self
 
 from memsheriff.config import Project
@@ -62,6 +63,11 @@ class Round:
         ]
         return self.is_open or (not self.has_failed and not all(job.is_over for job in taken))
 
+    def has_stood_still_since(self, time: datetime) -> bool:
+        """As when someone's upload never gets an agent."""
+        starts = (job.started_at for job in (self.input, *self.uploads) if job.started_at)
+        return max(starts, default=time) < time
+
 
 class Picker:
     actions: tuple[str, ...] = (Action.PICK,)
@@ -108,7 +114,8 @@ class Picker:
         if build.is_canceled or not round_.may_open or any(map(build.variables.get, _NARROWING)):
             return refused
         if not round_.is_open:
-            return None
+            patience = timedelta(minutes=context.project.start_timeout_minutes)
+            return refused if round_.has_stood_still_since(clock.now() - patience) else None
         log.info("Asking Buildkite to pick %s on %s (build %d)", key, run.commit[:10], build.number)
         try:
             context.buildkite.unblock(context.pipeline, round_.input, {round_.field: key})

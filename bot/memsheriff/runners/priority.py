@@ -16,7 +16,7 @@ def ahead_of(context: ProjectContext, investigation: int | None) -> list[Investi
     found = context.investigations.open_for(context.pipeline, MEMORY_CAUSES)
     if any(one.id == investigation for one in found):
         return []
-    return [one for one in found if not one.state.blocker or one.state.blocker.rule in _WAIT_FOR_A_GPU]
+    return [one for one in found if not one.state.blocker or one.state.blocker.hold in _WAIT_FOR_A_GPU]
 
 
 def keeping_a_place(context: ProjectContext, investigation: int, ahead: Sequence[Investigation]) -> set[int]:

@@ -148,6 +148,8 @@ def _over_budget(context: ProjectContext, investigation: Investigation, run: Run
     allowed = project.max_runs + investigation.extra_runs
     if run.counts and sum(own.counts for own in context.runs.of(investigation.id)) >= allowed:
         return Rule.BUDGET(runs=allowed)
+    if run.minutes > project.gpu_minutes_per_day:  # it would wait for ever, and others behind it
+        return Rule.GPU_MINUTES__TOO_FEW(minutes=run.minutes, limit=project.gpu_minutes_per_day)
     ahead = ahead_of(context, investigation.id)
     if run.action != Action.PROBE_HERE and (refusal := _no_room(context, investigation.id, ahead)):
         return refusal

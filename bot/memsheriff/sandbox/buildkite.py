@@ -130,15 +130,15 @@ class BuildkiteStandIn:
             return JSONResponse({"items": jobs[after:end], "links": links})
 
     def _create(self, request: Request) -> Response:
-        wish = payload_of(request)
-        if missing := [name for name in ("commit", "branch") if not wish.get(name)]:
+        asked = payload_of(request)
+        if missing := [name for name in ("commit", "branch") if not asked.get(name)]:
             raise Refusal(422, {"message": "Validation Failed", "errors": missing})
-        if any(len(value) > 100_000 for value in wish.get("meta_data", {}).values()):
+        if any(len(value) > 100_000 for value in asked.get("meta_data", {}).values()):
             raise Refusal(422, "A value of meta-data is at most 100 kB")
         pipeline = self._pipeline(request)
-        fields = {name: wish[name] for name in ("branch", "message", "env", "meta_data") if name in wish}
+        fields = {name: asked[name] for name in ("branch", "message", "env", "meta_data") if name in asked}
         with pipeline.lock:
-            return JSONResponse(_shown(pipeline, pipeline.create(wish["commit"], **fields), request), 201)
+            return JSONResponse(_shown(pipeline, pipeline.create(asked["commit"], **fields), request), 201)
 
     def _cancel(self, request: Request) -> Response:
         pipeline, build = self._pipeline(request), self._build(request)

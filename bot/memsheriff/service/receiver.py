@@ -26,7 +26,7 @@ class WebhookReceiver:
         self._events = Events(installation.database)
         self._waiting: SimpleQueue[tuple[Delivery, Future[bool]] | None] = SimpleQueue()
         self._looks: dict[Task, float] = {}  # when the last look that we asked for at each build is due
-        threading.Thread(target=self._store_until_closed, name="inlet", daemon=True).start()
+        threading.Thread(target=self._store_until_closed, name="receiver", daemon=True).start()
 
     def close(self) -> None:
         self._waiting.put(None)

@@ -16,7 +16,7 @@ def state_columns(state: State) -> dict[str, object]:
         "state": adapter_of(State).dump_python(state, mode="json"),
         "phase": state.phase,
         "resolution": state.resolution,
-        "blocker": state.blocker and state.blocker.rule,
+        "blocker": state.blocker and state.blocker.hold,
     }
 
 

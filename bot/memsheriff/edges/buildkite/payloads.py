@@ -49,6 +49,7 @@ class _JobPayload(BaseModel):
     exit_status: int | None = None
     signal_reason: str | None = None
     started_at: _Time | None = None
+    unblocked_at: _Time | None = None
     finished_at: _Time | None = None
     triggered_build: _Triggered | None = None
 
@@ -79,7 +80,7 @@ class _JobPayload(BaseModel):
             unblockable=self.unblockable and self.type == "manual",
             exit_status=self.exit_status,
             signal_reason=self.signal_reason or None,
-            started_at=self.started_at,
+            started_at=self.started_at or self.unblocked_at,
             finished_at=self.finished_at,
             elsewhere=f"{address[0]}/{address[1]}" if address else None,
         )

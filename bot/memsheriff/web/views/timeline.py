@@ -17,6 +17,8 @@ _TONES: dict[ReasonCode, Tone] = {
     Why.RERUN_BAD: Tone.BAD,
     Why.BLAMED: Tone.BAD,
     Why.RERUN_GOOD: Tone.GOOD,
+    Why.VALIDATION_RED: Tone.BAD,
+    Why.VALIDATION_GREEN: Tone.GOOD,
     Why.DRAFTED: Tone.BUSY,
 }
 
