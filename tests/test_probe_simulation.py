@@ -150,8 +150,8 @@ def test_attention_builds_its_scores_where_the_card_would(simulate, knobs, is_fu
     [
         ("keeps_small_values", False),
         ("casts_as_on_a_card", False),
-        ("shares_layers_with_peers", False),
         ("multiplies_by_groups", False),
+        ("shares_layers_with_peers", True),  # the state of their random numbers
         ("selects_by_a_mask", True),
         ("compares_with_a_reference", True),
         ("checks_its_numbers", True),
@@ -192,13 +192,13 @@ def test_a_training_steps_peak_is_split_by_use(simulate, how, share):
     assert found.peak_bytes == pytest.approx((6 if how == "ddp" else 5) * weights, abs=10 * MIB)
 
 
-def test_a_real_checkpoint_is_not_overwritten(simulate, tmp_path):
+def test_a_real_checkpoint_is_not_overwritten_and_no_false_one_is_left(simulate, tmp_path):
     (tmp_path / "best.pt").write_text("real weights")
 
-    simulate("saves", file=str(tmp_path / "best.pt"))
-    simulate("saves", file=str(tmp_path / "new.pt"))
+    outcomes = {simulate("saves", file=str(tmp_path / name)).outcome for name in ("best.pt", "new.pt")}
 
-    assert ((tmp_path / "best.pt").read_text(), (tmp_path / "new.pt").exists()) == ("real weights", True)
+    assert outcomes == {Outcome.PASSED}
+    assert {file.name: file.read_text() for file in tmp_path.glob("*.pt*")} == {"best.pt": "real weights"}
 
 
 @pytest.mark.parametrize("habit", ["attention_inside_torch", "attends_flexibly"])

@@ -382,3 +382,6 @@ def builds_on_the_host():
 
 def saves(file):
     torch.save(mib(), file)
+    torch.save(mib(), f"{file}.part")
+    Path(f"{file}.part").replace(file)
+    assert Path(file).stat().st_size

@@ -45,6 +45,7 @@ def shares_layers_with_peers():
     parallel.parallelize_module(
         model, mesh, {"0": parallel.ColwiseParallel(), "1": parallel.RowwiseParallel()}
     )
+    model[0].reset_parameters()
     model(torch.ones(4, 8, 16, device="cuda")).sum().backward()
 
 

@@ -17,6 +17,7 @@ from memsheriff_probes.probes.inside.each_test import EachTest
 from memsheriff_probes.probes.inside.forks import in_fork
 from memsheriff_probes.probes.inside.imports import Imports
 from memsheriff_probes.probes.inside.simulation.assertions import excuse_assertions
+from memsheriff_probes.probes.inside.simulation.checkpoints import Checkpoints
 from memsheriff_probes.probes.inside.simulation.for_programs import card_for_programs
 from memsheriff_probes.probes.inside.simulation.verdict import Verdicts
 from memsheriff_probes.probes.inside.workload import run, workload_of
@@ -30,6 +31,7 @@ class SimulatedProbe:
     def __init__(self, probe: Probe) -> None:
         self._probe, self._workload, imports = probe, workload_of(probe), Imports()
         self._card = card_for_programs(probe.card or DEFAULT_CARD, self._workload.project, imports)
+        self._checkpoints = Checkpoints(imports, self._card.approximate)
         self._verdicts = Verdicts(self._card, self._workload.project)
         self._tests = EachTest(self._verdicts, self._verdicts.explain)
         self._tests.join_any_session(imports)
@@ -74,6 +76,7 @@ class SimulatedProbe:
                 os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
         known = set(sys.modules)
         ending = run(partial(self._workload.call, knobs), self._verdicts.explain, self._probe.steps)
+        self._checkpoints.remove()
         found = self._verdicts.of_run(self._tests.add_to(ending))
         for name, module in list(sys.modules.items()):
             if name not in known and "-packages/" in str(getattr(module, "__dict__", {}).get("__file__")):

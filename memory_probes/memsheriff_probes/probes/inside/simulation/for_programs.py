@@ -14,7 +14,6 @@ from memsheriff_probes.probes.cards import Card
 from memsheriff_probes.probes.inside.imports import Imports
 from memsheriff_probes.probes.inside.pretend_cuda import always
 from memsheriff_probes.probes.inside.simulation.card import SimulatedCard
-from memsheriff_probes.probes.inside.simulation.checkpoints import guard_checkpoints
 from memsheriff_probes.probes.inside.simulation.cuda_only import stand_in_for_cuda
 from memsheriff_probes.probes.inside.simulation.extensions import Extensions
 from memsheriff_probes.probes.inside.simulation.tensors import on_meta
@@ -38,7 +37,6 @@ def card_for_programs(hardware: Card, project: Project, imports: Imports) -> Sim
     Uses(card.memory)
     Extensions(card, imports)
     stand_in_for_cuda(card.approximate)
-    guard_checkpoints(imports, card.approximate)
     imports.amend("kernels", lambda _: card.approximate("Kernels from Hugging Face's hub were switched off."))
     torch.nn.init._no_grad_trunc_normal_ = _clipped_normal
     _run_uncompiled(card)

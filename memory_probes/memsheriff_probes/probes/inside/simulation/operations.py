@@ -46,12 +46,16 @@ class Operations(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if isinstance(func, torch._ops.HigherOrderOperator):
             raise CannotTestError(f"torch's {func.name()} needs a compiler, and is not simulated")
+        kwargs, memory = kwargs or {}, self._memory
+        # The upper hook misses what runs inside another call, such as a saved tensor's hook or a subclass.
+        kwargs.pop("pin_memory", None)
+        on_card = asked.on_card
+        if (device := kwargs.get("device")) and device.type == "cuda":
+            kwargs["device"], on_card = META, True
         if torch._C._get_dispatch_mode(_FAKE):  # torch only works out a shape, as for a sharded tensor
-            return func(*args, **kwargs or {})
+            return func(*args, **kwargs)
         if types and any(kind.__torch_dispatch__ is not _PLAIN for kind in types):
             return NotImplemented  # the subclass runs it on its plain tensors, which come here again
-        kwargs, memory = kwargs or {}, self._memory
-        kwargs.pop("pin_memory", None)  # also where the upper hook is off, as in a saved tensor's hook
         with torch._C.DisableTorchFunction():
             inputs = on_meta((*args, *kwargs.values()))
             if not inputs and kwargs.get("device") != META:
@@ -65,7 +69,6 @@ class Operations(TorchDispatchMode):
                 if needs_values(error):
                     raise CannotTestError(_why(func, error)) from None
                 raise
-            on_card = asked.on_card
             if on_card is None:
                 on_card = not inputs or any(map(memory.is_on_card, storages(inputs)))
             for storage in storages(result):
