@@ -77,8 +77,8 @@ def wandering(rng):
 
 
 CHANGED = {
-    "Step of 5 sigma, within 3 builds": noisy_step,
-    "Noiseless step, at once": noiseless_step,
+    "Shift of 5 sigma, within 3 builds": noisy_step,
+    "Noiseless shift, at once": noiseless_step,
     "Creep of 0.1 sigma a build, within 60": creep,
     "Noiseless creep, within 60": noiseless_creep,
 }

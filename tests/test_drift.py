@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -41,7 +42,7 @@ def ever_alarms(values):
 
 
 @pytest.mark.parametrize("after", [5.98, 6.02, 1, -3])
-@pytest.mark.parametrize("quiet", [19, 60])
+@pytest.mark.parametrize("quiet", [50, 90])
 def test_a_noiseless_step_is_found_at_once(after, quiet):
     (step,) = find_changes(logged([6] * quiet + [after]), LOG)
 
@@ -49,13 +50,24 @@ def test_a_noiseless_step_is_found_at_once(after, quiet):
     assert (step.before, step.after, step.noise) == (gib(6), gib(after), 0)
 
 
+@pytest.mark.parametrize("quiet", [19, 49])
+def test_after_a_short_history_one_reading_waits_for_a_second(quiet):
+    assert places(logged([6] * quiet + [4])) == []
+    assert places(logged([6] * quiet + [4, 4])) == [(quiet - 1, quiet)]
+    assert places(logged([6] * quiet + [4]), replace(LOG, min_history=6)) == [(quiet - 1, quiet)]
+
+
+def test_a_rare_budget_that_comes_in_a_streak_raises_no_alarm():
+    assert not ever_alarms([6] * 24 + [4] + [6] * 15 + [4, 4, 4, 6, 4])
+
+
 def test_confidence_grows_as_a_step_holds():
-    first, later = (find_changes(logged([6] * 30 + [5] * count), LOG)[0].confidence for count in (1, 5))
+    first, later = (find_changes(logged([6] * 50 + [5] * count), LOG)[0].confidence for count in (1, 5))
     assert 0.9 < first < 0.99 < later <= 1
 
 
 def test_a_step_must_reach_both_minimums_and_an_exact_series_shows_one_byte():
-    points = [Point(i, gib(20) + (i >= 40)) for i in range(41)]
+    points = [Point(i, gib(20) + (i >= 40)) for i in range(42)]
     assert places(points, EXACT) == [(39, 40)]
     assert places(points, Sensitivity(min_size=2)) == []
     assert places(points, Sensitivity(min_share=0.001)) == []
@@ -79,7 +91,7 @@ def test_steps_in_quick_succession_stay_apart():
 
 
 def test_a_range_spans_missing_commits_and_runs_of_one_commit_count_once():
-    points = [Point(3 * i, gib(6)) for i in range(30)] + [Point(100, math.nan), Point(120, gib(5))]
+    points = [Point(3 * i, gib(6)) for i in range(-30, 30)] + [Point(100, math.nan), Point(120, gib(5))]
     assert places(points) == places(points[::-1]) == [(87, 120)]
     assert places([*points, Point(120, gib(6))]) == []
     assert places([*logged(noisy(0, [6] * 60)), *[Point(60, gib(5))] * 5]) == []
@@ -102,7 +114,7 @@ def test_a_partial_fix_is_no_recovery_and_a_blip_is_forgotten():
 
 
 def test_an_accepted_baseline_silences_the_past_but_not_the_next_commit():
-    points = logged([6] * 40 + [5, 5, 4])
+    points = logged([6] * 40 + [5, 5, 4, 4])
     assert places(points, accepted=39) == [(39, 40), (41, 42)]
     assert places(points, accepted=40) == places(points, accepted=41) == [(41, 42)]
     assert places(points, accepted=42) == []

@@ -48,6 +48,8 @@ def test_with_every_build_green_the_service_finds_the_commit_and_tells_its_autho
     wider = green(7.5, test="tests/test_other.py::test_serves", graphs=2, capture=2048)
     culprit = branch.land(4, "Widen the capture", ran=False, gpu=WIDER, other=wider)
     branch.land()
+    first_moved = branch.build
+    branch.land()  # after so short a history, one reading opens nothing
     pull = branch.pull_of(culprit)
 
     service = story.serve(monkeypatch)
@@ -61,7 +63,7 @@ def test_with_every_build_green_the_service_finds_the_commit_and_tells_its_autho
     assert all(job["state"] != "failed" for build in story.pipeline.builds for job in build["jobs"])
     assert "KV cache available" in service.get("/investigations/1").text
     assert service.get("/").status_code == 200
-    assert story.only(branch.build)["culprits"] == investigation["culprits"]
+    assert story.only(first_moved)["culprits"] == investigation["culprits"]
     told = comment.body
 
     story.github.say(pull.number, "/memsheriff revert\n/memsheriff accept")

@@ -7,8 +7,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from memsheriff_bisect.arrays import Floats
 from memsheriff_bisect.drift.levels import Fit, Level, fit_levels, gains
-from memsheriff_bisect.drift.noise import Floats, sample
+from memsheriff_bisect.drift.noise import sample
 from memsheriff_bisect.drift.values import Finding, Point, Sensitivity, Shape
 
 _AS_LIKELY = 2 * math.log(100)  # a shift's range holds every place within 100 to 1 of the best

@@ -7,7 +7,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from memsheriff_bisect.drift.noise import Floats, Samples
+from memsheriff_bisect.arrays import Floats
+from memsheriff_bisect.drift.noise import Samples
 
 _WINDOWS = np.array([2, 4, 8, 24, 2**30])[:, None]  # short ones see a dip that long ones average away
 _CANDIDATE = 4.5
@@ -67,7 +68,7 @@ class Fit:
         means = np.repeat([level.mean for level in self.levels], [level.count for level in self.levels])
         rest = self.samples.clean - means
         seen = float(rest[1:] @ rest[:-1]) / (self.freedom * self.noise**2)
-        return min(max(seen - 0.5 / math.sqrt(self.freedom), 0), _MOST_LINGERING)
+        return min(max(seen - 0.25 / math.sqrt(self.freedom), 0), _MOST_LINGERING)
 
     def _error(self, level: Level) -> float:
         """Of its mean. Readings whose noise lingers count for fewer."""
@@ -154,10 +155,12 @@ def _merged(values: Floats, levels: list[Level], i: int) -> list[Level]:
 
 def _is_unusual(samples: Samples, before: Level, after: Level) -> bool:
     """Noise need not be normal: a run at a level that the series often visits proves little."""
-    if after.count == 1 and after.stop == len(samples.clean) and not samples.is_noiseless:
+    if after.count == 1 and after.stop == len(samples.clean) and not samples.trusts_one_reading:
         return False
     usual, other = (before, after) if before.count >= after.count else (after, before)
     delta = other.mean - usual.mean
-    reach = (samples.raw[usual.start : usual.stop] - usual.mean) / delta
-    visits = int(np.count_nonzero(reach >= 0.9))
-    return (visits / usual.count) ** other.count < _RARE
+    reach = (samples.raw - usual.mean) / delta
+    visits = int(np.count_nonzero(reach[usual.start : usual.stop] >= 0.9))
+    # The running median fills the gaps in a run, and a few visits understate how often one comes.
+    run = int(np.count_nonzero(reach[other.start : other.stop] >= 0.5))
+    return not visits or ((visits + 2) / (usual.count + 2)) ** run < _RARE

@@ -6,11 +6,9 @@ from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
-from numpy.typing import NDArray
 
+from memsheriff_bisect.arrays import Floats, Integers
 from memsheriff_bisect.drift.values import Point, Sensitivity
-
-Floats = NDArray[np.float64]
 
 _FAR = 5.0  # standard deviations, from which a reading or a jump is not ordinary noise
 _COMMITS_PER_JUMP = 10  # jumps that come more often than this are the series' noise
@@ -18,12 +16,13 @@ _COMMITS_PER_JUMP = 10  # jumps that come more often than this are the series' n
 
 @dataclass(frozen=True)
 class Samples:
-    positions: NDArray[np.int64]
+    positions: Integers
     raw: Floats
     clean: Floats  # with outliers replaced; one shorter if the newest reading awaits a second
     noise: float  # from the differences between neighbours, which a shift hardly changes
     floor: float  # the least noise that the resolution allows
     is_noiseless: bool
+    trusts_one_reading: bool  # it has been noiseless for too long to be hiding a rare second level
 
 
 def sample(points: Sequence[Point], sensitivity: Sensitivity) -> Samples | None:
@@ -36,15 +35,16 @@ def sample(points: Sequence[Point], sensitivity: Sensitivity) -> Samples | None:
     jumps = np.sort(np.abs(raw[1:] - raw[:-1]))
     ordinary, noise = _ordinary(jumps, floor)
     is_noiseless = bool(jumps[ordinary - 1] <= sensitivity.flicker)
+    trusts_one_reading = is_noiseless and len(raw) > sensitivity.history_for_one_reading
     clean, far = raw, max(_FAR * noise, sensitivity.flicker)
     if jumps[-1] > far:
         clean = _without_outliers(raw, far)
-        if not is_noiseless:
+        if not trusts_one_reading:
             clean = _without_lone_newest(clean, far)
-    return Samples(positions, raw, clean, noise, floor, is_noiseless)
+    return Samples(positions, raw, clean, noise, floor, is_noiseless, trusts_one_reading)
 
 
-def _by_commit(points: Sequence[Point]) -> tuple[NDArray[np.int64], Floats]:
+def _by_commit(points: Sequence[Point]) -> tuple[Integers, Floats]:
     """Runs of one commit are not independent, so they count once, by their median."""
     table = np.fromiter(chain.from_iterable(points), np.float64, 2 * len(points)).reshape(-1, 2)
     if not np.isfinite(table).all():

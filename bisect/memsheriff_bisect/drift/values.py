@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 # Sizes are whole bytes, so two rounding neighbours can lie a little more than the resolution apart.
 _SLACK = 1.01
+_USUAL_HISTORY = 20
+# A budget that is drawn at random, and is the same nine times in ten, hides this long in one series of 200.
+_HISTORY_FOR_ONE_READING = 50
 
 
 class Point(NamedTuple):
@@ -22,7 +25,7 @@ class Sensitivity:
     min_size: float = 0
     min_share: float = 0  # of the level before the change
     # With fewer commits, a test that picks one of two budgets at random too often looks like a shift.
-    min_history: int = 20
+    min_history: int = _USUAL_HISTORY
 
     def __post_init__(self) -> None:
         for name in ("resolution", "min_size", "min_share"):
@@ -30,6 +33,11 @@ class Sensitivity:
                 raise ValueError(f"{name} must be a finite number, 0 or more")
         if self.min_history < 4:
             raise ValueError("min_history must be 4 or more")
+
+    @property
+    def history_for_one_reading(self) -> int:
+        """Quiet commits after which one reading is a shift. A lower `min_history` vouches for a series."""
+        return self.min_history if self.min_history < _USUAL_HISTORY else _HISTORY_FOR_ONE_READING
 
     @property
     def flicker(self) -> float:
