@@ -1,30 +1,37 @@
 """Measures the search beside plain bisection and git-bayesect, with one setting for every world.
 
-Usage: uv run --with git-bayesect==1.2 python benchmarks/search.py [TRIALS [PEER_TRIALS]]
+Usage: uv run --with git-bayesect==1.2 python benchmarks/search.py [--trials N] [--keep FOLDER]
+With `--keep`, a run that was stopped goes on where it was, and more trials add to it.
+Empty the folder when the search changes.
 """
 
 import os
 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # the trials run in parallel instead
 
+import argparse
+import hashlib
+import importlib.util
+import json
 import random
 import statistics
-import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
+from itertools import chain, pairwise
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from search_worlds import CHANGED_MACHINES, FIRST_FIVE, HARDER, OTHERS, SIZE, Trial, World, floor
+import search_worlds as worlds
+from search_worlds import SIZE, Run, Trial, World, floor
 
 from memsheriff_bisect import Observation, Outcome, Question, Verdict, decide
 
-BUDGET = 150
+BUDGET, BATCH = 150, 25
 # The search's settings were chosen on seeds below this one.
-FIRST_SEED = 2_000_000
+FIRST_SEED = 4_000_000
 BINS = (0.25, 0.5, 0.75, 0.9, 0.98, 0.997, 1.01)
 
 
@@ -42,34 +49,37 @@ def ours(world: World, seed: int) -> Result:
     spare = ("spare 1", "spare 2", "spare 3")
     seen, runnable = [], dict.fromkeys((*spare, *names.values()), 1.0)
 
-    def observe(commit: str, fails: bool, value: float | None, fresh: bool) -> None:
-        build = None if world.rerun_passed else commit
-        seen.append(Observation(commit, Outcome.BAD if fails else Outcome.GOOD, value, fresh, build))
-        if not (fails or world.rerun_passed):
+    def observe(commit: str, run: Run, fresh: bool) -> None:
+        outcome, build = Outcome.BAD if run.fails else Outcome.GOOD, None if world.rerun_passed else commit
+        seen.append(Observation(commit, outcome, run.value, fresh, build, run.hardware, run.agent))
+        if not (run.fails or world.rerun_passed):
             del runnable[commit]
 
-    for position, fails, value in trial.known():
-        observe(names[position], fails, value, fresh=False)
+    for position, run in trial.known():
+        observe(names[position], run, fresh=False)
     commits = tuple(names[position] for position in range(1, SIZE + 1))
     earlier = (*spare, *(names[position] for position in range(-world.history, 0)))
     prior = dict(zip(commits, trial.prior, strict=True)) if world.informed else None
-    truth, claims = [names[position] for position in trial.culprits], []
+    truth, claims = [names[position] for position in trial.truth], []
+    kind = {"prior": prior, "needs_failure": world.needs_failure, "is_exact": world.exact}
     for runs in range(BUDGET + 1):
-        decision = decide(Question("0", commits, tuple(seen), runnable, earlier, prior=prior))
+        decision = decide(Question("0", commits, tuple(seen), runnable, earlier, **kind))
         claims += [(culprit.confidence, culprit.sha in truth) for culprit in decision.culprits]
         if not decision.wanted or runs == BUDGET:
             break
         (commit,) = decision.wanted
-        observe(commit, *trial.run(0 if commit in spare else int(commit)), fresh=True)
+        observe(commit, trial.run(0 if commit in spare else int(commit)), fresh=True)
     blamed = [culprit.sha for culprit in decision.culprits] if decision.verdict is Verdict.CONFIRMED else []
     is_right = blamed == truth if truth else decision.verdict is Verdict.NO_CULPRIT
+    if world.changes_midway and world.sigmas is None:  # every commit fails from then on, so no run can tell
+        is_right |= decision.verdict is Verdict.NO_CULPRIT
     return Result(runs, is_right, bool(set(blamed) - set(truth)), tuple(claims))
 
 
 def is_bad(trial: Trial, position: int) -> bool:
     """The peers see only pass and fail, so a reading is cut at its midpoint unless the job itself fails."""
-    fails, value = trial.run(position)
-    return fails if trial.world.fails else value > trial.world.sigmas / 2
+    run = trial.run(position)
+    return run.fails if trial.world.fails else run.value > trial.world.sigmas / 2
 
 
 def plain(world: World, seed: int) -> Result:
@@ -117,47 +127,100 @@ def one_decision_over_1000_commits(observations: int) -> float:
     question = Question("0", commits[1:], seen, dict.fromkeys(commits, 1.0), prior=prior, at_once=3)
     times = []
     for _ in range(20):
-        began = time.perf_counter()
+        began = time.process_time()
         decide(question)
-        times.append(time.perf_counter() - began)
+        times.append(time.process_time() - began)
     return statistics.median(times)
 
 
-def main(trials: int = 5000, peer_trials: int = 200) -> None:
-    claims = []
-    with ProcessPoolExecutor() as pool:
+class Bench:
+    def __init__(self, pool: ProcessPoolExecutor, keep: Path | None) -> None:
+        self._pool, self._keep = pool, keep
+        self.of_ours: list[list[Result]] = []
 
-        def measure(method, world, count):
-            return list(pool.map(partial(method, world), range(FIRST_SEED, FIRST_SEED + count), chunksize=20))
+    def cell(self, method, world: World, trials: int) -> str:
+        seeds = range(FIRST_SEED, FIRST_SEED + trials)
+        batches = (seeds[start : start + BATCH] for start in range(0, trials, BATCH))
+        results = list(
+            chain.from_iterable(self._pool.map(partial(batch, method, world, self._keep), batches))
+        )
+        if method is ours:
+            self.of_ours.append(results)
+        return cell(results)
 
-        print("| World | Floor | memsheriff | Plain bisection | git-bayesect |\n|---|--:|--:|--:|--:|")
-        for world in (*FIRST_FIVE, *OTHERS):
-            results = measure(ours, world, trials)
-            claims += [claim for result in results for claim in result.claims]
-            peers = " | ".join(
-                cell(measure(*peer)) for peer in ((plain, world, trials), (bayesect, world, peer_trials))
-            )
-            least = floor(world)
-            print(
-                f"| {world.name} | {f'{least:.1f}' if least else ''} | {cell(results)} | {peers} |",
-                flush=True,
-            )
-        print("\n| World, when a passed commit cannot be run again | memsheriff |\n|---|--:|")
-        for world in (*(replace(world, rerun_passed=False) for world in FIRST_FIVE), *CHANGED_MACHINES):
-            print(f"| {world.name} | {cell(measure(ours, world, trials))} |", flush=True)
-        print("\n| Harder world, a fifth of the trials | memsheriff |\n|---|--:|")
-        for world in HARDER:
-            print(f"| {world.name} | {cell(measure(ours, world, trials // 5))} |", flush=True)
 
-    print("\n| Stated confidence | Statements | Mean stated | True |\n|---|--:|--:|--:|")
+def batch(method, world: World, keep: Path | None, seeds: range) -> list[Result]:
+    name = hashlib.sha256(f"{method.__name__} {world} {seeds}".encode()).hexdigest()[:16]
+    file = keep and keep / f"{name}.json"
+    if file and file.exists():
+        return [Result(*row) for row in json.loads(file.read_text())]
+    results = [method(world, seed) for seed in seeds]
+    if file:
+        file.write_text(json.dumps(results))
+    return results
+
+
+def row(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def table(*heads: str) -> None:
+    print()
+    row(*heads)
+    print(f"|---|{'--:|' * (len(heads) - 1)}")
+
+
+def calibration(results: list[Result]) -> None:
+    claims = [claim for result in results for claim in result.claims]
+    table("Stated confidence", "Statements", "Mean stated", "True")
     for low, high in pairwise(BINS):
         if inside := [claim for claim in claims if low <= claim[0] < high]:
             stated, true = (statistics.fmean(column) for column in zip(*inside, strict=True))
-            print(f"| {low:.1%} to {min(high, 1):.1%} | {len(inside):,} | {stated:.2%} | {true:.2%} |")
+            row(f"{low:.1%} to {min(high, 1):.1%}", f"{len(inside):,}", f"{stated:.2%}", f"{true:.2%}")
+
+
+def report(bench: Bench, trials: int, other_trials: int, peer_trials: int) -> None:
+    has_peer = peer_trials and importlib.util.find_spec("git_bayesect")
+    table("World", "Floor", "memsheriff", "Plain bisection", "git-bayesect")
+    for world in (*worlds.FIRST_FIVE, *worlds.OTHERS):
+        least = floor(world)
+        peer = bench.cell(bayesect, world, peer_trials) if has_peer else "not run"
+        own, simple = (bench.cell(method, world, trials) for method in (ours, plain))
+        row(world.name, f"{least:.1f}" if least else "", own, simple, peer)
+    table("Fleet", "Ten earlier results", "None")
+    for pair in worlds.FLEETS:
+        row(pair[0].name, *(bench.cell(ours, world, other_trials) for world in pair))
+    table("World, when a passed commit cannot be run again", "memsheriff")
+    first = (replace(world, rerun_passed=False) for world in worlds.FIRST_FIVE)
+    for world in (*first, *worlds.CHANGED_MACHINES, *worlds.FLEETS_WITHOUT_RERUNS):
+        row(world.name, bench.cell(ours, world, other_trials))
+    table("Other world", "memsheriff")
+    for world in (*worlds.HARDER, worlds.PROBE):
+        row(world.name, bench.cell(ours, world, other_trials))
+
+    wrong = [statistics.fmean(result.is_wrong for result in results) for results in bench.of_ours]
+    print(
+        f"\nWrongly confirmed, {len(wrong)} worlds: mean {statistics.fmean(wrong):.2%}, most {max(wrong):.2%}"
+    )
+    calibration([result for results in bench.of_ours for result in results])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--trials", type=int, default=1000, help="for each world of the first table")
+    parser.add_argument("--other-trials", type=int, default=300, help="for each other world")
+    parser.add_argument("--peer-trials", type=int, default=200, help="for git-bayesect, which is slow")
+    parser.add_argument("--processes", type=int)
+    parser.add_argument("--keep", type=Path, metavar="FOLDER")
+    options = parser.parse_args()
+    if options.keep:
+        options.keep.mkdir(parents=True, exist_ok=True)
+    with ProcessPoolExecutor(options.processes) as pool:
+        report(Bench(pool, options.keep), options.trials, options.other_trials, options.peer_trials)
     for count in (20, 150):
         seconds = one_decision_over_1000_commits(count)
-        print(f"\nOne decision over 1,000 commits, {count} runs known: {1000 * seconds:.0f} ms")
+        print(f"\nOne decision over 1,000 commits, {count} runs known: {1000 * seconds:.0f} ms of CPU")
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main()

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from memsheriff_bisect.arrays import Floats, Integers
 from memsheriff_bisect.change_points import ChangePoints, change_points
-from memsheriff_bisect.evidence import Evidence, Floats, Integers
+from memsheriff_bisect.evidence import Evidence
 from memsheriff_bisect.onsets import Onsets
 
 # The failure's onset is: at a shift, elsewhere, nowhere, the machines. These are priors before the first
@@ -32,7 +33,6 @@ class Belief:
     machines: float  # the part of all belief in which they explain the failure or the reading
     nobody: float  # neither a shift nor an onset
     follows_reading: bool
-    is_steady: bool  # the failure, if it has an onset, comes every time after it
     hypotheses: ChangePoints | None = None  # likeliest first
     weights: Floats | None = None
 
@@ -43,7 +43,6 @@ class Belief:
 
 def believe(evidence: Evidence, failures: Onsets, prior: Floats) -> Belief:
     anywhere = prior * failures.at
-    is_steady = bool(anywhere @ failures.rate_after > 0.75 * anywhere.sum())
     if (hypotheses := change_points(evidence, prior)) is None:
         _, elsewhere, none, machines = _EXPLANATIONS[0] * (
             0,
@@ -54,7 +53,7 @@ def believe(evidence: Evidence, failures: Onsets, prior: Floats) -> Belief:
         total = elsewhere + none + machines
         onset = anywhere * _EXPLANATIONS[0, 1] / total
         nobody = (none + machines) / total
-        return Belief(0 * prior, onset, none / total, machines / total, nobody, False, is_steady)
+        return Belief(0 * prior, onset, none / total, machines / total, nobody, follows_reading=False)
 
     hypotheses = hypotheses.rows(
         np.flatnonzero(hypotheses.log_weight > hypotheses.log_weight.max() - _NEGLIGIBLE)
@@ -82,7 +81,6 @@ def believe(evidence: Evidence, failures: Onsets, prior: Floats) -> Belief:
         / total,
         nobody=nobody / total,
         follows_reading=bool(total - only_onset - nobody > only_onset),
-        is_steady=is_steady,
         hypotheses=hypotheses.rows(order),
         weights=weights[order] / total,
     )

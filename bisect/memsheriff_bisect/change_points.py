@@ -4,17 +4,20 @@ A series is flat between shifts, with Gaussian noise. Each hypothesis has up to 
 are integrated out in closed form, and its noise is summed over a grid. Readings cannot tell apart
 the commits between two that were read, so a hypothesis puts each shift in such a *cell*.
 
-Every hypothesis comes in two worlds. In one, all readings are comparable. In the other the machines
+The hypotheses come from three worlds. In one, all readings are comparable. In another the machines
 have changed, so that stale readings have levels of their own and say only how large the noise is.
+In the third the noise is not Gaussian: see `mixture`.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from math import factorial
 from typing import Self
 
 import numpy as np
 
-from memsheriff_bisect.evidence import Evidence, Floats, Integers, log_sum_exp
+from memsheriff_bisect import mixture
+from memsheriff_bisect.arrays import Floats, Integers, log_sum_exp
+from memsheriff_bisect.evidence import Evidence
 from memsheriff_bisect.question import Outcome
 
 MOST_SHIFTS = 3
@@ -27,7 +30,8 @@ _LEAST_SHARE = 0.07
 _AGAINST_THE_TOTAL = 0.1  # the prior odds of a shift that gives some of the total back
 # By number of shifts. A reading is followed because it moved, so some shift is likely.
 _PRIOR = (0.2, 0.68, 0.09, 0.03)
-_PRIOR_ON_CHANGED_MACHINES = (0.02, 0.002, 0.0003, 0.0001)
+_PRIOR_ON_CHANGED_MACHINES = (0.02, 0.002)
+_PRIOR_ON_MIXED_MACHINES = (0.2, 0.68)
 _BEAM = 5  # hypotheses that get one more shift
 
 
@@ -41,22 +45,20 @@ class ChangePoints:
     high: Integers
     levels: Floats
     spreads: Floats  # of a new reading about each level
-    readings: Floats  # how many each level rests on
     machines: Integers  # 1 in the world where they changed
 
     @classmethod
     def join(cls, parts: list[Self]) -> Self:
-        return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
+        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
     def rows(self, chosen: Integers) -> Self:
-        return type(self)(*(getattr(self, field.name)[chosen] for field in fields(self)))
+        return type(self)(*(column[chosen] for column in vars(self).values()))
 
 
 class _Series:
     def __init__(self, positions: Integers, values: Floats) -> None:
         self.positions, cell = np.unique(positions, return_inverse=True)
-        sums = (np.bincount(cell, values**power, len(self.positions)) for power in (0, 1, 2))
-        self._sums = np.array([[0, *np.cumsum(column)] for column in sums])
+        self._sums = np.cumsum([np.bincount(cell + 1, values**power) for power in (0, 1, 2)], axis=1)
 
     def fit(self, cuts: Integers) -> tuple[Floats, Floats, Floats]:
         """The log likelihood by hypothesis and noise, and each level with its number of readings.
@@ -94,7 +96,28 @@ def change_points(evidence: Evidence, prior: Floats) -> ChangePoints | None:
         stale = _whatever_its_shifts(_Series(positions[~is_new], values[~is_new]))
         fresh = _Series(positions[is_new], values[is_new])
         worlds += _hypotheses(fresh, mass, stale, _PRIOR_ON_CHANGED_MACHINES, machines=1)
+    if not evidence.is_exact:
+        worlds.append(_on_mixed_machines(positions, values, mass))
     return ChangePoints.join(worlds)
+
+
+def _on_mixed_machines(positions: Integers, values: Floats, mass: Floats) -> ChangePoints:
+    """No shift, or one. Their levels only steer the next run, so those of the likeliest shift do."""
+    read, size = np.unique(positions), len(mass) - 1
+    without, with_shift = mixture.log_likelihoods(positions, values)
+    count = np.minimum(np.arange(len(read)), 1)
+    log_weight = np.concatenate([[without], with_shift + np.log(np.diff(mass[read]))])
+    log_weight += np.log(_PRIOR_ON_MIXED_MACHINES)[count] + np.log(len(_NOISES))
+    low, high = np.full((2, len(read), MOST_SHIFTS), size)
+    low[1:, 0], high[1:, 0] = read[:-1], read[1:]
+    is_after = positions >= read[1 + log_weight[1:].argmax()]
+    after = values[is_after].mean()
+    seen = after - values[~is_after].mean()
+    before = after - np.copysign(max(abs(seen), _LEVEL_SPREAD), seen)  # the mix may hide the shift so far
+    levels = np.tile([before, *[after] * MOST_SHIFTS], (len(read), 1))
+    # Whether there is a shift at all is best learnt on the side of it that has fewer readings.
+    levels[0] = before + (after - before) * is_after.mean()
+    return ChangePoints(log_weight, count, low, high, levels, np.full_like(levels, 0.3), 0 * count)
 
 
 def _median(values: Floats) -> float:
@@ -117,7 +140,7 @@ def _hypotheses(
     series: _Series, mass: Floats, others: Floats, priors: tuple[float, ...], machines: int
 ) -> list[ChangePoints]:
     parts, cuts, size = [], np.zeros((1, 0), np.int64), len(mass) - 1
-    for count in range(min(MOST_SHIFTS, len(series.positions) - 1) + 1):
+    for count in range(min(len(priors), len(series.positions))):
         by_noise, levels, readings = series.fit(cuts)
         by_noise = by_noise + others + _log_chance_that_shifts_count(levels, readings)
         low, high = series.positions[cuts - 1], series.positions[cuts]
@@ -139,11 +162,12 @@ def _hypotheses(
                 bounds[1],
                 levels[:, last],
                 spreads[:, last],
-                readings[:, last],
                 machines * each,
             )
         )
-        if count < MOST_SHIFTS:
+        if count > 1 and log_weight.max() < parts[-2].log_weight.max():
+            break  # this shift did not pay for itself, and one more would not
+        if count + 1 < len(priors):
             cuts = _with_one_more(cuts[np.argsort(-log_weight)[:_BEAM]], len(series.positions))
     return parts
 

@@ -9,13 +9,8 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-import numpy as np
-from numpy.typing import NDArray
-
+from memsheriff_bisect.machines import comparable
 from memsheriff_bisect.question import Observation, Outcome, Question
-
-Floats = NDArray[np.float64]
-Integers = NDArray[np.int64]
 
 _MOST_LOST = 3
 
@@ -31,6 +26,7 @@ class Evidence:
     placed: tuple[Placed, ...]
     position: dict[str, int]
     untestable: frozenset[str]
+    is_exact: bool
 
     @classmethod
     def of(cls, question: Question) -> Self:
@@ -42,14 +38,12 @@ class Evidence:
         lost = Counter(o.commit for o in question.observations if o.outcome is Outcome.CANNOT_TEST)
         tested = {o.commit for o in usable}
         untestable = {commit for commit, runs in lost.items() if commit not in tested or runs >= _MOST_LOST}
-        placed = tuple(Placed(position[o.commit], o) for o in usable)
-        return cls(len(question.range), placed, position, frozenset(untestable))
+        positions = [position[o.commit] for o in usable]
+        placed = tuple(map(Placed, positions, comparable(usable, positions)))
+        return cls(len(question.range), placed, position, frozenset(untestable), question.is_exact)
 
     def of_commit(self, commit: str) -> list[Observation]:
         return [observation for _, observation in self.placed if observation.commit == commit]
 
-
-def log_sum_exp(values: Floats, axis: int | None = None) -> Floats:
-    top = np.max(values, axis=axis, keepdims=True)
-    total: Floats = np.squeeze(top, axis) + np.log(np.exp(values - top).sum(axis=axis))
-    return total
+    def readings_of(self, commit: str) -> list[float]:
+        return [o.value for o in self.of_commit(commit) if o.value is not None]

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from memsheriff_bisect.arrays import Floats
 from memsheriff_bisect.belief import Belief
 from memsheriff_bisect.change_points import MOST_SHIFTS
-from memsheriff_bisect.evidence import Floats
 from memsheriff_bisect.onsets import Onsets
 
 _HYPOTHESES = 12

@@ -11,14 +11,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from memsheriff_bisect.evidence import Evidence, Floats, log_sum_exp
+from memsheriff_bisect.arrays import Floats, log_sum_exp
+from memsheriff_bisect.evidence import Evidence
 from memsheriff_bisect.question import Outcome
 
 # Rate and prior weight. Most tests are clean, but a search that counts on it is overconfident on the
 # rest, so a third of the weight is on failures that come only sometimes.
-_FLAKE_RATES = {0.001: 0.59, 0.03: 0.09, 0.1: 0.27, 0.25: 0.04, 0.45: 0.01}
-_FAILURE_RATES = {0.999: 0.69, 0.8: 0.02, 0.5: 0.275, 0.3: 0.015}
-_BOTH_UNSTEADY = 0.15  # discounts a test that flakes before the onset and fails only sometimes after it
+_FLAKE_RATES = {0.001: 0.58, 0.03: 0.06, 0.1: 0.26, 0.25: 0.06, 0.45: 0.04}
+_FAILURE_RATES = {0.9998: 0.69, 0.8: 0.02, 0.5: 0.275, 0.3: 0.015}
+_BOTH_UNSTEADY = 0.45  # discounts a test that flakes before the onset and fails only sometimes after it
 # The chance that a build is broken in itself, say by a bad image, and fails however often it is retried.
 _BROKEN_BUILD = 0.0005
 

@@ -4,13 +4,15 @@ from collections import Counter
 
 import numpy as np
 
+from memsheriff_bisect.arrays import Floats
 from memsheriff_bisect.belief import Belief
-from memsheriff_bisect.evidence import Evidence, Floats
+from memsheriff_bisect.evidence import Evidence
 from memsheriff_bisect.information import binary_entropy, information
 from memsheriff_bisect.onsets import Onsets
 from memsheriff_bisect.question import Outcome, Question
 
 _MOST_IN_ONE_BUILD = 8
+_READINGS_THAT_DOUBLE_THE_COST = 4
 _WORTH_A_RUN = 0.0005  # bits
 _WORTH_A_RUN_WITHOUT_PROOF = 0.05
 _WORTH_A_RUN_BESIDE_OTHERS = 0.2  # more, since waiting for them might make it needless
@@ -35,8 +37,15 @@ def select(
     question: Question, evidence: Evidence, belief: Belief, failures: Onsets, runs: dict[int, str]
 ) -> tuple[str, ...]:
     cost = _costs(question, evidence, runs)
+    may_be_proved = _may_be_proved(evidence, runs)
+    if belief.follows_reading:
+        # The estimate of what a reading tells is rough, and may never tire of one commit.
+        read = [position for position, o in evidence.placed if o.fresh and o.value is not None]
+        repeats = np.bincount(read, minlength=len(cost))
+        cost *= 1 + (repeats / _READINGS_THAT_DOUBLE_THE_COST) ** 2
+        cost[(repeats > 0) & (not may_be_proved)] = np.inf
     bits = information(belief, failures, needs_failure=question.needs_failure)
-    least = _WORTH_A_RUN if _may_be_proved(evidence, runs) else _WORTH_A_RUN_WITHOUT_PROOF
+    least = _WORTH_A_RUN if may_be_proved else _WORTH_A_RUN_WITHOUT_PROOF
     taken = [evidence.position[commit] for commit in question.running]
     chosen: list[str] = []
     while len(taken) < question.at_once:
@@ -52,9 +61,12 @@ def select(
 
 
 def _may_be_proved(evidence: Evidence, runs: dict[int, str]) -> bool:
-    """Not without a control, and the bad end can be none."""
+    """Not without a control, which is older than the bad end, and than any commit that fails every time."""
     has_control = any(o.fresh and o.outcome is not Outcome.BAD for _, o in evidence.placed)
-    return has_control or any(position < evidence.size for position in runs)
+    passed = {position for position, o in evidence.placed if o.outcome is Outcome.GOOD}
+    failed = Counter(position for position, o in evidence.placed if o.outcome is Outcome.BAD)
+    broken = (position for position, times in failed.items() if times > 1 and position not in passed)
+    return has_control or min(runs, default=evidence.size) < min(broken, default=evidence.size)
 
 
 def _costs(question: Question, evidence: Evidence, runs: dict[int, str]) -> Floats:
@@ -64,6 +76,15 @@ def _costs(question: Question, evidence: Evidence, runs: dict[int, str]) -> Floa
     if broken := [evidence.position[commit] for commit in evidence.untestable]:
         distance = np.abs(np.arange(len(cost))[:, None] - broken).min(axis=1)
         cost *= 1 + 1 / np.maximum(distance, 1)
+    # A job that has passed can seldom run again, so the oldest unused commit is kept for the control.
+    has_run = {o.commit for o in question.observations}
+    unrun = [
+        evidence.position[commit]
+        for commit in question.runnable.keys() - has_run
+        if commit in evidence.position
+    ]
+    if unrun and min(unrun) > 0:
+        cost[min(unrun)] *= 2
     return cost
 
 

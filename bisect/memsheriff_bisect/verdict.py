@@ -6,26 +6,29 @@ from dataclasses import replace
 
 import numpy as np
 
+from memsheriff_bisect.arrays import Floats
 from memsheriff_bisect.belief import Belief, believe
+from memsheriff_bisect.case import Gap
 from memsheriff_bisect.change_points import MOST_SHIFTS
-from memsheriff_bisect.evidence import Evidence, Floats
+from memsheriff_bisect.evidence import Evidence
 from memsheriff_bisect.onsets import Onsets, onsets
-from memsheriff_bisect.proof import delta, gaps, is_gradual, total_shift
+from memsheriff_bisect.proof import gaps
 from memsheriff_bisect.question import Culprit, Decision, Outcome, Question, Verdict
 from memsheriff_bisect.selection import cheapest_runs, select
+from memsheriff_bisect.sizes import delta, is_gradual, total_shift
 
 # The less a run can show, the more the posterior leans on its priors, and the higher the bar. Readings
-# show their own noise; passes before a failure that comes only sometimes show least. All were set with
-# `benchmarks/search.py`.
-_CONFIRMS_A_SHIFT, _CONFIRMS_A_STEADY_FAILURE, _CONFIRMS_AN_UNSTEADY_FAILURE = 0.98, 0.997, 0.9985
-_CLEARS_A_SHIFT, _CLEARS_A_FAILURE = 0.95, 0.995
-_MAY_BE_NOBODY = 0.002  # with no history, mere noise passes the bar for a shift in one search of thirty
+# show their own noise, and passes do not. All were set with `benchmarks/search.py`.
+_CONFIRMS_A_SHIFT, _CONFIRMS_A_FAILURE = 0.98, 0.9985
+_CLEARS_A_SHIFT, _CLEARS_A_FAILURE = 0.95, 0.993
+_MAY_BE_NOBODY = 0.004  # with no history, mere noise passes the bar for a shift too often
+_READINGS_TO_CLEAR = 6  # at each end
 _SUSPECTS = 0.75  # of the blame that there is
 _UNFOUND = 0.15  # culprits expected beyond those found, at which the search goes on
 _POSSIBLE = 0.02  # of the likeliest commit's chance
-_TRIES = (
-    5  # for a commit to fail or pass as its reading says. A failure of half the runs hides in 3% of searches
-)
+# For a commit to fail or pass as its reading says. A failure of half the runs hides in 3% of searches.
+_TRIES = 5
+_EXPLAINS_A_SHORTFALL = 0.5  # the share of it that a shift must reach
 _CLEARED = 0.001  # what is left of a commit's prior once a maintainer has called it innocent
 _PRIOR_FLOOR = 0.05  # the share that is spread evenly, however sure the ranking is
 
@@ -37,6 +40,8 @@ def decide(question: Question) -> Decision:
     if question.cleared.issuperset(question.range):
         return Decision(Verdict.NO_CULPRIT, "Every commit of the range has been cleared.")
     evidence = Evidence.of(question)
+    if _is_a_bystander(question, evidence):
+        return _without_readings(question, evidence)
     failures = onsets(evidence)
     # The verdict comes from an even prior. A wrong ranking can therefore cost runs, and nothing else.
     even = believe(evidence, failures, _prior(question, {}))
@@ -53,15 +58,19 @@ def decide(question: Question) -> Decision:
 def _decide(question: Question, evidence: Evidence, failures: Onsets, even: Belief) -> Decision:
     runs = cheapest_runs(question, evidence)
     if _chance_of_nobody(question, even) >= (_CLEARS_A_FAILURE if _has_failed(question) else _CLEARS_A_SHIFT):
-        return Decision(Verdict.NO_CULPRIT, _why_nobody(question, even))
+        return _ends_again(question, evidence, even, runs) or Decision(
+            Verdict.NO_CULPRIT, _why_nobody(question, even)
+        )
     under_way = (evidence.position[commit] for commit in question.running)
     edges = sorted({0, evidence.size, *runs, *under_way, *(position for position, _ in evidence.placed)})
     if blocks := _settled(even, edges):
-        return _conclude(question, evidence, even, blocks) or _without_readings(question)
+        return _conclude(question, evidence, even, blocks) or _without_readings(question, evidence)
 
     if even.follows_reading and not question.needs_failure and is_gradual(evidence):
         return Decision(
-            Verdict.INCONCLUSIVE, "The reading creeps, and no commit has a large share.", question.range
+            Verdict.INCONCLUSIVE,
+            "The reading drifts gradually, and no commit has a large share.",
+            question.range,
         )
     decision = _so_far(question, evidence, even)
     wanted: tuple[str, ...] = ()
@@ -73,10 +82,40 @@ def _decide(question: Question, evidence: Evidence, failures: Onsets, even: Beli
     return decision if question.running else replace(decision, reason=f"{decision.reason} {_why_stuck(even)}")
 
 
-def _without_readings(question: Question) -> Decision:
-    """The reading shifts where the failure does not begin, so it was a bystander's."""
+def _ends_again(
+    question: Question, evidence: Evidence, belief: Belief, runs: dict[int, str]
+) -> Decision | None:
+    """Readings that vary clear nobody on few runs: a kind of machine may cancel the shift by chance."""
+    if not belief.hypotheses or belief.machines > 0.5 or question.needs_failure or question.is_exact:
+        return None
+    read = [(position, o.fresh) for position, o in evidence.placed if o.value is not None]
+    count = Counter(position for position, _ in read)
+    lacking = (
+        end for end in (evidence.size, 0) if count[end] < _READINGS_TO_CLEAR or (end, True) not in read
+    )
+    if (end := min((end for end in lacking if end in runs), key=count.__getitem__, default=None)) is None:
+        return None
+    reason = "The readings vary, and the ends have too few to show that they are alike."
+    wanted = () if len(question.running) >= question.at_once else (runs[end],)
+    return Decision(Verdict.INCONCLUSIVE, reason, question.range, wanted=wanted)
+
+
+def _is_a_bystander(question: Question, evidence: Evidence) -> bool:
+    """Whether the reading's shift is too small to be what the failing run lacked."""
+    if not (question.needs_failure and question.shortfall):
+        return False
+    return 0 < abs(total_shift(evidence)) < _EXPLAINS_A_SHORTFALL * question.shortfall
+
+
+def _without_readings(question: Question, evidence: Evidence) -> Decision:
+    """Follows the failure alone, since the reading does not explain it."""
     results = (replace(o, value=None) for o in question.observations if o.outcome)
-    return decide(replace(question, observations=tuple(results)))
+    decision = decide(replace(question, observations=tuple(results)))
+    culprits = (
+        replace(c, delta=delta(question, evidence, evidence.position[c.sha], is_alone=False))
+        for c in decision.culprits
+    )
+    return replace(decision, culprits=tuple(culprits))
 
 
 def _prior(question: Question, ranking: Mapping[str, float]) -> Floats:
@@ -88,9 +127,7 @@ def _prior(question: Question, ranking: Mapping[str, float]) -> Floats:
 
 
 def _confirms(belief: Belief) -> float:
-    if belief.follows_reading:
-        return _CONFIRMS_A_SHIFT
-    return _CONFIRMS_A_STEADY_FAILURE if belief.is_steady else _CONFIRMS_AN_UNSTEADY_FAILURE
+    return _CONFIRMS_A_SHIFT if belief.follows_reading else _CONFIRMS_A_FAILURE
 
 
 def _has_failed(question: Question) -> bool:
@@ -102,6 +139,8 @@ def _chance_of_nobody(question: Question, belief: Belief) -> float:
 
 
 def _why_nobody(question: Question, belief: Belief) -> str:
+    if belief.machines > 0.5 and not _has_failed(question):
+        return "Older commits now give the new level too, so the environment has changed."
     if belief.machines > 0.5:
         return "Commits that were good now behave like the bad one, so the environment has changed."
     if _has_failed(question):
@@ -111,7 +150,7 @@ def _why_nobody(question: Question, belief: Belief) -> str:
 
 def _why_stuck(belief: Belief) -> str:
     if belief.machines > 1 - _confirms(belief):
-        return "No good commit can be run again, so the machines may have changed."
+        return "No older commit can be run again, so the machines may have changed."
     return "No run that is possible would tell more."
 
 
@@ -132,26 +171,14 @@ def _conclude(question: Question, evidence: Evidence, belief: Belief, blocks: li
     if len(found) < len(blocks):
         reason = f"{len(left)} commits are possible, and those that would tell them apart cannot be tested."
         return Decision(Verdict.SUSPECT if found else Verdict.INCONCLUSIVE, reason, left, culprits)
-    missing = list(gaps(question, evidence, belief, found))
-    if not missing:
-        each = (
-            "Each moves the reading from its parent's" if len(found) > 1 else "It is bad, its parent is good"
-        )
-        reason = f"{each}, and a control run passed.{_what_is_left(evidence, culprits)}"
-        return Decision(Verdict.CONFIRMED, reason, left, culprits)
-    tries = Counter(observation.commit for observation in question.observations if observation.outcome)
-    if belief.follows_reading and any(
-        gap.is_of_failure and tries[gap.commits[0]] >= _TRIES for gap in missing
-    ):
+    if not (missing := gaps(question, evidence, belief, found)):
+        guilty = tuple(c for c in culprits if not _only_saves(question, evidence, belief, c)) or culprits
+        reason = f"{_why_confirmed(question, belief, len(guilty))}{_what_is_left(evidence, culprits)}"
+        return Decision(Verdict.CONFIRMED, reason, tuple(culprit.sha for culprit in guilty), guilty)
+    available = (question.runnable.keys() - evidence.untestable) | set(question.running)
+    closers = [next((commit for commit in gap.commits if commit in available), None) for gap in missing]
+    if any(_is_refuted(question, gap, closer) for gap, closer in zip(missing, closers, strict=True)):
         return None
-    runnable = question.runnable.keys() - evidence.untestable
-    closers = [
-        next(
-            (commit for pool in (question.running, runnable) for commit in gap.commits if commit in pool),
-            None,
-        )
-        for gap in missing
-    ]
     for gap, closer in zip(missing, closers, strict=True):
         if closer is None:  # no other run is worth making then
             return Decision(Verdict.SUSPECT, gap.reason, left, culprits)
@@ -160,11 +187,34 @@ def _conclude(question: Question, evidence: Evidence, belief: Belief, blocks: li
     return Decision(Verdict.SUSPECT, missing[0].reason, left, culprits, wanted[:room])
 
 
+def _only_saves(question: Question, evidence: Evidence, belief: Belief, culprit: Culprit) -> bool:
+    begins_to_fail = belief.onset[evidence.position[culprit.sha] - 1] > 0.5
+    return (culprit.delta or 0) * question.worse < 0 and not begins_to_fail
+
+
+def _is_refuted(question: Question, gap: Gap, closer: str | None) -> bool:
+    """Whether a commit has had its chances to fail or pass as its reading says."""
+    if not gap.is_of_failure:
+        return False
+    tries = sum(o.commit == gap.commits[0] and o.outcome is not None for o in question.observations)
+    # A shift that is known to cover the shortfall stays the suspect, though its one run was a marginal pass.
+    return tries >= _TRIES or (tries > 0 and closer is None and not question.shortfall)
+
+
+def _why_confirmed(question: Question, belief: Belief, culprits: int) -> str:
+    if belief.follows_reading and not question.needs_failure:
+        levels = "It has the new level, its parent has the old one"
+        each = "Each shifts the reading from its parent's" if culprits > 1 else levels
+        return f"{each}, and a control run still gave the old level."
+    each = "Each shifts the reading from its parent's" if culprits > 1 else "It is bad, its parent is good"
+    return f"{each}, and a control run passed."
+
+
 def _what_is_left(evidence: Evidence, culprits: Sequence[Culprit]) -> str:
     if len(culprits) < MOST_SHIFTS or not (total := total_shift(evidence)):
         return ""
     share = sum(culprit.delta or 0 for culprit in culprits) / total
-    return f" They explain only {share:.0%} of the move; search again for the rest." if share < 0.9 else ""
+    return f" They explain only {share:.0%} of the shift; search again for the rest." if share < 0.9 else ""
 
 
 def _so_far(question: Question, evidence: Evidence, belief: Belief) -> Decision:
@@ -193,4 +243,7 @@ def _so_far(question: Question, evidence: Evidence, belief: Belief) -> Decision:
 
 def _culprit(question: Question, evidence: Evidence, belief: Belief, position: int) -> Culprit:
     confidence = round(min(float(belief.blame[position - 1]), 0.9999), 4)
-    return Culprit(question.range[position - 1], confidence, delta(question, evidence, position))
+    is_alone = belief.follows_reading and belief.shift.sum() < 1 + _UNFOUND
+    return Culprit(
+        question.range[position - 1], confidence, delta(question, evidence, position, is_alone=is_alone)
+    )
