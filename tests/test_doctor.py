@@ -129,6 +129,14 @@ def test_an_unreachable_or_failing_service_is_not_blamed_on_a_token_or_a_name(st
     assert advice["GitHub"] == "Check the network, and `MEMSHERIFF_GITHUB_API_URL`."
 
 
+def test_a_check_that_was_only_rate_limited_has_not_passed(story):
+    story.buildkite.traffic.faults.append(Fault("GET", 429, times=100))
+
+    done = story.cli("doctor", "--exit-code")
+
+    assert (done.status, "2 checks could not be made" in done.out, troubles(story)) == (1, True, {})
+
+
 def test_a_renamed_pipeline_or_repository_is_a_problem(story):
     story.commit()
     story.github.former_name, story.buildkite.former_names = "sandbox/former", {"sandbox/former": PIPELINE}

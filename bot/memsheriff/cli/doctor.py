@@ -10,19 +10,20 @@ from memsheriff.cli.common import AsJson, configuration, print_json, show
 
 
 def doctor(
-    exit_code: Annotated[bool, typer.Option("--exit-code", help="Exit 1 if there is a problem.")] = False,
+    exit_code: Annotated[
+        bool, typer.Option("--exit-code", help="Exit 1 if a check fails or cannot be made.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Check the configuration, the tokens, their scopes and the last webhook. It writes nothing outside."""
     from memsheriff.context import Installation
-    from memsheriff.doctor.check import Health
     from memsheriff.doctor.findings import as_document
     from memsheriff.doctor.local import local_checks
     from memsheriff.doctor.remote import remote_checks
 
     with closing(Installation(*configuration())) as installation:
         checks = [*remote_checks(installation), *local_checks(installation)]
-    is_well = all(check.health is not Health.PROBLEM for check in checks)
+    is_well = all(check.passed for check in checks)
     if as_json:
         print_json({"ok": is_well, "checks": [asdict(check) for check in checks]})
     else:

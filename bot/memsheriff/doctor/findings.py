@@ -11,7 +11,9 @@ from memsheriff.text.figures import count
 def tally(checks: Sequence[Check]) -> str:
     found = Counter(check.health for check in checks)
     troubles = [count(found[health], health) for health in (Health.PROBLEM, Health.WARNING) if found[health]]
-    return f"{' and '.join(troubles)}." if troubles else "Every check passes."
+    missed = sum(not check.was_made for check in checks)
+    not_made = f" {count(missed, 'check')} could not be made." if missed else ""
+    return f"{' and '.join(troubles)}.{not_made}" if troubles else "Every check passes."
 
 
 def by_project(checks: Sequence[Check]) -> dict[str, list[Check]]:

@@ -73,7 +73,7 @@ def _scopes(answer: httpx.Response, needed: list[str], advice: str) -> Check:
     try:
         scopes = _AccessToken.model_validate_json(answer.content).scopes
     except ValidationError:
-        return Check(name, Health.WARNING, f"Buildkite did not list its scopes ({answer.status_code}).")
+        return Check.not_made(name, f"Buildkite did not list its scopes ({answer.status_code}).")
     if missing := [scope for scope in needed if scope not in scopes]:
         return Check(name, Health.PROBLEM, f"It lacks {', '.join(map(quoted, missing))}.", advice)
     if spare := [scope for scope in scopes if scope not in needed and not scope.startswith("read_")]:
@@ -100,14 +100,14 @@ def _settings(answer: httpx.Response, project: Project) -> list[Check]:
         why, advice = f"Buildkite did not list them ({answer.status_code})", "Check them by hand."
         if answer.status_code == 403:
             why, advice = "the token may not read them", "Give it `read_pipelines`, or check them by hand."
-        return [Check(pipeline_settings.NAME, Health.WARNING, f"They were not checked: {why}.", advice)]
+        return [Check.not_made(pipeline_settings.NAME, f"They were not checked: {why}.", advice)]
     return pipeline_settings.check_settings(project, settings)
 
 
 def _pipeline(answer: httpx.Response, pipeline: str, branch: str | None) -> Check:
     name = "Pipeline" if branch else "Probe pipeline"
     if answer.status_code == 429:
-        return Check(name, Health.WARNING, "Buildkite's rate limit is spent.", "Check again in a minute.")
+        return Check.not_made(name, "Buildkite's rate limit is spent.", "Check again in a minute.")
     # The redirect's address says it, or else the builds' own.
     if found := _PIPELINE.search(answer.headers.get("Location") or answer.text):
         present = f"{found[1]}/{found[2]}"
@@ -142,7 +142,7 @@ def _github(
             "GitHub token", Health.PROBLEM, "None is set, and mode `propose` needs one.", _GITHUB_ADVICE
         )
     if not settings.git_url.startswith(("http://", "https://")):
-        yield Check("Clone", Health.WARNING, "It is not checked, since `MEMSHERIFF_GIT_URL` is not HTTP.")
+        yield Check.not_made("Clone", "It is not checked, since `MEMSHERIFF_GIT_URL` is not HTTP.")
         return
     try:
         yield _git(http, settings, repository, token, pushes=False)
@@ -171,7 +171,7 @@ def _pull_requests(api: Api, credentials: Credentials, project: Project) -> Iter
 def _github_failure(name: str, error: OutsideError) -> Check:
     said = f"{quoted(str(error), _LONGEST_ERROR)}."
     if isinstance(error, RateLimitedError):
-        return Check("GitHub", Health.WARNING, said, "Check again after that.")
+        return Check.not_made("GitHub", said, "Check again after that.")
     if isinstance(error, UnavailableError):
         return Check("GitHub", Health.PROBLEM, said, _network_advice("MEMSHERIFF_GITHUB_API_URL"))
     return Check(name, Health.PROBLEM, said, _GITHUB_ADVICE)

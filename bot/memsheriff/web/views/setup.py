@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from pydantic import BaseModel
 
 from memsheriff.context import Installation
-from memsheriff.doctor.check import Check, Health
+from memsheriff.doctor.check import Check
 from memsheriff.doctor.local import local_checks
 from memsheriff.doctor.remote import remote_checks
 from memsheriff.edges import clock
@@ -42,8 +42,6 @@ class Checker:
             checks = remote_checks(self._installation)
         except Exception as error:
             log.exception("The set-up could not be checked")
-            checks = [
-                Check("Tokens", Health.WARNING, f"The check failed with {quoted(type(error).__name__)}.")
-            ]
+            checks = [Check.not_made("Tokens", f"The check failed with {quoted(type(error).__name__)}.")]
         self._answer = (checks, clock.now())
         self._asking.release()
