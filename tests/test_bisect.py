@@ -1,13 +1,16 @@
 import fcntl
+import shutil
 import subprocess
 import sys
+import venv
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from driver import MEMSHERIFF, eventually
-from logs import OOM
+from logs import OOM, fails, passes, pytest_log
+from memsheriff.edges.git.repository import Repository
 
 PASS, FAIL = "print('fine')", "raise ValueError('the buffer is too small')"
 
@@ -87,11 +90,102 @@ def test_commits_that_cannot_be_tested_leave_an_honest_range(cli, origin, untest
     assert result["range"] == shas[2:5]
 
 
-@pytest.mark.parametrize("program", [PASS, FAIL])
-def test_ends_that_behave_alike_blame_nobody(cli, origin, program):
-    result = bisect(cli, origin, history(origin, *[program] * 4))
+@pytest.mark.parametrize(
+    ("program", "end", "why"), [(PASS, -1, "nothing was measured"), (FAIL, 0, "is not good")]
+)
+def test_an_end_that_is_not_what_it_was_called_is_named_and_clears_nobody(cli, origin, program, end, why):
+    shas = history(origin, *[program] * 4)
 
-    assert (result["verdict"], result["culprits"]) == ("no_culprit", [])
+    result = bisect(cli, origin, shas)
+
+    assert (result["verdict"], result["wrong_end"], result["culprits"]) == ("inconclusive", shas[end], [])
+    assert why in result["reason"] and result["runs"] <= 7
+
+
+def suite(**errors):
+    """Tests `a` and `b`, of which those that are named fail."""
+    tests = [
+        fails(f"\n{errors[name]}\n", f"t.py::{name}", errors[name])
+        if name in errors
+        else passes("", f"t.py::{name}")
+        for name in "ab"
+    ]
+    return f"print({pytest_log(*tests)!r}); raise SystemExit({len(errors) and 1})"
+
+
+def says(*lines):
+    return f"print(*{lines!r}, sep='\\n'); raise SystemExit(1)"
+
+
+BUG, OLD, SHORT = "KeyError: 'rope'", "cannot find the tokenizer", "not enough memory for 3 GiB"
+STAGES = {
+    "both fail at the end": (suite(), suite(a=BUG), suite(a=BUG, b=OOM)),
+    "one error in two tests": (suite(), suite(a=OOM), suite(b=OOM)),
+    "an old failure throughout": (suite(a=BUG), suite(a=BUG), suite(a=BUG, b=OOM)),
+    "plain messages": (PASS, says(OLD), says(SHORT, OLD)),
+}
+
+
+@pytest.mark.parametrize("stages", STAGES.values(), ids=STAGES)
+def test_the_memory_failure_is_followed_past_another_one(cli, origin, stages):
+    shas = history(origin, *[program for program in stages for _ in range(2)])
+
+    result = bisect(cli, origin, shas)
+
+    assert (result["verdict"], result["range"]) == ("confirmed", [shas[4]])
+    assert "memory" in result["failure"]["text"] and result["failure"]["test"] in ("t.py::b", None)
+
+
+def test_a_plain_message_that_hides_the_memory_failure_is_not_blamed_for_it(cli, origin):
+    shas = history(origin, PASS, says(OLD), says(SHORT))
+
+    output = cli.text("bisect", *arguments(origin, shas))
+
+    assert "Inconclusive" in output and f"Followed this failure: {SHORT}" in output
+
+
+def test_a_gain_in_one_reading_hides_no_loss_in_another_and_is_never_bad(cli, origin):
+    gain = "; print('memsheriff: cache=%d MiB')"
+    shas = history(origin, reading(100) + gain % 900, reading(100) + gain % 90, reading(110) + gain % 90)
+
+    result, saving = bisect(cli, origin, shas), cli.text("bisect", *arguments(origin, shas[:2]))
+
+    assert (result["verdict"], result["metric"], result["range"]) == ("confirmed", "buffer", [shas[2]])
+    assert "saves memory" in saving and "bad" not in saving
+
+
+@pytest.fixture
+def installed(origin, tmp_path):
+    """A project under `src`, a Python of its own, and that Python's folder for packages."""
+    venv.create(tmp_path / "env", symlinks=True)
+    files = ({"src/engine/__init__.py": reading(size), "train.py": "import engine"} for size in (100, 200))
+    shas = [origin.commit("Set the size", own) for own in files]
+    Repository(tmp_path).run("clone", "--quiet", str(origin.path), "copy")
+    options = ("--repo", tmp_path / "copy", "--good", shas[0], "--bad", shas[1])
+    return (*options, "--", tmp_path / "env/bin/python"), next(tmp_path.glob("env/lib/*/site-packages"))
+
+
+def test_an_editable_install_gives_way_to_each_commits_code(cli, tmp_path, installed):
+    command, packages = installed
+    (packages / "engine.pth").write_text(f"{tmp_path}/copy/src\n")
+
+    assert cli.json("bisect", *command, "train.py")["culprits"][0]["delta"] == 100 * 2**20
+
+
+def test_a_script_in_the_working_copy_imports_each_commits_code(cli, tmp_path, installed):
+    (script := tmp_path / "copy/src/mine.py").write_text("import engine")
+
+    assert cli.json("bisect", *installed[0], script)["culprits"][0]["delta"] == 100 * 2**20
+
+
+def test_an_install_that_cannot_be_overridden_clears_nobody(cli, tmp_path, installed):
+    command, packages = installed
+    shutil.copytree(tmp_path / "copy/src/engine", packages / "engine")
+    result = cli.json("bisect", *command, "train.py")
+    assert (result["verdict"], "copy of `engine` is installed" in result["reason"]) == ("inconclusive", True)
+
+    (packages / "engine.pth").write_text(f"import sys; sys.path.insert(0, '{tmp_path}/copy/src')\n")
+    assert "imports engine from an editable install" in cli.refusal("bisect", *command, "train.py")
 
 
 def test_a_script_that_was_never_committed_is_not_taken_for_a_changed_machine(cli, origin):
@@ -177,12 +271,12 @@ def test_failures_with_no_known_error_differ_by_their_exit_status(cli, origin):
     assert bisect(cli, origin, shas)["range"] == shas[2:4]
 
 
-def test_a_step_in_a_command_that_fails_everywhere_is_not_blamed(cli, origin):
+def test_a_reading_that_gets_worse_is_followed_through_an_old_failure(cli, origin):
     shas = history(origin, *[f"{reading(100)}; {FAIL}"] * 4, *[f"{reading(200)}; {FAIL}"] * 4)
 
     result = bisect(cli, origin, shas)
 
-    assert (result["verdict"], result["runs"] < 20) == ("no_culprit", True)
+    assert (result["verdict"], result["range"], result["failure"]) == ("confirmed", [shas[4]], None)
 
 
 def test_a_good_commit_on_a_merged_branch_does_not_vouch_for_the_ranges_parent(cli, origin):

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from memsheriff_probes.comparison import RESOLUTION, Change, Pair, Side
-from memsheriff_probes.facts import Reading
+from memsheriff_probes.facts import SIZE_METRICS, LogFacts, Reading
+from memsheriff_probes.series import Series
 
 # What vLLM takes from the card before the KV cache gets the rest. Captured graphs come later, out
 # of what is left over, so only their estimate is a part of the budget.
@@ -57,7 +58,9 @@ def lost_budget(pair: Pair) -> LostBudget | None:
         return None
     available = min(falls, key=lambda change: change.delta)
     on_rank = [c for c in pair.matched if (c.after.rank or 0) == (available.after.rank or 0)]
-    moved = {c.metric: c for c in reversed(on_rank) if c.metric in _BUDGET_PARTS}
+    moved = {change.metric: change for change in reversed(on_rank)}
+    if "non_torch" not in moved and {"consumed_memory", "weights"} <= moved.keys():
+        moved["non_torch"] = _outside_torch(moved["consumed_memory"], moved["weights"])
     taken = {metric: moved[metric].delta for metric in _BUDGET_PARTS if metric in moved}
     # Newer releases print a peak activation that includes the graph estimate. Only the sum tells.
     if "peak_activation" in taken and (graphs := taken.get("cudagraph_memory_estimate")):
@@ -66,6 +69,21 @@ def lost_budget(pair: Pair) -> LostBudget | None:
             taken["peak_activation"] -= graphs
     parts = [Part(moved[metric], size) for metric, size in taken.items() if abs(size) > RESOLUTION / 2]
     return LostBudget(available, tuple(sorted(parts, key=lambda part: -part.taken)))
+
+
+def _outside_torch(consumed: Change, weights: Change) -> Change:
+    """Newer releases print it only in one sum with the weights."""
+    ends = ((consumed.before, weights.before), (consumed.after, weights.after))
+    before, after = (both._replace(metric="non_torch", value=both.value - part.value) for both, part in ends)
+    return Change(before, after)
+
+
+def missing_of(series: Series, red: LogFacts) -> float | None:
+    """The bytes that a failed engine start lacked. None for a program's own metric."""
+    own = tuple(r for r in red.readings if (r.test, r.engine) == (series.test, series.engine))
+    short = shortfall(Side(None, own))
+    is_comparable = short and short.wanted.is_size and series.metric in SIZE_METRICS
+    return short.missing if short and is_comparable and short.missing > 0 else None
 
 
 def more_is_needed(pair: Pair) -> Reading | None:

@@ -20,7 +20,7 @@ def bisect(
     bad: Annotated[str, typer.Option(help="A later commit on which it is bad.")],
     repo: Repo = Path(),
     metric: Annotated[
-        str | None, typer.Option(help="The reading to follow; else the one that moved most.")
+        str | None, typer.Option(help="The reading to follow; else one that got worse.")
     ] = None,
     max_runs: Annotated[int, typer.Option(min=2, help="The most runs, both ends included.")] = 150,
     timeout: Timeout = 4 * 3600,
@@ -32,7 +32,7 @@ def bisect(
 ) -> None:
     """Find the commit that changed a reading or broke a command.
 
-    COMMAND runs in a scratch checkout. Exit status 0 is a pass and 125 is "cannot test". Any other is a failure, which is bad if it has the bad end's signature. Its output is read as a log.
+    COMMAND runs in a scratch checkout. Exit status 0 is a pass and 125 is "cannot test". Any other is a failure, which is bad if it shows the failure that is followed: one that is new at the bad end, about memory if any is. Its output is read as a log.
     """  # noqa: E501
     from memsheriff.edges.git.repository import Repository
     from memsheriff.edges.process import withheld
@@ -55,9 +55,10 @@ def bisect(
         found = rank_suspects(repository, shas, failure=failure, job=None, red=red.facts, green=green.facts)
         return {suspect.sha: suspect.weight for suspect in found}
 
-    with local_runner(repository, command, own_patterns(), timeout, keep_env or ()) as runner:
+    with local_runner(repository, command, own_patterns(), timeout, keep_env or (), first) as runner:
         bisection = by_command.bisect(runner.run, first, shas, metric, max_runs, rank)
-    decision = bisection.decision
+        bisection = by_command.unless_installed(bisection, runner.installed_copies(), shas)
+    decision, symptom = bisection.decision, bisection.symptom
     if as_json:
         print_json(
             {
@@ -67,6 +68,8 @@ def bisect(
                 "range": decision.range,
                 "runs": len(bisection.observations),
                 "metric": bisection.series.metric if bisection.series else None,
+                "failure": symptom and {"test": symptom.test, "text": symptom.text},
+                "wrong_end": decision.wrong_end,
             }
         )
     else:

@@ -1,10 +1,12 @@
 """Runs of a command on this machine, as `memsheriff bisect` makes them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from memsheriff_bisect import Decision, Observation
 from memsheriff_probes.facts import LogFacts
 from memsheriff_probes.series import Series
+from memsheriff_probes.symptoms import Output, Symptom
 
 CANNOT_TEST = 125
 
@@ -15,18 +17,26 @@ class LocalRun:
     status: int
     facts: LogFacts
     problem: str | None = None  # why the command did not start, or did not end
-    last_line: str = ""
+    last_lines: tuple[str, ...] = ()
+
+    @cached_property
+    def output(self) -> Output:
+        return Output(self.status, self.facts, self.last_lines)
+
+    @property
+    def has_failed(self) -> bool:
+        return self.status not in (0, CANNOT_TEST)
 
     @property
     def complaint(self) -> str:
         """What a failed run said, also where the reader knows no error in it."""
-        known = next((failure.text for failure in self.facts.failures), None)
-        return known or self.last_line or f"exit status {self.status}"
+        return self.output.symptoms[0].text
 
 
 @dataclass(frozen=True)
 class Bisection:
     decision: Decision
-    series: Series | None
+    symptom: Symptom | None  # the failure that was followed
+    series: Series | None  # and the reading
     runs: tuple[LocalRun, ...]
     observations: tuple[Observation, ...]  # one for each run

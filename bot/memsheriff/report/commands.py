@@ -1,9 +1,9 @@
 """What `bisect` and `revert` show."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from memsheriff.model.commits import Commit, Revert
-from memsheriff.model.local_runs import Bisection
+from memsheriff.model.local_runs import Bisection, LocalRun
 from memsheriff.text.document import (
     Block,
     Bullets,
@@ -20,6 +20,7 @@ from memsheriff.text.document import (
 )
 from memsheriff.text.figures import amount, count, metric_name, signed
 from memsheriff_bisect import Outcome
+from memsheriff_probes.harm import worse_when
 
 _MOST_LISTED = 20
 
@@ -32,10 +33,13 @@ def bisect_report(bisection: Bisection, commits: Sequence[Commit]) -> Document:
         metric_name(series.metric) if series else "",
     )
     blocks: list[Block] = [say("**{}.** {}", verdict, with_code(decision.reason))]
+    blocks += _followed(bisection)
     for culprit in decision.culprits:
         shift: Text = ""
         if series and culprit.delta is not None:
             shift = phrase(" moves {} by {}", metric, signed(culprit.delta, series.is_size))
+            if culprit.delta * worse_when(series.metric, series.is_size) < 0:
+                shift = (shift, ", which saves memory")
         blocks.append(
             say("{}{} (chance {})", _commit(by_sha[culprit.sha]), shift, f"{culprit.confidence:.2%}")
         )
@@ -46,12 +50,31 @@ def bisect_report(bisection: Bisection, commits: Sequence[Commit]) -> Document:
     rows = [
         (
             _commit(by_sha[seen.commit]),
-            "cannot test" if seen.outcome is Outcome.CANNOT_TEST else "fails" if run.status else "passes",
+            _result(seen.outcome, run),
             amount(seen.value, series.is_size) if series and seen.value is not None else "",
         )
         for seen, run in sorted(runs, key=lambda pair: order.index(pair[0].commit))
     ]
     return (*blocks, Table((f"{count(len(rows), 'run')}, oldest commit first", "Result", metric), rows, {2}))
+
+
+def _followed(bisection: Bisection) -> Iterator[Block]:
+    if symptom := bisection.symptom:
+        yield say("Followed this failure{}: {}", _in_test(symptom.test), Code(symptom.text))
+    if series := bisection.series:
+        yield say("Followed this reading{}: {}", _in_test(series.test), metric_name(series.metric))
+
+
+def _in_test(test: str | None) -> Text:
+    return (" of ", Code(test)) if test else ""
+
+
+def _result(outcome: Outcome | None, run: LocalRun) -> str:
+    if outcome is Outcome.CANNOT_TEST:
+        return "cannot test"
+    if not run.status:
+        return "passes"
+    return "fails in another way" if outcome is Outcome.GOOD else "fails"
 
 
 def revert_report(revert: Revert) -> Document:

@@ -2,13 +2,16 @@
 
 import contextlib
 import os
+import shutil
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO
 
 from memsheriff.edges.git.repository import GitError, Repository
 from memsheriff.edges.git.scratch import scratch_worktree
+from memsheriff.edges.imports import ImportedElsewhereError, Imports, search_path
 from memsheriff.edges.process import run_to_end, scrubbed_environment
 from memsheriff.model.errors import BadInputError
 from memsheriff.model.local_runs import CANNOT_TEST, LocalRun
@@ -18,6 +21,7 @@ from memsheriff_probes.logs.errors import excerpt
 from memsheriff_probes.logs.framing import clean
 
 _LAST_BYTES = 1 << 12
+_LAST_LINES = 10
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,9 @@ class LocalRunner:
     command: Sequence[str]
     patterns: Sequence[Message]
     timeout: float
-    keep_env: Collection[str]
+    working_copy: Path
+    committed: Collection[str]  # its files of which each commit has its own version
+    imports: Imports
 
     def run(self, commit: str) -> LocalRun:
         try:
@@ -34,10 +40,16 @@ class LocalRunner:
             self.worktree.run("clean", "-ffdxq")  # no run may see what another built or cached
         except GitError as error:
             return LocalRun(commit, CANNOT_TEST, LogFacts(), str(error))
+        try:
+            environment = self.imports.from_checkout(
+                self.worktree.path, self.worktree.paths("ls-files", "-z")
+            )
+        except ImportedElsewhereError as error:
+            return LocalRun(commit, CANNOT_TEST, LogFacts(), str(error))
+        command = [self._in_checkout(word, environment) for word in self.command]
         with tempfile.TemporaryFile() as output:
             try:
-                environment = scrubbed_environment(self.keep_env)
-                status = run_to_end(self.command, self.worktree.path, environment, output, self.timeout)
+                status = run_to_end(command, self.worktree.path, environment, output, self.timeout)
             except OSError as error:
                 problem = f"cannot start {self.command[0]}: {error.strerror}"
                 return LocalRun(commit, CANNOT_TEST, LogFacts(), problem)
@@ -47,17 +59,43 @@ class LocalRunner:
             output.seek(0)
             try:
                 return LocalRun(
-                    commit, status, read_file(output, self.patterns), last_line=_last_line(output)
+                    commit, status, read_file(output, self.patterns), last_lines=_last_lines(output)
                 )
             except UnreadableLogError:
                 return LocalRun(commit, status, LogFacts())
 
+    def installed_copies(self) -> list[str]:
+        """The project's packages that are installed, and not as editable."""
+        return self.imports.installed_copies(self.worktree.paths("ls-files", "-z"))
 
-def _last_line(output: IO[bytes]) -> str:
+    def _in_checkout(self, word: str, environment: dict[str, str]) -> str:
+        """A path into the working copy would run its code on every commit."""
+        if not (given := Path(word)).is_absolute():
+            return word
+        path = given.parent.resolve() / given.name  # a virtual environment's Python is a link, and stays one
+        if not path.is_relative_to(self.working_copy):
+            return word
+        inside = path.relative_to(self.working_copy)
+        own = self.worktree.path / inside
+        if inside.as_posix() in self.committed:
+            return str(own)
+        if path.suffix == ".py" and path.is_file() and own.parent.is_dir():
+            # Python imports from beside a script first. What is not committed is still found, last.
+            own.unlink(missing_ok=True)
+            shutil.copy(path, own)
+            environment["PYTHONPATH"] = search_path(environment.get("PYTHONPATH"), path.parent)
+            return str(own)
+        return str(own) if own.is_dir() else word
+
+
+def _last_lines(output: IO[bytes]) -> tuple[str, ...]:
     start = output.seek(max(0, output.seek(0, os.SEEK_END) - _LAST_BYTES))
     # A line that was cut may start with half a secret, which no pattern knows.
     whole = output.read().rstrip().splitlines()[start > 0 :]
-    return excerpt(clean(whole[-1])) if whole else ""
+    said = [
+        line for line in whole if line.strip() and not line.startswith(b"    ")
+    ]  # a traceback quotes code so
+    return tuple(excerpt(clean(line)) for line in said[-_LAST_LINES:])
 
 
 @contextlib.contextmanager
@@ -67,8 +105,18 @@ def local_runner(
     patterns: Sequence[Message],
     timeout: float,
     keep_env: Collection[str] = (),
+    oldest: str | None = None,
 ) -> Iterator[LocalRunner]:
+    """A script that the `oldest` commit to be run lacks is the same for every run: the working copy's."""
     if not command:
         raise BadInputError("no command to run; put it after --")
     with scratch_worktree(repository) as worktree:
-        yield LocalRunner(worktree, command, patterns, timeout, keep_env)
+        oldest = oldest or repository.find("HEAD")
+        committed = repository.files(oldest) if oldest else ()
+        imports = Imports(command, scrubbed_environment(keep_env))
+        yield LocalRunner(worktree, command, patterns, timeout, _top_folder(repository), committed, imports)
+
+
+def _top_folder(repository: Repository) -> Path:
+    """`--repo` may name a folder inside the working copy."""
+    return (repository.path / repository.text("rev-parse", "--show-cdup")).resolve()
