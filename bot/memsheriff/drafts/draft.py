@@ -10,12 +10,16 @@ from memsheriff.drafts.policy import PolicyInput, rule_on
 from memsheriff.drafts.policy_input import other_drafts_today
 from memsheriff.edges import clock
 from memsheriff.edges.github.payloads import PullRequest
+from memsheriff.model.blame import Blame
 from memsheriff.model.errors import RejectedError
 from memsheriff.model.investigation import Investigation
 from memsheriff.model.proposals import Proposal, PullState, Remedy
 from memsheriff.model.reasons import Reason, Rule
+from memsheriff.notify.comments import Comment
+from memsheriff.notify.messages import keep, was_sent
 from memsheriff.report.cases import load_case
 from memsheriff.report.compose import report
+from memsheriff.report.notes import reopened_note
 from memsheriff.text.inert import branch_of
 from memsheriff.text.markdown import to_markdown
 
@@ -43,6 +47,24 @@ def open_draft(
         context.blames.update(sha, drafted_at=before, opening=None)
         return Rule.GITHUB_REFUSED(error=str(error))
     log.info("Opened the draft %s", pull.url)
+    return pull
+
+
+def was_closed_by_us(context: ProjectContext, blame: Blame, pull: PullRequest) -> bool:
+    is_closed = pull.state is PullState.CLOSED and pull.number == blame.pull_request
+    return is_closed and blame.has_closed and was_sent(context, Comment(pull.number), "closed")
+
+
+def reopen_draft(context: ProjectContext, sha: str, pull: PullRequest) -> PullRequest:
+    """GitHub refuses if the branch is gone, and the draft then stays closed."""
+    try:
+        pull = context.github.reopen(pull.number)
+    except RejectedError as error:
+        log.warning("The draft #%d stays closed: %s", pull.number, error)
+        return pull
+    context.blames.update(sha, has_closed=False, resolved=None)
+    keep(context, Comment(pull.number), "closed", reopened_note())
+    log.info("Reopened the draft %s", pull.url)
     return pull
 
 

@@ -17,7 +17,7 @@ from memsheriff.model.lifecycle import Resolution, Resolved
 from memsheriff.model.proposals import Proposal, PullState
 from memsheriff.model.reasons import Reason, Rule, Why
 from memsheriff.notify.comments import Comment
-from memsheriff.notify.messages import keep
+from memsheriff.notify.messages import keep, was_sent
 from memsheriff.report.cases import load_case
 from memsheriff.report.compose import culprit_comment
 from memsheriff.report.notes import closing_note, replaced_note, stale_note
@@ -89,6 +89,9 @@ def notify_author(context: ProjectContext, blame: Blame) -> Reason | None:
     investigation = context.investigations.get(blame.investigations[0])
     if not (blame.notifies_author and blame.culprit_pull and investigation):
         return None
+    is_elsewhere = investigation.is_range_given and blame.culprit not in investigation.confirmed
+    if is_elsewhere and not blame.resolved and was_sent(context, Comment(blame.culprit_pull), blame.culprit):
+        return None  # its proof stands while other ends are searched
     document = culprit_comment(load_case(context.database, replace(investigation, error=None)), blame)
     return keep(context, Comment(blame.culprit_pull), blame.culprit, document)
 

@@ -11,7 +11,7 @@ from memsheriff.context import ProjectContext
 from memsheriff.drafts import signs
 from memsheriff.drafts.branch import publish
 from memsheriff.drafts.candidates import candidates
-from memsheriff.drafts.draft import open_draft, our_pull_request, proposal_in
+from memsheriff.drafts.draft import open_draft, our_pull_request, proposal_in, reopen_draft, was_closed_by_us
 from memsheriff.drafts.follow import close_replaced, link_draft
 from memsheriff.drafts.measure_by_probe import measure_by_probe, measured_so_far
 from memsheriff.drafts.policy import PolicyInput, rule_on
@@ -86,10 +86,12 @@ def _go_on(context: ProjectContext, investigation: Investigation, given: PolicyI
         return _first_that_holds(context, investigation, given, measured_so_far(context, investigation, sha))
     if ours := our_pull_request(context, sha, given.only):
         remedy, pull = ours
-        progress = _linked(
-            context, investigation, proposal_in(context, investigation, sha, remedy, pull), pull
-        )
-        return _tried_too(context, investigation, progress, pull)
+        proposal = proposal_in(context, investigation, sha, remedy, pull)
+        if investigation.confirmed and was_closed_by_us(context, context.blames.of(sha), pull):
+            if refusal := rule_on(with_github(context, investigation, given), proposal).refusal:
+                return _refused(proposal, refusal)
+            pull = reopen_draft(context, sha, pull)
+        return _tried_too(context, investigation, _linked(context, investigation, proposal, pull), pull)
     # A culprit has one branch, and two investigations that both tried their fixes there would never end.
     others = map(context.investigations.get, set(context.blames.of(sha).investigations) - {investigation.id})
     if any(other and _is_trying_a_fix(other) for other in others):

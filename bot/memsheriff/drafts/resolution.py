@@ -13,7 +13,7 @@ from memsheriff.model.proposals import PullState
 from memsheriff.model.reasons import Rule, Why
 from memsheriff.triage.rules import Finding, reconsider
 from memsheriff.triage.track import Tracker
-from memsheriff_bisect import Decision, Verdict
+from memsheriff_bisect import Outcome, Verdict
 
 
 def resolution_of(context: ProjectContext, history: History, blame: Blame) -> Resolved | None:
@@ -29,7 +29,7 @@ def resolution_of(context: ProjectContext, history: History, blame: Blame) -> Re
     if finding := _recovery(context, history, sharing):
         is_flake = finding.triage is Triage.FLAKE
         return Resolved(finding.reason, resolution=Resolution.FLAKE if is_flake else Resolution.FIXED)
-    if all(_blames_elsewhere(one.decision, sha) for one in sharing):
+    if all(is_disproved(context, history, one, sha) for one in sharing):
         return Resolved(Why.CLEARED_BY_RUNS(), resolution=Resolution.WRONG_CULPRIT)
     return None
 
@@ -39,9 +39,16 @@ def _has_landed(context: ProjectContext, number: int) -> bool:
     return pull is not None and pull.state is PullState.MERGED
 
 
-def _blames_elsewhere(decision: Decision, sha: str) -> bool:
-    is_settled = decision.verdict in (Verdict.CONFIRMED, Verdict.NO_CULPRIT)
-    return is_settled and all(culprit.sha != sha for culprit in decision.culprits)
+def is_disproved(context: ProjectContext, history: History, investigation: Investigation, sha: str) -> bool:
+    """A search that ends elsewhere is not enough, since a person may have pointed it at other commits."""
+    is_settled = investigation.decision.verdict in (Verdict.CONFIRMED, Verdict.NO_CULPRIT)
+    if not is_settled or sha in investigation.confirmed:
+        return False
+    since = set(history.shas[history.position.get(sha, 0) :])
+    return any(
+        seen.outcome is (Outcome.GOOD if seen.job.commit in since else Outcome.BAD)
+        for seen in context.investigations.observations(investigation.id)
+    )
 
 
 def _recovery(context: ProjectContext, history: History, sharing: Sequence[Investigation]) -> Finding | None:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from memsheriff.context import ProjectContext
+from memsheriff.drafts.resolution import is_disproved
 from memsheriff.investigate.searching import search
 from memsheriff.investigate.subjects import Action, Evidence, SubjectKind
 from memsheriff.model.commits import History
@@ -79,8 +80,10 @@ def _notify(context: ProjectContext, investigation: Investigation) -> None:
     named = tuple(dict.fromkeys([*investigation.named, *(investigation.confirmed if is_due else ())]))
     if named and (named != investigation.named or not investigation.is_notified):
         case = load_case(context.database, investigation)
+        decided = {*investigation.confirmed, *investigation.cleared}
         for sha in named:
-            keep(context, Comment(sha), f"{investigation.triage}:{sha}", drift_comment(case, sha))
+            if sha in decided or is_disproved(context, context.mirror.history(), investigation, sha):
+                keep(context, Comment(sha), f"{investigation.triage}:{sha}", drift_comment(case, sha))
         context.investigations.save(replace(investigation, named=named))
 
 

@@ -54,6 +54,7 @@ class Rule(ReasonCode):
         "No useful build can still start it, by `{key}` or the picker, and no job can be retried."
     )
     NOTHING_TO_RUN__NO_KEY = "The step has no key, and no job is left to retry."
+    WRONG_END = "The runs of `{commit}` contradict the given range. Name other ends: `bisect GOOD..BAD`."
     # The policy
     CLEARED = "A maintainer said that this commit is not the culprit."
     NOT_CONFIRMED = "The blame is not proved."

@@ -77,6 +77,13 @@ def closing_note(resolved: Resolved) -> Document:
     return (resolution_line(resolved), Paragraph(after), SIGNATURE)
 
 
+def reopened_note() -> Document:
+    return (
+        say("**Reopened**, since the same culprit has been proved again."),
+        SIGNATURE,
+    )
+
+
 def replaced_note(proposal: Proposal) -> Document:
     kind, link = proposal.remedy.value, pull_link(proposal)
     return (say("**Replaced** by the {} in {}, which a maintainer asked for.", kind, link), SIGNATURE)

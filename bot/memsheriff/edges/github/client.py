@@ -90,6 +90,9 @@ class GitHub:
     def close(self, number: int) -> None:
         self._call(PullRequest, f"close #{number}", "PATCH", f"pulls/{number}", state="closed")
 
+    def reopen(self, number: int) -> PullRequest:
+        return self._call(PullRequest, f"reopen #{number}", "PATCH", f"pulls/{number}", state="open")
+
     def keep_comment(self, number: int, name: str, body: str, *, create: bool = True) -> None:
         """Makes our one comment of that hidden name hold `body`."""
         purpose, path, marker = f"comment on #{number}", f"issues/{number}/comments", f"{MARKER}{name} -->"
