@@ -1,6 +1,6 @@
 import pytest
 
-from logs import gib
+from logs import GREEN, RED, gib
 from memsheriff.model.ci import Job
 from memsheriff.model.hardware import hardware_of, same_hardware
 from memsheriff.model.observations import Log
@@ -56,3 +56,14 @@ def test_the_name_that_a_series_has_for_it(seen, name):
 def test_the_exit_statuses_of_kubernetes(status, cause, reason):
     (failure,) = failures_of(job("failed", exit_status=status, signal_reason=reason), Log(LogFacts()))
     assert failure.cause == cause
+
+
+def test_a_run_that_drew_another_card_from_the_same_queue_is_tried_again(story):
+    story.configure(mode="bisect")
+    story.ran(gpu=GREEN)
+    story.gated()
+    (culprit,) = story.gated(gpu=RED.replace("NVIDIA L4", "Tesla T4"), gpu_retry=RED)
+
+    found = story.only(story.ran(gpu=RED), "--act")
+
+    assert (found["verdict"], found["range"]) == ("confirmed", [culprit])

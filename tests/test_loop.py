@@ -55,7 +55,7 @@ def test_mode_bisect_reruns_and_leaves_github_alone(story):
     assert (investigation["verdict"], culprits(investigation), investigation["runs"]) == (
         "confirmed",
         [culprit],
-        2,
+        3,
     )
     assert investigation["culprits"][0]["delta"] == -5 * 2**30
     assert story.github.traffic.writes == []
@@ -202,7 +202,7 @@ def test_a_gate_of_another_pattern_stays_shut_until_it_is_configured(story):
     story.configure(mode="bisect")
     _, red = story.regression(GREEN, RED, (replace(GPU, gate="approve-{key}"),))
     assert (story.only(red, "--act")["refusal"]["rule"], unblocked(story)) == ("nothing_to_run", set())
-    assert len(story.writes) <= 2  # retries, of the baseline and of the failure
+    assert len(story.writes) <= 3  # retries, of the baseline and of the failure
 
     story.configure(mode="bisect", gate="approve-<key>")
     assert story.only(red, "--act")["verdict"] == "confirmed"
@@ -247,7 +247,7 @@ def test_an_unblock_whose_answer_is_lost_is_looked_up_before_it_is_sent_again(st
     assert story.cli("investigate", red["web_url"], "--act").status == 3
     assert len(story.writes) == 1
     assert story.only(red, "--act")["verdict"] == "confirmed"
-    assert len(story.requests_to_run) == (2 if after_acting else 3)
+    assert len(story.requests_to_run) == (3 if after_acting else 4)
 
 
 def test_reads_are_retried(story):

@@ -128,7 +128,7 @@ def test_the_search_goes_on_from_the_readings_of_running_jobs(story, monkeypatch
     (final,) = eventually(
         lambda: [found for found in service.investigations() if found["verdict"] == "confirmed"]
     )
-    assert final["runs"] == early["runs"] <= 6
+    assert final["runs"] <= early["runs"] + 1 <= 6  # the culprit runs once more, after its parent
 
 
 def test_parallel_runs_stay_under_the_projects_cap(story, monkeypatch):

@@ -70,6 +70,18 @@ def test_37584_a_bug_fix_that_needs_more_cache_stays_and_the_test_is_fitted(stor
     assert story.git.changed_files(draft.head) == ["tests/test_hybrid.py"]
 
 
+def test_37584_without_a_probe_a_small_shift_does_not_explain_the_shortfall(story):
+    scenario = SCENARIOS["37584"]
+    story.configure(**project_settings(scenario) | {"probe": [], "mode": "bisect"})
+    culprit = build_history(story.world, scenario, 18)
+    red = start_nightly(story.world, scenario)
+    story.pipeline.wait()
+
+    found = story.only(red, "--act")
+
+    assert (found["verdict"], [c["sha"] for c in found["culprits"]]) == ("confirmed", [culprit])
+
+
 def test_25290_halving_the_workspace_is_rejected_by_the_sweep(story, short_day, warm_python):
     draft = play(story, "25290", short_day, warm_python)
 

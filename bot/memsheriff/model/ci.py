@@ -49,6 +49,7 @@ class Job:
     # Digests of its build's variables: those that choose the software, and all that are not harmless.
     setup: str = ""
     environment: str = ""
+    agent: str | None = None  # the machine that ran it
 
     @property
     def ran(self) -> bool:

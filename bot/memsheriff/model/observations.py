@@ -41,4 +41,9 @@ class JobObservation:
     def for_the_search(self) -> Observation | None:
         if self.note is Note.INFRASTRUCTURE:
             return None
-        return Observation(self.job.commit, self.outcome, self.value, self.fresh, str(self.job.build))
+        job = self.job
+        return Observation(job.commit, self.outcome, self.value, self.fresh, str(job.build), agent=job.agent)
+
+    def drew_other_hardware(self, red: Job) -> bool:
+        """One queue may hold several kinds of card, so another try may get the failing one's."""
+        return self.note is Note.OTHER_HARDWARE and self.job.queue == red.queue

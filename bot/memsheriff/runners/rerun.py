@@ -91,9 +91,13 @@ def _choices(project: Project, place: Place) -> Iterator[tuple[Action, Job, Job]
         has_result = observation.outcome in (Outcome.GOOD, Outcome.BAD)
         if has_result and not job.retried and (passed_too or not job.passed):
             yield Action.RETRY, job, job
-    lost = [observation.job for observation in place.observations if observation.note is Note.INFRASTRUCTURE]
+    lost = [
+        s.job for s in place.observations if s.note is Note.INFRASTRUCTURE or s.drew_other_hardware(place.red)
+    ]
     if len(lost) < _MOST_LOST_JOBS:
-        yield from ((Action.RETRY, job, job) for job in lost if not job.retried)
+        yield from (
+            (Action.RETRY, job, job) for job in lost if not job.retried and (passed_too or not job.passed)
+        )
 
 
 def _has_arrived(context: ProjectContext, run: Run) -> bool:

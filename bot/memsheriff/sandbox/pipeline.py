@@ -282,7 +282,7 @@ class Pipeline:
                 job["state"] = "waiting_failed"
                 _settle(build)
                 return
-            job.update(state="running", started_at=now())
+            job.update(state="running", started_at=now(), agent={"name": "sandbox-1", "hostname": "sandbox"})
         variables = {
             "BUILDKITE_BUILD_NUMBER": str(build["number"]),
             "BUILDKITE_PARALLEL_JOB": str(job["parallel_group_index"] or 0),

@@ -13,7 +13,7 @@ from memsheriff.text.inert import quoted
 from memsheriff_bisect import Culprit, Decision, Observation, Outcome, Question, Verdict, decide
 from memsheriff_probes.comparison import CLEAR_SHARE
 from memsheriff_probes.harm import worse_when
-from memsheriff_probes.probes.result import Figure, ProbeResult
+from memsheriff_probes.probes.result import Figure, ProbeResult, Source
 from memsheriff_probes.probes.transcript import figures
 
 _MOST_PROBES = 40  # three culprits among 1,000 commits take about 30
@@ -27,6 +27,7 @@ class ProbePlan:
     observations: tuple[Observation, ...] = ()
     runs: tuple[Run, ...] = ()  # to be started
     is_waiting: bool = False
+    is_exact: bool = False  # its readings are computed, and have no noise
 
 
 def plan_probes(
@@ -63,10 +64,13 @@ def plan_probes(
     question = investigation.question(
         readings, {} if is_spent else dict.fromkeys(commits - set(running), 1.0)
     )
-    question = replace(question, running=running, at_once=context.project.parallel_runs)
+    is_exact = red.source is not Source.GPU
+    question = replace(question, running=running, at_once=context.project.parallel_runs, is_exact=is_exact)
     decision, probing = decide(question), replace(probing, metric=figure.metric, is_size=figure.is_size)
     if decision.verdict is Verdict.CONFIRMED:
-        return ProbePlan(_found(context, investigation, probing, decision, results), decision, readings)
+        return ProbePlan(
+            _found(context, investigation, probing, decision, results), decision, readings, is_exact=is_exact
+        )
     if decision.wanted or running:
         return ProbePlan(probing, decision, runs=runs(decision.wanted), is_waiting=bool(running))
     return ProbePlan(replace(probing, set_aside=Why.PROBE_IS_UNSURE(explanation=decision.reason)), decision)
@@ -108,7 +112,9 @@ def decide_with_probe(question: Question, probed: ProbePlan) -> Decision:
         return decide(replace(question, prior=hint_of(question, probed) or question.prior))
     results = (replace(o, value=None) for o in question.observations if o.outcome)
     readings = (o for o in probed.observations if o.value is not None)
-    decision = decide(replace(question, observations=(*readings, *results)))
+    question_of_both = replace(question, observations=(*readings, *results), is_exact=probed.is_exact)
+    # The job's shortfall and direction are those of its own metric.
+    decision = decide(replace(question_of_both, shortfall=None, worse=0))
     # `delta` is in the job's own metric, wherever that is known.
     commits, values = (question.good, *question.range), {o.commit: o.value for o in question.observations}
 

@@ -21,18 +21,6 @@ from memsheriff_probes.facts import Cause, LogFacts, Reading
 
 T = TypeVar("T")
 
-# The search words its reasons for failures.
-_REWORDED = {
-    "It is bad, its parent is good": "It has the new level, its parent has the old one",
-    "a control run passed": "a control run still gave the old level",
-    "No good run started after the first failure": "No older commit has run since the reading moved",
-    "Commits that were good now behave like the bad one": "Older commits now give the new level too",
-    "No good commit": "No older commit",
-    "It has not been seen bad itself": "It has no reading of its own",
-    "Its parent has not been seen good": "Its parent has no reading",
-    "It has failed": "It has moved",
-}
-
 
 class ShiftTracker(Tracker):
     """Good is nearer the old level, and bad nearer the new one, whichever is better for users."""
@@ -87,11 +75,7 @@ def decide_by_reading(question: Question, probed: ProbePlan | None, _: Sequence[
 
     observations = tuple(map(bare, question.observations))
     prior = hint_of(question, probed) or question.prior
-    decision = decide(replace(question, observations=observations, needs_failure=False, prior=prior))
-    reason = decision.reason
-    for old, new in _REWORDED.items():
-        reason = reason.replace(old, new)
-    return replace(decision, reason=reason)
+    return decide(replace(question, observations=observations, needs_failure=False, prior=prior))
 
 
 def is_probe_only(investigation: Investigation) -> bool:

@@ -73,10 +73,9 @@ def gather(
             inside += [s for s in (*results(sha), *early(sha)) if s.fresh]
     for sha in (good, *(commit.sha for commit in investigation.range)):
         # A failure of the baseline's commit from before this one belongs to another story.
+        keeps_all = sha != good or by_reading or investigation.is_range_given
         inside += [
-            s
-            for s in (*results(sha), *early(sha))
-            if sha != good or s.fresh or s.outcome is Outcome.GOOD or by_reading
+            s for s in (*results(sha), *early(sha)) if keeps_all or s.fresh or s.outcome is Outcome.GOOD
         ]
 
     older = map(results, tracker.history_before(good))

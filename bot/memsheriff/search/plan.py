@@ -15,6 +15,7 @@ from memsheriff.model.investigation import Investigation
 from memsheriff.model.observations import JobObservation, Note
 from memsheriff.model.reasons import Reason, Rule
 from memsheriff.model.runs import Run
+from memsheriff.model.subject import Subject
 from memsheriff.runners import runs
 from memsheriff.runners.base import forbidden
 from memsheriff.runners.probe_calls import call_for, step_of
@@ -24,8 +25,11 @@ from memsheriff.search.by_reading import affordable
 from memsheriff.search.gather import Gathered, gather
 from memsheriff.search.offers import Offer, offers_for
 from memsheriff.triage.track import Tracker
-from memsheriff_bisect import Decision, Outcome, Question, Verdict
+from memsheriff_bisect import Decision, Outcome, Question, Verdict, check_ends
 from memsheriff_bisect.suspects.files import Kind, kind_of
+from memsheriff_probes.harm import worse_when
+from memsheriff_probes.series import Series
+from memsheriff_probes.shortfall import missing_of
 
 
 @dataclass(frozen=True)
@@ -126,11 +130,16 @@ def _plan_jobs(
         found = replace(
             found, inside=[s for s in found.inside if s.note is not Note.ABSENT or s.job.commit not in offers]
         )
+    may_run, red = offers.keys() | under_way, tracker.subject.job
+    telling = [s for s in found.inside if not (s.drew_other_hardware(red) and s.job.commit in may_run)]
     # A job that has printed its reading has answered, and the search can go on while it runs to its end.
     answered = {s.job.commit for s in found.inside if s.job.is_under_way}
 
     def decision_with(running: set[str]) -> Decision:
-        return decide(_question(context, investigation, found, offers, running), probed, found.inside)
+        question = _question(context, investigation, replace(found, inside=telling), offers, running)
+        question = _with_the_need(question, tracker.subject, investigation.series)
+        unsure_ends = check_ends(question) if investigation.is_range_given else None
+        return unsure_ends or decide(question, probed, found.inside)
 
     decision = decision_with(under_way - answered)
     if answered and decision.culprits:  # what a proof still lacks may be just their results
@@ -146,6 +155,8 @@ def _plan_jobs(
     investigation = _with_ends(replace(investigation, decision=decision), found.inside)
     if decision.verdict in (Verdict.CONFIRMED, Verdict.NO_CULPRIT):
         return SearchPlan(investigation, found.inside, needless=tuple(run for run in own if run.is_open))
+    if decision.wrong_end:
+        return SearchPlan(investigation, found.inside, blocker=Rule.WRONG_END(commit=decision.wrong_end[:10]))
     if refusal := None if decision.wanted or under_way else _why_no_run(context, tracker.subject.job):
         return SearchPlan(investigation, found.inside, blocker=refusal)
     spent = answered - _may_be_in_the_proof(investigation)
@@ -161,7 +172,11 @@ def _question(
     offers: Mapping[str, Offer],
     running: set[str],
 ) -> Question:
-    observations = (one.for_the_search() for one in (*found.before, *found.inside, *found.after))
+    now = clock.now()
+    in_turn = sorted(
+        (*found.before, *found.inside, *found.after), key=lambda s: (s.fresh, s.job.started_at or now)
+    )
+    observations = (one.for_the_search() for one in in_turn)
     return replace(
         investigation.question(
             filter(None, observations), {sha: offer.cost for sha, offer in offers.items()}
@@ -172,6 +187,14 @@ def _question(
         running=tuple(sorted(running)),
         at_once=context.project.parallel_runs,
     )
+
+
+def _with_the_need(question: Question, subject: Subject, series: Series | None) -> Question:
+    """Which way the reading gets worse, and how much of it the failing job lacked."""
+    if not series:
+        return question
+    shortfall = missing_of(series, subject.log.facts)
+    return replace(question, worse=worse_when(series.metric, series.is_size), shortfall=shortfall)
 
 
 def _under_way(

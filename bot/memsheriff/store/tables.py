@@ -103,7 +103,7 @@ jobs = sa.Table(
     _required("project", sa.Text),
     _required("build", sa.Integer),
     *(_required(name, sa.Text) for name in ("commit", "kind", "step", "name", "state")),
-    *(sa.Column(name, sa.Text) for name in ("key", "url", "queue", "signal_reason", "elsewhere")),
+    *(sa.Column(name, sa.Text) for name in ("key", "url", "queue", "signal_reason", "elsewhere", "agent")),
     *(sa.Column(name, sa.BigInteger) for name in ("shard", "exit_status")),  # Windows' exceed 2**31
     *(_required(name, sa.Boolean) for name in ("soft_failed", "retried", "unblockable")),
     *(_required(name, sa.Text) for name in ("setup", "environment")),

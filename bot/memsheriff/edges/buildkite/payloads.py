@@ -32,6 +32,11 @@ class _Triggered(BaseModel):
     web_url: str | None = None
 
 
+class _Agent(BaseModel):
+    name: str | None = None
+    hostname: str | None = None
+
+
 class _JobPayload(BaseModel):
     id: str = Field(pattern=r"^[\w-]{1,64}$")
     type: str = "script"
@@ -41,6 +46,7 @@ class _JobPayload(BaseModel):
     state: str | None = None
     web_url: str | None = None
     agent_query_rules: list[str] | None = None
+    agent: _Agent | None = None
     parallel_group_index: int | None = None
     matrix: Any = None
     soft_failed: _Flag = False
@@ -83,6 +89,7 @@ class _JobPayload(BaseModel):
             started_at=self.started_at or self.unblocked_at,
             finished_at=self.finished_at,
             elsewhere=f"{address[0]}/{address[1]}" if address else None,
+            agent=excerpt(self.agent.hostname or self.agent.name or "") or None if self.agent else None,
         )
 
     def _without_shard(self, name: str) -> str:
