@@ -86,6 +86,7 @@ def test_the_job_overrules_a_probe_that_points_to_a_bystander(story):
         ({"step": "gpu", "on_this_host": True}, "either target"),
         (AS_JOB | {"pipeline": PIPELINE}, "a pipeline of its own"),
         ({"step": "gpu", "target": "a.py:f", "on_this_host": True, "card": "V100"}, "no card is called V100"),
+        ({"target": "vllm-engine", "on_this_host": True, "gpu": True, "models": ["*"]}, "without gpu"),
     ],
 )
 def test_a_probes_settings_are_checked(story, probe, said):

@@ -160,8 +160,9 @@ def test_the_simulated_card_is_the_jobs_and_is_never_guessed(card, output, setti
     facts = read_log([pytest_log(fails(engine() + output), card=card).encode()])
     job = SimpleNamespace(key="gpu", step="gpu", name="gpu")
     project = SimpleNamespace(probe=[ProbeSettings(**TARGET, **setting)])
+    subject = SimpleNamespace(job=job, log=SimpleNamespace(facts=facts), failure=facts.failures[0])
 
-    call = call_for(project, SimpleNamespace(job=job, log=SimpleNamespace(facts=facts)))
+    call = call_for(project, subject, None)
 
     assert dict(word.split("=") for word in call.arguments[3:]).get("--card") == simulated
 

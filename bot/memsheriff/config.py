@@ -22,6 +22,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from memsheriff.model.ci import Job
 from memsheriff.model.errors import BadInputError
+from memsheriff_probes.engines import vllm
 from memsheriff_probes.facts import Cause
 from memsheriff_probes.logs import Message
 from memsheriff_probes.probes.cards import CARDS, card_named
@@ -100,7 +101,7 @@ _Argument = Annotated[str, _shaped(r"[^\n\0]+", "one line of text")]
 class ProbeSettings(_Table):
     """A probe that stands in for the jobs of some steps."""
 
-    step: str  # a key or label; * and ? are wildcards
+    step: str = "*"  # a key or label; * and ? are wildcards
     target: _Argument | None = None
     command: tuple[_Argument, ...] = ()
     pipeline: _Pipeline | None = None
@@ -109,6 +110,8 @@ class ProbeSettings(_Table):
     python: _Argument = "python3"
     card: _Argument | None = None
     model: _Argument | None = None
+    # The hub's names, with wildcards, whose config.json may be fetched when the failing log names one.
+    models: tuple[_Argument, ...] = ()
     knobs: dict[Annotated[str, _shaped(r"\w+", "a knob's name")], bool | int | float | _Argument] = {}
     sweep: tuple[_Argument, ...] = ()
     timeout_minutes: float = Field(default=30, gt=0, allow_inf_nan=False)
@@ -121,6 +124,8 @@ class ProbeSettings(_Table):
             raise ValueError("give either the pipeline that runs it, or on_this_host = true")
         if self.command and (self.card or self.model or self.knobs or self.sweep):
             raise ValueError("card, model, knobs and sweep are for a target; a command has its own arguments")
+        if self.models and (self.target != vllm.ENGINE.name or self.gpu or self.model):
+            raise ValueError(f'models is for target = "{vllm.ENGINE.name}" without gpu, in place of model')
         if self.card and not card_named(self.card):
             raise ValueError(f"no card is called {self.card}; choose from {', '.join(CARDS)}")
         return self

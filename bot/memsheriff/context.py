@@ -48,6 +48,7 @@ class ProjectContext:
     github: GitHub
     mirror: Mirror
     locks: Locks
+    probe_cache: Path  # what probes on this host keep from one commit to the next
     dry_run: bool = False
 
     @property
@@ -115,6 +116,7 @@ class Installation:
                 shared(self.database, f"branch {project.repository} {project.branch}"),
             ),
             locks=self.locks,
+            probe_cache=self._state / "cache",
         )
 
     def contexts_of(self, repository: str) -> list[ProjectContext]:

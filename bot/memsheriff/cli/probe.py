@@ -47,6 +47,12 @@ def probe(
         str | None,
         typer.Option(metavar="FILE.pyz", help="Only write this command as one file for any Python."),
     ] = None,
+    set_up: Annotated[
+        str | None, typer.Option(metavar="FOLDER", help="Only make a built-in probe's Python environment.")
+    ] = None,
+    release: Annotated[
+        str | None, typer.Option(metavar="VERSION", help="For --set-up: a release, and not the checkout.")
+    ] = None,
     as_json: AsJson = False,
     full: Full = False,
 ) -> None:
@@ -66,6 +72,9 @@ def probe(
     try:
         if bundle:
             command.write_bundle(bundle)
+            return
+        if set_up or release:
+            command.set_up(target, set_up, root, release)
             return
         result, earlier = command.execute(options, plain_bytes)
     except BadProbeError as error:

@@ -12,6 +12,7 @@ from memsheriff.config import Project, Settings
 from memsheriff.context import Installation, reveal
 from memsheriff.doctor import pipeline_settings
 from memsheriff.doctor.check import Check, Health
+from memsheriff.doctor.environments import environment_checks
 from memsheriff.edges.buildkite.client import api_root, pipeline_path
 from memsheriff.edges.github.api import Api, RateLimitedError, UnavailableError
 from memsheriff.edges.github.credentials import Credentials, credentials_of
@@ -41,7 +42,7 @@ def remote_checks(installation: Installation) -> list[Check]:
         for project in projects:
             own = _github(http, settings, api, credentials, project)
             checks += [replace(check, project=project.pipeline) for check in own]
-    return checks
+    return checks + environment_checks(installation)
 
 
 def _buildkite(http: httpx.Client, settings: Settings, projects: tuple[Project, ...]) -> Iterator[Check]:

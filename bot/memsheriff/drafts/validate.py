@@ -48,7 +48,7 @@ def _sweep(
 ) -> Validation | Pending:
     """A fix is made for the configuration that failed, and can break its neighbours."""
     assert proposal.head, "it is pushed"
-    call = call_for(context.project, subject)
+    call = call_for(context.project, subject, investigation.series)
     if not (call and call.needs_bundle):
         return _NOT_RUN
     if not call.pipeline:

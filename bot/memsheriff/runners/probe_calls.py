@@ -15,23 +15,27 @@ from memsheriff.model.runs import BUNDLE, Action, ProbeCall, Run
 from memsheriff.model.subject import Subject
 from memsheriff.runners.own_build import tag_of
 from memsheriff_probes.engines import BUILT_IN
-from memsheriff_probes.engines.vllm.knobs import engine_knobs
+from memsheriff_probes.engines.vllm.knobs import draft_knobs, engine_knobs, hub_name
+from memsheriff_probes.facts import EngineStart, LogFacts
 from memsheriff_probes.probes.cards import card_named
 from memsheriff_probes.probes.result import Knobs, Outcome, ProbeResult
+from memsheriff_probes.series import Series
 
 _TRIES = 2  # of a run that gave no result at all, as when its agent was lost
 _TRIED_AGAIN_AFTER = timedelta(days=1)
 _GPU_MINUTES = 5  # reserved for a probe on a card, until it has run
 
 
-def call_for(project: Project, subject: Subject) -> ProbeCall | None:
-    names = (subject.job.key or "", subject.job.step, subject.job.name)
-    settings = next((p for p in project.probe if any(fnmatchcase(name, p.step) for name in names)), None)
+def call_for(project: Project, subject: Subject, series: Series | None) -> ProbeCall | None:
+    names, start = (subject.job.key or "", subject.job.step, subject.job.name), _engine_of(subject, series)
+    # A probe that takes its model from the log has nothing to say about a test that started no engine.
+    able = (probe for probe in project.probe if start or not probe.models)
+    settings = next((probe for probe in able if any(fnmatchcase(name, probe.step) for name in names)), None)
     if not settings:
         return None
     return ProbeCall(
         settings.target or " ".join((Path(settings.command[0]).name, *settings.command[1:])),
-        settings.command or _arguments(settings, subject),
+        settings.command or _arguments(settings, subject.log.facts, start),
         needs_bundle=bool(settings.target),
         pipeline=settings.pipeline,
         on_gpu=settings.gpu,
@@ -87,19 +91,29 @@ def run_of(project: Project, investigation: int, call: ProbeCall, commit: str, e
     )
 
 
-def _arguments(settings: ProbeSettings, subject: Subject) -> tuple[str, ...]:
+def _engine_of(subject: Subject, series: Series | None) -> EngineStart | None:
+    """The one that failed, else the one whose reading moved, else the test's last."""
+    test, engine = subject.failure.test, subject.failure.engine
+    if engine is None and series and series.test == test:
+        engine = series.engine
+    starts = reversed(subject.log.facts.engines)
+    return next((start for start in starts if start.test == test and engine in (None, start.engine)), None)
+
+
+def _arguments(settings: ProbeSettings, facts: LogFacts, start: EngineStart | None) -> tuple[str, ...]:
     assert settings.target, "a probe has a target or a command"
     knobs: Knobs = {}
-    if settings.target in BUILT_IN:
-        place = (subject.failure.test, subject.failure.engine)
-        starts = (start for start in subject.log.facts.engines if (start.test, start.engine) == place)
-        knobs = next((engine_knobs(start.requested, start.settings) for start in starts), {})
-    facts = subject.log.facts
+    model = settings.model
+    if start and settings.target in BUILT_IN:
+        knobs = engine_knobs(start.requested, start.settings)
+    if start and settings.models:
+        knobs |= draft_knobs(start.requested, settings.models)
+        model = hub_name(start.model, settings.models)
     seen = None if settings.gpu else card_named(facts.hardware or "unnamed", facts.card_memory)
     options = {
         "mode": "gpu" if settings.gpu else "simulated",
         "card": settings.card or (seen and seen.name),
-        "model": settings.model,
+        "model": model,
     }
     return (
         settings.python,

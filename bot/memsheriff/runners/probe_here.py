@@ -17,7 +17,17 @@ from memsheriff_probes.probes.bundle import bundle
 log = logging.getLogger(__name__)
 
 # The service's environment holds its tokens, so the probe gets only what is named here.
-_PASSED_ON = ("PATH", "LANG", "LC_ALL", "TMPDIR", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES", "HF_HOME")
+_PASSED_ON = (
+    "PATH",
+    "LANG",
+    "LC_ALL",
+    "TMPDIR",
+    "LD_LIBRARY_PATH",
+    "CUDA_VISIBLE_DEVICES",
+    "HF_HOME",
+    "HF_ENDPOINT",
+    "HF_HUB_OFFLINE",
+)
 
 
 class ProbeHere:
@@ -39,9 +49,8 @@ class ProbeHere:
             checkout.run("checkout", "--quiet", "--detach", run.commit)
             (checkout.path / BUNDLE).unlink(missing_ok=True)  # the commit could have a link of that name
             (checkout.path / BUNDLE).write_bytes(bundle())
-            environment = {name: os.environ[name] for name in _PASSED_ON if name in os.environ} | {
-                "HOME": home
-            }
+            environment = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+            environment |= {"HOME": home, "XDG_CACHE_HOME": str(context.probe_cache)}
             try:
                 status = run_to_end(
                     probe.arguments, checkout.path, environment, output, 60 * probe.timeout_minutes

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from memsheriff.model.local_runs import CANNOT_TEST
 from memsheriff.model.runs import ProbeCall
+from memsheriff_probes.engines import BUILT_IN
 from memsheriff_probes.facts import LogFacts
 from memsheriff_probes.logs import Message, UnreadableLogError, read_log
 from memsheriff_probes.logs.errors import excerpt
@@ -36,10 +37,15 @@ def read_probe(
 
 
 def unfit_to_run(probe: ProbeCall) -> ProbeResult | None:
-    """The result of a simulation that has no card. Run, it would take its own default for the job's."""
-    if probe.on_gpu or not probe.needs_bundle or any(word.startswith("--card=") for word in probe.arguments):
+    """The result of a simulation that lacks the job's model or card. It would take its own default card."""
+    if probe.on_gpu or not probe.needs_bundle:
         return None
-    return cannot_test(probe, "the job's log shows no card whose memory is known; set the probe's card")
+    options = {word.partition("=")[0] for word in probe.arguments}
+    if probe.name in BUILT_IN and BUILT_IN[probe.name].needs_model and "--model" not in options:
+        return cannot_test(probe, "the job's model is none of the probe's `models`")
+    if "--card" not in options:
+        return cannot_test(probe, "the job's log shows no card whose memory is known; set the probe's card")
+    return None
 
 
 def cannot_test(probe: ProbeCall, reason: str) -> ProbeResult:

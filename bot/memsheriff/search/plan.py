@@ -104,7 +104,7 @@ def _plan(
 def _probe_first(
     context: ProjectContext, investigation: Investigation, tracker: Tracker, found: Gathered
 ) -> ProbePlan | None:
-    call = call_for(context.project, tracker.subject)
+    call = call_for(context.project, tracker.subject, investigation.series)
     if not call or (call.pipeline and not context.project.mode.may_rerun and not investigation.probing):
         return None
     runs.follow(context, context.runs.of_steps([step_of(call)]))

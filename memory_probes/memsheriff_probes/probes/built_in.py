@@ -18,14 +18,24 @@ class Measurer(Protocol):
 
 
 @dataclass(frozen=True)
+class Environment:
+    """The libraries with which an engine runs without a GPU."""
+
+    requirements: str  # the file of a checkout that lists them
+    # Makes one in a folder, for a checkout or else a release, and gives its interpreter.
+    set_up: Callable[[Path, Path, str | None], Path]
+    # The libraries that an interpreter lacks, given that file's text. Raises BadProbeError if it cannot tell.
+    lacking: Callable[[str, str], list[str]]
+
+
+@dataclass(frozen=True)
 class BuiltIn:
     name: str
     # For each source that it has, `module:Measurer`. Only the child imports that, since it needs torch.
     measurers: Mapping[Source, str]
     check_knobs: Callable[[Knobs], None]  # raises BadProbeError
     knobs_in_log: Callable[[Iterable[str]], Knobs | None]
-    # Makes an environment in a folder, for a checkout or else a release, and gives its interpreter.
-    set_up: Callable[[Path, Path, str | None], Path]
+    environment: Environment
     # Adds what the engine printed to a measurement on a GPU.
     with_output: Callable[[Measurement, Sequence[str]], Measurement] | None = None
     needs_model: bool = False

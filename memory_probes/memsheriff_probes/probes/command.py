@@ -145,7 +145,7 @@ def set_up(target: str | None, folder: str | None, root: str | None, release: st
         )
     if target not in BUILT_IN:
         raise BadProbeError(f"--set-up makes the environment of a built-in probe: {', '.join(BUILT_IN)}")
-    python = BUILT_IN[target].set_up(Path(folder), Probe(target, root=root).project_root, release)
+    python = BUILT_IN[target].environment.set_up(Path(folder), Probe(target, root=root).project_root, release)
     print(f"Ready. Run {target} with --python {python}")
 
 

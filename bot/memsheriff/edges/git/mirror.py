@@ -82,6 +82,13 @@ class Mirror:
             history = self._history = History(self.repository.first_parents(tip) if tip else ())
         return history
 
+    def file_as_fetched(self, path: str) -> str | None:
+        """At the branch's tip, without asking the remote. None before the first fetch, or if it has none."""
+        if not self._exists:
+            return None
+        status, content = self.repository.run("cat-file", "blob", f"{self._ref}:{path}", tolerate=[128])
+        return None if status else content.decode(errors="replace")
+
     def remote_branch(self, branch: str) -> str | None:
         """Fetches one of our branches, if the remote has it, and gives its commit."""
         ref, copy = f"refs/heads/{branch}", f"refs/remotes/home/{branch}"

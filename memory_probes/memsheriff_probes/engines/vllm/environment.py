@@ -1,4 +1,4 @@
-"""Makes the Python environment in which vLLM runs without a GPU."""
+"""Makes and checks the Python environment in which vLLM runs without a GPU."""
 
 import re
 import subprocess
@@ -6,11 +6,12 @@ import sys
 from importlib.metadata import distributions
 from pathlib import Path
 
+from memsheriff_probes.probes.built_in import Environment
 from memsheriff_probes.probes.request import BadProbeError
 
 _TORCH = "torch==2.13.0"  # whatever vLLM pins, since the simulated card is written against this one
 _BASE = (_TORCH, "triton")
-_FOR_OLDER_COMMITS = ("gguf", "diskcache", "scipy", "openai-harmony")
+_FOR_OLDER_COMMITS = ("gguf", "diskcache", "openai-harmony")
 _LISTED_IN = "requirements/common.txt"
 # What a wheel asks for beyond that list serves only its kernels, and takes several GB.
 _FOR_A_CARD = re.compile(
@@ -18,6 +19,20 @@ _FOR_A_CARD = re.compile(
     r"|numba|ray\b|nvtx|pynv|fastsafetensors|instanttensor|.*\bextra ==",
     re.IGNORECASE,
 )
+# Runs in the environment, whose own Python and platform decide what a requirement's marker means.
+_PRINT_LACKING = """
+import sys
+from importlib.metadata import distributions
+from importlib.util import find_spec
+if not find_spec("packaging"):
+    sys.exit(print("packaging"))
+from packaging.requirements import Requirement
+for line in sys.stdin:
+    wanted = Requirement(line.strip())
+    if (not wanted.marker or wanted.marker.evaluate()) and not list(distributions(name=wanted.name)):
+        print(wanted.name)
+"""
+_SECONDS_TO_LIST = 60
 
 
 def set_up(folder: Path, checkout: Path, release: str | None) -> Path:
@@ -55,6 +70,29 @@ def set_up(folder: Path, checkout: Path, release: str | None) -> Path:
         _run(*install, *_BASE, *_FOR_OLDER_COMMITS, "--requirement", checkout / _LISTED_IN)
     _run("importing torch", python, "-I", "-c", "import torch._dynamo")  # which also compiles it
     return python
+
+
+def lacking(python: str, listed: str) -> list[str]:
+    """By name alone, since one environment serves many months of commits, whose pins differ."""
+    lines = (line.partition("#")[0].strip() for line in listed.splitlines())
+    wanted = "\n".join((*_BASE, *(line for line in lines if line[:1].isalnum())))
+    try:
+        asked = subprocess.run(
+            [python, "-I", "-c", _PRINT_LACKING],
+            input=wanted,
+            capture_output=True,
+            text=True,
+            timeout=_SECONDS_TO_LIST,
+            check=True,
+        )
+    except subprocess.CalledProcessError as error:
+        raise BadProbeError(error.stderr.strip()[-200:] or f"exit status {error.returncode}") from error
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise BadProbeError(getattr(error, "strerror", "it did not answer")) from error
+    return asked.stdout.split()
+
+
+ENVIRONMENT = Environment(_LISTED_IN, set_up, lacking)
 
 
 def _needed_by_wheel(folder: Path) -> list[str]:
