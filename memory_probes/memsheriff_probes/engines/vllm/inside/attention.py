@@ -35,6 +35,7 @@ def stand_in_for_attention(imports: Imports, card: Card) -> None:
             "flashinfer::delta_rule": _delta_rule,
             "flash_mla::decode": _latent_decode,
             "flash_mla::sparse": _sparse_prefill,
+            "_C::sm100_cutlass_mla_get_workspace_size": always(0),  # so it keeps its first 128 MiB
             # Before 2026, vLLM called FlashMLA's kernels itself.
             "_flashmla_C::get_mla_metadata": plan,
             "_flashmla_C::get_mla_decoding_metadata": plan,

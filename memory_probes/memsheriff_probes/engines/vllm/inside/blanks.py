@@ -12,6 +12,15 @@ def stand_in_for_libraries(imports: Imports) -> None:
     imports.stand_in(
         r"torchvision(?:\..+)?", lambda module: fill(module, __getattr__=_blank, __version__="0.28.0")
     )
+    # For some weeks, any quantised model imported this one. Where vLLM asks, it must not choose its kernels.
+    imports.stand_in(r"humming(?:\..+)?", lambda module: fill(module, __getattr__=_blank))
+    imports.amend("vllm.utils.import_utils", _without_humming)
+
+
+def _without_humming(module: Any) -> None:
+    for name in ("_has_module", "_has_module_spec"):
+        if has := getattr(module, name, None):
+            setattr(module, name, lambda library, has=has: library != "humming" and has(library))
 
 
 class _Blank(type):

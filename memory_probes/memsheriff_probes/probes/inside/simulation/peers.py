@@ -94,7 +94,8 @@ def _gather_objects(object_list: list[object], obj: object, *_: object, **__: ob
 
 def _reduce(tensor: torch.Tensor, op: object = None, group: Any = None, **_: object) -> None:
     """Ranks exchange counts as a sum of tables in which each has filled its own column."""
-    if tensor.is_cpu and tensor.shape[-1:] == (dist.get_world_size(group),):
+    has_counts = tensor.is_cpu or (not tensor.is_floating_point() and has_values(tensor))
+    if has_counts and tensor.shape[-1:] == (dist.get_world_size(group),):
         own = tensor[..., dist.get_rank(group)].clone()
         if tensor.count_nonzero() == own.count_nonzero():
             tensor.copy_(own.unsqueeze(-1))
