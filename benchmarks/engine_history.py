@@ -71,7 +71,7 @@ def regressions() -> None:
 
 
 def row() -> None:
-    case = Case("H100", "Llama-8B", {"max_model_len": 8192})
+    case = Case("H100", "Llama-8B", {"max_model_len": 8192, "hf_overrides": '{"num_hidden_layers": 4}'})
     log = git("log", "--first-parent", "--reverse", f"-{ROW}", "--format=%h %s", *COMMITS).decode()
     before, untested = None, 0
     for line in log.splitlines():
