@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from memsheriff_probes.logs import read_log
-from memsheriff_probes.probes import command, snapshot
+from memsheriff_probes.probes import snapshot
 from memsheriff_probes.probes.cards import CARDS
 from memsheriff_probes.probes.picture import moments
 from memsheriff_probes.probes.programs import parse_command
@@ -152,15 +152,15 @@ def test_each_test_has_its_own_peak_and_lines_and_a_series_in_the_log(run_code):
     assert parse_results(log) == [result]
 
 
-def test_an_endless_training_script_is_swept_pictured_and_written_as_a_snapshot(capfd, warm_python):
+def test_an_endless_training_script_is_swept_pictured_and_written_as_a_snapshot(cli, warm_python):
     Path("train.py").write_text(TRAIN)
     Path("layers.py").write_text(LAYERS)
-    options = "--mode simulated --card 4090:1GiB --steps 2 --set width=1024 --sweep width=16384,32768 --json"
+    options = "--mode simulated --card 4090:1GiB --steps 2 --set width=1024 --sweep width=16384,32768"
     files = "--picture peak.html --snapshot peak.pickle"
 
-    status = command.main([*options.split(), *files.split(), "--", warm_python, "train.py", "{width}"])
+    ran = cli("probe", *options.split(), *files.split(), "--json", "--", warm_python, "train.py", "{width}")
 
-    found = json.loads(capfd.readouterr().out)
+    status, found = ran.status, json.loads(ran.out)
     sites = {(site["file"], site["line"]): site["bytes"] for site in found["sites"]}
     assert (status, sites["layers.py", 3], found["split"]["optimizer_state"]) == (0, 4 * MIB, 8 * MIB)
     (edge,) = found["sweeps"][0]["boundaries"]

@@ -14,14 +14,18 @@ from memsheriff_probes.probes.request import TIMEOUT, BadProbeError, Mode
 
 def probe(
     target: Annotated[
-        str | None,
+        list[str] | None,
         typer.Argument(
-            metavar="FILE.py:FUNCTION", help="Or vllm-config, vllm-engine, or a snapshot's .pickle."
+            metavar="-- COMMAND | FILE.py:FUNCTION",
+            help="python SCRIPT or pytest. Or vllm-config, vllm-engine, or a snapshot's .pickle.",
         ),
     ] = None,
     mode: Annotated[Mode, typer.Option(help="auto uses a GPU if there is one.")] = Mode.AUTO,
     card: Annotated[
-        str | None, typer.Option(metavar="NAME", help=f"To simulate, or to cap a GPU to: {', '.join(CARDS)}.")
+        str | None,
+        typer.Option(
+            metavar="NAME", help=f"To simulate, or to cap a GPU to: {', '.join(CARDS)}, or NAME:24GiB."
+        ),
     ] = None,
     python: Annotated[str | None, typer.Option(metavar="P", help="The project's interpreter.")] = None,
     settings: Annotated[
@@ -34,6 +38,13 @@ def probe(
     neighbours: Annotated[
         bool, typer.Option("--neighbours", help="Try the knobs at their edges, alone and in pairs.")
     ] = False,
+    steps: Annotated[
+        int | None, typer.Option(metavar="N", help="End the run after step N of an optimizer.")
+    ] = None,
+    picture: Annotated[str | None, typer.Option(metavar="FILE.html", help="Draw memory over time.")] = None,
+    snapshot: Annotated[
+        str | None, typer.Option(metavar="FILE.pickle", help="Write a snapshot for PyTorch's viewer.")
+    ] = None,
     exit_code: Annotated[bool, typer.Option("--exit-code", help="Exit with 1 if memory runs out.")] = False,
     log: Annotated[str | None, typer.Option(help="A failing log, to take engine arguments from.")] = None,
     model: Annotated[str | None, typer.Option(help="The model of a built-in probe.")] = None,
@@ -56,7 +67,7 @@ def probe(
     as_json: AsJson = False,
     full: Full = False,
 ) -> None:
-    """Measure a function's GPU memory, on a card or without one, and name the lines that take it.
+    """Measure a program's GPU memory, on a card or without one, and name the lines that take it.
 
     Exit status 125 means that the probe could not test.
     """
@@ -67,7 +78,7 @@ def probe(
 
     options = command.Options(
         target, mode, card, python, settings or (), sweeps or (), neighbours,
-        log, model, root, baseline, timeout, host_memory,
+        log, model, root, baseline, timeout, host_memory, steps, picture, snapshot,
     )  # fmt: skip
     try:
         if bundle:

@@ -29,6 +29,7 @@ _NAMES = METRICS | {
     "peak_bytes": "Peak, as requested",
     "peak_allocated": "Peak, as allocated",
     "peak_reserved": "Peak, as reserved",
+    "headroom": "Headroom",
     "allocated": "Allocated at the end",
     "reserved": "Reserved at the end",
     "fragmentation": "Gaps in segments at the end",

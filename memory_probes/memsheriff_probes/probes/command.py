@@ -138,12 +138,12 @@ def _write(file: str, data: bytes) -> None:
         raise BadProbeError(f"{file}: {error.strerror}") from error
 
 
-def set_up(target: str | None, folder: str | None, root: str | None, release: str | None) -> None:
+def set_up(words: Sequence[str] | None, folder: str | None, root: str | None, release: str | None) -> None:
     if not folder:
         raise BadProbeError(
             "--release is for --set-up; to probe a release, name its environment with --python"
         )
-    if target not in BUILT_IN:
+    if (target := " ".join(words or ())) not in BUILT_IN:
         raise BadProbeError(f"--set-up makes the environment of a built-in probe: {', '.join(BUILT_IN)}")
     python = BUILT_IN[target].environment.set_up(Path(folder), Probe(target, root=root).project_root, release)
     print(f"Ready. Run {target} with --python {python}")
