@@ -171,7 +171,10 @@ def _lost(green: LogFacts, matched: list[Change], rules: Rules) -> Iterator[Lost
     had_failed = {failure.test for failure in green.failures}
     for reading in _without_partner(green, [change.before for change in matched]):
         # An error prints figures of its own, which go when it is mended.
-        is_of_an_error = is_incidental(reading.metric) or reading.metric == "kv_cache_needed"
+        is_of_an_error = is_incidental(reading.metric) or reading.metric in (
+            "kv_cache_needed",
+            "device_total",
+        )
         if reading.metric in SETTING_METRICS or (is_of_an_error and reading.test in had_failed):
             continue
         probe = probe_of(reading, green)

@@ -14,7 +14,9 @@ import typer
 from memsheriff.model.errors import BadInputError, MemsheriffError
 
 # In the order of the help. Each is the function of that name, in the file of that name.
-_COMMANDS = "demo serve worker doctor investigate backfill extract compare suspects bisect probe revert fix"
+_COMMANDS = (
+    "check probe demo serve worker doctor investigate backfill extract compare suspects bisect revert fix"
+)
 _LAST_SECONDS = 2
 
 app = typer.Typer(

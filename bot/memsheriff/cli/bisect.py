@@ -1,15 +1,22 @@
 """`memsheriff bisect`."""
 
-import logging
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from memsheriff.cli.common import AsJson, Repo, Timeout, own_patterns, print_json, show, show_progress
-
-log = logging.getLogger(__name__)
+from memsheriff.cli.common import (
+    AsJson,
+    KeepEnv,
+    Repo,
+    Timeout,
+    own_patterns,
+    print_json,
+    say_what_is_withheld,
+    show,
+    show_progress,
+)
 
 
 def bisect(
@@ -24,10 +31,7 @@ def bisect(
     ] = None,
     max_runs: Annotated[int, typer.Option(min=2, help="The most runs, both ends included.")] = 150,
     timeout: Timeout = 4 * 3600,
-    keep_env: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME", help="Pass this variable on, though it looks like a secret."),
-    ] = None,
+    keep_env: KeepEnv = None,
     as_json: AsJson = False,
 ) -> None:
     """Find the commit that changed a reading or broke a command.
@@ -35,7 +39,6 @@ def bisect(
     COMMAND runs in a scratch checkout. Exit status 0 is a pass and 125 is "cannot test". Any other is a failure, which is bad if it shows the failure that is followed: one that is new at the bad end, about memory if any is. Its output is read as a log.
     """  # noqa: E501
     from memsheriff.edges.git.repository import Repository
-    from memsheriff.edges.process import withheld
     from memsheriff.model.local_runs import LocalRun
     from memsheriff.report.commands import bisect_report
     from memsheriff.runners.local import local_runner
@@ -47,8 +50,7 @@ def bisect(
     first = repository.resolve(good)
     shas = by_command.commit_range(repository, first, repository.resolve(bad))
     first = by_command.good_end(repository, first, shas)
-    if hidden := [name for name in withheld(keep_env or ()) if not name.startswith("MEMSHERIFF_")]:
-        log.info("Withheld from the command, unless named with --keep-env: %s", ", ".join(hidden))
+    say_what_is_withheld(keep_env)
 
     def rank(green: LocalRun, red: LocalRun) -> dict[str, float]:
         failure = next(iter(red.facts.failures), None)

@@ -19,11 +19,17 @@ from memsheriff_probes.logs import Message, UnreadableLogError, read_file
 if TYPE_CHECKING:
     from memsheriff.config import Config, Settings
 
+log = logging.getLogger(__name__)
+
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Full = Annotated[bool, typer.Option("--full", help="Unfold the long parts.")]
 Repo = Annotated[Path, typer.Option(help="The git repository. It is only read.")]
 AsMarkdown = Annotated[bool, typer.Option("--markdown", help="Print Markdown, to paste into GitHub.")]
 Timeout = Annotated[float, typer.Option(min=0.1, help="Seconds after which a run is ended.")]
+KeepEnv = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME", help="Pass this variable on, though it looks like a secret."),
+]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free port.")]
 
 
@@ -45,6 +51,13 @@ def show_progress() -> None:
     """Progress goes to standard error, which leaves standard output to the result."""
     logging.basicConfig(level=logging.WARNING, format="%(message)s", stream=sys.stderr)
     logging.getLogger("memsheriff").setLevel(logging.INFO)
+
+
+def say_what_is_withheld(keep_env: list[str] | None) -> None:
+    from memsheriff.edges.process import withheld
+
+    if hidden := [name for name in withheld(keep_env or ()) if not name.startswith("MEMSHERIFF_")]:
+        log.info("Withheld from the command, unless named with --keep-env: %s", ", ".join(hidden))
 
 
 def configuration(*, required: bool = True) -> tuple["Settings", "Config"]:

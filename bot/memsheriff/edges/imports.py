@@ -38,13 +38,13 @@ class ImportedElsewhereError(Exception):
 
 class Imports:
     def __init__(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
-        self._environment = environment
+        self.environment = environment
         self._pythons = _pythons(command, environment.get("PATH"))
         self._known: dict[frozenset[str], Places] = {}
 
     def from_checkout(self, checkout: Path, files: Sequence[str]) -> dict[str, str]:
         """The environment in which the command imports these files of the checkout."""
-        environment = dict(self._environment)
+        environment = dict(self.environment)
         if not (editable := dict(_in_a_working_copy(self._places(files), checkout))):
             return environment
         roots = dict.fromkeys(own.parent for own in editable.values())
@@ -76,7 +76,7 @@ class Imports:
             part for path in paths for part in path.parts[: _DEEPEST_ROOT + 1] if part.isidentifier()
         )
         if names not in self._known:
-            self._known[names] = self._ask(names, self._environment) if names else []
+            self._known[names] = self._ask(names, self.environment) if names else []
         return self._known[names]
 
     def _ask(self, names: frozenset[str], environment: Mapping[str, str]) -> Places:

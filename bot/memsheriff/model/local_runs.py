@@ -1,10 +1,11 @@
-"""Runs of a command on this machine, as `memsheriff bisect` makes them."""
+"""Runs of a command on this machine, as `bisect` and `check` make them."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
 from memsheriff_bisect import Decision, Observation
 from memsheriff_probes.facts import LogFacts
+from memsheriff_probes.probes.result import ProbeResult
 from memsheriff_probes.series import Series
 from memsheriff_probes.symptoms import Output, Symptom
 
@@ -18,6 +19,7 @@ class LocalRun:
     facts: LogFacts
     problem: str | None = None  # why the command did not start, or did not end
     last_lines: tuple[str, ...] = ()
+    results: tuple[ProbeResult, ...] = ()  # of the probes that it ran
 
     @cached_property
     def output(self) -> Output:

@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -19,9 +20,12 @@ from memsheriff_probes.facts import LogFacts
 from memsheriff_probes.logs import Message, UnreadableLogError, read_file
 from memsheriff_probes.logs.errors import excerpt
 from memsheriff_probes.logs.framing import clean
+from memsheriff_probes.probes.result import ProbeResult
+from memsheriff_probes.probes.transcript import parse_results
 
 _LAST_BYTES = 1 << 12
 _LAST_LINES = 10
+_LONGEST_LINE = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -58,11 +62,11 @@ class LocalRunner:
                 return LocalRun(commit, CANNOT_TEST, LogFacts(), problem)
             output.seek(0)
             try:
-                return LocalRun(
-                    commit, status, read_file(output, self.patterns), last_lines=_last_lines(output)
-                )
+                facts = read_file(output, self.patterns)
             except UnreadableLogError:
                 return LocalRun(commit, status, LogFacts())
+            results = _results(output) if facts.probes else ()
+            return LocalRun(commit, status, facts, last_lines=_last_lines(output), results=results)
 
     def installed_copies(self) -> list[str]:
         """The project's packages that are installed, and not as editable."""
@@ -86,6 +90,13 @@ class LocalRunner:
             environment["PYTHONPATH"] = search_path(environment.get("PYTHONPATH"), path.parent)
             return str(own)
         return str(own) if own.is_dir() else word
+
+
+def _results(output: IO[bytes]) -> tuple[ProbeResult, ...]:
+    output.seek(0)
+    lines = iter(partial(output.readline, _LONGEST_LINE), b"")
+    parts = (line.decode(errors="replace") for line in lines if b"memsheriff-result/" in line)
+    return tuple(parse_results("".join(parts)))
 
 
 def _last_lines(output: IO[bytes]) -> tuple[str, ...]:
