@@ -27,7 +27,7 @@ from memsheriff_probes.probes import wording
 from memsheriff_probes.probes.changes import SiteChange
 from memsheriff_probes.probes.result import Outcome
 
-_SIDES = Sides("base", "head", ("Base", "Head"))
+_SIDES = Sides("base", "head", ("Base", "Head"), are_at_hand=False)
 _PROBES_UNFOLDED, _PROBES_FOLDED, _LINES = 4, 20, 8
 
 

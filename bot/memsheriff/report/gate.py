@@ -20,6 +20,7 @@ class Sides(NamedTuple):
     first: str
     second: str
     columns: tuple[str, str]
+    are_at_hand: bool = True  # so that a reader can look up a line of theirs
 
 
 _LOGS = Sides("first", "second log", ("Green", "Red"))
@@ -117,7 +118,11 @@ def _table(gate: Gate, changes: Sequence[Change], sides: Sides) -> Iterator[Bloc
         run = probe_of(reading, gate.second) if len(gate.second.probes) > 1 else None
         return _name(reading), (" of ", _probe(run)) if run else ""
 
-    rows = ((name(change.after), *change_cells(change)) for change in changes[:_ROWS])
+    def cells(change: Change) -> Sequence[Text]:
+        unplaced = Change(change.before._replace(line=0), change.after._replace(line=0))
+        return change_cells(change if sides.are_at_hand else unplaced)
+
+    rows = ((name(change.after), *cells(change)) for change in changes[:_ROWS])
     yield before_and_after(["Reading"], *sides.columns, rows)
     if len(changes) > _ROWS:
         yield say("And {} more.", f"{len(changes) - _ROWS:,}")
