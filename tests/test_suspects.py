@@ -90,6 +90,18 @@ def ranked(cli, *given, **more):
     return checked(cli.json(*arguments(*given, **more), "--job", ":gpu: Training 2"))
 
 
+@pytest.mark.parametrize("is_new", [True, False])
+def test_a_message_that_only_the_red_log_prints_points_to_the_commit_that_added_it(cli, origin, is_new):
+    message = 'net.steps = 0\n    log.info("Keeping %d separate copies of the averaged weights", n)'
+    good, culprit = among_decoys(origin, "src/painter/smooth.py", "net.steps = 0", message)
+    line = "INFO Keeping {} separate copies of the averaged weights\n"
+    red, green = line.format(3) + failing(OOM), "Started\n" if is_new else line.format(2)
+
+    first = cli.json(*arguments(origin, good, red, green))["suspects"][0]
+
+    assert (first["sha"] == culprit and "only the failing log prints" in first["reasons"][0]) == is_new
+
+
 @pytest.mark.parametrize(
     ("path", "old", "new", "reason"),
     [

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from memsheriff_bisect.suspects.files import Kind, is_same_file
+from memsheriff_bisect.suspects.printed import printed
 from memsheriff_bisect.suspects.values import Clues, Diff, FileDiff, Sign, quoted, strongest
 from memsheriff_bisect.suspects.words import phrases
 
@@ -14,7 +15,8 @@ _SHARD = re.compile(r" \d+$")
 
 
 def contact(diff: Diff, clues: Clues) -> Iterator[Sign]:
-    return strongest(find(diff, clues) for find in (_test, _imported, _job, _frames, _message, _settings))
+    finders = (_test, _imported, _job, _frames, _message, printed, _settings)
+    return strongest(find(diff, clues) for find in finders)
 
 
 def _test(diff: Diff, clues: Clues) -> Iterator[Sign]:

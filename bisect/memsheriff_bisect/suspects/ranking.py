@@ -12,6 +12,7 @@ from memsheriff_bisect.suspects.values import Clues, Diff, Sign, Suspect
 # What a sign of strength 1 adds to a commit's log odds.
 _LOG_ODDS = {
     "setting": 5.0,
+    "printed": 4.5,
     "test": 2.4,
     "frame": 3.4,
     "message": 3.0,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from memsheriff_bisect.suspects.files import Kind, kind_of
 from memsheriff_bisect.suspects.lines import effective, is_routine
 from memsheriff_bisect.suspects.source import imports, own_part, strings
-from memsheriff_bisect.suspects.words import spellings
+from memsheriff_bisect.suspects.words import Phrase, spellings
 
 _LONGEST_QUOTE = 140
 
@@ -89,6 +89,7 @@ class Clues:
     readings: tuple[str, ...] = ()  # the metrics that moved
     test_source: str = ""
     case_source: str = ""  # the file of settings that the test's parameter names
+    new_phrases: frozenset[Phrase] = frozenset()  # what the red log prints, and the baseline does not
 
     @property
     def test_file(self) -> str:

@@ -5,6 +5,8 @@ from collections import Counter
 from functools import lru_cache
 from itertools import pairwise
 
+Phrase = tuple[str, ...]
+
 _WORD = re.compile(r"[A-Za-z][A-Za-z0-9_]{1,79}")
 _PART = re.compile(r"[A-Z]+(?![a-z])\d*|[A-Z]?[a-z]+\d*")
 _COMPOUND = re.compile(r"[a-zA-Z0-9]_[a-zA-Z0-9]|[a-z][A-Z]")
@@ -53,7 +55,7 @@ def identifiers(text: str) -> set[str]:
     return {word for word in set(_WORD.findall(text)) if _COMPOUND.search(word)}
 
 
-def phrases(text: str) -> set[tuple[str, ...]]:
+def phrases(text: str) -> set[Phrase]:
     """Runs of five words. Figures drop out, so a message still matches the source that formats it."""
     words = _WORD.findall(text)
     return {tuple(words[start : start + 5]) for start in range(len(words) - 4)}

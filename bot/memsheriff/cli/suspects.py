@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -11,9 +12,9 @@ import typer
 
 from memsheriff.cli.common import AsJson, Full, Repo, open_log, own_patterns, print_json, read_log_file, show
 from memsheriff.model.errors import BadInputError
+from memsheriff_bisect.suspects.printed import distinct_lines, new_phrases
 from memsheriff_probes.comparison import compare
 from memsheriff_probes.facts import Failure, LogFacts
-from memsheriff_probes.logs import Message
 from memsheriff_probes.logs.errors import excerpt
 from memsheriff_probes.logs.framing import clean, unframe
 from memsheriff_probes.logs.scan import CHUNK
@@ -51,14 +52,21 @@ def suspects(
     repository = Repository.open(repo)
     shas = commit_range(repository, repository.resolve(good), repository.resolve(bad))
     patterns = own_patterns()
-    red, lines = _read_with_end(log, patterns)
-    green = None if baseline is None else read_log_file(baseline, patterns)
+    with _readable_again(log) as name:
+        red, lines = read_log_file(name, patterns), _end_of(name)
+        green, new = None, frozenset[tuple[str, ...]]()
+        if baseline is not None:
+            with _readable_again(baseline) as earlier:
+                green = read_log_file(earlier, patterns)
+                new = new_phrases(distinct_lines(_plain(name)), distinct_lines(_plain(earlier)))
     failure = _new_failure(red, green)
     is_drift = failure is None and green is not None and bool(compare(green, red).changes)
     # All of an excerpt was chosen by somebody. The end of a whole log is a last resort.
     is_telling = len(lines) <= _LAST_LINES if failure else not is_drift
     text = "\n".join(lines[-_LAST_LINES:]) if is_telling else ""
-    ranked = rank_suspects(repository, shas, failure=failure, job=job, red=red, green=green, text=text)
+    ranked = rank_suspects(
+        repository, shas, failure=failure, job=job, red=red, green=green, text=text, new_phrases=new
+    )
     if as_json:
         print_json({"suspects": [asdict(suspect) for suspect in ranked]})
     else:
@@ -72,18 +80,20 @@ def _new_failure(red: LogFacts, green: LogFacts | None) -> Failure | None:
     return min(red.failures, key=lambda failure: (failure.test, failure.signature) in old, default=None)
 
 
-def _read_with_end(name: str, patterns: tuple[Message, ...]) -> tuple[LogFacts, list[str]]:
-    """A log's facts, and the last of its lines that may tell of an error, made safe to show."""
+@contextmanager
+def _readable_again(name: str) -> Iterator[str]:
+    """The log's name, or a copy's, since a pipe can be read only once."""
     if name != "-" and (os.path.isfile(name) or os.path.isdir(name)):  # noqa: PTH112, PTH113 - Path raises for a name that is too long
-        return read_log_file(name, patterns), _end_of(name)
-    # A pipe can be read only once.
+        yield name
+        return
     with tempfile.NamedTemporaryFile() as copy:
         copy.writelines(_plain(name))
         copy.flush()
-        return read_log_file(copy.name, patterns), _end_of(copy.name)
+        yield copy.name
 
 
 def _end_of(name: str) -> list[str]:
+    """The last of a log's lines that may tell of an error, made safe to show."""
     end, size = b"", 0
     for chunk in _plain(name):
         end, size = (end + chunk[-_LAST_BYTES:])[-_LAST_BYTES:], size + len(chunk)

@@ -16,6 +16,7 @@ from memsheriff.model.investigation import TriagedFailure
 from memsheriff.model.mirrors import mirrors_of
 from memsheriff.model.observations import Log
 from memsheriff.model.subject import Subject, subject_of
+from memsheriff_bisect.suspects.printed import distinct_lines
 from memsheriff_probes.facts import LogFacts
 from memsheriff_probes.logs import UnreadableLogError, read_log
 
@@ -71,6 +72,14 @@ def fetch_log(
         return Log(LogFacts(), f"it {error}")
     except RejectedError as error:
         return Log(LogFacts(), f"Buildkite answered {error.status}")
+
+
+def lines_of(context: ProjectContext, job: Job) -> frozenset[bytes] | None:
+    """The log's distinct lines, fetched anew since no text is stored. None if they cannot be had."""
+    try:
+        return context.buildkite.read_log(context.pipeline, job, distinct_lines)
+    except RejectedError:
+        return None
 
 
 def read_mirrors(context: ProjectContext, job: Job) -> None:

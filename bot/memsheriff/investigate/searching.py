@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from memsheriff.context import ProjectContext
 from memsheriff.edges.git.repository import GitError
-from memsheriff.ingest.logs import log_of
+from memsheriff.ingest.logs import lines_of, log_of
 from memsheriff.investigate.subjects import Evidence
 from memsheriff.model.commits import History
 from memsheriff.model.investigation import Investigation
@@ -13,6 +13,7 @@ from memsheriff.model.subject import Subject
 from memsheriff.search.plan import Decide, plan_search
 from memsheriff.search.suspects import rank_suspects
 from memsheriff.triage.track import Tracker
+from memsheriff_bisect.suspects.printed import new_phrases
 
 log = logging.getLogger(__name__)
 
@@ -39,11 +40,19 @@ def _with_suspects(context: ProjectContext, investigation: Investigation, subjec
     if ranked - {commit.sha for commit in investigation.docs_only} == set(shas):
         return investigation
     baseline = context.investigations.primary(investigation.id).baseline
-    green = log_of(context, context.builds.job(baseline)).facts if baseline else None
+    passed = context.builds.job(baseline) if baseline else None
+    green = log_of(context, passed).facts if passed else None
+    new = new_phrases(lines_of(context, subject.job), lines_of(context, passed)) if passed else frozenset()
     red, repository = subject.log.facts, context.mirror.repository
     try:
         suspects = rank_suspects(
-            repository, shas, failure=subject.failure, job=subject.job.name, red=red, green=green
+            repository,
+            shas,
+            failure=subject.failure,
+            job=subject.job.name,
+            red=red,
+            green=green,
+            new_phrases=new,
         )
     except GitError as error:
         log.warning("Searching without a ranking of suspects: %s", error)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from memsheriff.edges.git.diffs import Sources, earlier_paths, read_diffs
 from memsheriff.edges.git.repository import Repository
 from memsheriff_bisect.suspects import Clues, Frame, Moved, Suspect, rank
+from memsheriff_bisect.suspects.words import Phrase
 from memsheriff_probes.comparison import Pair, compare, pair_of
 from memsheriff_probes.facts import SETTING_METRICS, Cause, Failure, LogFacts
 from memsheriff_probes.redact import redact
@@ -43,6 +44,7 @@ def rank_suspects(
     red: LogFacts,
     green: LogFacts | None,
     text: str = "",
+    new_phrases: frozenset[Phrase] = frozenset(),
 ) -> list[Suspect]:
     """`shas` are full and oldest first. `text` is a few lines of the log that may say more than `failure`."""
     if not shas:
@@ -50,7 +52,7 @@ def rank_suspects(
     clues = _clues(failure, job or "", red, redact(text[-4 * _LONGEST_TEXT :])[-_LONGEST_TEXT:])
     if green:
         clues = _with_changes(clues, _pairs(failure, green, red))
-    clues = _with_sources(clues, Sources(repository, shas[-1]))
+    clues = _with_sources(replace(clues, new_phrases=new_phrases), Sources(repository, shas[-1]))
     suspects = rank(read_diffs(repository, shas), clues, earlier_paths(repository, shas[0]))
     # Reasons quote diffs, and people do commit secrets.
     return [replace(suspect, reasons=tuple(map(_redacted, suspect.reasons))) for suspect in suspects]
