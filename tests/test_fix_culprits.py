@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fixing import arguments, changed, commit, fix, patched
-from logs import GREEN, OOM, RED, engine, error, fails, kv_short, passes, pytest_log
+from logs import BUSY, GREEN, OOM, RED, engine, error, fails, kv_short, passes, pytest_log
+from memsheriff.patches import hunks
 from memsheriff.patches.subsets import Answer, Measure, next_measurement
 from memsheriff.sandbox import threads
 from memsheriff_bisect import Outcome
@@ -36,7 +38,7 @@ def test_the_samples_default_is_capped_and_its_jobs_pass_again(cli, origin, name
     origin.commit("Later", {edit.path: "# A later line.\n" + origin.read(edit.path)})
 
     red = job(origin.worktree, name).stdout
-    cap, *stop_gaps, revert = fix(cli, origin, red, green if has_baseline else None, culprit)["proposals"]
+    *stop_gaps, cap, revert = fix(cli, origin, red, green if has_baseline else None, culprit)["proposals"]
 
     assert changed(cap) == ["        return min(widest_batch, DEFAULT_CAPTURE_SIZE)"]
     assert (cap["strategy"], cap["knobs"][0]["after"], revert["strategy"]) == ("cap_default", 512, "revert")
@@ -100,7 +102,7 @@ RAISED = {
 
 
 @pytest.mark.parametrize("name", RAISED)
-def test_the_raised_value_is_taken_back_and_the_feature_stays(cli, origin, name):
+def test_the_raised_value_is_taken_back_and_unmeasured_it_follows_the_edit_of_the_test(cli, origin, name):
     path, before, after, line = RAISED[name]
     commit(origin, {**TESTS, path: before, "other.py": "TIMEOUT = 512\nPAGE_SIZE = 1\n"})
     culprit = commit(
@@ -109,20 +111,104 @@ def test_the_raised_value_is_taken_back_and_the_feature_stays(cli, origin, name)
 
     proposals = fix(cli, origin, RED, GREEN, culprit)["proposals"]
 
-    assert (proposals[0]["files"], changed(proposals[0])) == ([path], line.split("\n"))
-    assert [p["strategy"] for p in proposals] == ["cap_default", "fit_test", "revert"]
+    assert (proposals[1]["files"], changed(proposals[1])) == ([path], line.split("\n"))
+    assert [p["strategy"] for p in proposals] == ["fit_test", "cap_default", "revert"]
+    assert not any(p["is_measured"] or "Unmeasured" not in p["reason"] for p in proposals)
 
 
-def test_a_constant_is_restored_without_a_baseline_and_its_assertion_is_pointed_out(cli, origin):
-    source = "def f(n):\n    workspace = min(\n        n,\n        {} * 1024)\n    assert workspace >= n\n"
-    commit(origin, {**TESTS, "a.py": source.format(64)})
-    culprit = commit(origin, {"a.py": source.format(128), "b.py": "RETRIES = 3\n"})
+def caps(result):
+    return [proposal for proposal in result["proposals"] if proposal["strategy"] == "cap_default"]
 
-    proposal = fix(cli, origin, pytest_log(fails(error(OOM))), None, culprit)["proposals"][0]
 
-    assert changed(proposal) == ["        64 * 1024)"]
-    assert "rests on the diff alone" in proposal["reason"]
-    assert "`a.py:5`" in proposal["arithmetic"][-1]
+def dies_in(path, line, function, message=OOM):
+    return (
+        f'Traceback (most recent call last):\n  File "/app/{path}", line {line}, in {function}\n{message}\n'
+    )
+
+
+@pytest.mark.parametrize("line", [6, 900])  # the log may be of another commit
+def test_without_a_baseline_only_what_feeds_the_allocating_line_is_restored(cli, origin, line):
+    source = (
+        "def f(n):\n    rows = min(\n        n,\n        {} * 1024)\n    assert rows >= n\n    torch.empty(rows)\n"
+        "def buffer_size(c):\n    max_model_len = c.length\n    return max_model_len * {}\n"
+    )
+    commit(origin, {"a.py": source.format(64, 2), "b.py": "CACHE_SIZE = 1\n"})
+    culprit = commit(origin, {"a.py": source.format(128, 40), "b.py": "CACHE_SIZE = 3\n"})
+
+    (cap,) = caps(fix(cli, origin, engine() + dies_in("a.py", line, "f"), None, culprit))
+
+    assert changed(cap) == ["        64 * 1024)"]
+    assert "`a.py:5`" in cap["arithmetic"][-1]
+
+
+@pytest.mark.parametrize(
+    "reading", ['bool(int(os.getenv("RESERVE", "{}")))', 'os.environ.get("RESERVE", "{}").lower() == "1"']
+)
+def test_a_shrunken_cache_gets_its_switch_back_and_never_a_smaller_budget(cli, origin, reading):
+    def files(on, share):
+        table = f'"RESERVE": lambda: {reading.format(int(on))}, "COLOUR": lambda: os.getenv("COLOUR", "{int(on)}")'
+        return {
+            "envs.py": f"if TYPE_CHECKING:\n    RESERVE: bool = {on}\nTABLE = {{{table}}}\n",
+            "config.py": f"class Cache:\n    gpu_memory_utilization: float = {share}\n",
+            "worker.py": "def size(c, total):\n    held = 9 if envs.RESERVE else 0\n    print(envs.COLOUR)\n"
+            "    available_kv_cache = total * c.gpu_memory_utilization - held\n",
+        }
+
+    commit(origin, files(False, 0.9))
+    culprit = commit(origin, files(True, 0.92))
+    green, red = engine(6.0, gpu_memory_utilization=0.9), engine(2.0, gpu_memory_utilization=0.92)
+
+    (cap,) = caps(fix(cli, origin, red, green, culprit))
+
+    assert changed(cap)[0] == "    RESERVE: bool = False"
+    assert re.findall(r'"(\d)"\)', changed(cap)[1]) == ["0", "1"]
+
+
+def test_a_cap_says_what_is_lost_and_names_the_culprits_tests_that_object(cli, origin):
+    old = "def test_old():\n    assert config().capture_size > 0\n"
+    new = (
+        "def test_wide():\n    assert config().capture_size == wide()\ndef test_else():\n    assert works()\n"
+    )
+    commit(origin, {"a.py": "def f(n):\n    capture_size = 512\n", "tests/test_a.py": old})
+    culprit = commit(
+        origin, {"a.py": "def f(n):\n    capture_size = max(512, n)\n", "tests/test_a.py": old + new}
+    )
+
+    (cap,) = caps(fix(cli, origin, RED, GREEN, culprit))
+
+    assert "may take its whole effect away" in cap["reason"]
+    assert cap["arithmetic"][-1].endswith("with it: `tests/test_a.py::test_wide`.")
+
+
+@pytest.mark.parametrize(
+    ("red", "note"),
+    [
+        (dies_in("a.py", 1, "f", "AssertionError: Workspace is locked"), "no memory failure"),
+        (error(OOM, "load_model"), "The model fitted before"),
+        (pytest_log(fails(error(BUSY))), "card was in use"),
+        (GREEN, "no memory failure"),
+    ],
+    ids=["assertion", "weights", "busy", "green"],
+)
+def test_a_culprit_always_gets_its_revert(cli, origin, red, note):
+    commit(origin, {**TESTS, "a.py": "x = 'a'\n"})
+
+    result = fix(cli, origin, red, None, commit(origin, {"a.py": "x = 'b'\n"}))
+
+    assert [p["strategy"] for p in result["proposals"]] == ["revert"]
+    assert note in " ".join(result["notes"])
+    assert "smaller one" not in " ".join(result["notes"])
+
+
+def test_of_a_huge_culprit_only_the_likeliest_files_are_read(cli, origin, monkeypatch):
+    monkeypatch.setattr(hunks, "MOST_FILES", 2)
+    commit(origin, {"z.py": "CAPTURE_SIZE = 512\n"})
+    culprit = commit(origin, {"z.py": "CAPTURE_SIZE = 2048\n", **{f"docs/{n}.md": "x" for n in range(5)}})
+
+    result = fix(cli, origin, RED, GREEN, culprit)
+
+    assert [len(p["files"]) for p in result["proposals"]] == [1, 6]
+    assert "4 more, which only the revert undoes" in " ".join(result["notes"])
 
 
 @pytest.mark.parametrize(
@@ -133,16 +219,16 @@ def test_a_default_that_was_lowered_or_switched_is_restored(cli, origin, name, b
     culprit = commit(origin, {"a.py": f"def start({name}={after}): ...\n", "b.py": "x = 1\n"})
     green, red = pytest_log(passes(engine(**{name: before}))), pytest_log(fails(kv_short(**{name: after})))
 
-    first, second, *_ = fix(cli, origin, red, green, culprit)["proposals"]
+    (cap,) = caps(fix(cli, origin, red, green, culprit))
 
-    assert (changed(first), second["is_stop_gap"]) == ([f"def start({name}={before}): ..."], True)
+    assert changed(cap) == [f"def start({name}={before}): ..."]
 
 
-def test_a_default_that_cannot_be_found_is_still_the_first_proposal(cli, origin):
+def test_a_default_that_cannot_be_found_is_given_in_words(cli, origin):
     commit(origin, {**TESTS, "a.py": "mode = 'narrow'\n"})
     culprit = commit(origin, {"a.py": "mode = 'wide'\n"})
 
-    words, stop_gap, *_ = fix(cli, origin, RED, GREEN, culprit)["proposals"]
+    stop_gap, words, *_ = fix(cli, origin, RED, GREEN, culprit)["proposals"]
 
     assert (words["strategy"], words["patch"], words["knobs"][0]["after"]) == ("cap_default", None, 512)
     assert stop_gap["is_stop_gap"]
@@ -203,7 +289,8 @@ def test_a_probe_finds_the_one_line_among_a_rename_and_new_files(cli, origin):
 
     assert (changed(proposals[0], "-"), changed(proposals[0])) == (["rows = query"], ["rows = table"])
     assert proposals[0]["title"] == 'Partly revert "Rework" (#7)'
-    assert "900.00 MiB as it is" in proposals[0]["arithmetic"][0]
+    row = {"metric": "peak", "before": 8 << 20, "red": 900 << 20, "after": 8 << 20, "is_size": True}
+    assert proposals[0]["figures"] == [row | {"source": "command"}]
     assert [p["is_stop_gap"] for p in proposals] == [False, True, False]
 
 
@@ -282,6 +369,6 @@ def test_a_default_that_vllm_raised_for_one_card_is_restored(cli):
         Path(f"{name}.log").write_text(pytest_log(output(start + (error(OOM) if name == "red" else ""))))
     where = ["--repo", os.environ["VLLM_REPO"], "--commit", "b745d08de1", "--culprit", "4988df2eb8"]
 
-    first = cli.json("fix", *where, "--log", "red.log", "--baseline", "green.log")["proposals"][0]
+    first = caps(cli.json("fix", *where, "--log", "red.log", "--baseline", "green.log"))[0]
 
     assert [line.strip() for line in changed(first)] == ["UsageContext.OPENAI_API_SERVER: 8192,"]

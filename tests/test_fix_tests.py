@@ -106,6 +106,11 @@ PYTHON = {
         "def test_serves():\n    with pytest.raises(ValueError):\n        LLM('a')\n    LLM('b')\n",
         ["    LLM('b', max_model_len=2048)"],
     ),
+    "a copied list, beside another platform's flags": (
+        'ARGS = ["--seed", "1"]\ndef test_serves():\n    more = []\n    if is_tpu():\n'
+        '        more = ["--max-model-len", "64"]\n    args = list(ARGS)\n    args.extend(more)\n    Server("m", args)\n',
+        ['ARGS = ["--seed", "1", "--max-model-len", "2048"]'],
+    ),
     "the model that the log names": (
         "def test_serves():\n    LLM('org/other')\n    LLM(model='org/model')\n",
         ["    LLM(model='org/model', max_model_len=2048)"],
@@ -332,6 +337,86 @@ def test_a_refused_allocation_never_gets_a_larger_budget(cli, origin):
     }
 
 
+@pytest.mark.parametrize(
+    ("output", "source", "card"),
+    [
+        (info("non-default args: {'kv_transfer_config': 'Nixl'}", "") + engine(), "LLM('m')", "NVIDIA L4"),
+        (engine(), "LLM('m', kv_transfer_config=nixl)", "NVIDIA L4"),
+        (engine(), "LLM('m')", "NVIDIA H200"),  # of which the error shows 22 GiB
+    ],
+)
+def test_expandable_segments_are_not_offered_with_a_kv_connector_or_on_a_slice(
+    cli, origin, output, source, card
+):
+    commit(origin, {FILE: f"def test_serves(monkeypatch):\n    {source}\n"})
+
+    proposals = fix(cli, origin, pytest_log(fails(output + error(OOM)), card=card))["proposals"]
+
+    assert [p["knobs"][0]["name"] for p in proposals] == ["max_num_seqs", "max_model_len"]
+
+
+@pytest.mark.parametrize(
+    ("command", "path", "before", "after"),
+    [
+        (
+            "python3 ex/run.py --model b -tp 2",
+            ".buildkite/jobs.yaml",
+            "steps:\n- command: >-\n    bash in.sh 'python3 ex/run.py --model b &&\n    python3 ex/run.py --model b -tp 2'\n",
+            "    python3 ex/run.py --model b -tp 2 --max-model-len 2048'",
+        ),
+        (
+            "vllm serve org/a --port 81",
+            "ci/serve.sh",
+            '# vllm serve org/a --port 81\nvllm serve "$MODEL" \\\n  --port $PORT 2>&1 &\n',
+            "  --max-model-len 2048 2>&1 &",
+        ),
+        (
+            "bash ci/serve.sh",
+            "ci/serve.sh",
+            "vllm serve a --max-model-len=8192 &\nvllm bench serve --model a\n",
+            "vllm serve a --max-model-len=2048 &",
+        ),
+    ],
+)
+def test_a_command_in_a_pipeline_or_a_script_gets_the_flag(cli, origin, command, path, before, after):
+    commit(origin, {path: before, "ex/run.py": "LLM(**arguments())\n"})
+
+    proposal = fix(cli, origin, f"$ {command}\n{kv_short()}")["proposals"][0]
+
+    assert (proposal["files"], changed(proposal)[-1]) == ([path], after)
+
+
+def test_a_start_up_traceback_is_an_engine_start(cli, origin):
+    commit(origin, {FILE: PLAIN})
+
+    proposal = fix(cli, origin, error(OOM.replace("4.00 GiB", "4.00 MiB"), "profile_run"))["proposals"][0]
+
+    assert "an engine start" in proposal["reason"]
+
+
+@pytest.mark.parametrize(
+    ("config", "is_formatted"),
+    [
+        ({"pyproject.toml": "[tool.black]\nline-length = 50\n"}, True),
+        ({".pre-commit-config.yaml": "- id: ruff-format\n", "ruff.toml": "line-length = 50\n"}, True),
+        ({"pyproject.toml": "[tool.ruff]\nline-length = 50\n"}, False),  # which only lints
+    ],
+)
+def test_an_edit_is_laid_out_as_the_projects_formatter_would(cli, origin, config, is_formatted):
+    source = 'x  =  1\ndef test_serves():\n    LLM(model="org/model", seed=0)\ny  =  1\n'
+    wrapped = [
+        "    LLM(",
+        '        model="org/model",',
+        "        seed=0,",
+        "        max_model_len=2048,",
+        "    )",
+    ]
+
+    added = changed(best(cli, origin, source, **config))
+
+    assert added == (wrapped if is_formatted else ['    LLM(model="org/model", seed=0, max_model_len=2048)'])
+
+
 def test_a_log_that_names_no_test_can_be_told_it(cli, origin):
     commit(origin, {FILE: PLAIN})
 
@@ -388,7 +473,6 @@ def test_bad_input_is_refused_in_one_line(cli, origin):
     assert "no ancestor" in cli.refusal("fix", *usual, "--commit", first, "--culprit", second)
     assert "absent.log" in cli.refusal("fix", *usual, "--log", "absent.log")
     assert "absent.log" in cli.refusal("fix", *usual, "--baseline", "absent.log")
-    assert "needs --culprit" in cli.refusal("fix", *usual, "--", "true")
     assert "needs a command" in cli.refusal("fix", *usual, "--metric", "peak")
     assert "no test like" in cli.refusal("fix", *usual, "--test", "test_absent")
 

@@ -46,6 +46,23 @@ def test_only_the_failing_job_runs_on_the_fixs_branch_and_fills_the_after_column
     assert draft.body.startswith("**Confirmed:**")
 
 
+def test_a_refreshed_draft_no_longer_says_that_it_is_validated(bot):
+    bot.restart(one_step="vllm")
+    bot.story.only(raised_constant(bot.story), "--act")
+    (draft,) = bot.github.opened
+    tested = bot.github.head_of(draft)
+    draft.body += "\n\nA maintainer's note."
+    assert "**Validated** in " in draft.body
+
+    bot.story.commit()
+    bot.sweep()
+
+    assert bot.github.head_of(draft) != tested
+    assert "**Validated**" not in draft.body
+    assert f"**Not validated**. The branch has moved onto a later commit since `{tested[:10]}`" in draft.body
+    assert draft.body.endswith("A maintainer's note.")
+
+
 def test_a_fix_that_fails_gives_way_to_the_revert(story):
     story.configure(mode="propose", one_step="vllm")
 

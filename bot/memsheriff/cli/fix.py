@@ -1,7 +1,7 @@
 """`memsheriff fix`."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -23,12 +23,14 @@ from memsheriff.model.fixes import Fixes
 from memsheriff.text.inert import quoted
 from memsheriff_probes.facts import Failure, LogFacts
 
+_WORTH_A_BAR = 40  # files
+
 
 def fix(
     log: Annotated[str, typer.Option(metavar="RED_LOG", help="The failing job's log; - is standard input.")],
     command: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[-- COMMAND...]", help="What to measure the culprit's hunks with."),
+        typer.Argument(metavar="[-- COMMAND...]", help="A probe or test to measure each fix with."),
     ] = None,
     repo: Repo = Path(),
     commit: Annotated[str, typer.Option(metavar="REF", help="The commit to patch.")] = "HEAD",
@@ -43,6 +45,7 @@ def fix(
         str | None, typer.Option(help="COMMAND's reading to follow; else the one that moved most.")
     ] = None,
     max_runs: Annotated[int, typer.Option(min=2, help="The most runs of COMMAND.")] = 25,
+    neighbours: Annotated[bool, typer.Option(help="Also run a probe's neighbouring configurations.")] = True,
     timeout: Timeout = 4 * 3600,
     patch: Annotated[bool, typer.Option("--patch", help="Print only the best patch, for git apply.")] = False,
     full: Full = False,
@@ -50,18 +53,13 @@ def fix(
 ) -> None:
     """Propose the smallest fixes for a memory failure, best first, as a dry run.
 
-    With --culprit and a COMMAND, it also looks for the fewest hunks to undo. COMMAND runs in a scratch checkout, as for bisect.
+    With a COMMAND that shows the failure, each fix is applied and run, and one that does not cure it is dropped. COMMAND runs in a scratch checkout, as for bisect.
     """  # noqa: E501
     from memsheriff.edges.git.repository import Repository
     from memsheriff.patches.fix import check_culprit, is_about_memory, propose_fixes
-    from memsheriff.patches.measure import measure_locally
+    from memsheriff.patches.local_rig import LocalRig, with_failing_settings
     from memsheriff.report.fixes import fixes_report
-    from memsheriff.runners.local import local_runner
 
-    if command and not culprit:
-        raise BadInputError(
-            f"the command {command[0]} would measure the culprit's hunks, so it needs --culprit"
-        )
     if metric and not command:
         raise BadInputError("--metric needs a command that prints it; put one after --")
     if log == baseline == "-":
@@ -73,14 +71,14 @@ def fix(
     failures = sorted(
         _failures_of(red, test), key=lambda f: (not f.cause.ran_out_of_memory, not is_about_memory(f))
     )
-    failure, measured = next(iter(failures), None), None
-    if command and blamed:
+    failure, rig = next(iter(failures), None), None
+    if command:
         show_progress()
-        runner = partial(local_runner, command=command, patterns=patterns, timeout=timeout)
-        measured = measure_locally(repository, sha, blamed, failure, runner, metric, max_runs - 1)
+        command = with_failing_settings(command, red, failure)
+        rig = LocalRig(repository, command, patterns, timeout, max_runs, metric, neighbours)
     logged = failure and failure.test
     named = test if test and not (logged and test in logged) else None  # whichever says more
-    fixes = propose_fixes(repository, sha, red, failure, green, blamed, measured, named)
+    fixes = propose_fixes(repository, sha, red, failure, green, blamed, rig, named, progress=_with_a_bar)
     if others := sorted(
         {f.test for f in failures[1:] if f.test and f.test != failures[0].test and f.cause.ran_out_of_memory}
     ):
@@ -92,6 +90,19 @@ def fix(
         typer.echo(_best_patch(fixes).encode(errors="surrogateescape"), nl=False)
     else:
         show(fixes_report(fixes), full=full)
+
+
+def _with_a_bar(items: Sequence[str], what: str) -> Iterable[str]:
+    from rich.console import Console
+    from rich.progress import track
+
+    console = Console(stderr=True)
+    if len(items) < _WORTH_A_BAR:
+        return items
+    if not console.is_terminal:
+        typer.echo(f"{what}: {len(items)} files", err=True)
+        return items
+    return track(items, what, console=console, transient=True)
 
 
 def _failures_of(red: LogFacts, test: str | None) -> list[Failure]:

@@ -1,20 +1,21 @@
 """The proposals that could be made for a culprit, best first. Each is a signed-off commit in the mirror."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from memsheriff.context import ProjectContext
 from memsheriff.edges.git.repository import GitError
 from memsheriff.ingest.logs import load_subject, log_of
-from memsheriff.model.fixes import Fix
+from memsheriff.model.fixes import Figures, Fix, Fixes
 from memsheriff.model.investigation import Investigation
 from memsheriff.model.proposals import Proposal, Remedy
 from memsheriff.patches.committing import commit_staged, worktree_on
+from memsheriff.patches.experiment import Rig
 from memsheriff.patches.fix import propose_fixes
-from memsheriff.patches.measurements import Measured
 from memsheriff.patches.revert import make_revert
 from memsheriff.patches.strategies import FORWARD_FIXES
-from memsheriff.text.inert import branch_of, encodable, fix_message, inert, revert_title
+from memsheriff.text.figures import amount
+from memsheriff.text.inert import branch_of, encodable, fix_message, inert, quoted, revert_title
 from memsheriff_probes.facts import Cause
 from memsheriff_probes.redact import redact
 
@@ -52,13 +53,13 @@ def candidates(
     investigation: Investigation,
     culprit: str,
     only: Remedy | None,
-    measured: Measured | None,
+    measured: Fixes | None,
 ) -> Iterator[Proposal]:
     """Each is made only when it is asked for. The revert is the fallback, and comes last."""
     onto = context.mirror.fetch().shas[-1]
-    found = (
-        _forward_fixes(context, investigation, culprit, onto, measured) if only is not Remedy.REVERT else []
-    )
+    found: Sequence[Fix] = ()
+    if only is not Remedy.REVERT:
+        found = (measured or forward_fixes(context, investigation, culprit, onto, None)).proposals
     suggestions = tuple(fix.reason for fix in found if not fix.patch)
     for fix in (fix for fix in found if fix.patch):
         yield replace(_from_fix(context, culprit, onto, fix), suggestions=suggestions)
@@ -66,25 +67,21 @@ def candidates(
         yield replace(_the_revert(context, culprit, onto), suggestions=suggestions)
 
 
-def _forward_fixes(
-    context: ProjectContext, investigation: Investigation, culprit: str, onto: str, measured: Measured | None
-) -> list[Fix]:
+def forward_fixes(
+    context: ProjectContext, investigation: Investigation, culprit: str, onto: str, rig: Rig | None
+) -> Fixes:
     primary = context.investigations.primary(investigation.id)
     subject = load_subject(context, primary)
     green = log_of(context, context.builds.job(primary.baseline)).facts if primary.baseline else None
     failure = subject.failure if subject.failure.cause is not Cause.NONE else None
-    found = propose_fixes(
-        context.mirror.repository,
-        onto,
-        subject.log.facts,
-        failure,
-        green,
-        culprit,
-        measured,
-        None,
-        FORWARD_FIXES,
-    )
-    return list(found.proposals)
+    repository, red = context.mirror.repository, subject.log.facts
+    return propose_fixes(repository, onto, red, failure, green, culprit, rig, None, FORWARD_FIXES)
+
+
+def _in_words(row: Figures) -> str:
+    ends = (("before the culprit", row.before), ("with it", row.red), ("with this fix", row.after))
+    values = ", ".join(f"{amount(value, row.is_size)} {when}" for when, value in ends if value is not None)
+    return f"By the probe ({row.source}), {quoted(row.metric)} is {values}."
 
 
 def _shown(patch: str) -> str:
@@ -94,13 +91,15 @@ def _shown(patch: str) -> str:
 def _from_fix(context: ProjectContext, culprit: str, onto: str, fix: Fix) -> Proposal:
     branch, author, patch = branch_of(Remedy.FIX, culprit), context.project.author, fix.patch or ""
     proposal = Proposal(fix.strategy, culprit, onto, branch, False, (), (), (), (), title=inert(fix.title))
-    proposal = replace(proposal, reason=fix.reason, arithmetic=fix.arithmetic, patch=_shown(patch))
+    arithmetic = (*fix.arithmetic, *(_in_words(row) for row in fix.figures if row.after is not None))
+    proposal = replace(proposal, reason=fix.reason, arithmetic=arithmetic, patch=_shown(patch))
     text = patch.encode(errors="surrogateescape")
     with worktree_on(context.mirror.repository, onto, author) as scratch:
         counts = scratch.text("apply", "--numstat", "-z", stdin=text).split("\0")
         files = tuple(line.split("\t", 2)[-1] for line in counts if line)
         try:
-            scratch.run("apply", "--cached", stdin=text)
+            # A measured patch was made on the culprit, and lines near it may have changed since.
+            scratch.run("apply", "--cached", "-C1", stdin=text)
         except GitError:
             return replace(proposal, files=files, conflicts=files)
         if not commit_staged(scratch, fix_message(fix.title, culprit, author)):

@@ -1,6 +1,7 @@
 """Follows one blame to its end: refreshes or closes the draft, and keeps the culprit's comment true."""
 
 import logging
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -14,17 +15,20 @@ from memsheriff.edges.github.payloads import PullRequest
 from memsheriff.model.blame import Blame
 from memsheriff.model.commits import History
 from memsheriff.model.lifecycle import Resolution, Resolved
-from memsheriff.model.proposals import Proposal, PullState
+from memsheriff.model.proposals import Proposal, PullState, ValidationResult
 from memsheriff.model.reasons import Reason, Rule, Why
 from memsheriff.notify.comments import Comment
 from memsheriff.notify.messages import keep, was_sent
 from memsheriff.report.cases import load_case
 from memsheriff.report.compose import culprit_comment
 from memsheriff.report.notes import closing_note, replaced_note, stale_note
+from memsheriff.report.proposal import validation_blocks
 from memsheriff.text.document import Document
+from memsheriff.text.markdown import to_markdown
 
 log = logging.getLogger(__name__)
 
+_VALIDATED = re.compile(r"^\*\*Validated\*\*[^\r\n]*", re.MULTILINE)
 LONGEST_WAIT = timedelta(days=30)  # for a green job, once no draft is open
 
 
@@ -111,7 +115,25 @@ def _refresh(context: ProjectContext, before: Blame, pull: PullRequest, onto: st
     news = stale or before.stale
     if stale != before.stale and news and news.rule != Rule.TAKEN_OVER.public_name:
         keep(context, Comment(pull.number), "stale", stale_note(stale), insist=stale is not None)
-    context.blames.save(after)
+    _withdraw_validation(context, context.blames.save(after), pull)
+
+
+def _withdraw_validation(context: ProjectContext, blame: Blame, pull: PullRequest) -> None:
+    """A run speaks only for the commit that it ran on. The rest of the text may be a maintainer's by now."""
+    proposal = blame.proposal
+    if not (proposal and proposal.validation and proposal.is_validated and proposal.head):
+        return
+    if proposal.head == context.mirror.remote_branch(proposal.branch):
+        return
+    why = Why.MOVED_SINCE(commit=proposal.head[:10], build=proposal.validation.build or 0)
+    moved = replace(
+        proposal.validation, result=ValidationResult.NOT_RUN, reasons=(why,), build=None, sweep=None
+    )
+    proposal = replace(proposal, validation=moved)
+    said = to_markdown(tuple(validation_blocks(proposal, is_offered=True))).strip()
+    if (body := _VALIDATED.sub(lambda _: said, pull.body, count=1)) != pull.body:
+        context.github.describe(pull.number, body)
+    context.blames.update(blame.culprit, proposal=proposal)
 
 
 def _close(context: ProjectContext, number: int, note: Document) -> None:

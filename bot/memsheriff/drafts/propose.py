@@ -21,6 +21,7 @@ from memsheriff.drafts.validate import validate
 from memsheriff.edges import clock
 from memsheriff.edges.github.payloads import PullRequest
 from memsheriff.model.blame import Blame
+from memsheriff.model.fixes import Fixes
 from memsheriff.model.investigation import Investigation
 from memsheriff.model.lifecycle import (
     CandidateRejected,
@@ -36,7 +37,6 @@ from memsheriff.model.proposals import Proposal, PullState, RejectedCandidate, R
 from memsheriff.model.reasons import Reason, Rule, Why
 from memsheriff.notify.comments import Comment
 from memsheriff.notify.messages import keep
-from memsheriff.patches.measurements import Measured
 from memsheriff.report.notes import SIGNATURE
 from memsheriff.report.proposal import validation_blocks
 from memsheriff.runners import runs
@@ -105,7 +105,7 @@ def _go_on(context: ProjectContext, investigation: Investigation, given: PolicyI
 
 def _is_trying_a_fix(investigation: Investigation) -> bool:
     state = investigation.state
-    return state.phase is Phase.VALIDATING or bool(state.reason and state.reason.code is Why.PROBING_HUNKS)
+    return state.phase is Phase.VALIDATING or bool(state.reason and state.reason.code is Why.MEASURING)
 
 
 def _has_runs_under_way(context: ProjectContext, investigation: Investigation) -> bool:
@@ -114,7 +114,7 @@ def _has_runs_under_way(context: ProjectContext, investigation: Investigation) -
 
 
 def _first_that_holds(
-    context: ProjectContext, investigation: Investigation, given: PolicyInput, measured: Measured | None
+    context: ProjectContext, investigation: Investigation, given: PolicyInput, measured: Fixes | None
 ) -> Progress:
     known = investigation.proposal.rejected if investigation.proposal else ()
     # Candidates share a branch, so one that has failed must not be pushed over the next.

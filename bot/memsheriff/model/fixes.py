@@ -1,17 +1,6 @@
-"""What the fix strategies propose."""
+"""What `fix` proposes."""
 
 from dataclasses import dataclass
-from enum import IntEnum, auto
-
-
-class Rank(IntEnum):
-    """Where a strategy's fixes stand among the others', best first."""
-
-    BORNE_OUT = auto()  # the logs show its cause, and it keeps most of the culprit
-    MEASURED = auto()
-    FROM_THE_DIFF = auto()
-    ONLY_THE_TEST = auto()  # a stop-gap, wherever the product itself can be fixed
-    FALLBACK = auto()
 
 
 @dataclass(frozen=True)
@@ -19,6 +8,18 @@ class KnobChange:
     name: str
     before: float | str | None  # none if it was not set, or is not known
     after: float | str
+
+
+@dataclass(frozen=True)
+class Figures:
+    """One reading before the culprit, at the failure, and with the fix. None is a figure that nobody took."""
+
+    metric: str
+    before: float | None
+    red: float | None
+    after: float | None
+    is_size: bool
+    source: str  # `log` for the job's own logs; else `command`, or a probe's source
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,11 @@ class Fix:
     files: tuple[str, ...] = ()
     is_stop_gap: bool = False  # it turns the job green, and users still lose the memory
     knobs: tuple[KnobChange, ...] = ()
+    is_measured: bool = False  # a run showed the failure without it, and the cure with it
+    figures: tuple[Figures, ...] = ()
 
 
 @dataclass(frozen=True)
 class Fixes:
     proposals: tuple[Fix, ...] = ()  # best first
-    notes: tuple[str, ...] = ()  # why a strategy has nothing to propose
-    rank: Rank = Rank.FALLBACK
+    notes: tuple[str, ...] = ()  # why a strategy has nothing to propose, and what measuring dropped

@@ -1,16 +1,21 @@
 """What every fix strategy starts from."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 
 from memsheriff.edges.git.workbench import Workbench
 from memsheriff.model.commits import Commit
-from memsheriff.patches.hunks import Hunks, hunks_of
-from memsheriff.patches.measurements import Measured
+from memsheriff.patches.experiment import Experiment, Rig
+from memsheriff.patches.hunks import Hunks, Progress, hunks_of, reversal, unwatched
+from memsheriff.patches.source.feeds import Feeds, Frame, feeds_of_frames, frames_in
 from memsheriff.patches.source.values import number_in
 from memsheriff_probes.comparison import Pair, SettingChange, compare, pair_of
-from memsheriff_probes.facts import EngineStart, Failure, LogFacts, Reading
+from memsheriff_probes.facts import Cause, EngineStart, Failure, LogFacts, Reading
 
+_CACHE_BUDGET = re.compile(
+    r"memory_utilization|mem_fraction|memory_fraction|kv_cache_memory|num_gpu_blocks", re.IGNORECASE
+)
 _NEXT_LINES = 3  # an error's figures can be wrapped
 
 
@@ -32,7 +37,29 @@ class PatchContext:
     test: str | None = None
     baseline: LogFacts | None = None
     culprit: Commit | None = None
-    measured: Measured | None = None
+    rig: Rig | None = None
+    progress: Progress = unwatched
+
+    @cached_property
+    def experiment(self) -> Experiment | None:
+        if not self.rig:
+            return None
+        return Experiment(self.rig, self.bench, self.failure, reversal(self.bench, self.hunks.reversible))
+
+    @property
+    def lacks_cache(self) -> bool:
+        """The KV cache is what is short, or what has shrunk. Otherwise it is the room beside the cache."""
+        return not self.failure or self.failure.cause is Cause.KV_CACHE_SHORT
+
+    @cached_property
+    def frames(self) -> list[Frame]:
+        """Of the error, in this repository's files, innermost last."""
+        return frames_in(self.bench, self.failure.frames if self.failure else ())
+
+    @cached_property
+    def feeds(self) -> Feeds:
+        """What the failing lines are computed from."""
+        return feeds_of_frames(self.bench, self.frames)
 
     @cached_property
     def engine(self) -> EngineStart | None:
@@ -80,7 +107,14 @@ class PatchContext:
 
     @cached_property
     def changed_defaults(self) -> list[SettingChange]:
-        return [change for pair in self.pairs for change in pair.settings if change.is_default]
+        """By the two logs, or else by the command's runs with and without the culprit."""
+        ends = self.experiment.baseline if self.experiment and not self.pairs else None
+        pairs = compare(ends.undone.facts, ends.as_is.facts).pairs if ends else self.pairs
+        return [change for pair in pairs for change in pair.settings if change.is_default]
+
+    def costs_memory(self, name: str, *, is_raised: bool) -> bool:
+        """Whether a setting moved towards this shortage. More does, but for a short cache's budget."""
+        return is_raised != (self.lacks_cache and bool(_CACHE_BUDGET.search(name)))
 
     @cached_property
     def grown(self) -> list[Growth]:
@@ -88,7 +122,8 @@ class PatchContext:
         everywhere = compare(self.baseline, self.red).pairs if self.baseline else ()
         for change in self.changed_defaults:
             before, after = number_in(change.before), number_in(change.after)
-            if before is not None and after is not None and after > before:
+            is_a_loss = self.costs_memory(change.name, is_raised=True)
+            if before is not None and after is not None and after > before and is_a_loss:
                 others = (
                     c for pair in everywhere for c in pair.settings if c.name == change.name and c.is_default
                 )
@@ -99,5 +134,5 @@ class PatchContext:
 
     @cached_property
     def hunks(self) -> Hunks:
-        frames = self.failure.frames if self.failure else ()
-        return hunks_of(self.bench, self.culprit.sha, frames) if self.culprit else Hunks()
+        traced = {frame.path for frame in self.frames}
+        return hunks_of(self.bench, self.culprit.sha, traced, self.progress) if self.culprit else Hunks()

@@ -11,10 +11,9 @@ _WHOLE_FILE: list[Span] = [(-1, 1 << 62)]  # with the place before its first lin
 
 def later_commits(repository: Repository, sha: str, onto: str) -> tuple[list[str], list[str]]:
     """The dependents, and the commits that only touched the same files. Both oldest first."""
-    owned = {
-        change.new_path: _WHOLE_FILE
-        if (hunks := _hunks(repository, change)) is None
-        else [h.new for h in hunks]
+    # A file's lines are looked up only once a later commit touches it.
+    owned: dict[str, FileChange | list[Span]] = {
+        change.new_path: change
         for change in file_changes(repository, repository.base_of(sha), sha, "--find-renames")
     }
     dependents: list[str] = []
@@ -28,7 +27,7 @@ def later_commits(repository: Repository, sha: str, onto: str) -> tuple[list[str
         moved = {}
         for change in file_changes(repository, parent, commit, "--find-renames"):
             if change.old_path in owned:
-                spans, hunks = owned.pop(change.old_path), _hunks(repository, change)
+                spans, hunks = _spans(repository, owned.pop(change.old_path)), _hunks(repository, change)
                 overlaps |= hunks is None or any(_overlap(span, hunk.old) for span in spans for hunk in hunks)
                 moved[change.new_path] = (
                     _WHOLE_FILE if hunks is None else [follow(span, hunks) for span in spans]
@@ -51,6 +50,12 @@ def follow(span: Span, hunks: Sequence[Hunk]) -> Span:
         elif old_end <= span[0]:
             start, end = span[0] + new_end - old_end, span[1] + new_end - old_end
     return start, end
+
+
+def _spans(repository: Repository, ours: FileChange | list[Span]) -> list[Span]:
+    if isinstance(ours, list):
+        return ours
+    return _WHOLE_FILE if (hunks := _hunks(repository, ours)) is None else [hunk.new for hunk in hunks]
 
 
 def _overlap(ours: Span, theirs: Span) -> bool:

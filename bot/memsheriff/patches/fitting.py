@@ -1,6 +1,7 @@
 """The arithmetic of fitting a test into its card: which knobs can help, and their new values."""
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ from memsheriff.patches.source.needs import Needs
 from memsheriff.patches.source.places import ALLOCATOR, LENGTH, SEQUENCES, UTILIZATION
 from memsheriff.text.figures import amount
 from memsheriff_probes.facts import Cause, Reading
+from memsheriff_probes.probes.cards import card_named
 
 _MARGIN = 0.2
 _LEAST_MARGIN = 0.05  # accepted only to stay above what the test needs
@@ -17,8 +19,11 @@ _MODEST_LENGTH, _MODEST_SEQUENCES = 1024, 32  # where the log gives nothing to c
 _HIGHEST_UTILIZATION = 0.98
 _USUAL_UTILIZATIONS = (0.9, 0.95, _HIGHEST_UTILIZATION)
 _LARGEST_RISE = 0.2
+_LOWEST_UTILIZATION = 0.5
+_UTILIZATION_STEP = 0.02  # between the values that are measured, and their margin
 _LEAST_FRAGMENTED = 256 << 20
 _EXPANDABLE = "expandable_segments:True"
+NO_EXPANDABLE = re.compile(r"sleep.mode|kv.?(?:connector|transfer|offloading)|NVML_SUCCESS", re.IGNORECASE)
 _UNMEASURED = "The log gives no figure to compute this from, so only a run can show that it is enough."
 _IF_HIGHER = "Neither the log nor the code gives the present value. This helps only if that is higher."
 
@@ -35,7 +40,7 @@ Fit = Callable[[PatchContext, Current, Needs], Target | None]
 
 
 def knobs_for(context: PatchContext) -> list[tuple[str, Fit]]:
-    """Best first."""
+    """Best first. Only a short cache gets a larger budget, and only a refused allocation a smaller one."""
     assert context.failure
     if context.failure.cause is Cause.KV_CACHE_SHORT:
         if context.reading("mamba_blocks"):
@@ -44,10 +49,36 @@ def knobs_for(context: PatchContext) -> list[tuple[str, Fit]]:
             return [(LENGTH, _length_for_cache), (UTILIZATION, _utilization)]
         return [(UTILIZATION, _utilization), (LENGTH, _modest_length), (SEQUENCES, _fewer_sequences)]
     if context.failure.cause is Cause.CAPTURE_OOM:
-        return [(ALLOCATOR, _expandable), (SEQUENCES, _fewer_sequences)]
+        return [(ALLOCATOR, _expandable), (SEQUENCES, _fewer_sequences), (UTILIZATION, _smaller_budget)]
     if context.failure.cause is Cause.DEVICE_OOM:
-        return [(ALLOCATOR, _expandable), (SEQUENCES, _fewer_sequences), (LENGTH, _modest_length)]
+        return [
+            (ALLOCATOR, _expandable),
+            (SEQUENCES, _fewer_sequences),
+            (LENGTH, _modest_length),
+            (UTILIZATION, _smaller_budget),
+        ]
     return []
+
+
+def values_to_measure(context: PatchContext, knob: str, current: Current, needs: Needs) -> list[float]:
+    """From the mildest change to the boldest. Each stays clear of the present value by its margin."""
+    if not isinstance(current, int | float):
+        return []
+    if knob == UTILIZATION:
+        step = _UTILIZATION_STEP if context.lacks_cache else -_UTILIZATION_STEP
+        shares = (round(current + step * steps, 2) for steps in range(2, 50))
+        return [
+            share for share in shares if min(current, _LOWEST_UTILIZATION) <= share <= _HIGHEST_UTILIZATION
+        ]
+    least = max(_SHORTEST, needs.tokens + 1) if knob == LENGTH else 1
+    powers = (1 << bits for bits in reversed(range(int(current).bit_length())))
+    return [value for value in powers if value >= least and without_margin(context, knob, value) < current]
+
+
+def without_margin(context: PatchContext, knob: str, value: float) -> float:
+    if knob == UTILIZATION:
+        return round(value + (-_UTILIZATION_STEP if context.lacks_cache else _UTILIZATION_STEP), 2)
+    return math.ceil(value / (1 - _MARGIN))
 
 
 def _size(reading: Reading) -> str:
@@ -170,6 +201,17 @@ def _utilization(context: PatchContext, current: Current, _: Needs) -> Target | 
     return Target(value, (*arithmetic, f"The next value to try is {value:g}.", _UNMEASURED))
 
 
+def _smaller_budget(context: PatchContext, current: Current, _: Needs) -> Target | None:
+    """Until the cache is made, the budget has no say in what is allocated."""
+    has_cache = context.reading("kv_cache_tokens") or context.reading("kv_cache_available")
+    if not has_cache or not isinstance(current, int | float) or context.logged("kv_cache_memory_bytes"):
+        return None
+    if (value := round(current - 0.1, 2)) < _LOWEST_UTILIZATION:
+        return None
+    leaves = "That leaves a tenth more of the card beside the KV cache. It can also hide a leak."
+    return Target(value, (leaves, _UNMEASURED))
+
+
 def _missing(context: PatchContext) -> tuple[float, str] | None:
     needed, available = context.reading("kv_cache_needed"), context.reading("kv_cache_available")
     if needed and available:
@@ -203,13 +245,26 @@ def _expandable(context: PatchContext, current: Current, _: Needs) -> Target | N
     unused, wanted = context.reading("reserved_unallocated"), context.reading("oom_requested")
     if not unused or not wanted or unused.value < max(_LEAST_FRAGMENTED, wanted.value / (1 - _MARGIN)):
         return None
-    if "expandable_segments" in str(current) or (
-        context.engine and context.engine.requested.get("enable_sleep_mode") == "True"
-    ):
-        return None  # somebody chose, or the engine's own memory pool rules it out
+    if "expandable_segments" in str(current) or _rules_out_expandable(context):
+        return None
     arithmetic = (
         f"{_size(wanted)} was refused while {_size(unused)} was reserved but unused, so "
         "memory is fragmented.",
         f"Expandable segments can reuse that, with {amount(unused.value - wanted.value, True)} to spare.",
     )
     return Target(f"{current},{_EXPANDABLE}" if current else _EXPANDABLE, arithmetic)
+
+
+def _rules_out_expandable(context: PatchContext) -> bool:
+    """Sleep mode has its own pool, a KV connector pins addresses, and a MIG slice lacks NVML calls."""
+    asked = {**context.engine.settings, **context.engine.requested} if context.engine else {}
+    assert context.failure
+    said = [
+        *(name for name, value in asked.items() if value not in ("None", "False")),
+        *filter(None, (context.test, context.failure.command, context.failure.text)),
+        *context.failure.frames,
+    ]
+    total, whole = context.reading("device_total"), card_named(context.red.hardware or "unnamed")
+    memory = context.red.card_memory or (total and total.value)
+    is_a_slice = "MIG" in (context.red.hardware or "") or (whole and memory and memory < whole.memory * 0.6)
+    return bool(is_a_slice) or any(NO_EXPANDABLE.search(text) for text in said)

@@ -1,4 +1,4 @@
-"""Proposes fixes for one memory failure, best first. It only reads the repository."""
+"""Proposes fixes for one memory failure: generate, measure, rank. It only reads the repository."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -6,9 +6,13 @@ from dataclasses import replace
 from memsheriff.edges.git.repository import Repository
 from memsheriff.edges.git.workbench import workbench
 from memsheriff.model.errors import BadInputError
-from memsheriff.model.fixes import Fix, Fixes, Rank
+from memsheriff.model.fixes import Fixes
+from memsheriff.patches.candidates import Candidate, Kind, Suggested
+from memsheriff.patches.checking import Dropped, checked
 from memsheriff.patches.context import PatchContext
-from memsheriff.patches.measurements import Measured
+from memsheriff.patches.experiment import Rig
+from memsheriff.patches.hunks import MOST_FILES, Progress, unwatched
+from memsheriff.patches.ranking import best_first
 from memsheriff.patches.strategies import STRATEGIES
 from memsheriff.text.figures import CAUSES
 from memsheriff.text.inert import quoted
@@ -28,30 +32,33 @@ def propose_fixes(
     failure: Failure | None,
     baseline: LogFacts | None = None,
     culprit: str | None = None,
-    measured: Measured | None = None,
+    rig: Rig | None = None,
     test: str | None = None,
-    strategies: Sequence[Callable[[PatchContext], Fixes]] = STRATEGIES,
+    strategies: Sequence[Callable[[PatchContext], Suggested]] = STRATEGIES,
+    progress: Progress = unwatched,
 ) -> Fixes:
     """Commits are full SHAs. `failure` is none for drift. `test` names the test where the log does not."""
     check_culprit(repository, commit, culprit)
     with workbench(repository, commit) as bench:
         blamed = repository.commits([culprit])[0] if culprit else None
-        context = PatchContext(
-            bench, red, failure, test or _test_of(failure, red), baseline, blamed, measured
-        )
-        if not measured and (refusal := _refusal(context)):
-            return Fixes((), (refusal,))
-        found = [strategy(context) for strategy in strategies]
-    notes = [note for fixes in found for note in fixes.notes]
-    if failure and failure.cause in _NO_SETTING_HELPS:
-        notes.append(_NO_SETTING_HELPS[failure.cause])
-    if context.grown and not culprit:
-        name = quoted(context.grown[0].name)
-        notes.append(
-            f"The default of {name} grew since the baseline, so users lose memory too. Find the commit, and "
-            "give it as `--culprit`."
-        )
-    return Fixes(tuple(_best_first(found)), tuple(notes))
+        test = test or _test_of(failure, red)
+        context = PatchContext(bench, red, failure, test, baseline, blamed, rig, progress)
+        if not culprit and (doubt := _not_about_memory(context)):
+            return Fixes((), (doubt,))
+        kept: list[Candidate] = []
+        notes: list[str] = []
+        for strategy in strategies:
+            suggested = strategy(context)
+            notes += suggested.notes
+            for candidate in suggested.candidates:
+                result = checked(context, candidate)
+                if not isinstance(result, Dropped):
+                    kept.append(result)
+                elif candidate.kind is Kind.REVERT:
+                    kept.append(_last_resort(candidate, result))
+                else:
+                    notes.append(f"Dropped {quoted(result.title)}. {result.why}")
+        return Fixes(tuple(best_first(context, kept)), (*notes, *_notes(context)))
 
 
 def check_culprit(repository: Repository, commit: str, culprit: str | None) -> None:
@@ -71,7 +78,12 @@ def _test_of(failure: Failure | None, red: LogFacts) -> str | None:
     return failed.pop() if len(failed) == 1 else None
 
 
-def _refusal(context: PatchContext) -> str | None:
+def _last_resort(revert: Candidate, dropped: Dropped) -> Candidate:
+    reason = f"{revert.fix.reason} It may not help, so check the culprit. {dropped.why}"
+    return replace(revert, fix=replace(revert.fix, reason=reason))
+
+
+def _not_about_memory(context: PatchContext) -> str | None:
     if failure := context.failure:
         what = f"{quoted(failure.test) if failure.test else 'the job'} {CAUSES[failure.cause]}"
         return None if is_about_memory(failure) else f"The log has no memory failure: {what}."
@@ -84,17 +96,22 @@ def _refusal(context: PatchContext) -> str | None:
     )
 
 
-def _stop_gap(proposal: Fix) -> Fix:
-    reason = f"Stop-gap: this turns the job green, and users still lose the memory. {proposal.reason}"
-    return replace(proposal, title=f"[Stop-gap] {proposal.title}", reason=reason, is_stop_gap=True)
-
-
-def _best_first(found: Sequence[Fixes]) -> Iterator[Fix]:
-    """Two strategies can arrive at one patch. The revert stays, as the fallback that callers count on."""
-    mends_the_product = any(fixes.proposals and fixes.rank < Rank.ONLY_THE_TEST for fixes in found)
-    patches = set()
-    for fixes in sorted(found, key=lambda fixes: fixes.rank):
-        for fix in fixes.proposals:
-            if not fix.patch or fix.patch not in patches or fixes.rank is Rank.FALLBACK:
-                yield _stop_gap(fix) if mends_the_product and fixes.rank is Rank.ONLY_THE_TEST else fix
-            patches.add(fix.patch)
+def _notes(context: PatchContext) -> Iterator[str]:
+    if doubt := _not_about_memory(context):
+        yield doubt
+    if context.failure and context.failure.cause in _NO_SETTING_HELPS:
+        yield _NO_SETTING_HELPS[context.failure.cause]
+    if context.experiment and (why := context.experiment.why_useless):
+        yield f"Nothing is measured, since {why}."
+    elif context.experiment and not context.experiment.runs_left:
+        yield "Every run that is allowed was used, so more may be found with more."
+    if unread := context.hunks.unread_files:
+        yield (
+            f"Smaller fixes are sought in the {MOST_FILES} likeliest files of a culprit. This one has "
+            f"{unread:,} more, which only the revert undoes."
+        )
+    if context.grown and not context.culprit:
+        yield (
+            f"The default of {quoted(context.grown[0].name)} grew since the baseline, so users lose memory "
+            "too. Find the commit, and give it as `--culprit`."
+        )

@@ -2,8 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
 
 from memsheriff.edges.git.changes import Hunk, Span, hunks_between
 from memsheriff.edges.git.repository import Entry
@@ -18,6 +19,13 @@ MEMORY_WORDS = re.compile(
 )
 _COMMENT = re.compile(r"\s*(?:#(?!\s*(?:define|if|include))|//|$)")
 _DIFF = ("--histogram", "--text")
+MOST_FILES = 300  # of a culprit that are taken apart, at about 20 ms each
+
+Progress = Callable[[Sequence[str], str], Iterable[str]]  # gives the items back, and shows how far that is
+
+
+def unwatched(items: Sequence[str], _: str) -> Iterable[str]:
+    return items
 
 
 @dataclass(frozen=True)
@@ -30,20 +38,39 @@ class CulpritHunk:
     removed: tuple[str, ...] = ()
     earlier: Entry | None = None  # what a whole file was before
 
+    @property
+    def changes_the_product(self) -> bool:
+        return is_shipped_source(self.path) and (self.start is None or bool(_code(self.added + self.removed)))
+
+    def has_line(self, path: str, line: int) -> bool:
+        """Whether the culprit wrote that line, which is counted from 1."""
+        return path == self.path and (self.start is None or 0 < line - self.start <= len(self.added))
+
 
 @dataclass(frozen=True)
 class Hunks:
     reversible: tuple[CulpritHunk, ...] = ()
     overtaken: tuple[str, ...] = ()  # the keys of those that later commits changed or touched
+    unread_files: int = 0
+
+    @property
+    def overtaken_files(self) -> list[str]:
+        return [re.sub(r":\d+$", "", key) for key in self.overtaken]
+
+    @property
+    def are_all(self) -> bool:
+        return not self.overtaken and not self.unread_files
 
 
-def hunks_of(bench: Workbench, culprit: str, frames: Sequence[str] = ()) -> Hunks:
-    reversible, overtaken = [], []
-    for path, (before, after) in bench.changed_by(culprit).items():
-        name = path.rpartition("/")[2]
-        weight = (1.0 if is_shipped_source(path) else 0.05) * (
-            4 if any(name in frame for frame in frames) else 1
-        )
+def hunks_of(bench: Workbench, culprit: str, traced: Collection[str], progress: Progress) -> Hunks:
+    """`traced` are the files in the traceback."""
+    reversible, overtaken, changed = [], [], bench.changed_by(culprit)
+    weights = {
+        path: (1 if is_shipped_source(path) else 0.05) * (4 if path in traced else 1) for path in changed
+    }
+    likeliest = sorted(changed, key=lambda path: (-weights[path], not MEMORY_WORDS.search(path)))[:MOST_FILES]
+    for path in progress(sorted(likeliest), "Reading the culprit's files"):
+        (before, after), weight = changed[path], weights[path]
         now, old, new = bench.files.get(path), bench.text_of(before), bench.text_of(after)
         if not before or not after or old is None or new is None or before.blob == after.blob:
             if now == after:
@@ -63,14 +90,39 @@ def hunks_of(bench: Workbench, culprit: str, frames: Sequence[str] = ()) -> Hunk
                 reversible.append(
                     CulpritHunk(key, path, weight * _weight(removed + added), start, added, removed)
                 )
-    return Hunks(tuple(reversible), tuple(overtaken))
+    return Hunks(tuple(reversible), tuple(overtaken), len(changed) - len(likeliest))
 
 
-def reversal(bench: Workbench, hunks: Hunks, keys: Collection[str]) -> Changes:
+def single_lines(hunk: CulpritHunk) -> Iterator[CulpritHunk]:
+    """A hunk in parts that undo one line each. A line goes with the earlier one that is most like it."""
+    if hunk.start is None:
+        yield hunk
+        return
+    file, _, first = hunk.key.rpartition(":")
+    earlier = list(hunk.removed)
+
+    def part(offset: int, added: Sequence[str], removed: Sequence[str]) -> CulpritHunk:
+        key = f"{file}:{int(first) + offset}{'' if added else ' (deleted lines)'}"
+        start, weight = (hunk.start or 0) + offset, _weight([*added, *removed])
+        return replace(hunk, key=key, weight=weight, start=start, added=tuple(added), removed=tuple(removed))
+
+    for offset, line in enumerate(hunk.added):
+        is_in_step = len(earlier) == len(hunk.added) - offset
+        was = earlier[:1] if is_in_step else get_close_matches(line, earlier, 1)
+        if was:
+            place = earlier.index(was[0])
+            yield from [part(offset, (), earlier[:place])] if place else []
+            del earlier[: place + 1]
+        yield part(offset, [line], was)
+    if earlier:
+        yield part(len(hunk.added), (), earlier)
+
+
+def reversal(bench: Workbench, hunks: Iterable[CulpritHunk]) -> Changes:
+    """`hunks` are in the order of the diff."""
     by_path = defaultdict(list)
-    for hunk in hunks.reversible:
-        if hunk.key in keys:
-            by_path[hunk.path].append(hunk)
+    for hunk in hunks:
+        by_path[hunk.path].append(hunk)
     changes: dict[str, Entry | None] = {}
     for path, own in by_path.items():
         if own[0].start is None:
@@ -95,8 +147,12 @@ def _moved(lines: Span, later: Sequence[Hunk]) -> int | None:
     return start + offset
 
 
+def _code(lines: Sequence[str]) -> list[str]:
+    return [line for line in lines if not _COMMENT.match(line)]
+
+
 def _weight(lines: Sequence[str]) -> float:
-    code = [line for line in lines if not _COMMENT.match(line)]
+    code = _code(lines)
     if not code:
         return 0.05
     return 3 if any(map(MEMORY_WORDS.search, code)) else 1

@@ -1,36 +1,45 @@
-"""Runs with some of the culprit's hunks undone, and how each is judged."""
+"""A run of a probe or a test on changed code, and how it is judged."""
 
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 from memsheriff.model.errors import BadInputError
 from memsheriff.model.local_runs import CANNOT_TEST
-from memsheriff.patches.hunks import Hunks
-from memsheriff.patches.subsets import MOST_MEASUREMENTS, Answer, Measure, Subset, next_measurement
 from memsheriff_bisect import Outcome
 from memsheriff_probes.comparison import Change, compare
 from memsheriff_probes.facts import LogFacts
+from memsheriff_probes.probes import result as probes
 from memsheriff_probes.series import Series, clearest
 
 _ROOM = re.compile("available|free|headroom|kv_cache_tokens|_blocks")  # of all else, less is better
 ENOUGH = 0.9  # of what undoing every hunk gives back
+# A probe's own exit status is 0 when memory runs out, and 125 when the code raises.
+_STATUS_OF = {probes.Outcome.PASSED: 0, probes.Outcome.CANNOT_TEST: CANNOT_TEST}
 
 
 @dataclass(frozen=True)
 class Run:
-    """Of a probe or a test, on a scratch commit."""
+    status: int = CANNOT_TEST
+    facts: LogFacts = field(default_factory=LogFacts)
+    probe: probes.ProbeResult | None = None
 
-    status: int
-    facts: LogFacts
+    @classmethod
+    def of_probe(cls, result: probes.ProbeResult, facts: LogFacts) -> Self:
+        return cls(_STATUS_OF.get(result.measurement.outcome, 1), facts, result)
 
     @property
     def cannot_test(self) -> bool:
         return self.status == CANNOT_TEST
 
     @property
+    def fails(self) -> bool:
+        return bool(self.status) and not self.cannot_test
+
+    @property
     def failures(self) -> frozenset[str]:
+        if self.probe:
+            return frozenset(filter(None, [self.probe.measurement.failure]))
         return frozenset(failure.signature for failure in self.facts.failures)
 
 
@@ -59,9 +68,12 @@ class Baseline:
         # A setting can come back without the memory, so a size is the better witness.
         return cls(as_is, undone, clearest(c for c in losses if c.after.is_size) or clearest(losses))
 
-    def value(self, run: Run) -> float | None:
+    def share_back(self, run: Run) -> float | None:
+        """Of the reading's loss."""
         reading = self.change and Series.of_change(self.change).reading_in(run.facts)
-        return reading.value if reading else None
+        return (
+            (self.change.after.value - reading.value) / self.change.delta if self.change and reading else None
+        )
 
     def judge(self, run: Run) -> Outcome:
         """A run that breaks in a new way proves nothing, however little memory it had taken by then."""
@@ -73,34 +85,10 @@ class Baseline:
             return Outcome.BAD if is_same and is_named else Outcome.CANNOT_TEST
         if not self.change:
             return Outcome.GOOD if self.as_is.status else Outcome.BAD
-        if (value := self.value(run)) is None:
+        if (share := self.share_back(run)) is None:
             return Outcome.CANNOT_TEST
-        return (
-            Outcome.GOOD if (self.change.after.value - value) / self.change.delta >= ENOUGH else Outcome.BAD
-        )
+        return Outcome.GOOD if share >= ENOUGH else Outcome.BAD
 
 
 def _is_a_loss(change: Change) -> bool:
     return change.delta < 0 if _ROOM.search(change.metric) else change.delta > 0
-
-
-@dataclass(frozen=True)
-class Measured:
-    baseline: Baseline
-    runs: Mapping[Subset, Run]  # by the keys of the hunks that were undone
-    most: int = MOST_MEASUREMENTS
-
-
-def next_subset(hunks: Hunks, measured: Measured) -> Measure | Answer:
-    results = {subset: measured.baseline.judge(run) for subset, run in measured.runs.items()}
-    return next_measurement({hunk.key: hunk.weight for hunk in hunks.reversible}, results, measured.most)
-
-
-def measure(hunks: Hunks, run: Callable[[Subset], Run], most: int, metric: str | None = None) -> Measured:
-    """Runs the two ends, and then each subset that the search asks for."""
-    everything = frozenset(hunk.key for hunk in hunks.reversible)
-    as_is, runs = run(frozenset()), {everything: run(everything)}
-    measured = Measured(Baseline.of(as_is, runs[everything], metric), runs, most)
-    while isinstance(wanted := next_subset(hunks, measured), Measure):
-        runs[wanted.subset] = run(wanted.subset)
-    return measured

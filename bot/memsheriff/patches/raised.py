@@ -14,7 +14,8 @@ from memsheriff.patches.hunks import MEMORY_WORDS, CulpritHunk
 from memsheriff.patches.source import python as py
 from memsheriff.patches.source.definitions import Definition, Definitions
 from memsheriff.patches.source.edits import Splice, line_at, lines_of
-from memsheriff.patches.source.places import UTILIZATION, knob_of
+from memsheriff.patches.source.feeds import Feeds, steps_of
+from memsheriff.patches.source.paths import files_with
 from memsheriff.patches.source.values import number_in
 from memsheriff_bisect.suspects.files import is_shipped_source
 
@@ -27,13 +28,17 @@ _COMMENT = re.compile(r"\s+(?:#|//).*|^\s*(?:#(?!\s*define)|//|\*).*")
 _NOT_MEMORY = re.compile(r"timeout|retr(?:y|ies)|seconds|interval|port\b|version|seed|_ms\b", re.IGNORECASE)
 _LITERAL = re.compile(r"True|False|None|[\d.]+|\"\w*\"|'\w*'")
 _MOST_FILES = 40  # parsed, the likeliest first
+_MOST_READERS = 10  # of a value, that are followed to the cache
+_CACHE_SIZE = frozenset({"kv", "cache", "available"})
 
 
 class Evidence(IntEnum):
+    """What ties a value to the failure. Its name alone does not."""
+
     NONE = 0
-    NAME = 1  # it is named like memory, or its file is in the traceback
-    RED_LOG = 2  # both, or the red log prints it
-    LOGS = 3  # the two logs show it change
+    FEEDS = 1  # the failing line, or the one that sizes a cache that has shrunk
+    PRINTED = 2  # the red log shows it above its earlier ceiling
+    CHANGED = 3  # two logs, or two runs, show it change
 
 
 @dataclass(frozen=True)
@@ -64,12 +69,13 @@ def raised_by(context: PatchContext) -> list[Raised]:
         path: ends for path, ends in bench.changed_by(context.culprit.sha).items() if is_shipped_source(path)
     }
     names = [growth.name for growth in context.grown]
-    weight: dict[str, float] = defaultdict(float)
+    weight: dict[str, float] = defaultdict(float, dict.fromkeys(context.hunks.overtaken_files, 0))
     for hunk in context.hunks.reversible:
         weight[hunk.path] = max(
             weight[hunk.path], hunk.weight + 100 * any(n in "".join(hunk.added) for n in names)
         )
-    for path in sorted((p for p in changed if p.endswith(".py")), key=lambda p: -weight[p])[:_MOST_FILES]:
+    likeliest = sorted((p for p in weight if p in changed and p.endswith(".py")), key=lambda p: -weight[p])
+    for path in context.progress(likeliest[:_MOST_FILES], "Looking for raised defaults"):
         old, new = (py.PythonFile.parse(path, bench.text_of(entry)) for entry in changed[path])
         now = (
             new if bench.files.get(path) == changed[path][1] else py.PythonFile.parse(path, bench.read(path))
@@ -84,7 +90,7 @@ def raised_by(context: PatchContext) -> list[Raised]:
             ):
                 found.append(raised)
     best = max((raised.evidence for raised in found), default=Evidence.NONE)
-    return [raised for raised in found if raised.evidence == best or best < Evidence.LOGS]
+    return [raised for raised in found if raised.evidence == best or best < Evidence.CHANGED]
 
 
 def _words(name: str) -> frozenset[str]:
@@ -100,23 +106,38 @@ def _is_alike(name: str, setting: str) -> bool:
 
 
 def _evidence(
-    context: PatchContext, name: str, path: str, changed: tuple[float | None, float | None]
+    context: PatchContext, name: str, path: str, line: int, changed: tuple[float | None, float | None]
 ) -> tuple[Evidence, Growth | None]:
+    """For a value that went up. `changed` is its earlier ceiling, and its value if that is a constant."""
+    if not context.costs_memory(name, is_raised=True):
+        return Evidence.NONE, None
     for growth in context.grown:
         if _is_alike(name, growth.name):
-            return Evidence.LOGS, growth
-    if _NOT_MEMORY.search(name):
-        return Evidence.NONE, None
-    for growth in context.grown:  # the code's name for it need not be the log's
+            return Evidence.CHANGED, growth
+    for growth in () if _NOT_MEMORY.search(name) else context.grown:  # the log may have another name for it
         if changed == (growth.before, growth.after) or (
             changed == (growth.before, None) and MEMORY_WORDS.search(name)
         ):
-            return Evidence.LOGS, growth
-    frames = context.failure.frames if context.failure else ()
-    is_logged = any(_is_alike(name, reading.metric) for reading in context.readings)
-    is_named = bool(MEMORY_WORDS.search(name))
-    is_traced = any(path.rpartition("/")[2] in frame for frame in frames)
-    return Evidence.RED_LOG if is_logged else Evidence(is_named + is_traced), None
+            return Evidence.CHANGED, growth
+    ceiling, value = changed
+    printed = (reading.value for reading in context.readings if _is_alike(name, reading.metric))
+    if ceiling is not None and any(seen > ceiling and value in (None, seen) for seen in printed):
+        return Evidence.PRINTED, None
+    return Evidence.FEEDS if ceiling is not None and _feeds(
+        context, name, path, line
+    ) else Evidence.NONE, None
+
+
+def _feeds(context: PatchContext, name: str, path: str, line: int) -> bool:
+    """A cache that is short has no allocating line of its own. What counts is the line that sizes it."""
+    if context.feeds.has(path, line, name):
+        return True
+    if not context.lacks_cache or not name.isidentifier():
+        return False
+    feeds = Feeds()
+    for reader in files_with(context.bench, [name, "available"], ".py")[:_MOST_READERS]:
+        feeds.follow(steps_of(context.bench, reader), lambda s: any(_words(n) >= _CACHE_SIZE for n in s.sets))
+    return feeds.has(path, line, name)
 
 
 class _Versions:
@@ -129,9 +150,8 @@ class _Versions:
         had = {(d.key, d.code) for d in self._old.all}
         fresh = [d for d in self._new.all if (d.key, d.code) not in had]
         found = self._limits(fresh)
-        found += [
-            raised for d in fresh if all(r.name != d.name for r in found) and (raised := self._switched(d))
-        ]
+        capped = {raised.name for raised in found}
+        found += [raised for d in fresh if d.name not in capped and (raised := self._switched(d))]
         for growth in self._given.grown:
             if not any(raised.growth == growth for raised in found):
                 # The culprit changed a value on the way, so the cap goes where the setting gets its value.
@@ -141,22 +161,35 @@ class _Versions:
         return found
 
     def _switched(self, definition: Definition) -> Raised | None:
-        """A default can also cost memory by being switched on or, if it is a budget, lowered."""
-        before = [d for d in self._old.all if d.key == definition.key]
-        now = [d for d in self._now.all if (d.key, d.code) == (definition.key, definition.code)]
-        if len(before) != 1 or len(now) != 1 or not all(_LITERAL.fullmatch(d.code) for d in (*before, *now)):
+        """A default can also cost memory by being switched or, if it is a budget, lowered."""
+        before, after, now = (
+            [d for d in version.all if d.key == definition.key]
+            for version in (self._old, self._new, self._now)
+        )
+        if not len(before) == len(after) == len(now):  # a name can have several, as in a table of variables
             return None
-        old, new = (d.code.strip("\"'") for d in (*before, *now))
-        changes = self._given.changed_defaults
-        if any(_is_alike(definition.name, c.name.rpartition(".")[2]) and c.after == new for c in changes):
-            evidence = Evidence.LOGS
-        elif knob_of(definition.name) == UTILIZATION and (number_in(new) or 1) < (number_in(old) or 0):
-            evidence = Evidence.RED_LOG
+        was, current = (each[after.index(definition)] for each in (before, now))
+        if current.code != definition.code or not all(_LITERAL.fullmatch(d.code) for d in (was, current)):
+            return None
+        name, old, new = definition.name, was.code.strip("\"'"), current.code.strip("\"'")
+        earlier, value = (None, None) if {old, new} == {"0", "1"} else (number_in(old), number_in(new))
+        is_a_number = earlier is not None and value is not None
+        if is_a_number and not self._given.costs_memory(name, is_raised=(value or 0) > (earlier or 0)):
+            return None
+        written = self._old.file.code(was.value)
+        edit = _replacing(current, written)
+        if any(
+            _is_alike(name, c.name.rpartition(".")[2]) and c.after == new
+            for c in self._given.changed_defaults
+        ):
+            evidence = Evidence.CHANGED
+        elif value is not None and self._given.logged(name) == value:
+            evidence = Evidence.PRINTED
+        elif _feeds(self._given, name, edit.path, edit.line):
+            evidence = Evidence.FEEDS
         else:
             return None
-        written = self._old.file.code(before[0].value)
-        edit = _replacing(now[0], written)
-        return Raised(definition.name, edit, written, number_in(old), number_in(new) or new, evidence)
+        return Raised(name, edit, written, earlier, value or new, evidence)
 
     def _limits(self, definitions: Sequence[Definition]) -> list[Raised]:
         wanted = {(d.key, d.code) for d in definitions}
@@ -171,7 +204,9 @@ class _Versions:
     def _limit(self, definition: Definition) -> Raised | None:
         file, node = definition.file, definition.value
         value, earlier = self._now.number(node, definition.scope), self._ceiling(definition)
-        evidence, growth = _evidence(self._given, definition.name, file.path, (earlier and earlier[0], value))
+        line = line_at(file.text, file.span(node)[0]) if earlier else 0
+        changed = (earlier and earlier[0], value)
+        evidence, growth = _evidence(self._given, definition.name, file.path, line, changed)
         if growth and (not earlier or (value is None and not growth.before <= earlier[0] < growth.after)):
             earlier = growth.ceiling, str(growth.ceiling)
         if not evidence or not earlier or not self._can_exceed(definition, earlier[0], value):
@@ -262,7 +297,7 @@ def _changed_numbers(context: PatchContext, hunk: CulpritHunk) -> Iterator[Raise
             continue
         was, now = changed[0]
         name, before, after = _name_at(lines, index, now.start()), number_in(was), number_in(now[0])
-        evidence, growth = _evidence(context, name, hunk.path, (before, after))
+        evidence, growth = _evidence(context, name, hunk.path, index + 1, (before, after))
         if evidence and (after or 0) > (before or 0):
             splices = tuple(
                 Splice(starts[index] + m.start(), starts[index] + m.end(), text) for text, m in changed
@@ -281,10 +316,12 @@ def _shape(line: str) -> tuple[str, ...]:
 
 
 def _name_at(lines: Sequence[str], index: int, column: int) -> str:
-    """What a number is for: the last name that is given a value before it."""
-    for line in [lines[index][:column], *reversed(lines[max(index - 20, 0) : index])]:
-        if found := _SET_NAME.findall(_COMMENT.sub("", line)):
+    """What a number is for: the name that its statement sets, or the function that returns it."""
+    is_returned = False
+    for line in [lines[index][:column], *reversed(lines[max(index - 40, 0) : index])]:
+        if not is_returned and (found := _SET_NAME.findall(_COMMENT.sub("", line))):
             return "".join(found[-1])
         if function := re.search(r"\bdef (\w+)", line):
             return function[1]
+        is_returned |= line.split()[:1] == ["return"]
     return "the constant"

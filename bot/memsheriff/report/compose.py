@@ -14,7 +14,7 @@ from memsheriff.report.evidence import proposal_blocks, search_blocks
 from memsheriff.report.failures import failure_blocks
 from memsheriff.report.notes import SIGNATURE, by_rule, offer, pull_link, resolution_line, warnings
 from memsheriff.report.probing import probe_blocks
-from memsheriff.report.proposal import fix_blocks, validation_blocks
+from memsheriff.report.proposal import as_it_stands, fix_blocks, validation_blocks
 from memsheriff.report.verdict import explanation, headline, verdict_blocks
 from memsheriff.text.document import Aside, Block, Code, Document, Paragraph, say, with_code
 
@@ -35,6 +35,7 @@ _MAY_ACCEPT = say(
 
 def report(case: Case, *, as_pull_request: bool = False) -> Document:
     investigation, proposal = case.investigation, case.investigation.proposal
+    proposal = proposal and as_it_stands(proposal, case.blame)
     tried = list(validation_blocks(proposal, is_offered=as_pull_request)) if proposal else []
     is_doubtful = as_pull_request and not (proposal and proposal.is_validated)
     return (

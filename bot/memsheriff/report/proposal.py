@@ -1,7 +1,9 @@
 """A proposal's reasoning, and what became of its validation."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
+from memsheriff.model.blame import Blame
 from memsheriff.model.proposals import Proposal, Remedy, ValidationResult
 from memsheriff.text.document import (
     Block,
@@ -21,6 +23,13 @@ _LABELS = {
     ValidationResult.FAILED: "Failed validation",
     ValidationResult.NOT_RUN: "Not validated",
 }
+
+
+def as_it_stands(proposal: Proposal, blame: Blame | None) -> Proposal:
+    """The blame follows the branch, and knows when that has moved on from the run that validated it."""
+    latest = blame.proposal.validation if blame and blame.proposal else None
+    is_that_run = latest and latest.url and proposal.validation and latest.url == proposal.validation.url
+    return replace(proposal, validation=latest) if is_that_run and proposal.is_validated else proposal
 
 
 def validation_blocks(proposal: Proposal, *, is_offered: bool) -> Iterator[Block]:

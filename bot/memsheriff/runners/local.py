@@ -117,11 +117,12 @@ def local_runner(
     timeout: float,
     keep_env: Collection[str] = (),
     oldest: str | None = None,
+    commits_in: Repository | None = None,  # if they are scratch commits, which `repository` lacks
 ) -> Iterator[LocalRunner]:
     """A script that the `oldest` commit to be run lacks is the same for every run: the working copy's."""
     if not command:
         raise BadInputError("no command to run; put it after --")
-    with scratch_worktree(repository) as worktree:
+    with scratch_worktree(commits_in or repository) as worktree:
         oldest = oldest or repository.find("HEAD")
         committed = repository.files(oldest) if oldest else ()
         imports = Imports(command, scrubbed_environment(keep_env))

@@ -93,6 +93,9 @@ class GitHub:
     def reopen(self, number: int) -> PullRequest:
         return self._call(PullRequest, f"reopen #{number}", "PATCH", f"pulls/{number}", state="open")
 
+    def describe(self, number: int, body: str) -> None:
+        self._call(PullRequest, f"edit #{number}", "PATCH", f"pulls/{number}", body=body)
+
     def keep_comment(self, number: int, name: str, body: str, *, create: bool = True) -> None:
         """Makes our one comment of that hidden name hold `body`."""
         purpose, path, marker = f"comment on #{number}", f"issues/{number}/comments", f"{MARKER}{name} -->"

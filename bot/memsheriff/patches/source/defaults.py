@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from memsheriff.edges.git.workbench import Workbench
+from memsheriff.patches.source.paths import files_with
 from memsheriff_bisect.suspects.files import is_shipped_source
 
 
@@ -20,7 +21,7 @@ def default_of(bench: Workbench, knob: str) -> Default | None:
     A default of `None`, or a computed one, is settled only when the engine runs.
     """
     found = None
-    for path in _files_declaring(bench, knob):
+    for path in files_declaring(bench, knob):
         try:
             module = ast.parse(bench.read(path) or "")
         except (SyntaxError, RecursionError):
@@ -36,11 +37,8 @@ def default_of(bench: Workbench, knob: str) -> Default | None:
     return found
 
 
-def _files_declaring(bench: Workbench, knob: str) -> list[str]:
-    pattern = f"{knob} *(:[^=]*=|= *[0-9.A-Z])"
-    _, listed = bench.scratch.run("grep", "-lIzE", pattern, bench.commit, tolerate=[1, 128])
-    paths = (row.partition(":")[2] for row in listed.decode(errors="surrogateescape").split("\0") if row)
-    return [path for path in paths if path.endswith(".py") and is_shipped_source(path)]
+def files_declaring(bench: Workbench, knob: str) -> list[str]:
+    return list(filter(is_shipped_source, files_with(bench, [f"{knob} *(:[^=]*=|= *[0-9.A-Z])"], ".py")))
 
 
 def _assigned(owner: ast.Module | ast.ClassDef) -> Iterator[tuple[str, ast.expr]]:

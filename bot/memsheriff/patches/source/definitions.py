@@ -8,7 +8,7 @@ import libcst as cst
 
 from memsheriff.patches.source import python as py
 
-_WRAPPERS = frozenset({"field", "Field", "add_argument", "getenv", "get", "int", "float"})
+_WRAPPERS = frozenset({"field", "Field", "add_argument", "getenv", "get", "int", "float", "bool"})
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,11 @@ class Definitions:
                 parts = [(whole.name, whole.entry, one), (whole.name, whole.entry, other)]
             case cst.BooleanOperation(operator=cst.Or(), right=value) | cst.Lambda(body=value):
                 parts = [(whole.name, whole.entry, value)]
+            case (
+                cst.Comparison(left=cst.Call() as call)
+                | cst.Call(func=cst.Attribute(value=cst.Call() as call), args=[])
+            ) if {"getenv", "environ"} & py.names_in(call):  # as in `getenv("X", "0").lower() == "1"`
+                parts = [(whole.name, whole.entry, call)]
             case cst.Dict(elements=elements):
                 pairs = [element for element in elements if isinstance(element, cst.DictElement)]
                 # A string key is a name of its own, which `_named` finds.
@@ -79,8 +84,8 @@ class Definitions:
 
 def _default_of(call: cst.Call) -> cst.BaseExpression | None:
     arguments = py.positional(call)
-    if py.name_of(call) in ("int", "float"):
-        return arguments[0] if arguments and py.name_of(arguments[0]) in _WRAPPERS else None
+    if py.name_of(call) in ("int", "float", "bool"):
+        return arguments[0] if arguments and py.names_in(arguments[0]) & _WRAPPERS else None
     return py.keyword(call, "default") or (arguments[1] if len(arguments) == 2 else None)
 
 

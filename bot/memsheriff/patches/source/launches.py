@@ -17,7 +17,7 @@ _ENGINE = re.compile(
     r"^(?:[A-Z]\w*)?(?:LLM|Engine|Runner|Server|EngineArgs|ServerArgs)$|llm_runner$|launch_server$"
 )
 _NOT_AN_ENGINE = re.compile(
-    r"^(?:Hf|HF|Mock|Fake|Cli|HTTP|Threading)|^(?:dict|update|print|append|extend|param|add_argument)$"
+    r"^(?:Hf|HF|Mock|Fake|Cli|HTTP|Threading)|^(?:dict|list|tuple|copy|deepcopy|update|print|append|extend|param|add_argument)$"
 )
 _DEEPEST_HELPER = 3
 _MOST_SCOPES = 60

@@ -51,6 +51,7 @@ class Slot:
     reach: Reach
     write: Callable[[str], list[Splice]] | None  # none if the value is computed
     via: tuple[str, ...] = ()
+    is_conditional: bool = False  # its list of flags is one of several that a name can have
 
 
 @dataclass(frozen=True)
@@ -133,6 +134,8 @@ def slot_for(launches: Sequence[Launch], knob: str, logged: float | None) -> Slo
         raise AmbiguousError(
             f"it is set in {len(found)} places that the log does not tell apart: {_at(found)}"
         )
+    if found and found[0].is_conditional and found[0].value != logged:
+        return None  # such as another platform's, which stays as it is
     if found and not all(any(slot.knob == knob for slot in launch.slots) for launch in launches):
         raise AmbiguousError("the test starts several engines, and the log does not say which one failed")
     return found[0] if found else None

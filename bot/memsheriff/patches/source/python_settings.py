@@ -169,7 +169,7 @@ class Gatherer:
                 self._list(source, source.node, sure and is_sure)
 
     def _list(self, ref: Ref, node: cst.List | cst.Tuple, is_sure: bool) -> None:
-        words = [ref.at(element.value) for element in node.elements]
+        words, known = [ref.at(element.value) for element in node.elements], len(self.launch.slots)
         for word, following in zip(words, [*words[1:], None], strict=False):
             text = py.string_of(word.node) or ""
             if following and FLAG.fullmatch(text):
@@ -178,6 +178,8 @@ class Gatherer:
                 self._text(word, is_whole=False)
             else:
                 self._flags(word)
+        if not ref.is_sure and not ref.in_case:
+            self.launch.slots[known:] = [replace(s, is_conditional=True) for s in self.launch.slots[known:]]
         has_flag = any(isinstance(w.node, _TEXT) and FLAG.search(ref.scope.file.code(w.node)) for w in words)
         if is_sure and (has_flag or not words) and (isinstance(node, cst.List) or node.lpar):
             self._flag_holders.append(self._holder(ref))

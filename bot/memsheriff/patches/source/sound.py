@@ -8,6 +8,7 @@ import yaml
 from memsheriff.edges.git.repository import Entry
 from memsheriff.edges.git.workbench import Workbench
 from memsheriff.patches.source.edits import Splice, spliced
+from memsheriff.patches.source.formatter import formatted
 from memsheriff.patches.source.python import PythonFile
 from memsheriff.patches.source.yaml_settings import SUFFIXES
 from memsheriff.text.inert import quoted
@@ -20,10 +21,17 @@ class BrokenEditError(Exception):
 def edited(bench: Workbench, path: str, splices: Sequence[Splice]) -> Entry:
     before = bench.read(path) or ""
     after = spliced(before, splices)
-    checks = (_compiles, _parses) if path.endswith(".py") else (_loads,) if path.endswith(SUFFIXES) else ()
-    if after == before or any(not check(after) and check(before) for check in checks):
+    if after == before or not is_sound(bench, path, after):
         raise BrokenEditError(f"{quoted(path)} is laid out in a way that cannot be edited safely")
-    return bench.rewritten(path, after)
+    return bench.rewritten(path, formatted(bench, path, after, splices))
+
+
+def is_sound(bench: Workbench, path: str, after: str) -> bool:
+    """Whether a file's new text parses, if its present one does."""
+    before = bench.read(path) or ""
+    if path.endswith(".py"):
+        return _compiles(after) or (not _compiles(before) and (_parses(after) or not _parses(before)))
+    return not path.endswith(SUFFIXES) or _loads(after) or not _loads(before)
 
 
 def _compiles(text: str) -> bool:

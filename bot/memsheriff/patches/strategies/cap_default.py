@@ -4,11 +4,13 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from memsheriff.model.fixes import Fix, Fixes, KnobChange, Rank
+from memsheriff.model.fixes import Fix, KnobChange
+from memsheriff.patches.candidates import Candidate, Kind, Suggested, nothing
 from memsheriff.patches.context import Growth, PatchContext
 from memsheriff.patches.raised import Evidence, Raised, raised_by
 from memsheriff.patches.source.edits import lines_of
 from memsheriff.patches.source.sound import BrokenEditError, edited
+from memsheriff.patches.truth import objecting_tests, what_stays
 from memsheriff.text.figures import amount
 from memsheriff.text.inert import inert, quoted
 from memsheriff_bisect.suspects.files import is_shipped_source
@@ -16,27 +18,30 @@ from memsheriff_probes.shortfall import lost_budget
 
 _NAME = "cap_default"
 _MOST = 3
+_TIES = {
+    Evidence.FEEDS: "feeds the line that sizes the memory",
+    Evidence.PRINTED: "the failing log shows above its earlier ceiling",
+    Evidence.CHANGED: "costs memory for every user who relies on it",
+}
 
 
-def cap_default(context: PatchContext) -> Fixes:
+def cap_default(context: PatchContext) -> Suggested:
     if not (culprit := context.culprit):
-        return Fixes()
+        return Suggested()
     groups: dict[str, list[Raised]] = defaultdict(list)
     for raised in sorted(raised_by(context), key=lambda raised: -raised.evidence):
         groups[raised.growth.name if raised.growth else raised.name].append(raised)
     proposals = [p for group in list(groups.values())[:_MOST] if (p := _propose(context, group))]
     if proposals:
-        return Fixes(
-            tuple(proposals), rank=Rank.BORNE_OUT if context.changed_defaults else Rank.FROM_THE_DIFF
-        )
+        return Suggested(proposals)
     if context.grown and any(map(is_shipped_source, context.bench.changed_by(culprit.sha))):
-        return Fixes((_in_words(context, context.grown[0]),), rank=Rank.FROM_THE_DIFF)
-    return Fixes(
-        (), ("No cap: the culprit raised no default or constant that is still there and looks like memory.",)
+        return Suggested([Candidate(_in_words(context, context.grown[0]), Kind.PRODUCT)])
+    return nothing(
+        "No cap: the culprit changed no default that the logs show, or that feeds the failing line."
     )
 
 
-def _propose(context: PatchContext, group: Sequence[Raised]) -> Fix | None:
+def _propose(context: PatchContext, group: Sequence[Raised]) -> Candidate | None:
     assert context.culprit
     first, bench = group[0], context.bench
     edits = [raised.edit for raised in group if raised.evidence == first.evidence]
@@ -50,21 +55,21 @@ def _propose(context: PatchContext, group: Sequence[Raised]) -> Fix | None:
     places = ", ".join(quoted(f"{edit.path}:{edit.line}") for edit in edits[:4])
     reason = (
         f"{quoted(context.culprit.sha[:10])} {'raised' if first.is_cap else 'changed'} {quoted(name)}, which "
-        f"costs memory for every user who relies on it. {verb} it {to} its earlier {quoted(first.earlier)} "
-        f"at {places}, and keep the rest of that commit."
+        f"{_TIES[first.evidence]}. {verb} it {to} its earlier {quoted(first.earlier)} at {places}. "
+        f"Whatever the new value gained is lost. {what_stays(context, changes)}"
     )
-    if first.evidence is not Evidence.LOGS:
-        reason += " This rests on the diff alone, since no baseline log shows the value changing."
+    before = first.growth.after if first.growth else first.value
     arithmetic = (
         *(_growth_arithmetic(first.growth) if first.growth else ()),
         *(f"{quoted(edit.code)} becomes {quoted(edit.new_code)}." for edit in edits[:4]),
         *_cost_arithmetic(context),
         *_dependent_assertions(context, first),
+        *_objections(context, {name, first.name}, before),
     )
-    before = first.growth.after if first.growth else first.value
     knob = KnobChange(name, before, first.earlier if first.ceiling is None else first.ceiling)
     title = inert(f"{verb} {name} {to} {knob.after}")
-    return Fix(_NAME, title, reason, arithmetic, bench.patch(changes), tuple(paths), knobs=(knob,))
+    fix = Fix(_NAME, title, reason, arithmetic, bench.patch(changes), tuple(paths), knobs=(knob,))
+    return Candidate(fix, Kind.PRODUCT, changes, is_shown_by_readings=first.evidence is Evidence.CHANGED)
 
 
 def _in_words(context: PatchContext, growth: Growth) -> Fix:
@@ -98,6 +103,12 @@ def _cost_arithmetic(context: PatchContext) -> Iterator[str]:
             f"With {before} again, the {amount(needed.value, True)} that the test needs leaves a margin of "
             f"{amount(spare, True)}."
         )
+
+
+def _objections(context: PatchContext, names: set[str], value: object) -> Iterator[str]:
+    if tests := list(objecting_tests(context, names, value)):
+        named = ", ".join(map(quoted, tests[:8])) + (f" and {len(tests) - 8} more" if tests[8:] else "")
+        yield f"That commit's own tests assert the value, and may have to change with it: {named}."
 
 
 def _dependent_assertions(context: PatchContext, raised: Raised) -> Iterator[str]:

@@ -1,16 +1,27 @@
 """Fits the failing test into its card, by one setting in the one place that configures it."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import libcst as cst
 
-from memsheriff.model.fixes import Fix, Fixes, KnobChange, Rank
+from memsheriff.model.fixes import Fix, KnobChange
+from memsheriff.patches.candidates import Candidate, Kind, Ladder, Suggested, nothing
 from memsheriff.patches.context import PatchContext
-from memsheriff.patches.fitting import Fit, Target, knobs_for
+from memsheriff.patches.fitting import (
+    NO_EXPANDABLE,
+    Fit,
+    Target,
+    knobs_for,
+    values_to_measure,
+    without_margin,
+)
 from memsheriff.patches.source import places
 from memsheriff.patches.source import python as py
-from memsheriff.patches.source.defaults import default_of
+from memsheriff.patches.source.commands import launches_of, starts_an_engine
+from memsheriff.patches.source.defaults import default_of, files_declaring
 from memsheriff.patches.source.edits import Splice, line_at
 from memsheriff.patches.source.failing_test import FailingTest, NotFoundError, find_test, script_in
 from memsheriff.patches.source.launches import survey
@@ -21,12 +32,12 @@ from memsheriff.patches.source.values import Ref, Scope
 from memsheriff.patches.source.yaml_settings import yaml_cases
 from memsheriff.text.figures import CAUSES, short_test
 from memsheriff.text.inert import inert, quoted
-from memsheriff_probes.facts import Cause
+from memsheriff_bisect.suspects.files import is_shipped_source
 
 _NAME = "fit_test"
-_WEIGHTS_DO_NOT_FIT = (
-    "The card ran out while the weights were loading, which no test setting helps. The test "
-    "needs a smaller model or a larger card."
+_START_UP = re.compile(
+    r" in (?:load_model|determine_(?:available_memory|num_available_blocks)|profile_run|initialize_kv_cache"
+    r"|_initialize_kv_caches|initialize_from_config|compile_or_warm_up_model|capture_model|init_memory_pool)$"
 )
 _NO_ENGINE = (
     "No engine setting to change: neither the log nor the test's code shows an engine starting. "
@@ -55,32 +66,74 @@ class _Code:
     shared: _Demands = field(default_factory=_Demands)  # of every test in its file
 
 
-def fit_test(context: PatchContext) -> Fixes:
+@dataclass(frozen=True)
+class _Place:
+    """Where one knob would be written."""
+
+    test: str | None
+    code: _Code
+    slot: Slot | None
+    is_shared: bool
+    doubt: str | None  # why it cannot be edited
+
+
+def fit_test(context: PatchContext) -> Suggested:
     failure = context.failure
     if not failure or not (knobs := knobs_for(context)):
-        return Fixes()
-    name = context.test or script_in(failure.command or failure.command_preview or "")
+        return Suggested()
+    command = failure.command or failure.command_preview or ""
+    written = [] if context.test else launches_of(context.bench, command)
+    name = context.test or (None if written else script_in(command))
     try:
         code = _read(context, find_test(context.bench, name, context.model)) if name else _Code()
     except NotFoundError as error:
-        return Fixes((), (str(error),))
+        return nothing(str(error))
+    if written:
+        code = _Code(places.failing(written, context.model, _logged(context)))
     if any(frame.endswith("load_model") for frame in failure.frames) and not context.reading("weights"):
-        return Fixes((), (_WEIGHTS_DO_NOT_FIT,))
-    if not (code.launches or context.model or failure.cause is Cause.KV_CACHE_SHORT):
-        allocator = (_propose(context, name, code, knob, fit) for knob, fit in knobs if knob == ALLOCATOR)
-        return Fixes(tuple(filter(None, allocator)), (_NO_ENGINE,), Rank.ONLY_THE_TEST)
-    proposals = [p for knob, fit in knobs if (p := _propose(context, name, code, knob, fit))]
-    notes = () if proposals else (_NO_SETTING,)
-    return Fixes(
-        tuple(sorted(proposals, key=lambda proposal: proposal.patch is None)), notes, Rank.ONLY_THE_TEST
-    )
+        return nothing(_about_weights(context))
+    if any(NO_EXPANDABLE.search(word) for launch in code.launches for word in launch.names):
+        knobs = [(knob, fit) for knob, fit in knobs if knob != ALLOCATOR]
+    has_engine = code.launches or _shows_an_engine(context, command, is_named=bool(name))
+    candidates = [
+        candidate
+        for knob, fit in knobs
+        if (has_engine or knob == ALLOCATOR) and (candidate := _suggest(context, name, code, knob, fit))
+    ]
+    return Suggested(candidates, [_NO_ENGINE] if not has_engine else [] if candidates else [_NO_SETTING])
+
+
+def _is_starting(context: PatchContext) -> bool:
+    return any(map(_START_UP.search, context.failure.frames if context.failure else ()))
+
+
+def _shows_an_engine(context: PatchContext, command: str, *, is_named: bool) -> bool:
+    """Where nothing tells what ran, it is enough that the project is an engine."""
+    assert context.failure
+    if context.model or context.lacks_cache or _is_starting(context) or starts_an_engine(command):
+        return True
+    is_in_the_product = all(is_shipped_source(frame.path) for frame in context.frames)
+    return not is_named and is_in_the_product and bool(files_declaring(context.bench, places.SEQUENCES))
+
+
+def _about_weights(context: PatchContext) -> str:
+    ran_out = "The card ran out while the weights were loading, which no test setting helps."
+    if context.culprit:
+        return f"{ran_out} The model fitted before {quoted(context.culprit.sha[:10])}, so the fix is there."
+    if context.baseline:
+        return f"{ran_out} The model fitted in the baseline. Find the commit, and give it as `--culprit`."
+    return f"{ran_out} If the model never fitted, the test needs a smaller one or a larger card."
+
+
+def _logged(context: PatchContext) -> dict[str, float]:
+    return {knob: value for knob in places.ENGINE_KNOBS if (value := context.logged(knob))}
 
 
 def _read(context: PatchContext, test: FailingTest) -> _Code:
     found = survey(test, context.requested)
     cases = yaml_cases(context.bench, test.path, test.case_id, strings_of(test.tracer, found.scopes))
     numbers = [number for case in cases for number in case.numbers]
-    logged = {knob: value for knob in places.ENGINE_KNOBS if (value := context.logged(knob))}
+    logged = _logged(context)
     launches = places.failing(found.launches, context.model, logged)
     if from_yaml := places.failing([case.launch for case in cases], context.model, logged):
         for launch in from_yaml:  # the code can set a knob on top of the file's
@@ -111,8 +164,8 @@ def _is_assertion(node: cst.CSTNode) -> bool:
     )
 
 
-def _propose(context: PatchContext, name: str | None, code: _Code, knob: str, fit: Fit) -> Fix | None:
-    logged, slot, doubt = context.logged(knob), None, None if name else _NO_TEST
+def _suggest(context: PatchContext, name: str | None, code: _Code, knob: str, fit: Fit) -> Candidate | None:
+    logged, slot, doubt = context.logged(knob), None, None if name or code.launches else _NO_TEST
     try:
         slot = places.slot_for(code.launches, knob, logged)
     except AmbiguousError as error:
@@ -124,6 +177,7 @@ def _propose(context: PatchContext, name: str | None, code: _Code, knob: str, fi
     )
     default = default_of(context.bench, knob) if current is None and is_unset else None
     current = default.value if default else current
+    current = _probed(context, knob) if current is None else current
     reaches = (min((h.reach for h in launch.holders), default=Reach.TEST) for launch in code.launches)
     is_shared = any(reach >= Reach.FILE for reach in ([slot.reach] if slot else reaches))
     demands = code.shared if is_shared else code.own
@@ -132,24 +186,43 @@ def _propose(context: PatchContext, name: str | None, code: _Code, knob: str, fi
     if default:
         source = f"Nothing sets `{knob}`, and {quoted(default.place)} gives it {default.value:g}."
         target = replace(target, arithmetic=(source, *target.arithmetic))
-    doubt = target.obstacle or doubt or _doubt(knob, slot, logged, demands)
-    change = KnobChange(knob, current, target.value)
-    title = _title(change, short_test(name) if name else "the failing test")
+    place = _Place(name, code, slot, is_shared, doubt or _doubt(knob, slot, logged, demands))
+
+    def at(value: float) -> Candidate:
+        how = "Its value is the mildest that was measured to pass with a margin."
+        return _candidate(context, place, KnobChange(knob, current, value), Target(value, (how,)))
+
+    values = values_to_measure(context, knob, current, demands.needs)
+    ladder = Ladder(values, partial(without_margin, context, knob), at)
+    return replace(_candidate(context, place, KnobChange(knob, current, target.value), target), ladder=ladder)
+
+
+def _probed(context: PatchContext, knob: str) -> float | None:
+    """The value that a probe ran with, when it failed as the job did."""
+    as_is = context.experiment and context.experiment.baseline.as_is
+    if not (as_is and as_is.fails and as_is.probe and knob in as_is.probe.knobs):
+        return None
+    given = as_is.probe.knobs[knob]
+    return given if isinstance(given, int | float) else as_is.probe.measurement.value_of(knob)
+
+
+def _candidate(context: PatchContext, place: _Place, change: KnobChange, target: Target) -> Candidate:
+    name = place.test
+    title = _title(change, short_test(name) if name else "the failing job")
     try:
-        if doubt:
+        if doubt := target.obstacle or place.doubt:
             raise AmbiguousError(doubt)
-        path, splices = _edit(context, code, slot, knob, target)
+        path, splices = _edit(context, place.code, place.slot, change.name, target)
         changes = {path: edited(context.bench, path, splices)}
     except (AmbiguousError, BrokenEditError) as error:
         reason = f"{_diagnosis(context, name)} {_instruction(change)} There is no patch, since {error}."
-        return Fix(_NAME, title, reason, target.arithmetic, knobs=(change,))
+        return Candidate(Fix(_NAME, title, reason, target.arithmetic, knobs=(change,)), Kind.TEST)
     line = line_at(context.bench.read(path) or "", splices[0].start)
     reason = f"{_diagnosis(context, name)} {_instruction(change, f'{path}:{line}')}"
-    if is_shared:
+    if place.is_shared:
         reason += " Any other test that uses that place gets the new value too."
-    return Fix(
-        _NAME, title, reason, target.arithmetic, context.bench.patch(changes), (path,), knobs=(change,)
-    )
+    fix = Fix(_NAME, title, reason, target.arithmetic, context.bench.patch(changes), (path,), knobs=(change,))
+    return Candidate(fix, Kind.TEST, changes)
 
 
 def _doubt(knob: str, slot: Slot | None, logged: float | None, demands: _Demands) -> str | None:
@@ -176,7 +249,11 @@ def _edit(
 
 def _diagnosis(context: PatchContext, name: str | None) -> str:
     assert context.failure
-    return f"{quoted(short_test(name)) if name else 'The engine'} {CAUSES[context.failure.cause]}."
+    inner = context.frames[-1:]
+    where = "".join(f" It fails in {quoted(frame.function)}, in {quoted(frame.path)}." for frame in inner)
+    subject = quoted(short_test(name)) if name else "The engine"
+    when = " The traceback is of an engine start." if _is_starting(context) else ""
+    return f"{subject} {CAUSES[context.failure.cause]}.{when}{where}"
 
 
 def _verb(change: KnobChange) -> str:

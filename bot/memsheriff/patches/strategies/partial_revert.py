@@ -1,74 +1,113 @@
-"""Undoes only those of the culprit's hunks that take the memory."""
+"""Undoes only those of the culprit's hunks that take the memory, and of those only the lines that do."""
 
-from memsheriff.model.fixes import Fix, Fixes, Rank
+from collections.abc import Sequence
+from dataclasses import replace
+
+from memsheriff.model.fixes import Fix
+from memsheriff.patches.candidates import Candidate, Kind, Suggested, nothing
 from memsheriff.patches.context import PatchContext
-from memsheriff.patches.hunks import Hunks, reversal
-from memsheriff.patches.measurements import ENOUGH, Measured, next_subset
-from memsheriff.patches.subsets import Answer, Measure, Subset
-from memsheriff.text.figures import amount, count
+from memsheriff.patches.experiment import Experiment, Trial
+from memsheriff.patches.hunks import CulpritHunk, reversal, single_lines
+from memsheriff.patches.measurements import Baseline
+from memsheriff.patches.source.sound import is_sound
+from memsheriff.patches.subsets import Measure, Subset, next_measurement
+from memsheriff.patches.truth import what_stays
 from memsheriff.text.inert import quoted, revert_title
 from memsheriff_bisect import Outcome
+from memsheriff_probes.probes.changes import compare_sites
+
+_MOST_LINES = 40  # that are tried one by one. Most single lines of a longer hunk cannot go alone
+_KEPT_FOR_OTHERS = 4  # one part in so many of the runs that are left
+_AT_A_SITE, _FEEDS_THE_ERROR, _BESIDE_A_SITE = 100, 10, 4  # how much likelier such a hunk is the cause
 
 
-def partial_revert(context: PatchContext) -> Fixes:
-    hunks, culprit, measured = context.hunks, context.culprit, context.measured
-    total = len(hunks.reversible) + len(hunks.overtaken)
-    if not culprit or (total < 2 and not measured):
-        return Fixes()
+def partial_revert(context: PatchContext) -> Suggested:
+    hunks, culprit, experiment = context.hunks, context.culprit, context.experiment
+    if not culprit or (experiment and experiment.why_useless):
+        return Suggested()
     if not hunks.reversible:
-        return _nothing("later commits changed every hunk of the culprit")
-    if not measured:
-        return _nothing("it needs measurements. Give a command that shows the memory after `--`")
-    answer = next_subset(hunks, measured)
-    if isinstance(answer, Measure):
-        return _nothing("its search has not ended")
-    if not answer.subset:
-        return _nothing(_why_none(measured, hunks))
-    if len(answer.subset) == total:
-        unproved = "no smaller set of hunks was seen to work"
-        return _nothing("every hunk of the culprit is needed" if answer.is_minimal else unproved)
-    changes = reversal(context.bench, hunks, answer.subset)
-    places = ", ".join(quoted(hunk.key) for hunk in hunks.reversible if hunk.key in answer.subset)
-    proposal = Fix(
+        return _nothing("later commits changed every hunk of the culprit") if hunks.overtaken else Suggested()
+    if not experiment:
+        is_divisible = len(hunks.reversible) + len(hunks.overtaken) > 1
+        needs = "it needs measurements. Give a command that shows the memory after `--`"
+        return _nothing(needs) if is_divisible else Suggested()
+    search = _Search(context, experiment)
+    needed = search.fewest(_weighed(context, experiment.baseline))
+    if not needed:
+        return _nothing(_why_none(experiment.baseline))
+    lines = [line for hunk in needed for line in single_lines(hunk)]
+    if len(needed) < len(lines) <= _MOST_LINES and len(fewer := search.fewest(lines) or lines) < len(lines):
+        needed = fewer
+    changes = reversal(context.bench, needed)
+    if hunks.are_all and changes == reversal(context.bench, hunks.reversible):
+        unproved = "no smaller part of the culprit was seen to work"
+        return _nothing("every line of the culprit is needed" if search.is_minimal else unproved)
+    places = ", ".join(quoted(hunk.key) for hunk in needed)
+    fix = Fix(
         "partial_revert",
         f"Partly r{revert_title(culprit)[1:]}",
-        f"Undoing {len(answer.subset)} of the {total} hunks of {quoted(culprit.sha[:10])} gives the memory "
-        f"back, and keeps the rest of it. In that commit: {places}.",
-        _arithmetic(measured, answer, answer.subset),
+        f"Undoing a part of {quoted(culprit.sha[:10])} gives the memory back. In that commit: {places}. "
+        f"{what_stays(context, changes)}",
+        ("No part of it can be left out." if search.is_minimal else "Less may do: not all could be tested.",),
         context.bench.patch(changes),
         tuple(changes),
     )
-    return Fixes((proposal,), rank=Rank.MEASURED)
+    return Suggested([Candidate(fix, Kind.PRODUCT, changes)])
 
 
-def _nothing(why: str) -> Fixes:
-    return Fixes((), (f"No partial revert: {why}.",))
+class _Search:
+    def __init__(self, context: PatchContext, experiment: Experiment) -> None:
+        self._bench, self._experiment = context.bench, experiment
+        self._spared = experiment.runs_left // _KEPT_FOR_OTHERS
+        self.is_minimal = False  # the last answer
+
+    def fewest(self, hunks: Sequence[CulpritHunk]) -> list[CulpritHunk]:
+        results: dict[Subset, Outcome] = {}
+        weights = {hunk.key: hunk.weight for hunk in hunks}
+        while True:
+            # The first subset is all of them, which has been run already.
+            most = len(results) + (not results or self._experiment.runs_left > self._spared)
+            step = next_measurement(weights, results, most)
+            subset = [hunk for hunk in hunks if hunk.key in (step.subset or ())]
+            if not isinstance(step, Measure):
+                self.is_minimal = step.is_minimal
+                return subset
+            results[step.subset] = self._outcome(subset, len(hunks))
+
+    def _outcome(self, subset: Sequence[CulpritHunk], total: int) -> Outcome:
+        changes = reversal(self._bench, subset)
+        if not all(
+            is_sound(self._bench, path, self._bench.text_of(new) or "") for path, new in changes.items()
+        ):
+            return Outcome.CANNOT_TEST
+        trial = Trial(f"with {len(subset)} of {total} parts of the culprit undone", changes)
+        return self._experiment.baseline.judge(self._experiment.run(trial))
 
 
-def _why_none(measured: Measured, hunks: Hunks) -> str:
-    baseline = measured.baseline
-    undone = "every hunk that later commits left alone" if hunks.overtaken else "every hunk"
+def _weighed(context: PatchContext, baseline: Baseline) -> list[CulpritHunk]:
+    """The hunks at the sites that grew with the culprit are tried first."""
+    before, after = baseline.undone.probe, baseline.as_is.probe
+    grown = (
+        [change.place for change in compare_sites(before, after) if change.delta > 0]
+        if before and after
+        else []
+    )
+
+    def factor(hunk: CulpritHunk) -> int:
+        if any(hunk.has_line(place.file, place.line) for place in grown):
+            return _AT_A_SITE
+        if any(hunk.has_line(step.path, line) for step in context.feeds.steps for line in step.lines):
+            return _FEEDS_THE_ERROR
+        return _BESIDE_A_SITE if any(place.file == hunk.path for place in grown) else 1
+
+    return [replace(hunk, weight=hunk.weight * factor(hunk)) for hunk in context.hunks.reversible]
+
+
+def _nothing(why: str) -> Suggested:
+    return nothing(f"No partial revert: {why}.")
+
+
+def _why_none(baseline: Baseline) -> str:
     if baseline.judge(baseline.undone) is Outcome.CANNOT_TEST:
-        return f"the command cannot test the commit with {undone} undone, and no fewer were seen to work"
-    if baseline.as_is.status:
-        return f"the command still fails with {undone} undone"
-    return f"the command passes as it is, and no reading improves with {undone} undone"
-
-
-def _arithmetic(measured: Measured, answer: Answer, subset: Subset) -> tuple[str, ...]:
-    baseline, sentences = measured.baseline, []
-    if (change := baseline.change) and (value := baseline.value(measured.runs[subset])) is not None:
-        now, undone, ours = (
-            amount(v, change.after.is_size) for v in (change.after.value, change.before.value, value)
-        )
-        share = (change.after.value - value) / change.delta
-        sentences += [
-            f"{quoted(change.metric)} is {now} as it is, {undone} with every hunk undone, and "
-            f"{ours} with these.",
-            f"That gives back {share:.0%}, where {ENOUGH:.0%} is required.",
-        ]
-    if baseline.as_is.status:
-        sentences.append("The command fails as it is, and passes with these hunks undone.")
-    unproved = "Fewer may do: not every smaller set could be tested."
-    least = "None of them can be left out." if answer.is_minimal else unproved
-    return (*sentences, f"It took {count(len(measured.runs) + 1, 'run')}. {least}")
+        return "the command cannot test the commit with every hunk undone, and no fewer were seen to work"
+    return "the command still fails with every hunk undone that can be"

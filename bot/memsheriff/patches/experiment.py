@@ -1,0 +1,108 @@
+"""Runs changes to one commit, each once and within a budget. `fix` and the service differ only in the rig."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Protocol
+
+from memsheriff.edges.git.workbench import Changes, Workbench
+from memsheriff.patches.measurements import Baseline, Run
+from memsheriff_probes.facts import Cause, Failure
+from memsheriff_probes.probes.neighbours import newly_failing
+from memsheriff_probes.probes.result import FailingConfiguration
+
+
+@dataclass(frozen=True)
+class Trial:
+    what: str  # for people: "with 3 of 8 hunks undone"
+    changes: Changes = field(default_factory=dict)
+    knobs: Mapping[str, float | str] = field(default_factory=dict)  # for a probe, over its own
+    with_neighbours: bool = False
+
+    @property
+    def key(self) -> object:
+        return frozenset(self.changes.items()), frozenset(self.knobs.items()), self.with_neighbours
+
+    @property
+    def probe_options(self) -> tuple[str, ...]:
+        settings = (f"--set={knob}={value}" for knob, value in self.knobs.items())
+        return (*settings, *(["--neighbours"] if self.with_neighbours else []))
+
+
+class Rig(Protocol):
+    """Where trials run."""
+
+    @property
+    def most_runs(self) -> int: ...
+
+    @property
+    def metric(self) -> str | None:
+        """The reading to follow; else the one that moved most."""
+
+    @property
+    def tries_neighbours(self) -> bool: ...
+
+    def run(self, bench: Workbench, trial: Trial) -> Run: ...
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    tested: int
+    broken: tuple[FailingConfiguration, ...]
+
+
+AS_IT_IS = Trial("as it is")
+
+
+class Experiment:
+    def __init__(self, rig: Rig, bench: Workbench, failure: Failure | None, undoing: Changes) -> None:
+        """`undoing` takes back as much of the culprit as can be."""
+        self._rig, self._bench, self._failure, self._undoing = rig, bench, failure, undoing
+        self._runs: dict[object, Run] = {}
+
+    @property
+    def runs_left(self) -> int:
+        return self._rig.most_runs - len(self._runs)
+
+    def run(self, trial: Trial) -> Run:
+        """Past the budget, nothing can be tested."""
+        if trial.key not in self._runs and self.runs_left > 0:
+            self._runs[trial.key] = self._rig.run(self._bench, trial)
+        return self._runs.get(trial.key, Run())
+
+    @cached_property
+    def baseline(self) -> Baseline:
+        as_is = self.run(AS_IT_IS)
+        can_undo = self._undoing and not as_is.cannot_test
+        undone = self.run(Trial("with the culprit undone", self._undoing)) if can_undo else Run()
+        return Baseline.of(as_is, undone, self._rig.metric)
+
+    @cached_property
+    def why_useless(self) -> str | None:
+        """A command that does not show the trouble says nothing about a cure."""
+        as_is = self.baseline.as_is
+        if as_is.cannot_test:
+            return "the command cannot test the commit"
+        if not as_is.fails:
+            undone = " and no reading improves with the culprit undone" if self._undoing else ""
+            return None if self.baseline.change else f"the command passes as it is{undone}"
+        is_short = any(failure.cause.ran_out_of_memory for failure in as_is.facts.failures)
+        was_short = self._failure and self._failure.cause is not Cause.TEST_FAILURE
+        if as_is.failures and was_short and not is_short:
+            return "the command fails as it is, but not for memory"
+        return None
+
+    def neighbours(self, changes: Changes, what: str) -> Neighbours | None:
+        """None where no probe tried them."""
+        if not (self._rig.tries_neighbours and self.baseline.as_is.probe):
+            return None
+        after = self.run(Trial(f"{what}, and its neighbours", changes, with_neighbours=True)).probe
+        if not (after and (around := after.neighbourhood)):
+            return None
+        tested = around.tried - around.untested
+        if not around.failing:
+            return Neighbours(tested, ())
+        before = self.run(Trial("as it is, and its neighbours", with_neighbours=True)).probe
+        if not (before and before.neighbourhood):
+            return None
+        return Neighbours(tested, newly_failing(before.neighbourhood, around))
