@@ -1,6 +1,7 @@
 """Runs `fix` on memory fixes that vLLM's maintainers merged, and compares it with what they did.
 
     python benchmarks/fixes.py VLLM_REPO             the cases in fix_cases.toml
+    python benchmarks/fixes.py VLLM_REPO --held-out  those in fix_cases_held_out.toml
     python benchmarks/fixes.py VLLM_REPO --sample N  N tests that nobody chose, each given a made-up shortfall
 
 A hit is a first proposal that patches the maintainers' file and one of their settings.
@@ -64,8 +65,8 @@ def check(repository, commit, proposal):
             compile(text, path, "exec") if path.endswith(".py") else yaml.safe_load(text)
 
 
-def merged_cases(repository, verbose):
-    cases, hits = tomllib.loads(Path(__file__).with_name("fix_cases.toml").read_text())["case"], Counter()
+def merged_cases(repository, name, verbose):
+    cases, hits = tomllib.loads(Path(__file__).with_name(name).read_text())["case"], Counter()
     for case in cases:
         began = time.process_time()
         fixes = propose(repository, repository.resolve(case.get("at") or case["fix"] + "^"), case)
@@ -77,8 +78,10 @@ def merged_cases(repository, verbose):
         ]
         hits.update({"first": ranks[:1] == [1], "at any rank": bool(ranks)})
         first = fixes.proposals[0].title if fixes.proposals else " ".join(fixes.notes)
+        if fixes.proposals:
+            first = f"{', '.join(fixes.proposals[0].files) or 'In words'}: {first}"
         rank = f"rank {ranks[0]}" if ranks else "miss"
-        print(f"#{case['number']}  {rank:6}  {time.process_time() - began:4.1f} s CPU  {first[:90]}")
+        print(f"#{case['number']}  {rank:6}  {time.process_time() - began:4.1f} s CPU  {first[:160]}")
         for proposal in fixes.proposals if verbose else ():
             print(proposal.reason, *proposal.arithmetic, proposal.patch or "", sep="\n")
     print(", ".join(f"{name}: {number} of {len(cases)}" for name, number in hits.items()))
@@ -116,6 +119,7 @@ def sample(repository, commit, size, seed, verbose):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("repository", type=Path)
+    parser.add_argument("--held-out", action="store_true")
     parser.add_argument("--sample", type=int)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--commit", default="b745d08de1")
@@ -125,4 +129,6 @@ if __name__ == "__main__":
     if options.sample:
         sample(vllm, vllm.resolve(options.commit), options.sample, options.seed, options.verbose)
     else:
-        merged_cases(vllm, options.verbose)
+        merged_cases(
+            vllm, "fix_cases_held_out.toml" if options.held_out else "fix_cases.toml", options.verbose
+        )
