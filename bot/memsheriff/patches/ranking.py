@@ -34,8 +34,11 @@ def _place(candidate: Candidate) -> tuple[int, ...]:
     first = (kind is Kind.REVERT, not fix.is_measured, fix.patch is None)
     if not fix.is_measured:  # a wrong edit of a test harms one test, and a wrong default every user
         return (*first, kind is not Kind.TEST)
+    if kind is not Kind.PRODUCT:
+        return (*first, kind.value)
     lines = sum(line.startswith(("+", "-")) for line in (fix.patch or "").splitlines())
-    return (*first, kind.value, not candidate.is_shown_by_readings, lines if kind is Kind.PRODUCT else 0)
+    # Of equal patches, the one that a search found has more to say than one that changes a named value.
+    return (*first, kind.value, not candidate.is_shown_by_readings, lines, bool(fix.knobs))
 
 
 def _stop_gap(fix: Fix, mend: Fix) -> Fix:
