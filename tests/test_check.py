@@ -146,15 +146,26 @@ def test_the_base_runs_again_only_if_something_that_it_depends_on_has_changed(cl
     monkeypatch.setenv("BUILDKITE_JOB_ID", "another")
     assert not base_ran()
     assert base_ran("--no-cache")
-    monkeypatch.setenv("BATCH", "16")
+    monkeypatch.setenv("CI_BATCH", "16")
     assert base_ran()
     (model / "config.json").write_text("{ }")
+    assert base_ran()
+    (model / "override.json").write_text("{}")
     assert base_ran()
     (packages / "torch-9.dist-info").mkdir()
     assert base_ran()
     for kept in Path("cache/memsheriff/runs").iterdir():
         kept.write_text("damaged")
     assert base_ran()
+
+
+def test_a_gain_over_a_cached_base_is_not_believed(cli, origin, tmp_path):
+    program = f"print(f\"memsheriff: peak={{int(open(r'{tmp_path}/batch').read()) * FACTOR}} GiB\")"
+    shas = commits(origin, program.replace("FACTOR", "1"), program.replace("FACTOR", "3"))
+
+    for batch in "41":
+        Path("batch").write_text(batch)
+        assert check(cli, origin, shas, *LIMIT)[0] == 1
 
 
 def test_a_base_that_failed_is_not_kept(cli, origin):

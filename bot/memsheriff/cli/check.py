@@ -2,8 +2,10 @@
 
 import logging
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -22,6 +24,9 @@ from memsheriff.cli.common import (
 )
 from memsheriff.cli.gate_options import FailOver, Removed, Renamed, WorseWhen, gate_rules
 from memsheriff.model.errors import BadInputError
+
+if TYPE_CHECKING:
+    from memsheriff.model.local_runs import LocalRun
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +56,7 @@ def check(
     COMMAND runs in a scratch checkout, and its output is read as a log.
     """
     from memsheriff.edges.git.repository import Repository
-    from memsheriff.model.check import judged
+    from memsheriff.model.check import judged, shows_a_gain
     from memsheriff.report.check import check_json, check_report
     from memsheriff.runners.kept_runs import kept_run, run_and_keep
     from memsheriff.runners.local import local_runner
@@ -67,17 +72,27 @@ def check(
     program = _under_the_probe(command, card) if card else command
     with local_runner(repository, program, own_patterns(), timeout, keep_env or (), base_sha) as runner:
         kept = kept_run(runner, base_sha) if cache else None
-        log.info("%s the base, %.10s", "Taking the cached result of" if kept else "Running", base_sha)
-        before = kept or run_and_keep(runner, base_sha)
-        log.info("Running the head, %.10s", head_sha)
-        result = judged(before, runner.run(head_sha), rules, runner.installed_copies())
+        before = kept or _announced("base", partial(run_and_keep, runner), base_sha)
+        after = _announced("head", runner.run, head_sha)
+        if kept and shows_a_gain(kept, after):
+            kept, before = None, _announced("base", partial(run_and_keep, runner), base_sha)
+        result = judged(before, after, rules, runner.installed_copies())
     if as_json:
         print_json(check_json(result, base_is_cached=bool(kept)))
     else:
         is_behind = not repository.is_ancestor(base_sha, head_sha)
-        show(check_report(result, *commits, is_behind=is_behind), full=full, markdown=markdown)
+        show(
+            check_report(result, *commits, is_behind=is_behind, base_is_cached=bool(kept)),
+            full=full,
+            markdown=markdown,
+        )
     if not result.passed:
         raise typer.Exit(1)
+
+
+def _announced(side: str, run: Callable[[str], "LocalRun"], commit: str) -> "LocalRun":
+    log.info("Running the %s, %.10s", side, commit)
+    return run(commit)
 
 
 def _under_the_probe(command: list[str], card: str) -> list[str]:

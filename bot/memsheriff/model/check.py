@@ -9,6 +9,7 @@ from memsheriff.model.errors import BadInputError
 from memsheriff.model.local_runs import LocalRun
 from memsheriff_probes.comparison import compare
 from memsheriff_probes.gate import Gate, Rules, gate
+from memsheriff_probes.harm import plainly_worse_when
 from memsheriff_probes.limit import GateError
 from memsheriff_probes.probes.changes import SiteChange, compare_sites
 from memsheriff_probes.probes.result import Outcome, ProbeResult
@@ -97,6 +98,14 @@ def judged(base: LocalRun, head: LocalRun, rules: Rules | None, installed: Seque
     if check.passed and not head.facts.readings:
         raise BadInputError(f"the command printed no memory reading on the head{_HOW_TO_MEASURE}")
     return check
+
+
+def shows_a_gain(base: LocalRun, head: LocalRun) -> bool:
+    """Against a cached base, that may only mean that something outside the commits has changed."""
+    clear = (change for change in compare(base.facts, head.facts).changes if change.is_clear)
+    return any(
+        change.delta * (plainly_worse_when(change.metric, change.after.is_size) or 0) < 0 for change in clear
+    )
 
 
 def is_whole(run: LocalRun) -> bool:

@@ -31,7 +31,9 @@ _SIDES = Sides("base", "head", ("Base", "Head"), are_at_hand=False)
 _PROBES_UNFOLDED, _PROBES_FOLDED, _LINES = 4, 20, 8
 
 
-def check_report(check: Check, base: Commit, head: Commit, *, is_behind: bool) -> Document:
+def check_report(
+    check: Check, base: Commit, head: Commit, *, is_behind: bool, base_is_cached: bool
+) -> Document:
     """`is_behind` if the base has commits that the head lacks."""
     gate = check.gate
     blocks: list[Block] = [_verdict(check)]
@@ -41,12 +43,13 @@ def check_report(check: Check, base: Commit, head: Commit, *, is_behind: bool) -
     blocks += _probes([each for each in check.probes if each.sites])
     if check.base.facts.readings and check.head.facts.readings:
         moved = compare_report(check.base.facts, check.head.facts, _SIDES.columns)
-        blocks += [Fold("All that moved", (*moved, *not_judged(gate, _SIDES)))] if gate else moved
+        blocks += [*not_judged(gate, _SIDES), Fold("All that moved", moved)] if gate else moved
     if is_behind:
         blocks.append(
             say("The head lacks commits of the base, whose effects count here. Rebase or merge it.")
         )
-    return (*blocks, Paragraph(Aside(phrase("Base: {}. Head: {}.", _commit(base), _commit(head)))))
+    ends = phrase("Base: {}{}. Head: {}.", _commit(base), ", from the cache" * base_is_cached, _commit(head))
+    return (*blocks, Paragraph(Aside(ends)))
 
 
 def check_json(check: Check, *, base_is_cached: bool) -> dict[str, object]:

@@ -22,7 +22,8 @@ _LARGEST_DIGESTED = 32 << 20
 _ABSOLUTE_PATH = re.compile(r"(?<![\w.}/])/[^\s:'\",;|&<>()]+")
 # They name a job or a shell, and differ each time. A change in any other variable is a reason to run again.
 _OF_THE_JOB = re.compile(
-    r"(BUILDKITE|GITHUB|RUNNER|ACTIONS|CI|GITLAB|CIRCLE|BUILD|SSH|TERM|TMUX|XDG_SESSION|SYSTEMD)(_.*)?"
+    r"(?!BUILDKITE_PARALLEL_)(BUILDKITE|GITHUB|RUNNER|ACTIONS|SSH|TERM|TMUX|XDG_SESSION|SYSTEMD)(_.*)?"
+    r"|CI_(JOB|PIPELINE|COMMIT|MERGE_REQUEST|RUNNER|CONCURRENT)_.*"
     r"|_|PWD|OLDPWD|SHLVL|HOSTNAME|INVOCATION_ID|JOURNAL_STREAM"
 )
 
@@ -31,7 +32,8 @@ _OF_THE_JOB = re.compile(
 @dataclass(frozen=True)
 class _Kept:
     run: LocalRun
-    inputs: dict[str, str]  # by path, the digests of the files that the command names and did not change
+    inputs: dict[str, str]  # by path, the digests of the files that the command names
+    outputs: set[str]  # less those that the run itself wrote
 
 
 _KEPT = TypeAdapter(_Kept)
@@ -42,16 +44,20 @@ def kept_run(runner: LocalRunner, commit: str) -> LocalRun | None:
         kept = _KEPT.validate_json(cache.read(_KIND, _key(runner, commit)) or b"")
     except ValidationError:
         return None
-    return kept.run if kept.inputs.items() <= _named_files(runner.command).items() else None
+    return kept.run if kept.inputs == _without(_named_files(runner.command), kept.outputs) else None
 
 
 def run_and_keep(runner: LocalRunner, commit: str) -> LocalRun:
     key, files = _key(runner, commit), _named_files(runner.command)
     run = runner.run(commit)
     if is_whole(run):
-        unchanged = dict(files.items() & _named_files(runner.command).items())
-        cache.write(_KIND, key, _KEPT.dump_json(_Kept(run, unchanged)))
+        written = {path for path, _ in files.items() ^ _named_files(runner.command).items()}
+        cache.write(_KIND, key, _KEPT.dump_json(_Kept(run, _without(files, written), written)))
     return run
+
+
+def _without(files: dict[str, str], paths: set[str]) -> dict[str, str]:
+    return {path: digest for path, digest in files.items() if path not in paths}
 
 
 def _key(runner: LocalRunner, commit: str) -> str:
