@@ -44,9 +44,9 @@ def test_hundreds_of_failures_fit_githubs_limit_with_the_verdict_on_top(story):
     assert "299 more failing tests" in report
 
 
-hostile = st.lists(st.sampled_from([*"`|\\\n *_<>[]()#@/&", "```", "@octocat", "fixes #1", "<b>", "x"])).map(
-    "".join
-)
+hostile = st.lists(
+    st.sampled_from([*"`|\\\n *_<>[]()#@/&修", "```", "@octocat", "fixes #1", "<b>", "x"])
+).map("".join)
 
 
 @given(hostile)
@@ -63,7 +63,7 @@ def test_quoted_text_stays_text_in_markdown(text):
     inline = [child for token in tokens for child in token.children or []]
     assert {child.type for child in inline} <= {"text", "code_inline", "link_open", "link_close"}
     assert not any(
-        re.search(r"(?<!\w)@\w|\bfixes #", child.content) for child in inline if child.type == "text"
+        re.search(r"(?<![a-z\d])(?:@\w|fixes #)", child.content) for child in inline if child.type == "text"
     )
     assert [token.content for token in tokens if token.type == "inline"][-2:] == ["end", "last"]
     assert not re.search(r"(?m)^\s*/", markdown)

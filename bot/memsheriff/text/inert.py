@@ -6,11 +6,14 @@ from memsheriff.model.commits import Commit
 
 _LONGEST_SUBJECT = 200
 _SKIP_CI = re.compile(r"\[(?:(?:skip|no)[ -](?:ci|actions)|(?:ci|actions)[ -]skip)\]", re.IGNORECASE)
+# To GitHub a word is ASCII, and an underscore before it may be only emphasis.
+_WORD_START = "(?<![A-Za-z0-9])"
 _CLOSES = re.compile(
-    r"\b(clos(?:e[sd]?)|fix(?:e[sd])?|resolve[sd]?)(?=:?\s*(?:(?:[\w.-]+/[\w.-]+)?#\d|GH-\d|https?://))",
+    rf"(?-i:{_WORD_START})(clos(?:e[sd]?)|fix(?:e[sd])?|resolve[sd]?)"
+    r"(?=:?\s*(?:(?:[\w.-]+/[\w.-]+)?#\d|GH-\d|https?://))",
     re.IGNORECASE,
 )
-_MENTION = re.compile(r"(?<!\w)@(?=\w)")
+_MENTION = re.compile(rf"{_WORD_START}@(?=\w)")
 
 
 def encodable(text: str) -> str:
