@@ -19,6 +19,9 @@ PROJECT = '[[project]]\npipeline = "vllm/ci"\nrepository = "vllm-project/vllm"\n
         (PROJECT.replace("vllm-project/vllm", "vllm/.."), "owner/name"),
         (PROJECT + 'branch = "--upload-pack=x"', "branch"),
         (PROJECT + 'gate = "block-release"', "<key>"),
+        pytest.param(f"a = {'[' * 1000}{']' * 1000}", "nested too deeply", id="deep lists"),
+        pytest.param(f"{PROJECT}mode{'.a' * 1000} = 1", "", id="deep keys"),
+        pytest.param(f"poll_seconds = {'9' * 5000}", "not valid TOML", id="long number"),
         (PROJECT * 2, "two [[project]] tables"),
     ],
 )

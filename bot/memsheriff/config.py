@@ -330,10 +330,12 @@ def load_config(settings: Settings, *, required: bool) -> Config:
         raise BadInputError(f"{path}: no such file; write one with a [[project]] table") from error
     except OSError as error:
         raise BadInputError(f"{path}: {error.strerror}") from error
-    except (tomllib.TOMLDecodeError, UnicodeError) as error:
-        raise BadInputError(f"{path}: not valid TOML: {error}") from error
+    except RecursionError as error:
+        raise BadInputError(f"{path}: its lists or tables are nested too deeply") from error
     except ValidationError as error:
         raise BadInputError(": ".join(filter(None, [str(path), *_first_problem(error)]))) from error
+    except ValueError as error:  # also of its encoding, or of a number with thousands of digits
+        raise BadInputError(f"{path}: not valid TOML: {error}") from error
     if required and not config.project:
         raise BadInputError(f"{path}: no [[project]] table, so there is nothing to watch")
     return config
@@ -350,6 +352,6 @@ def _first_problem(error: ValidationError) -> tuple[str, str]:
         "tuple_type": "must be a list, or tables in double brackets such as [[project]]",
     }
     message = plain.get(problem["type"], problem["msg"].removeprefix("Value error, "))
-    if problem["type"] == "enum":
+    if problem["type"] == "enum" and isinstance(problem["input"], str):
         message += f", not {problem['input']!r}"
     return place.removeprefix(", "), message
