@@ -1,8 +1,12 @@
 from contextlib import ExitStack
+from datetime import UTC, datetime, timedelta
 
 import pytest
+from fastapi import HTTPException
 
 from driver import ACCESS_TOKEN
+from memsheriff.edges import clock
+from memsheriff.web.guesses import Guesses
 from pages import BEARER, PAGES, dashboard, words
 
 PAUSE = "/projects/sandbox/ci/actions"
@@ -149,3 +153,44 @@ def test_a_bad_web_setting_is_named(story, monkeypatch, name, value):
     monkeypatch.setenv(f"MEMSHERIFF_{name}", value)
 
     assert f"MEMSHERIFF_{name}" in story.cli.refusal("serve", "--port", "0")
+
+
+def test_after_ten_wrong_guesses_every_token_waits_and_then_is_refused_until_time_passes():
+    class Stopped(clock.Clock):
+        at = datetime(2026, 1, 1, tzinfo=UTC)
+
+        def now(self):
+            return self.at
+
+    with clock.using(stopped := Stopped()):
+        guesses = Guesses()
+        assert {guesses.delay(is_right=True) for _ in range(100)} == {0}
+        assert [guesses.delay(is_right=False) for _ in range(16)] == [0] * 11 + [1, 2, 3, 4, 5]
+        with pytest.raises(HTTPException, match="429"):
+            guesses.delay(is_right=True)
+        stopped.at += timedelta(seconds=4)
+        assert [guesses.delay(is_right=True), guesses.delay(is_right=False)] == [2, 2]
+
+
+def test_the_form_and_the_header_share_one_count_that_spares_those_signed_in(serve, monkeypatch):
+    monkeypatch.setattr("memsheriff.web.guesses._FREE", 1)
+    monkeypatch.setattr("memsheriff.web.guesses._SECONDS_EACH", 3600)
+    site = serve()
+    site.sign_in()
+
+    assert site.visitor.post("/sign-in", data={"token": "wrong"}).status_code == 401
+    assert site.visitor.get("/static/none", headers={"Authorization": "Bearer wrong"}).status_code == 404
+
+    refused = site.get("/api/v1/overview")
+    assert (refused.status_code, refused.headers["Retry-After"]) == (429, "5")
+    assert site.visitor.post("/sign-in", data={"token": ACCESS_TOKEN}).status_code == 429
+    assert [site.visitor.get("/").status_code, site.get("/healthz").status_code] == [200, 200]
+
+
+def test_a_large_body_is_refused_whether_or_not_its_length_is_declared(bot, serve):
+    site, body = serve(), b'{"action": "pause"}' + b" " * 8192
+    headers = BEARER | {"Content-Type": "application/json"}
+
+    for content in (body, iter([body])):
+        assert site.visitor.post(f"/api/v1{PAUSE}", content=content, headers=headers).status_code == 413
+    assert not bot.context.overrides.pause()

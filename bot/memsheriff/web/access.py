@@ -12,6 +12,7 @@ from fastapi import HTTPException, Request
 from itsdangerous import BadData, URLSafeTimedSerializer
 
 from memsheriff.ingest.webhook import token_matches
+from memsheriff.web.guesses import Guesses
 
 COOKIE = "memsheriff"
 SIGN_IN_SECONDS = 14 * 24 * 3600
@@ -33,6 +34,7 @@ def asker_name(given: str) -> str:
 class Access:
     def __init__(self, token: str | None, *, is_public: bool, is_demo: bool) -> None:
         self._token, self._is_public, self._is_demo = token, is_public, is_demo
+        self._guesses = Guesses()
         self._cookies = URLSafeTimedSerializer(
             token or "", salt="sign-in", signer_kwargs={"digest_method": hashlib.sha256}
         )
@@ -63,6 +65,10 @@ class Access:
             raise HTTPException(403, "The form is from another sign-in. Reload its page, and try again.")
         return session
 
+    def delay_for(self, token: str) -> float:
+        """Seconds to wait before answering one who offers this token. Raises if there are too many."""
+        return self._guesses.delay(is_right=self.accepts(token)) if token and self._token else 0
+
     def accepts(self, token: str) -> bool:
         return self._token is not None and token_matches(self._token, token.strip())
 
@@ -79,13 +85,17 @@ class Access:
             return None
 
     def _is_bearer(self, request: Request) -> bool:
-        scheme, _, credentials = request.headers.get("Authorization", "").partition(" ")
-        return scheme.lower() == "bearer" and self.accepts(credentials)
+        return self.accepts(bearer_token(request))
 
     def _refusal(self, detail: str = "This needs the access token.") -> HTTPException:
         if not self._token:
             return HTTPException(401, "This is closed until `MEMSHERIFF_ACCESS_TOKEN` is set.")
         return HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
+
+
+def bearer_token(request: Request) -> str:
+    scheme, _, credentials = request.headers.get("Authorization", "").partition(" ")
+    return credentials if scheme.lower() == "bearer" else ""
 
 
 def refuse_other_sites(request: Request) -> None:

@@ -1,8 +1,9 @@
 """Joins the routes into one application."""
 
+import asyncio
 from importlib.metadata import version
 
-from fastapi import FastAPI, Request, Response
+from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import PlainTextResponse
 from fastapi.staticfiles import StaticFiles
@@ -13,7 +14,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from memsheriff.context import Installation, reveal
 from memsheriff.model.errors import MemsheriffError
 from memsheriff.web import api, forms, pages, webhooks
-from memsheriff.web.access import Access, admits_host
+from memsheriff.web.access import Access, admits_host, bearer_token
+from memsheriff.web.body import limited
 from memsheriff.web.buttons import Buttons, Wake
 from memsheriff.web.operations import OPERATIONS_PATHS, add_operations
 from memsheriff.web.reader import Reader
@@ -28,6 +30,7 @@ _HEADERS = {
 }
 # These show nothing of a project, and a proxy or a health check may call them by any name.
 _FOR_ANY_HOST = ("/webhooks/", *OPERATIONS_PATHS)
+_LARGEST_API_BODY = 8192
 _UNKNOWN_HOST = "memsheriff does not answer to this host name. Add it to MEMSHERIFF_ALLOWED_HOSTS.\n"
 
 
@@ -78,16 +81,23 @@ class _Protection:
                     headers["Cache-Control"] = "max-age=31536000, immutable"
             await send(message)
 
-        await (self._refusal(Request(scope), path) or self._app)(scope, receive, send_with_headers)
-        return None
+        request, app = Request(scope, receive), self._app
+        if path.startswith(_FOR_ANY_HOST):
+            return await app(scope, receive, send_with_headers)
+        if not admits_host(request.headers.get("Host", ""), self._hosts):
+            app = PlainTextResponse(_UNKNOWN_HOST, 400)
+        else:
+            try:
+                receive = await self._admitted(request, path)
+            except HTTPException as error:
+                app = self._site.error(request, error)
+        return await app(scope, receive, send_with_headers)
 
-    def _refusal(self, request: Request, path: str) -> Response | None:
-        if not (path.startswith(_FOR_ANY_HOST) or admits_host(request.headers.get("Host", ""), self._hosts)):
-            return PlainTextResponse(_UNKNOWN_HOST, 400)
-        try:
-            if request.method == "POST" and path.startswith("/api/"):
-                # FastAPI reads a whole body before a route's own checks.
-                self._site.access.require_bearer(request)
-        except HTTPException as error:
-            return self._site.error(request, error)
-        return None
+    async def _admitted(self, request: Request, path: str) -> Receive:
+        """Gives the way to the request's body."""
+        access = self._site.access
+        await asyncio.sleep(access.delay_for(bearer_token(request)))
+        if request.method == "POST" and path.startswith("/api/"):
+            access.require_bearer(request)  # FastAPI reads a whole body before a route's own checks
+            return limited(request, _LARGEST_API_BODY)
+        return request.receive

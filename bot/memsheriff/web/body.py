@@ -2,6 +2,7 @@
 
 from fastapi import HTTPException, Request
 from starlette.requests import ClientDisconnect
+from starlette.types import Message, Receive
 
 
 def refuse_if_declared_larger(request: Request, limit: int) -> None:
@@ -10,17 +11,27 @@ def refuse_if_declared_larger(request: Request, limit: int) -> None:
         raise _too_large(limit)
 
 
-async def read_body(request: Request, limit: int) -> bytes:
+def limited(request: Request, limit: int) -> Receive:
+    """Receives the request's body, and raises as soon as that is known to be too large."""
     refuse_if_declared_larger(request, limit)
-    body = bytearray()
+    size = 0
+
+    async def receive() -> Message:
+        nonlocal size
+        message = await request.receive()
+        size += len(message.get("body", b""))
+        if size > limit:
+            raise _too_large(limit)
+        return message
+
+    return receive
+
+
+async def read_body(request: Request, limit: int) -> bytes:
     try:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > limit:
-                raise _too_large(limit)
+        return await Request(request.scope, limited(request, limit)).body()
     except ClientDisconnect as error:
         raise HTTPException(400, "the body was cut off") from error
-    return bytes(body)
 
 
 def _too_large(limit: int) -> HTTPException:

@@ -10,6 +10,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import RedirectResponse
 from pydantic import ValidationError
 
+from memsheriff.edges import clock
 from memsheriff.model.audit import AuditEntry
 from memsheriff.web.access import COOKIE, SIGN_IN_SECONDS, asker_name, refuse_other_sites
 from memsheriff.web.body import read_body
@@ -42,6 +43,7 @@ def router(buttons: Buttons, site: Site) -> APIRouter:
     @routes.post("/sign-in")
     def sign_in(request: Request, form: _Form) -> Response:
         refuse_other_sites(request)
+        clock.sleep(access.delay_for(form.get("token", "")))
         if not access.accepts(form.get("token", "")):
             message = "That is not the access token."
             return site.page(request, "sign_in", 401, message=message, next=form.get("next", "/"))
