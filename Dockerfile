@@ -9,7 +9,7 @@ RUN apt-get update \
     && apt-get install -y --no-install-recommends ca-certificates git \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --create-home memsheriff \
-    && install -d -o memsheriff /data
+    && install -d -m 700 -o memsheriff /data
 COPY --from=build /opt/memsheriff /opt/memsheriff
 ENV PATH=/opt/memsheriff/bin:$PATH MEMSHERIFF_CONFIG=/etc/memsheriff.toml MEMSHERIFF_DATA_DIR=/data \
     MEMSHERIFF_LOG_FORMAT=json

@@ -138,7 +138,7 @@ def _made(folder: Path) -> Path:
         if not folder.exists():
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             (folder / ".gitignore").write_text("*\n")  # it may lie inside the user's checkout
-        (folder / "mirrors").mkdir(exist_ok=True)
+        (folder / "mirrors").mkdir(mode=0o700, exist_ok=True)
     except OSError as error:
         raise BadInputError(
             f"{folder}: {error.strerror}; set MEMSHERIFF_DATA_DIR to a writable folder"

@@ -1,4 +1,4 @@
-"""The checks that need no network: the secrets, and what has been heard from Buildkite."""
+"""The checks that need no network: git, the secrets, and what has been heard from Buildkite."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,6 +7,8 @@ from datetime import datetime, timedelta
 from memsheriff.context import Installation, ProjectContext
 from memsheriff.doctor.check import Check, Health
 from memsheriff.edges import clock
+from memsheriff.edges.git.repository import require_recent_git
+from memsheriff.model.errors import BadInputError
 from memsheriff.store.activity import last_webhook
 
 _SHORTEST_TOKEN = 16
@@ -24,6 +26,10 @@ def _shared(installation: Installation) -> Iterator[Check]:
     settings = installation.settings
     kind = "SQLite" if installation.database.is_sqlite else "PostgreSQL"
     yield Check("Database", Health.OK, f"{kind} opens, and its schema is current.")
+    try:
+        require_recent_git()
+    except BadInputError as error:
+        yield Check("git", Health.PROBLEM, f"{error}.")
     name, advice = "Access token", "Set `MEMSHERIFF_ACCESS_TOKEN` to the output of `openssl rand -hex 32`."
     if not settings.access_token:
         yield Check(name, Health.WARNING, "None is set, so nobody can sign in.", advice)

@@ -1,8 +1,11 @@
 """Opens and migrates the database."""
 
+import json
+import re
+import stat
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -19,6 +22,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 import memsheriff
 from memsheriff.model.errors import BadInputError, StoreError
+from memsheriff.text.inert import encodable
 
 T = TypeVar("T")
 
@@ -65,6 +69,8 @@ class Database:
         """Of several processes that start together, one migrates and the others wait for it."""
         name = self.url.set(query={})  # a query may hold a password too
         try:
+            if self.is_sqlite:
+                _make_private(str(self.url.database))
             # SQLite's switch to WAL, on the first connection, does not wait for its turn.
             with self.file_lock("migrate") if self.is_sqlite else nullcontext(), self.write() as connection:
                 config = alembic_config(connection)
@@ -116,7 +122,7 @@ class Database:
     def file_lock(self, name: str, *, wait: bool = True) -> AbstractContextManager[object]:
         """Beside a SQLite file, so that every process that uses the file meets the same lock."""
         folder = Path(f"{self.url.database}-locks")
-        folder.mkdir(exist_ok=True)
+        folder.mkdir(mode=0o700, exist_ok=True)
         return FileLock(folder / quote(name, safe=""), timeout=-1 if wait else 0)
 
     @contextmanager
@@ -181,12 +187,28 @@ def _cause(error: BaseException) -> str:
     return str(getattr(error, "orig", error)).partition("\n")[0]
 
 
+def _make_private(database: str) -> None:
+    """SQLite gives its other files the database's mode. One that only a group may share stays so."""
+    if not (file := Path(database).resolve()).exists():
+        file.touch(mode=0o600)
+    for part in (Path(f"{file}{suffix}") for suffix in ("", "-wal", "-shm")):
+        with suppress(FileNotFoundError, PermissionError):  # it may be another user's
+            if part.is_file() and part.stat().st_mode & stat.S_IRWXO:
+                part.chmod(0o600)
+
+
 def _with_driver(url: sa.URL) -> sa.URL:
     if url.get_backend_name() in ("postgres", "postgresql"):
         return url.set(drivername="postgresql+psycopg")
     if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
         raise ValueError("neither a SQLite file nor PostgreSQL")
     return url
+
+
+def _searchable_json(value: object) -> str:
+    """PostgreSQL would store a NUL, or a path that is not UTF-8, and then fail each query into that JSON."""
+    text = encodable(json.dumps(value, ensure_ascii=False))
+    return re.sub(r"(\\\\)|\\u0000", lambda found: found[1] or "\N{REPLACEMENT CHARACTER}", text)
 
 
 def _postgresql_engine(url: sa.URL, lease_seconds: float) -> sa.Engine:
@@ -204,6 +226,7 @@ def _postgresql_engine(url: sa.URL, lease_seconds: float) -> sa.Engine:
         url,
         hide_parameters=True,
         pool_pre_ping=True,
+        json_serializer=_searchable_json,
         pool_size=10,
         max_overflow=10,
         connect_args={name: value for name, value in patience.items() if name not in url.query},

@@ -1,11 +1,14 @@
 """JSON under `/api/v1/`."""
 
+import json
 from typing import Any
 
 from fastapi import APIRouter, Depends, Request, Response
+from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 
 from memsheriff.model.audit import AuditEntry
+from memsheriff.text.inert import encodable
 from memsheriff.web.access import Access, asker_name
 from memsheriff.web.buttons import Buttons, OnInvestigation, OnProject, OnSeries
 from memsheriff.web.reader import Id, Reader
@@ -18,9 +21,18 @@ class Problem(BaseModel):
     detail: str
 
 
+class _Answer(JSONResponse):
+    def render(self, content: Any) -> bytes:
+        return encodable(
+            json.dumps(content, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+        ).encode()
+
+
 def router(reader: Reader, buttons: Buttons, access: Access) -> APIRouter:
     routes = APIRouter(
-        prefix="/api/v1", responses={"4XX": {"model": Problem, "description": "It was refused."}}
+        prefix="/api/v1",
+        responses={"4XX": {"model": Problem, "description": "It was refused."}},
+        default_response_class=_Answer,
     )
     routes.include_router(_reading(reader, access))
     routes.include_router(_acting(buttons, access))

@@ -22,6 +22,7 @@ from memsheriff.store import activity
 from memsheriff.text import figures
 from memsheriff.text.document import Link, plain, with_code
 from memsheriff.text.html import text_to_html, to_html
+from memsheriff.text.inert import encodable
 from memsheriff.web import charts, drawing
 from memsheriff.web.access import Access
 from memsheriff.web.views.memory import PARTS
@@ -55,7 +56,8 @@ class Site:
             "press_key": newest.id if newest else 0,
             "receipt": newest if newest and is_ours and clock.now() - newest.at < _JUST_NOW else None,
         }
-        return HTMLResponse(self._templates.get_template(f"{template}.html").render(shared | values), status)
+        html = encodable(self._templates.get_template(f"{template}.html").render(shared | values))
+        return HTMLResponse(html, status)
 
     def error(self, request: Request, error: Exception) -> Response:
         status, message, headers = _understood(request, error)

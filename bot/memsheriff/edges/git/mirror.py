@@ -4,6 +4,7 @@ import base64
 import hashlib
 import os
 import re
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,6 +20,7 @@ from memsheriff_probes.logs.errors import excerpt
 _STALL = {"GIT_HTTP_LOW_SPEED_LIMIT": "1000", "GIT_HTTP_LOW_SPEED_TIME": "120"}
 # GitHub reports its own troubles as rejections too. In a large repository its check of workflows times out.
 _PASSING = re.compile(r"timeout|timed out|internal server error|cannot lock ref|failed to |^fail\w*$", re.I)
+_OTHER_HASH = re.compile(r"mismatched algorithms: client \w+; server (\w+)")
 _BAD_TOKEN = re.compile("could not read Username|Authentication failed")
 _NO_PERMISSION = re.compile("returned error: 403|Repository not found")
 
@@ -137,8 +139,20 @@ class Mirror:
         return _STALL | _authorisation(self._url(name), self._token_for(name))
 
     def _fetch(self, name: str, refspec: str) -> None:
+        fetch = ("fetch", "--quiet", "--no-tags", "--", self._url(name), refspec)
         with self._exclusive():
-            self._transfer(name, "fetch", "--quiet", "--no-tags", "--", self._url(name), refspec)
+            try:
+                self._transfer(name, *fetch)
+            except GitError as error:
+                if name != self._name or not (theirs := _OTHER_HASH.search(str(error))):
+                    raise
+                shutil.rmtree(self.repository.path)  # it can hold nothing of that remote's
+                self._create(theirs[1])
+                self._transfer(name, *fetch)
+
+    def _create(self, object_format: str) -> None:
+        self.repository.path.mkdir(exist_ok=True)
+        self.repository.run("init", "--quiet", "--bare", "--template=", f"--object-format={object_format}")
 
     def _transfer(self, name: str, *arguments: str, tolerate: Sequence[int] = ()) -> tuple[int, bytes]:
         try:
@@ -159,10 +173,10 @@ class Mirror:
         path.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_suffix(".lock")):
             # We hold the only lock that counts, so these were left by a process that was killed.
-            for stale in (*path.glob("*.lock"), *path.glob("refs/**/*.lock")):
+            for stale in (*path.glob("*.lock"), *path.glob("ref*/**/*.lock")):
                 stale.unlink(missing_ok=True)
             if not self._exists:
-                self.repository.run("init", "--quiet", "--bare", "--template=")
+                self._create("sha1")  # GitHub's, whatever this host's default is
             yield
 
 

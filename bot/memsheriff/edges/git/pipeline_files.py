@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import yaml
 from memsheriff.edges.git.repository import Repository
 from memsheriff.model.ci import DeclaredStep
 
+_DEEPEST = 100
 _FOLDER = ".buildkite"
 _GENERATOR_SETTINGS = f"{_FOLDER}/ci_config.yaml"  # its `job_dirs` leave out the files of other pipelines
 
@@ -38,11 +40,21 @@ def _of_files(path: Path, files: tuple[tuple[str, str], ...]) -> Mapping[str, De
 @lru_cache(maxsize=1024)
 def _document(path: Path, blob: str) -> dict[str, Any]:
     """A file that cannot be read declares nothing, so none of its steps is ever asked for."""
+    _, text = Repository(path).run("cat-file", "blob", blob)
     try:
-        document = yaml.load(Repository(path).run("cat-file", "blob", blob)[1], yaml.CSafeLoader)
+        document = None if _is_too_deep(text) else yaml.load(text, yaml.CSafeLoader)
     except (yaml.YAMLError, ValueError):
         return {}
     return document if isinstance(document, dict) else {"steps": document}
+
+
+def _is_too_deep(text: bytes) -> bool:
+    """The loader recurses in C, where running out of stack ends the process. The parser does not."""
+    steps = (
+        isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        for event in yaml.parse(text, yaml.CSafeLoader)
+    )
+    return any(depth > _DEEPEST for depth in accumulate(steps))
 
 
 def _steps(document: dict[str, Any]) -> Iterator[DeclaredStep]:

@@ -1,10 +1,11 @@
 """Reads a git repository, and never changes it."""
 
+import os
 import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
 
@@ -23,8 +24,14 @@ _OVERRIDES = (
     "push.recurseSubmodules=no",
     "log.showSignature=false",
     "gc.autoDetach=false",
+    "protocol.version=2",  # older ones do not say which hash a remote uses
 )
-_ENVIRONMENT = {"GIT_TERMINAL_PROMPT": "0", "GIT_LITERAL_PATHSPECS": "1"}
+_ENVIRONMENT = {
+    "GIT_TERMINAL_PROMPT": "0",
+    "GIT_LITERAL_PATHSPECS": "1",
+    "GIT_DEFAULT_REF_FORMAT": "files",  # in the repositories that we make, some of whose files we write
+}
+_OLDEST_GIT = (2, 32)  # the first that knows GIT_CONFIG_GLOBAL
 _WHOLE_HASH = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
 _MOST_REMEMBERED = 256
 
@@ -45,7 +52,9 @@ class Entry(NamedTuple):
 class Repository:
     def __init__(self, path: Path, environment: Mapping[str, str] | None = None) -> None:
         self.path = path
-        self._environment = {**_ENVIRONMENT, **(environment or {})}
+        # Any process of our user can read git's environment, and git needs none of our settings.
+        blanked = {name: "" for name in os.environ if name.startswith("MEMSHERIFF_")}
+        self._environment = {**blanked, **_ENVIRONMENT, **(environment or {})}
         self._remembered = lru_cache(_MOST_REMEMBERED)(self.text)
 
     @classmethod
@@ -142,6 +151,14 @@ class Repository:
     def _about(self, commit: str, *arguments: str) -> str:
         """What a hash names never changes, so git is asked about it once. A branch may have moved."""
         return (self._remembered if _WHOLE_HASH.fullmatch(commit) else self.text)(*arguments)
+
+
+@cache
+def require_recent_git() -> None:
+    """An older one would silently apply the user's own settings to our commits and patches."""
+    if (found := git.Git().version_info[:2]) < _OLDEST_GIT:
+        has, needs = (".".join(map(str, version)) for version in (found, _OLDEST_GIT))
+        raise BadInputError(f"git {has} is too old to make commits and patches; install {needs} or later")
 
 
 @contextmanager

@@ -10,11 +10,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from memsheriff.edges.git.repository import Repository
+from memsheriff.edges.git.repository import Repository, require_recent_git
 
 
 def committing_as(author: str) -> dict[str, str]:
     """The environment in which to make commits. `author` is of the form `Name <address>`."""
+    require_recent_git()
     name, _, address = author.removesuffix(">").rpartition(" <")
     return {
         # Nobody's merge drivers, filters, diff or line-end settings may change the result.
