@@ -11,6 +11,7 @@ from typing import Any
 
 import typer
 
+from memsheriff.edges.privacy import close_to_other_processes
 from memsheriff.model.errors import BadInputError, MemsheriffError
 
 # In the order of the help. Each is the function of that name, in the file of that name.
@@ -48,6 +49,7 @@ def _options(
 
 
 def main() -> None:
+    close_to_other_processes()
     # These unwind the stack, which removes scratch worktrees and ends child processes.
     for stop in (signal.SIGTERM, signal.SIGINT):
         signal.signal(stop, signal.default_int_handler)

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import signal
 import subprocess
 import uuid
@@ -10,11 +9,8 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
-_SECRET_NAME = re.compile(
-    r"^MEMSHERIFF_|(?:^|_)(?:TOKEN|SECRETS?|PASS(?:WORD|WD|PHRASE)?|CREDENTIALS?|(?:API)?KEY|AUTH|PAT)(?:_|$)",
-    re.I,
-)
-_ADDRESS_WITH_PASSWORD = re.compile(r"://[^/\s]+@")
+from memsheriff_probes.redact import is_secret_name, redact
+
 # They would point the command's git at the user's own checkout.
 _GIT_PLACES = frozenset({"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR"})
 _MARK = "BISECT_RUN_ID"
@@ -22,15 +18,19 @@ _MARK = "BISECT_RUN_ID"
 
 def withheld(keep: Collection[str] = ()) -> list[str]:
     """The variables of ours that look like secrets."""
-    return sorted(
-        name
-        for name, value in os.environ.items()
-        if name not in keep and (_SECRET_NAME.search(name) or _ADDRESS_WITH_PASSWORD.search(value))
-    )
+    return sorted(name for name, value in os.environ.items() if name not in keep and _is_secret(name, value))
+
+
+def _is_secret(name: str, value: str) -> bool:
+    """By the rules that mask a log. A folder's name may look like a token, and is none."""
+    holds_one = not value.startswith("/") and redact(value) != value
+    return name.startswith("MEMSHERIFF_") or is_secret_name(name) or holds_one
 
 
 def scrubbed_environment(keep: Collection[str] = ()) -> dict[str, str]:
-    hidden = _GIT_PLACES.union(withheld(keep))
+    hidden = {*_GIT_PLACES, *withheld(keep)}
+    if any(name.startswith("GIT_CONFIG_") for name in hidden):
+        hidden.add("GIT_CONFIG_COUNT")  # git refuses to start if an entry that it counts is missing
     return {name: value for name, value in os.environ.items() if name not in hidden}
 
 
