@@ -13,7 +13,7 @@ import pytest
 import typer
 
 from driver import MEMSHERIFF, eventually
-from memsheriff.cli import app
+from memsheriff.cli import application
 from memsheriff_probes.probes import child
 from memsheriff_probes.probes.bundle import bundle
 from memsheriff_probes.probes.command import parser
@@ -259,7 +259,11 @@ def test_the_bundle_is_reproducible_and_needs_only_python_3_10_and_torch(monkeyp
 
 
 def test_the_bundle_takes_the_commands_options():
-    ours = {name for option in typer.main.get_command(app).commands["probe"].params for name in option.opts}
+    ours = {
+        name
+        for option in typer.main.get_command(application()).commands["probe"].params
+        for name in option.opts
+    }
 
     assert {name for name in ours if name.startswith("--")} - {"--full"} <= set(
         parser().format_help().replace(",", " ").split()

@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import threading
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -20,15 +21,25 @@ _COMMANDS = (
 )
 _LAST_SECONDS = 2
 
-app = typer.Typer(
-    help="Finds the commit that made a GPU project's CI run out of memory, proves it, and drafts the fix.",
-    epilog="Start with: memsheriff demo",
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for _name in _COMMANDS.split():
-    app.command()(getattr(import_module(f"memsheriff.cli.{_name}"), _name))
+
+@cache
+def application() -> typer.Typer:
+    app = typer.Typer(
+        help="Finds the commit that made a GPU project's CI run out of memory, proves it, "
+        "and drafts the fix.",
+        epilog="Start with: memsheriff demo",
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+        callback=_options,
+    )
+    for name in _COMMANDS.split():
+        app.command()(_command(name))
+    return app
+
+
+def _command(name: str) -> Any:
+    return getattr(import_module(f"memsheriff.cli.{name}"), name)
 
 
 def _print_version(wanted: bool) -> None:
@@ -39,7 +50,6 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     _version: bool = typer.Option(
         False, "--version", callback=_print_version, is_eager=True, help="Print the version."
@@ -69,13 +79,21 @@ def main() -> None:
 
 def run(arguments: list[str]) -> int:
     try:
-        return int(app(arguments, prog_name="memsheriff", standalone_mode=False) or 0)
+        return int(_dispatch(arguments) or 0)
     except typer.TyperException as error:
         return _fail(error.format_message(), 2)
     except MemsheriffError as error:
         return _fail(str(error), 2 if isinstance(error, BadInputError) else 3)
     except (KeyboardInterrupt, typer.Abort):
         return 130
+
+
+def _dispatch(arguments: list[str]) -> Any:
+    match arguments:
+        # Scripts call this once for each log, and building Typer's parser takes longer than most logs do.
+        case ["extract", "--json", log] | ["extract", log, "--json"] if log == "-" or not log.startswith("-"):
+            return _command("extract")(log, as_json=True)
+    return application()(arguments, prog_name="memsheriff", standalone_mode=False)
 
 
 class _Pipe(io.FileIO):
