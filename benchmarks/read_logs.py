@@ -1,6 +1,6 @@
 """Times `memsheriff extract --json` beside ripgrep, and measures its memory on awkward input.
 
-Usage: python benchmarks/read_logs.py LOG ANCHORS
+Usage: python benchmarks/read_logs.py LOG ANCHORS [ROW...]
 """
 
 import os
@@ -35,7 +35,7 @@ def fill(path: Path, piece: Callable[[], bytes], size: int) -> None:
             file.write(piece())
 
 
-def main(log: Path, anchors: Path) -> None:
+def main(log: Path, anchors: Path, rows: list[int]) -> None:
     real, chance = log.read_bytes(), random.Random(1)
 
     def varied() -> bytes:
@@ -58,7 +58,7 @@ def main(log: Path, anchors: Path) -> None:
         file, output = Path(folder, "input.log"), Path(folder, "output")
         ours = [str(Path(sys.executable).with_name("memsheriff")), "extract", "--json", str(file)]
         peer = ["rg", "-a", "-n", "-j1", "-F", "-f", str(anchors), str(file)]
-        for name, piece, size in inputs:
+        for name, piece, size in [inputs[row - 1] for row in rows] or inputs:
             fill(file, piece, size)
             rounds = [
                 (measure(peer, output), measure(ours, output)) for _ in range(ROUNDS if size < GIB else 3)
@@ -72,4 +72,4 @@ def main(log: Path, anchors: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    main(Path(sys.argv[1]), Path(sys.argv[2]), [int(row) for row in sys.argv[3:]])
