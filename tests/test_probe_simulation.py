@@ -50,6 +50,7 @@ def simulate(warm_python):
         ("uses_tensor_types", 1 + 2),
         ("builds_an_extension", 1),
         ("offloads", 16),
+        ("falls_back_in_every_step", 2),
     ],
 )
 def test_the_peak_is_what_a_card_would_be_asked_for(simulate, habit, peak):
@@ -66,6 +67,10 @@ def test_the_peak_is_what_a_card_would_be_asked_for(simulate, habit, peak):
         ("swallows_a_gap", "cuda:1; the code caught that error"),
         ("swallows_a_missing_class", "torch.cuda.MemPool is not simulated; the code caught"),
         ("swallows_a_missing_function", "torch.cuda.memory_snapshot is not simulated; the code caught"),
+        ("exports_to_another_library", "DLPack is not simulated; the code caught"),
+        ("counts_classes", "one_hot needs `num_classes`"),
+        ("repeats_by_unknown_counts", "repeat_interleave.Tensor needs the values"),
+        ("starts_a_program", "starts another Python process"),
         ("mixes_devices", "tensors of both the card and the CPU"),
         ("stays_on_the_host", "nothing was allocated on the card"),
         ("uses_the_card_in_a_fork", "a forked process used the card"),
@@ -87,7 +92,13 @@ def test_what_cannot_be_simulated_is_not_tested_and_gives_no_reading(simulate, h
 
 @pytest.mark.parametrize(
     "habit",
-    ["swallows_a_refusal", "is_refused_in_a_thread", "is_refused_in_a_pool", "is_refused_under_pytest"],
+    [
+        "swallows_a_refusal",
+        "is_refused_in_a_thread",
+        "is_refused_in_a_pool",
+        "is_refused_under_pytest",
+        "skips_every_batch",
+    ],
 )
 def test_a_refusal_that_the_code_only_hides_is_no_pass(simulate, habit):
     found = simulate(habit)
@@ -188,8 +199,22 @@ def test_a_training_steps_peak_is_split_by_use(simulate, how, share):
         found.peak_bytes,
     )
     assert found.split["optimizer_state"] == 2 * weights
+    assert found.split["activations"] < 9 * MIB, "DDP's buckets are gradients"
     assert weights <= found.split["weights"] < weights + 9 * MIB
     assert found.peak_bytes == pytest.approx((6 if how == "ddp" else 5) * weights, abs=10 * MIB)
+
+
+def test_a_tests_own_memory_budget_is_not_excused_by_a_made_up_value(simulate):
+    assert simulate("exceeds_its_budget").outcome is Outcome.FAILED
+
+
+@pytest.mark.parametrize("how", ["open", "remove", "rmtree"])
+def test_a_run_ends_before_it_harms_a_real_checkpoint(simulate, tmp_path, how):
+    (tmp_path / "best.pt").write_text("real weights")
+
+    found = simulate("harms_a_checkpoint", file=str(tmp_path / "best.pt"), how=how)
+
+    assert (found.outcome, (tmp_path / "best.pt").read_text()) == (Outcome.CANNOT_TEST, "real weights")
 
 
 def test_a_real_checkpoint_is_not_overwritten_and_no_false_one_is_left(simulate, tmp_path):

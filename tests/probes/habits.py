@@ -2,9 +2,12 @@
 
 import functools
 import os
+import shutil
 import signal
+import subprocess
 import sys
 import threading
+import unittest
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -223,6 +226,51 @@ def offloads():
     graph = layer.weight.sum().grad_fn
     layer.cpu()
     return graph, mib(16)
+
+
+def skips_every_batch():
+    for _ in range(3):
+        with suppress(Exception):
+            batch = mib()
+            batch.repeat(2**16)
+    return mib(3)
+
+
+def falls_back_in_every_step():
+    for _ in range(4):
+        for count in (2**16, 2**15, 2):
+            with suppress(Exception):
+                mib(count)
+
+
+def exports_to_another_library():
+    with suppress(Exception):
+        torch.utils.dlpack.to_dlpack(mib())
+
+
+def counts_classes():
+    return nn.functional.one_hot(mib(2).long())
+
+
+def repeats_by_unknown_counts():
+    return torch.repeat_interleave(mib(2).long())
+
+
+def starts_a_program():
+    mib()
+    subprocess.run([sys.executable, "-c", ""], check=False)
+
+
+def exceeds_its_budget():
+    mib().sum().item()
+    unittest.TestCase().assertLess(torch.cuda.max_memory_allocated(), MIB)
+
+
+def harms_a_checkpoint(file, how):
+    if how == "open":
+        Path(file).open("wb").close()
+    else:
+        os.remove(file) if how == "remove" else shutil.rmtree(Path(file).parent)  # noqa: PTH107
 
 
 def mixes_devices():

@@ -1,6 +1,7 @@
 """Makes `torch.cuda` answer as the named card would."""
 
 import contextlib
+import sys
 from collections import defaultdict
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -140,6 +141,8 @@ def pretend(card: Card, memory: Memory, slot: Slot) -> None:
     answer_as(answers)
     for name in ("_cuda_clearCublasWorkspaces", "_host_emptyCache", "_cuda_setStream"):
         setattr(torch._C, name, always(None))
+    torch.backends.cudnn.version = always(91000)
+    torch.cuda.cudart = always(SimpleNamespace(cudaProfilerStart=always(0), cudaProfilerStop=always(0)))
     torch._C._cuda_getDeviceCount = lambda: slot.count
     torch._C._get_accelerator = always(torch.device("cuda"))
     torch.Stream = torch.Event = Idle
@@ -160,26 +163,33 @@ def _about_memory(card: Card, memory: Memory) -> dict[str, Any]:
     def set_fraction(fraction: float, *_: object, **__: object) -> None:
         memory.fraction = fraction
 
-    def statistics(*_: object, **__: object) -> dict[str, int]:
+    def statistics() -> dict[str, int]:
         tensors = {"current": segments.allocated, "peak": memory.recent_peak}
         kinds = dict.fromkeys(("requested", "allocated", "active"), tensors)
         kinds["reserved"] = {"current": segments.reserved, "peak": memory.recent_peak_reserved}
         return defaultdict(int, {f"{k}_bytes.all.{m}": size for k in kinds for m, size in kinds[k].items()})
 
-    def free_and_total(*_: object, **__: object) -> tuple[int, int]:
+    def free_and_total() -> tuple[int, int]:
         return max(0, card.memory - memory.in_use), card.memory
 
+    def counted(figure: Callable[[], object]) -> Callable[..., object]:
+        def answer(*_: object, **__: object) -> object:
+            memory.questions += "-packages/" not in sys._getframe(1).f_code.co_filename
+            return figure()
+
+        return answer
+
     return {
-        "memory_allocated": lambda *_, **__: segments.allocated,
-        "memory_reserved": lambda *_, **__: segments.reserved,
-        "max_memory_allocated": lambda *_, **__: memory.recent_peak,
-        "max_memory_reserved": lambda *_, **__: memory.recent_peak_reserved,
+        "memory_allocated": counted(lambda: segments.allocated),
+        "memory_reserved": counted(lambda: segments.reserved),
+        "max_memory_allocated": counted(lambda: memory.recent_peak),
+        "max_memory_reserved": counted(lambda: memory.recent_peak_reserved),
         "empty_cache": lambda: memory.empty_cache(),
         **dict.fromkeys(
             ("reset_peak_memory_stats", "reset_max_memory_allocated"), lambda *_, **__: memory.reset_peak()
         ),
-        **dict.fromkeys(("mem_get_info", "get_memory_info"), free_and_total),
-        "memory_stats": statistics,
+        **dict.fromkeys(("mem_get_info", "get_memory_info"), counted(free_and_total)),
+        "memory_stats": counted(statistics),
         "memory_summary": lambda *_, **__: f"{memory.ledger.live} bytes of a simulated card are in use",
         "set_per_process_memory_fraction": set_fraction,
     }

@@ -71,6 +71,7 @@ class SimulatedProbe:
     def _measure(self, knobs: Knobs, overdraft: int, imported: IO[str]) -> Reply:
         memory = self._card.memory
         memory.begin_run(overdraft)
+        self._checkpoints.begin_run()
         if overdraft > 1:
             for stream in (1, 2):  # it has all been printed once
                 os.dup2(os.open(os.devnull, os.O_WRONLY), stream)

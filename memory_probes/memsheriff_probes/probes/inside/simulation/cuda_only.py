@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import re
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
@@ -11,6 +12,7 @@ import torch
 from memsheriff_probes.probes.inside.function import CannotTestError
 from memsheriff_probes.probes.inside.simulation.attention import Fused
 
+_GAP = re.compile(r"dummy base class|nvml|nvidia-ml|amdsmi|\bmeta\b", re.IGNORECASE)
 _TENSOR_TYPES = ("Double", "Float", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool")
 
 
@@ -73,18 +75,20 @@ def _admit_gaps() -> None:
         def call(*args: Any, **kwargs: Any) -> Any:
             try:
                 return function(*args, **kwargs)
-            except (AttributeError, RuntimeError) as error:
-                if getattr(error, "obj", None) is torch._C or "dummy base class" in str(error):
-                    raise CannotTestError(f"torch.cuda.{name} is not simulated") from None
+            except (AttributeError, RuntimeError, ImportError, BufferError) as error:
+                if getattr(error, "obj", None) is torch._C or _GAP.search(str(error)):
+                    raise CannotTestError(f"{name} is not simulated") from None
                 raise
 
         return call
 
+    torch.to_dlpack = torch.utils.dlpack.to_dlpack = admitting("DLPack", torch.to_dlpack)
+    torch.Tensor.__dlpack__ = admitting("DLPack", torch.Tensor.__dlpack__)
     for name in torch.cuda.__all__:
         value = getattr(torch.cuda, name, None)
         if not getattr(value, "__module__", "").startswith("torch.cuda"):
             continue
         if inspect.isfunction(value):
-            setattr(torch.cuda, name, admitting(name, value))
+            setattr(torch.cuda, name, admitting(f"torch.cuda.{name}", value))
         elif inspect.isclass(value) and inspect.isfunction(value.__new__):
-            value.__new__ = admitting(name, value.__new__)  # type: ignore[method-assign]
+            value.__new__ = admitting(f"torch.cuda.{name}", value.__new__)  # type: ignore[method-assign]

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from memsheriff_probes.probes.cards import Card
+from memsheriff_probes.probes.inside.function import CannotTestError, running_stack
 from memsheriff_probes.probes.inside.imports import Imports
 from memsheriff_probes.probes.inside.pretend_cuda import always
 from memsheriff_probes.probes.inside.simulation.card import SimulatedCard
@@ -18,9 +19,9 @@ from memsheriff_probes.probes.inside.simulation.cuda_only import stand_in_for_cu
 from memsheriff_probes.probes.inside.simulation.extensions import Extensions
 from memsheriff_probes.probes.inside.simulation.tensors import on_meta
 from memsheriff_probes.probes.inside.simulation.uses import Uses
-from memsheriff_probes.probes.inside.simulation.values import Limits, forget
+from memsheriff_probes.probes.inside.simulation.values import Limits, forget, has_values
 from memsheriff_probes.probes.overhead import OVERHEAD
-from memsheriff_probes.probes.places import Project
+from memsheriff_probes.probes.places import Project, is_plumbing
 
 # A router's table of tokens and experts has to fit the first. Arithmetic below the last takes no time.
 _LIMITS = Limits(indices=64 << 20, integers=1 << 20, others=256 << 10)
@@ -39,6 +40,7 @@ def card_for_programs(hardware: Card, project: Project, imports: Imports) -> Sim
     stand_in_for_cuda(card.approximate)
     imports.amend("kernels", lambda _: card.approximate("Kernels from Hugging Face's hub were switched off."))
     torch.nn.init._no_grad_trunc_normal_ = _clipped_normal
+    _guess_no_unbounded_size(card)
     _run_uncompiled(card)
     _play_one_rank(card)
     _note_what_is_missed(card)
@@ -63,6 +65,17 @@ def _clipped_normal(
     """torch draws again until no number is outside, which needs the numbers."""
     with torch.no_grad():
         return tensor.normal_(mean, std, generator=generator).clamp_(a, b)
+
+
+def _guess_no_unbounded_size(card: SimulatedCard) -> None:
+    encode = torch.nn.functional.one_hot
+
+    def one_hot(tensor: torch.Tensor, num_classes: int = -1) -> Any:
+        if num_classes < 0 and not has_values(tensor):
+            raise CannotTestError("one_hot needs `num_classes` here, since its input's values are not known")
+        return encode(tensor, num_classes)
+
+    torch.nn.functional.one_hot, card.values.guesses_any_size = one_hot, False
 
 
 def _run_uncompiled(card: SimulatedCard) -> None:
@@ -104,6 +117,9 @@ def _play_one_rank(card: SimulatedCard) -> None:
 def _note_what_is_missed(card: SimulatedCard) -> None:
     def listen(event: str, arguments: tuple[Any, ...]) -> None:
         if event == "subprocess.Popen" and "python" in os.fsdecode(arguments[0] or "").rpartition("/")[2]:
+            starter = next((each.file for each in running_stack()[::-1] if not is_plumbing(each.file)), "")
+            if card.memory.clock and "-packages/" not in starter:  # a library's is only a helper
+                raise CannotTestError("the code starts another Python process, which would not be measured")
             card.approximate("It started another Python process, which sees no card and is not measured.")
 
     sys.addaudithook(listen)

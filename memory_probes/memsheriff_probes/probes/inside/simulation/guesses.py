@@ -41,6 +41,12 @@ def stand_in(tensor: torch.Tensor, operation: Any) -> torch.Tensor:
     )
 
 
+def is_unbounded(operation: Any, args: Any) -> bool:
+    """Its result is as long as its input's values say, so none of them is the largest."""
+    has_no_least_length = operation is _aten.bincount.default and len(args) < 3
+    return has_no_least_length or operation is _aten.repeat_interleave.Tensor
+
+
 def without_computing(operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """The result of an operation that reads large unknown tensors, or None if it has to run."""
     kind, source = operation.overloadpacket, args[operation is _aten.copy_.default]

@@ -18,7 +18,7 @@ import torch
 from memsheriff_probes.probes.caching_allocator import Block, CachingAllocator
 from memsheriff_probes.probes.history import History
 from memsheriff_probes.probes.inside.function import running_stack
-from memsheriff_probes.probes.inside.simulation.refusals import Refusal
+from memsheriff_probes.probes.inside.simulation.refusals import Progress, Refusal
 from memsheriff_probes.probes.ledger import Ledger
 from memsheriff_probes.probes.places import Frame, Project, is_plumbing
 from memsheriff_probes.probes.result import Use
@@ -86,13 +86,14 @@ class Memory:
         self.recent_peak = self.recent_peak_reserved = 0  # which the code may reset
         self.refusals: list[Refusal] = []
         self.history: History | None = None
+        self.questions = 0  # how often the project's own code has read the figures
         self.clock = 0  # counts allocations
         self.use = Use.ACTIVATIONS  # of what is allocated now, until more is known
         self.part = ""  # of an engine's start; each has a ledger of what was allocated during it
         self.parts: defaultdict[str, Ledger] = defaultdict(Ledger)
         self.is_fusing = False
         self._project, self._is_own = project, cache(project.is_own)
-        self._overdraft = 1
+        self._overdraft, self._progress = 1, Progress()
         self._spans = [self.whole]
         self._holdings: dict[int, Holding] = {}
         self._unwritten: dict[Holding, tuple[Frame | None, int]] = {}
@@ -243,10 +244,7 @@ class Memory:
             self.history.allocate(block.address, size, block.size, stack, holding)
         if self._is_fork:
             self._forks_flag[0] = 1
-        for refusal in reversed(self.refusals):
-            if refusal.went_on:
-                break
-            refusal.went_on = True
+        self._progress.grant((frame, size))
         return Allocation(frame, size, block, part, self.clock)
 
     def _block(self, frame: Frame | None, size: int) -> Block:
@@ -265,6 +263,7 @@ class Memory:
 
     def _refuse(self, frame: Frame | None, size: int) -> NoReturn:
         self.refusals.append(Refusal(frame, running_stack(), size, self.in_use, self.capacity))
+        self._progress.refuse(self.refusals[-1])
         raise self.refusals[-1].error()
 
     def _give_back(self, holding: Holding) -> None:

@@ -19,6 +19,9 @@ class Uses:
         self._modules: weakref.WeakValueDictionary[int, torch.nn.Module] = weakref.WeakValueDictionary()
         for name in ("register_parameter", "register_buffer", "_apply", "__setstate__"):
             setattr(torch.nn.Module, name, self._marking_weights(getattr(torch.nn.Module, name)))
+        for name in ("__init__", "_rebuild_buckets"):  # DDP's buckets
+            reducer = torch.distributed.Reducer
+            setattr(reducer, name, self._allocating_gradients(getattr(reducer, name)))
         optimizer.register_optimizer_step_pre_hook(self._before_step)
         optimizer.register_optimizer_step_post_hook(self._after_step)
         backward = torch.autograd._engine_run_backward
@@ -33,6 +36,16 @@ class Uses:
                     self._mark_parameters(module._parameters.values())
 
         torch.autograd._engine_run_backward = run_backward
+
+    def _allocating_gradients(self, method: Any) -> Any:
+        def allocating(*args: Any, **kwargs: Any) -> Any:
+            outer, self._memory.use = self._memory.use, Use.GRADIENTS
+            try:
+                return method(*args, **kwargs)
+            finally:
+                self._memory.use = outer
+
+        return allocating
 
     def _marking_weights(self, method: Any) -> Any:
         @wraps(method)

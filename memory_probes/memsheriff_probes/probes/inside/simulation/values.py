@@ -43,6 +43,7 @@ class Values:
     def __init__(self, memory: Memory, limits: Limits) -> None:
         self.guessed_at: dict[Frame | None, None] = {}  # in order
         self.guesses = 0
+        self.guesses_any_size = True  # or an operation whose size has no bound is refused
         self.latest_guess: Frame | None = None
         self._memory = memory
         self._limits = {torch.int64: limits.indices, torch.bool: limits.indices, torch.int32: limits.integers}
@@ -69,6 +70,8 @@ class Values:
         """For an operation whose result, or its shape, depends on values."""
         is_known = all(map(_is_known, inputs))
         is_guess = not is_known or any(map(_is_made_up, inputs))
+        if not (is_known or self.guesses_any_size) and guesses.is_unbounded(operation, args):
+            raise NotImplementedError
         if is_guess:
             self.latest_guess = self._memory.site()
             self.guessed_at[self.latest_guess] = None

@@ -1,6 +1,7 @@
 """Judges a run on the simulated card, or one test in it: did it fit, and was all of it really measured?"""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from memsheriff_probes.probes.inside.function import CannotTestError, failed, stack_of
@@ -36,33 +37,46 @@ class _Start:
     refusals: int = 0
     gaps: int = 0
     guesses: int = 0
+    questions: int = 0
 
 
 class Verdicts:
     def __init__(self, card: SimulatedCard, project: Project) -> None:
         self._card, self._memory, self._project = card, card.memory, project
         self._test = _Start()
+        self._excused_at: dict[Frame | None, None] = {}  # in order
 
     def explain(self, error: BaseException) -> Measurement:
         found = failed(error, self._project, needs_a_card)
         values = self._card.values
-        if found.outcome is Outcome.FAILED and values.guesses > self._test.guesses:
+        asserts_memory = isinstance(error, AssertionError) and self._has_read_memory
+        if found.outcome is Outcome.FAILED and self._has_guessed and not asserts_memory:
             at = "".join(f" at {where(place)}" for place in self._places([values.latest_guess]))
             reason = f"a value that was made up{at} may have caused {found.reason}"
             return replace(found, outcome=Outcome.CANNOT_TEST, reason=reason)
         return found
 
     def excuses_an_assertion(self) -> bool:
-        if is_excused := self._card.values.guesses > self._test.guesses:
-            self._card.approximate("An assertion failed after a value was made up, and was passed over.")
+        """Never in a test that has read the card's figures, since it may be the test's own budget."""
+        if is_excused := self._has_guessed and not self._has_read_memory:
+            self._excused_at[self._memory.site()] = None
         return is_excused
+
+    @property
+    def _has_guessed(self) -> bool:
+        return self._card.values.guesses > self._test.guesses
+
+    @property
+    def _has_read_memory(self) -> bool:
+        return self._memory.questions > self._test.questions
 
     def holds_memory(self) -> bool:
         return self._memory.ledger.live > 0
 
     def begin_test(self) -> None:
+        memory, values = self._memory, self._card.values
         self._test = _Start(
-            len(self._memory.refusals), len(CannotTestError.raised), self._card.values.guesses
+            len(memory.refusals), len(CannotTestError.raised), values.guesses, memory.questions
         )
         self._memory.begin_span()
 
@@ -139,16 +153,23 @@ class Verdicts:
 
     def _approximations(self) -> list[str]:
         notes = list(self._card.approximations)
-        if places := self._places(list(self._card.values.guessed_at)):
-            lines = [quoted(where(place)) for place in places[:_LINES_NAMED]]
-            lines += [f"{len(places) - _LINES_NAMED:,} more"] * (len(places) > _LINES_NAMED)
+        if guessed_at := self._card.values.guessed_at:
             notes.append(
-                f"Values were made up at {listed(lines)}. Sizes that depend on them are taken at their "
-                "largest, and a branch on them was taken one way only."
+                f"Values were made up at {self._lines(guessed_at)}. Masks and routing are taken at their "
+                "largest. Any other number counts as 1, so a size or branch that rests on one may need more."
+            )
+        if self._excused_at:
+            notes.append(
+                f"Assertions failed after that, and were passed over, at {self._lines(self._excused_at)}."
             )
         if self._memory.history and self._memory.history.is_full:
             notes.append("The history was too long, so the picture and the snapshot show only its start.")
         return [*notes, _ALWAYS_APPROXIMATED]
+
+    def _lines(self, frames: Iterable[Frame | None]) -> str:
+        lines = [quoted(where(place)) for place in self._places(list(frames))]
+        rest = [f"{len(lines) - _LINES_NAMED:,} more"] if len(lines) > _LINES_NAMED else []
+        return listed([*lines[:_LINES_NAMED], *rest]) or "an unknown line"
 
     def _frames(self, stack: list[Frame]) -> tuple[Place, ...]:
         return tuple(self._project.place(frame) for frame in stack if not is_plumbing(frame.file))[-40:]
