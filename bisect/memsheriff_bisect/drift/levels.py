@@ -16,6 +16,7 @@ _CANDIDATE = 4.5
 _SIGNIFICANT = 5.3
 _BEYOND_ROUNDING = 5  # times the least noise, which is about one and a half times the resolution
 _MOST_LINGERING = 0.6  # gradual drift looks like noise that lingers for ever, and must still be found
+_STREAK = 4  # readings
 _RARE = 1e-7
 _OWN_NOISE = 8  # readings from which a stretch's own scatter is worth believing
 
@@ -64,15 +65,16 @@ class Fit:
 
     @cached_property
     def _lingering(self) -> float:
-        """The correlation of neighbours' noise, less what chance gives, as when machines come in streaks."""
+        """The correlation of neighbours' noise, as when machines come in streaks."""
         means = np.repeat([level.mean for level in self.levels], [level.count for level in self.levels])
         rest = self.samples.clean - means
-        seen = float(rest[1:] @ rest[:-1]) / (self.freedom * self.noise**2)
-        return min(max(seen - 0.25 / math.sqrt(self.freedom), 0), _MOST_LINGERING)
+        return float(rest[1:] @ rest[:-1]) / (self.freedom * self.noise**2)
 
     def _error(self, level: Level) -> float:
         """Of its mean. Readings whose noise lingers count for fewer."""
-        r, n = self._lingering, level.count
+        # Cutting a streak out hides how much the noise lingers. A few readings cannot be such a streak.
+        n, doubt = level.count, 0.5 / math.sqrt(self.freedom)
+        r = min(max(self._lingering + (doubt if n >= _STREAK else -doubt), 0), _MOST_LINGERING)
         return self.noise_of(level) * math.sqrt((1 + 2 * r / (1 - r) * (1 - (1 - r**n) / (n * (1 - r)))) / n)
 
 
@@ -163,4 +165,4 @@ def _is_unusual(samples: Samples, before: Level, after: Level) -> bool:
     visits = int(np.count_nonzero(reach[usual.start : usual.stop] >= 0.9))
     # The running median fills the gaps in a run, and a few visits understate how often one comes.
     run = int(np.count_nonzero(reach[other.start : other.stop] >= 0.5))
-    return not visits or ((visits + 2) / (usual.count + 2)) ** run < _RARE
+    return (not visits and run == other.count) or ((visits + 2) / (usual.count + 2)) ** run < _RARE
