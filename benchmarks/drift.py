@@ -123,7 +123,7 @@ def milliseconds(detector: Detector, make, seed: int, count: int) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=2, help="the thresholds were chosen on seed 1")
+    parser.add_argument("--seed", type=int, default=8, help="the thresholds were chosen on lower seeds")
     parser.add_argument("--series", type=int, default=300, help="series of each kind")
     parser.add_argument("--quiet", type=int, default=5000, help="series of normal noise")
     parser.add_argument("--peer", type=int, default=20, help="series of each kind for Otava, which is slow")

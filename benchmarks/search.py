@@ -170,8 +170,8 @@ def table(*heads: str) -> None:
     print(f"|---|{'--:|' * (len(heads) - 1)}")
 
 
-def calibration(results: list[Result]) -> None:
-    claims = [claim for result in results for claim in result.claims]
+def calibration(by_world: list[list[Result]]) -> None:
+    claims = [claim for results in by_world for result in results for claim in result.claims]
     table("Stated confidence", "Statements", "Mean stated", "True")
     for low, high in pairwise(BINS):
         if inside := [claim for claim in claims if low <= claim[0] < high]:
@@ -187,6 +187,7 @@ def report(bench: Bench, trials: int, other_trials: int, peer_trials: int) -> No
         peer = bench.cell(bayesect, world, peer_trials) if has_peer else "not run"
         own, simple = (bench.cell(method, world, trials) for method in (ours, plain))
         row(world.name, f"{least:.1f}" if least else "", own, simple, peer)
+    calibration(bench.of_ours)
     table("Fleet", "Ten earlier results", "None")
     for pair in worlds.FLEETS:
         row(pair[0].name, *(bench.cell(ours, world, other_trials) for world in pair))
@@ -202,7 +203,7 @@ def report(bench: Bench, trials: int, other_trials: int, peer_trials: int) -> No
     print(
         f"\nWrongly confirmed, {len(wrong)} worlds: mean {statistics.fmean(wrong):.2%}, most {max(wrong):.2%}"
     )
-    calibration([result for results in bench.of_ours for result in results])
+    calibration(bench.of_ours)
 
 
 def main() -> None:
