@@ -10,11 +10,13 @@ import typer
 from memsheriff.cli.common import (
     AsJson,
     Full,
+    KeepEnv,
     Repo,
     Timeout,
     own_patterns,
     print_json,
     read_log_file,
+    say_what_is_withheld,
     show,
     show_progress,
 )
@@ -47,6 +49,7 @@ def fix(
     max_runs: Annotated[int, typer.Option(min=2, help="The most runs of COMMAND.")] = 25,
     neighbours: Annotated[bool, typer.Option(help="Also run a probe's neighbouring configurations.")] = True,
     timeout: Timeout = 4 * 3600,
+    keep_env: KeepEnv = None,
     patch: Annotated[bool, typer.Option("--patch", help="Print only the best patch, for git apply.")] = False,
     full: Full = False,
     as_json: AsJson = False,
@@ -74,8 +77,9 @@ def fix(
     failure, rig = next(iter(failures), None), None
     if command:
         show_progress()
+        say_what_is_withheld(keep_env)
         command = with_failing_settings(command, red, failure)
-        rig = LocalRig(repository, command, patterns, timeout, max_runs, metric, neighbours)
+        rig = LocalRig(repository, command, patterns, timeout, keep_env or (), max_runs, metric, neighbours)
     logged = failure and failure.test
     named = test if test and not (logged and test in logged) else None  # whichever says more
     fixes = propose_fixes(repository, sha, red, failure, green, blamed, rig, named, progress=_with_a_bar)

@@ -60,10 +60,16 @@ def _checked_setting(context: PatchContext, experiment: Experiment, edit: Candid
 
     if not (ladder := edit.ladder) or not ladder.values:
         return _judged(experiment.baseline, edit, run(edit))
-    edges = {value: ladder.candidate_at(ladder.without_margin(value)) for value in ladder.values}
-    rung = bisect_left(ladder.values, True, key=lambda value: not run(edges[value]).fails)
-    value = ladder.values[min(rung, len(ladder.values) - 1)]
-    found, edge = ladder.candidate_at(value), run(edges[value])
+
+    def at_edge(value: float) -> Run:
+        return run(ladder.candidate_at(ladder.without_margin(value)))
+
+    # Most settings have no bearing on a given failure, which the boldest value shows in one run.
+    *milder, value = ladder.values
+    if (boldest := run(ladder.candidate_at(value))).status:
+        return edit if boldest.cannot_test else _judged(experiment.baseline, ladder.candidate_at(value), boldest)
+    value = ladder.values[bisect_left(milder, True, key=lambda each: not at_edge(each).fails)]
+    found, edge = ladder.candidate_at(value), at_edge(value)
     if edge.cannot_test or (last := run(found)).cannot_test:
         return edit
     result = _judged(experiment.baseline, found, last)

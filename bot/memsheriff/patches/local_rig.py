@@ -25,6 +25,7 @@ class LocalRig:
     command: Sequence[str]
     patterns: Sequence[Message]
     timeout: float
+    keep_env: Sequence[str]
     most_runs: int
     metric: str | None
     tries_neighbours: bool
@@ -40,6 +41,7 @@ class LocalRig:
             command,
             self.patterns,
             self.timeout,
+            self.keep_env,
             oldest=bench.commit,
             commits_in=bench.scratch,
         ) as runner:
