@@ -67,7 +67,9 @@ def _checked_setting(context: PatchContext, experiment: Experiment, edit: Candid
     # Most settings have no bearing on a given failure, which the boldest value shows in one run.
     *milder, value = ladder.values
     if (boldest := run(ladder.candidate_at(value))).status:
-        return edit if boldest.cannot_test else _judged(experiment.baseline, ladder.candidate_at(value), boldest)
+        return (
+            edit if boldest.cannot_test else _judged(experiment.baseline, ladder.candidate_at(value), boldest)
+        )
     value = ladder.values[bisect_left(milder, True, key=lambda each: not at_edge(each).fails)]
     found, edge = ladder.candidate_at(value), at_edge(value)
     if edge.cannot_test or (last := run(found)).cannot_test:
