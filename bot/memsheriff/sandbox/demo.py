@@ -23,6 +23,7 @@ from memsheriff.model.errors import BadInputError, OutsideError
 from memsheriff.model.investigation import Investigation, Triage
 from memsheriff.report.case import Case
 from memsheriff.report.cases import load_case
+from memsheriff.sandbox.busy import TONIGHT, plant_nights
 from memsheriff.sandbox.github_shapes import Pull
 from memsheriff.sandbox.past import DAYS, plant_past
 from memsheriff.sandbox.pipeline import Webhook
@@ -69,6 +70,7 @@ def run_demo(
             limit.requests = 100_000  # hours of CI pass in seconds here
         if with_past:
             plant_past(world)
+            plant_nights(world)
         log.info("Landing %d commits after a green nightly, and running each one's build", COMMITS)
         planted = build_history(
             world, scenario, 18 if seed is None else random.Random(seed).randrange(COMMITS)
@@ -88,7 +90,7 @@ def run_demo(
             with _quiet():
                 _load_the_past(installation.contexts[PIPELINE])
         log.info("Starting the next nightly. Its signed webhooks go to memsheriff")
-        start_nightly(world, scenario)
+        start_nightly(world, scenario, TONIGHT if with_past else ())
 
         investigation = _wait_for_the_end(
             Investigations(installation.database), planted, scenario.stays_green
@@ -127,10 +129,12 @@ def _is_going_on(investigation: Investigation) -> bool:
 
 def _wait_for_the_end(store: Investigations, planted: str, stays_green: bool) -> Investigation:
     """Of the first investigation whose range holds the planted commit. The service is never told of it."""
+    others = {step.key for step in TONIGHT}
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while time.monotonic() < deadline:
         of_its_kind = (one for one in store.newest(50) if one.triage.is_shift == stays_green)
-        found = [one for one in of_its_kind if any(commit.sha == planted for commit in one.range)]
+        around = (one for one in of_its_kind if any(commit.sha == planted for commit in one.range))
+        found = [one for one in around if store.primary(one.id).steps[0] not in others]
         if found and not any(map(_is_going_on, found)):
             return found[-1]
         time.sleep(0.1)

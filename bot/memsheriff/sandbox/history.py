@@ -1,6 +1,6 @@
 """Plants finished builds in the Buildkite stand-in, so that months of history need no job to run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 
@@ -18,13 +18,14 @@ def plant(
     steps: Sequence[Step],
     logs: Mapping[str, str],
     *,
+    failed: Collection[str] = (),
     age: timedelta = timedelta(0),
     **fields: object,
 ) -> Json:
     """A build that ended `age` ago. Plant the oldest first.
 
-    The steps whose keys are in `logs` passed and printed that. The others are left out, and
-    really run if they are asked for. `fields` replace the build's own.
+    The steps whose keys are in `logs` printed that, and passed unless they are in `failed`. The others are
+    left out, and really run if they are asked for. `fields` replace the build's own.
     """
     ended = clock.now() - age
     began, finished = (time.isoformat().replace("+00:00", "Z") for time in (ended - _JOB_TIME, ended))
@@ -33,10 +34,13 @@ def plant(
         ran = [step for step in optional if step.key in logs]
         build = pipeline.add_build(commit, optional, ran, is_planted=True, **fields)
         for job in (job for job in build["jobs"] if job["step_key"] in logs):
-            job.update(state="passed", exit_status=0, started_at=began, finished_at=finished)
-            pipeline.logs[job["id"]] = as_the_agent_logs_it(logs[job["step_key"]].encode(), 0)
+            state, status = ("failed", 1) if job["step_key"] in failed else ("passed", 0)
+            job.update(state=state, exit_status=status, started_at=began, finished_at=finished)
+            pipeline.logs[job["id"]] = as_the_agent_logs_it(logs[job["step_key"]].encode(), status)
         is_blocked = any(job["state"] == "blocked" for job in build["jobs"])
         build.update(created_at=began, finished_at=finished, blocked=is_blocked)
+        if failed:
+            build["state"] = "failed"
     return build
 
 

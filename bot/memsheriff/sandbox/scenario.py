@@ -7,6 +7,7 @@ from memsheriff.sandbox.pipeline import Json
 from memsheriff.sandbox.steps import Step
 from memsheriff.sandbox.threads import Change, Edit, Scenario, step
 from memsheriff.sandbox.world import PIPELINE, PROBE_PIPELINE, REPOSITORY, World
+from memsheriff_probes.facts import Cause
 
 COMMITS = 30
 _QUIET_NIGHTS = 6  # that a series needs before a move in it counts
@@ -56,6 +57,7 @@ def project_settings(scenario: Scenario) -> Json:
         "repository": REPOSITORY,
         "mode": "propose",
         "one_step": "vllm",
+        "causes": [cause for cause in Cause if cause.ran_out_of_memory],  # the rest is only triaged
         "drift": {"min_history": _QUIET_NIGHTS},
         "probe": [{"step": "*", "pipeline": PROBE_PIPELINE, **probe}],
     }
@@ -82,9 +84,9 @@ def build_history(world: World, scenario: Scenario, position: int) -> str:
     return shas[position]
 
 
-def start_nightly(world: World, scenario: Scenario) -> Json:
-    tip = world.origin.git.resolve("main")
-    return world.pipeline.add_build(tip, _steps(scenario), run=scenario.nightly, source="schedule")
+def start_nightly(world: World, scenario: Scenario, others: tuple[Step, ...] = ()) -> Json:
+    tip, steps = world.origin.git.resolve("main"), (*_steps(scenario), *others)
+    return world.pipeline.add_build(tip, steps, run=(*scenario.nightly, *others), source="schedule")
 
 
 def _steps(scenario: Scenario) -> tuple[Step, ...]:
