@@ -194,3 +194,17 @@ def test_a_large_body_is_refused_whether_or_not_its_length_is_declared(bot, serv
     for content in (body, iter([body])):
         assert site.visitor.post(f"/api/v1{PAUSE}", content=content, headers=headers).status_code == 413
     assert not bot.context.overrides.pause()
+def test_signing_out_ends_that_session_on_the_server_and_no_other(bot, serve):
+    site, restarted = serve(), serve()
+    other, others_cookies = site.sign_in("night shift"), dict(site.visitor.cookies)
+    csrf, copy = site.sign_in("day shift"), dict(site.visitor.cookies)
+
+    site.visitor.post("/sign-out", data={"csrf": csrf})
+
+    restarted.visitor.cookies = copy
+    assert restarted.visitor.post(PAUSE, data={"action": "pause", "csrf": csrf}).status_code == 401
+    assert (restarted.visitor.get("/").status_code, bot.context.overrides.pause()) == (401, None)
+    restarted.visitor.cookies = others_cookies
+    assert restarted.visitor.post(PAUSE, data={"action": "pause", "csrf": other}).status_code == 303
+    bot.story.clock.skip(days=15)
+    assert restarted.visitor.get("/").status_code == 401

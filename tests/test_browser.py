@@ -7,6 +7,7 @@ import pytest
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect, sync_playwright
 
+import histories
 from conftest import skip_outside_ci
 from driver import ACCESS_TOKEN, eventually
 from logs import GREEN, OOM, RED
@@ -141,3 +142,59 @@ def test_a_maintainer_works_by_keyboard_alone(bot, site, page):
     page.keyboard.press("Enter")
     expect(page.locator("#projects")).to_contain_text("Paused by day shift")
     assert [entry["action"] for entry in site.api("/activity")["entries"]] == ["pause", "flake", "accept"]
+
+
+def test_a_form_acts_for_each_person_and_tab_and_answers_where_it_stands(bot, site, page, browser):
+    draft = bot.drafted()
+    sign_in(page, "/investigations/1")
+    with closing(browser.new_page(base_url=site.url)) as other:
+        sign_in(other, "/investigations/1")
+        for person, good in ((page, "1234567"), (other, "abcdef1")):
+            person.get_by_text("Bisect…").click()
+            person.get_by_label("Good commit").fill(good)
+            person.get_by_label("Bad commit").fill(bot.culprit.sha)
+            person.get_by_role("button", name="Bisect").click()
+            expect(person.locator("form").get_by_role("alert")).to_contain_text(f"{good} is not one commit")
+            expect(person.get_by_label("Good commit")).to_have_value(good)
+            expect(person).to_have_url("/investigations/1")
+
+        other.goto("/")
+        page.goto("/")
+        for person, button in ((page, "Pause"), (page, "Resume"), (other, "Pause")):
+            person.get_by_role("button", name=button).click()
+            expect(person.get_by_role("status")).to_contain_text("Work on" if button == "Resume" else "Nothing is")
+        assert bot.context.overrides.pause()
+
+    page.goto("/investigations/1")
+    page.get_by_text("Dismiss…").click()
+    page.get_by_label("Because").select_option("fixed")
+    page.get_by_label("Its number").fill(f"#{draft.number}")
+    page.get_by_role("button", name="Dismiss").click()
+    expect(page.locator("form").get_by_role("alert")).to_contain_text("our own draft")
+    expect(page.get_by_label("Its number")).to_have_value(f"#{draft.number}")
+    page.get_by_label("Because").select_option("flake")
+    page.get_by_role("button", name="Dismiss").click()
+    expect(page.get_by_role("status")).to_contain_text("Investigation 1, Job gpu: The search is stopped")
+    page.reload()
+    expect(page.get_by_role("status")).to_have_count(0)
+    assert "99.9%" not in page.inner_text("main")
+
+    page.goto("/setup")
+    expect(page.locator("#heading")).to_contain_text("were asked at")
+    before = site.api("/setup")["checked_at"]
+    page.get_by_role("button", name="Check again").click()
+    eventually(lambda: site.api("/setup")["checked_at"] != before)
+
+
+def test_forty_red_jobs_fit_a_phone_and_each_count_opens_its_list(bot, site, page):
+    expected = histories.seed(site.database, [bot.context.pipeline], 70, 2)
+    red = [one for one in expected.values() if "red" in one.states]
+    assert len(red) >= 40
+    page.set_viewport_size({"width": 320, "height": 740})
+    sign_in(page, "/")
+
+    assert page.evaluate("document.documentElement.scrollWidth") <= 320
+    titles = page.locator("main h2").all_inner_texts()
+    assert [title.rstrip(" 0123456789") for title in titles[:3]] == ["Needs a person", "Red for memory", "Red for other causes"]
+    page.locator("#memory h2 a").click()
+    expect(page.locator(".row")).to_have_count(sum(one.cause == "memory" for one in red))

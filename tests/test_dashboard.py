@@ -51,6 +51,20 @@ def test_the_overview_warns_until_buildkite_has_answered(bot, site):
     assert "never listed" not in site.text("/")
 
 
+def test_the_set_up_does_not_call_a_failing_poll_good(bot, site):
+    bot.story.ran(gpu=GREEN)
+    bot.sweep()
+    bot.story.buildkite.traffic.faults.append(Fault("/builds$", status=404, times=100))
+    for _ in range(3):
+        attempt(bot.installation, Task(Kind.POLL, bot.context.pipeline), bot.sweep)
+
+    poll = eventually(lambda: not (setup := site.api("/setup"))["is_checking"] and setup["checks"][-1])
+
+    assert (poll["name"], poll["health"]) == ("Poll", "problem")
+    assert poll["detail"].startswith("3 polls in a row failed")
+    assert "Nothing was red when Buildkite last answered" in site.text("/")
+
+
 def test_the_overview_follows_a_failure_from_red_to_mended(bot, site):
     draft = bot.drafted()
 
@@ -129,6 +143,10 @@ def test_a_stopped_search_names_its_rule_and_goes_on_at_a_retry(bot, site):
     assert [moment["rule"] for moment in site.api("/investigations/1")["timeline"] if moment["rule"]] == [
         "budget"
     ]
+
+    for page in map(site.text, ("/", "/investigations/1")):
+        assert "The budget of 1 rerun is spent. Retry or" in page
+        assert "/memsheriff" not in page
 
     assert site.act("/investigations/1", "retry", by="night shift").status_code == 200
     bot.sweep()

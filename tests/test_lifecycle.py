@@ -36,6 +36,7 @@ EVERY = " ".join(Phase)
         (life.CandidateRejected(), "proposing validating", "proposing"),
         (life.ValidationGoesOn(), "proposing validating", "validating"),
         (life.DraftOpened(), "proposing validating handed_over", "in_review"),
+        (life.FixNamed(), EVERY, "awaiting_fix"),
         (life.DraftFaulted(), "in_review", "in_review"),
         (life.NoDraft(), "proposing validating in_review", "handed_over"),
         (Resolved(resolution=Resolution.FLAKE), EVERY, "closed"),
@@ -145,7 +146,14 @@ def test_every_reason_is_stored_without_its_wording_and_worded_when_read():
         facts = {name: 7 if form else "{odd}" for _, name, form, _ in Formatter().parse(code.value) if name}
         stored = adapter_of(Reason).dump_python(code(**facts), mode="json")
         assert stored == {"code": code.name, "facts": facts}
-        assert str(adapter_of(Reason).validate_python(stored)) == code.value.format(**facts)
+        assert str(adapter_of(Reason).validate_python(stored)) == str(code(**facts))
+
+
+def test_a_reason_counts_in_the_singular_too():
+    assert [str(Rule.BUDGET(runs=runs)).split(" is ")[0] for runs in (1, 2)] == [
+        "The budget of 1 rerun",
+        "The budget of 2 reruns",
+    ]
 
 
 def test_the_timeline_only_ever_grows(bot):

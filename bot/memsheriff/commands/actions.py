@@ -16,9 +16,10 @@ from memsheriff.model.audit import AuditEntry
 from memsheriff.model.commits import History
 from memsheriff.model.errors import BadInputError
 from memsheriff.model.investigation import Dismissal, Investigation, Triage
-from memsheriff.model.lifecycle import Event, Resolution, Resolved, SearchBegun
+from memsheriff.model.lifecycle import Event, FixNamed, Phase, Resolution, Resolved, SearchBegun
 from memsheriff.model.proposals import ProposalRequest, PullState, Remedy
 from memsheriff.model.reasons import Refusal, Why
+from memsheriff.text.figures import count
 from memsheriff.text.inert import quoted
 from memsheriff.triage.ranges import first_control, with_range
 from memsheriff_bisect import Decision, Verdict
@@ -125,19 +126,33 @@ def dismiss(
     def change(found: Investigation) -> _Change:
         if is_flake:
             _needs_a_failure(found)
-            decision = Decision(Verdict.NO_CULPRIT, str(dismissal.reason))
-            found = replace(found, triage=Triage.FLAKE, reason=dismissal.reason, decision=decision)
+            found = found.as_a_flake(dismissal.reason)
         when = _check_fix(context, found, fix) if fix is not None else ""
+        blamed = context.blames.of_investigation(found.id)
+        drafts = (
+            blame.pull_request
+            for blame in blamed
+            if blame.pull_state is PullState.OPEN and not blame.has_closed
+        )
+        closing = "".join(
+            f" memsheriff will ask GitHub to close the draft #{draft}{when}." for draft in drafts
+        )
+        watching = f" If #{fix} is abandoned, or does not cure it, the search goes on." if fix else ""
         return _Change(
             replace(found, dismissal=dismissal, request=None),
-            f"The search is stopped, and any draft of ours is closed{when}.",
-            # It counts as fixed only once its blame has seen that pull request merged.
-            Resolved(dismissal.reason, resolution=Resolution.FLAKE if is_flake else Resolution.DISMISSED),
+            f"The search is stopped.{closing}{watching}",
+            FixNamed(dismissal.reason) if fix else Resolved(dismissal.reason, resolution=resolution),
         )
 
-    return _act(
-        context, asker, "flake" if is_flake else "fixed-by" if fix else "dismiss", investigation, change
-    )
+    action = "flake" if is_flake else "fixed-by" if fix else "dismiss"
+    entry = _act(context, asker, action, investigation, change)
+    # The fix of a commit is that of every job that was traced to it, and they share the draft too.
+    for other in _sharing(context, investigation) if fix and not entry.rule else ():
+        if other.state.phase is not Phase.CLOSED and other.named_fix != fix:
+            _act(
+                context, replace(asker, key=asker.key and f"{asker.key}:{other.id}"), action, other.id, change
+            )
+    return entry
 
 
 def pause(context: ProjectContext, asker: Asker) -> AuditEntry:
@@ -205,6 +220,13 @@ def _followed(context: ProjectContext, investigation: Investigation) -> list[str
     return [blame.culprit for blame in context.blames.of_investigation(investigation.id)]
 
 
+def _sharing(context: ProjectContext, investigation: int) -> list[Investigation]:
+    """The others that have blamed the same commit."""
+    blamed = (blame for blame in context.blames.of_investigation(investigation) if not blame.resolved)
+    numbers = {number for blame in blamed for number in blame.investigations} - {investigation}
+    return list(filter(None, map(context.investigations.get, sorted(numbers))))
+
+
 def _needs_a_failure(found: Investigation) -> None:
     if found.triage.is_shift:
         raise _RefusedError(
@@ -220,7 +242,9 @@ def _may_rerun(context: ProjectContext) -> None:
 def _search_on(context: ProjectContext, asker: Asker, found: Investigation) -> _Change:
     _may_rerun(context)
     if not found.good:
-        raise _RefusedError("no_range", "It has no known good commit. Name both ends: `bisect GOOD..BAD`.")
+        raise _RefusedError(
+            "no_range", "It has no known good commit. Name both ends with `/memsheriff bisect GOOD..BAD`."
+        )
     reason, granted = Why.ASKED_FOR(by=asker.name), context.project.max_runs
     if found.triage is not Triage.REGRESSION and not found.triage.is_shift:
         found = replace(found, triage=Triage.REGRESSION, reason=reason)
@@ -228,7 +252,9 @@ def _search_on(context: ProjectContext, asker: Asker, found: Investigation) -> _
         found = _undecided(found, str(reason))
     found = replace(found, extra_runs=found.extra_runs + granted, searches_asked=found.searches_asked + 1)
     return _Change(
-        replace(found, dismissal=None), f"The search may use up to {granted} more reruns.", SearchBegun()
+        replace(found, dismissal=None),
+        f"The search may use up to {count(granted, 'more rerun')}.",
+        SearchBegun(),
     )
 
 
@@ -278,6 +304,8 @@ def _check_fix(context: ProjectContext, found: Investigation, number: int) -> st
     followed = context.blames.of_investigation(found.id)
     if any(number in (blame.pull_request, blame.culprit_pull) for blame in followed):
         raise _RefusedError("not_a_fix", f"#{number} is the blamed change, or our own draft.")
+    if found.has_outlived(number):
+        raise _RefusedError("not_a_fix", f"The job has failed since #{number} was merged.")
     pull = context.github.pull_request(number)
     if not pull or pull.state is PullState.CLOSED:
         raise _RefusedError("not_a_fix", f"#{number} is neither an open nor a merged pull request.")

@@ -178,9 +178,23 @@ def _answer(contexts: Sequence[ProjectContext], comment: DatedComment, requests:
         with suppress(MemsheriffError):
             advance(target.context, target.investigation)
             follow_through(target.context)
+    for target in (r.target for r in requests if r.target and r.entries[0].action == "status"):
+        _look_at_drafts(target)
     if speaker:
         reply = (*_reply(contexts, requests, changed), SIGNATURE)
         keep(speaker, Comment(comment.issue), f"reply:{comment.id}", reply)
+
+
+def _look_at_drafts(target: Target) -> None:
+    """A person may have closed or reopened one, and GitHub never repeats a delivery that failed."""
+    context = target.context
+    drafted = [blame for blame in context.blames.of_investigation(target.investigation) if blame.pull_request]
+    with suppress(MemsheriffError):
+        for blame in drafted:
+            pull = context.github.pull_request(blame.pull_request or 0)
+            if pull and pull.state is not blame.pull_state:
+                context.blames.follow_again(blame.culprit)
+                follow_through(context)
 
 
 def _reply(

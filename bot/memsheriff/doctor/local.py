@@ -10,6 +10,9 @@ from memsheriff.edges import clock
 from memsheriff.edges.git.repository import require_recent_git
 from memsheriff.model.errors import BadInputError
 from memsheriff.store.activity import last_webhook
+from memsheriff.store.task_failures import LASTING, TaskFailures
+from memsheriff.text.figures import count
+from memsheriff.text.inert import quoted
 
 _SHORTEST_TOKEN = 16
 _QUIET = timedelta(days=2)
@@ -58,15 +61,19 @@ def _heard(installation: Installation, context: ProjectContext) -> Iterator[Chec
         detail = f"The last was `{last.kind}` for build {last.build}, at {_time(last.received_at)}."
         is_quiet = clock.now() - last.received_at > _QUIET
         yield Check(name, Health.WARNING, detail, advice) if is_quiet else Check(name, Health.OK, detail)
-    if polled_to := context.builds.cursor(context.project.branch).polled_to:
+    polled_to = context.builds.cursor(context.project.branch).polled_to
+    if failed := TaskFailures(context.database).get(context.pipeline, "poll", 0):
+        health = Health.PROBLEM if failed.is_denied or failed.failures >= LASTING else Health.WARNING
+        polls, error = count(failed.failures, "poll"), quoted(failed.error)
+        detail = f"{polls} in a row failed, since {_time(failed.since)}: {error}"
+        yield Check("Poll", health, detail, "Until one succeeds, only webhooks find failures.")
+    elif polled_to:
         yield Check("Poll", Health.OK, f"It has read the builds that finished by {_time(polled_to)}.")
     else:
         yield Check("Poll", Health.WARNING, "It has seen no finished build yet.", "`memsheriff serve` polls.")
     if pause := context.overrides.pause():
         detail = f"`{pause.by}` paused it at {_time(pause.since)}."
-        yield Check(
-            "Pause", Health.WARNING, detail, "Resume it on the overview, or with `/memsheriff resume`."
-        )
+        yield Check("Pause", Health.WARNING, detail, "Press Resume on the overview.")
 
 
 def _time(time: datetime) -> str:

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from datetime import timedelta
 
@@ -14,6 +14,7 @@ from memsheriff.edges import clock
 from memsheriff.edges.github.payloads import PullRequest
 from memsheriff.model.blame import Blame
 from memsheriff.model.commits import History
+from memsheriff.model.errors import DeniedError, RejectedError
 from memsheriff.model.lifecycle import Resolution, Resolved
 from memsheriff.model.proposals import Proposal, PullState, ValidationResult
 from memsheriff.model.reasons import Reason, Rule, Why
@@ -48,9 +49,10 @@ def follow_blame(context: ProjectContext, history: History, blame: Blame) -> boo
     if (opening := blame.opening) and (found := context.github.find_pull_request(opening.branch)):
         blame = link_draft(context, opening, found)
     resolved = resolution_of(context, history, blame)
-    pull = _look_at_draft(context, blame, resolved)
+    pull = _look_at_draft(context, blame)
     state = pull.state if pull else blame.pull_state
-    if state is PullState.MERGED and not (resolved and resolved.resolution.clears_the_commit):
+    is_cleared = resolved and resolved.resolution.clears_the_commit
+    if state is PullState.MERGED and not is_cleared and not _has_outlived_its_draft(context, blame):
         resolved = Resolved(Why.DRAFT_MERGED(pull=blame.pull_request or 0), resolution=Resolution.MERGED)
     blame = context.blames.save(replace(blame, resolved=resolved, pull_state=state))
 
@@ -58,8 +60,7 @@ def follow_blame(context: ProjectContext, history: History, blame: Blame) -> boo
     if context.project.mode.may_propose and not context.overrides.pause():
         close_replaced(context, blame)
         if pull and state is PullState.OPEN and resolved and not blame.has_closed:
-            _close(context, pull.number, closing_note(resolved))
-            state = PullState.CLOSED
+            state = _close_for_good(context, blame, pull.number, resolved)
         elif pull and state is PullState.OPEN and not resolved:
             _refresh(context, context.blames.of(blame.culprit), pull, history.shas[-1])
         has_closed = blame.has_closed or (resolved is not None and state is PullState.CLOSED)
@@ -67,7 +68,7 @@ def follow_blame(context: ProjectContext, history: History, blame: Blame) -> boo
     elif (blame.notifies_author or blame.proposal) and not is_old:
         return False  # what we have written outside is put right once that is allowed again
     # A closed draft's job may yet turn green, or a person may yet say why.
-    return resolved is not None or (is_old and state is not PullState.OPEN)
+    return (resolved is not None or is_old) and state is not PullState.OPEN
 
 
 def link_draft(context: ProjectContext, proposal: Proposal, pull: PullRequest) -> Blame:
@@ -100,12 +101,33 @@ def notify_author(context: ProjectContext, blame: Blame) -> Reason | None:
     return keep(context, Comment(blame.culprit_pull), blame.culprit, document)
 
 
-def _look_at_draft(context: ProjectContext, blame: Blame, resolved: Resolved | None) -> PullRequest | None:
-    """A closed one is read again only at the end, in case a person has reopened and merged it."""
+def _look_at_draft(context: ProjectContext, blame: Blame) -> PullRequest | None:
+    """Also a closed one, since a person can open it again."""
     number = blame.pull_request
-    if number and context.github.has_credentials and (resolved or blame.pull_state is PullState.OPEN):
+    if number and context.github.has_credentials and blame.pull_state is not PullState.MERGED:
         return context.github.pull_request(number)
     return None
+
+
+def _has_outlived_its_draft(context: ProjectContext, blame: Blame) -> bool:
+    sharing = map(context.investigations.get, blame.investigations)
+    return any(one and one.has_outlived(blame.pull_request) for one in sharing)
+
+
+def _close_for_good(context: ProjectContext, blame: Blame, number: int, resolved: Resolved) -> PullState:
+    """A refusal is stored, so that no page or comment calls the draft closed. The next pass asks again."""
+    try:
+        _close(context, number, closing_note(resolved, blame.close_refusal))
+    except (DeniedError, RejectedError) as error:
+        refusal = Rule.CLOSE_REFUSED(error=str(error))
+        context.blames.update(blame.culprit, stale=refusal)
+        with suppress(DeniedError, RejectedError):
+            keep(context, Comment(number), "closed", closing_note(resolved, refusal))
+        return PullState.OPEN
+    if blame.close_refusal:
+        keep(context, Comment(number), "closed", closing_note(resolved))
+        context.blames.update(blame.culprit, stale=None)
+    return PullState.CLOSED
 
 
 def _refresh(context: ProjectContext, before: Blame, pull: PullRequest, onto: str) -> None:

@@ -9,7 +9,6 @@ from memsheriff.model.blame import Blame
 from memsheriff.model.commits import History
 from memsheriff.model.investigation import Investigation, Triage, TriagedFailure, first_of_each_test
 from memsheriff.model.lifecycle import Resolution, Resolved
-from memsheriff.model.proposals import PullState
 from memsheriff.model.reasons import Rule, Why
 from memsheriff.triage.rules import Finding, reconsider
 from memsheriff.triage.track import Tracker
@@ -22,8 +21,10 @@ def resolution_of(context: ProjectContext, history: History, blame: Blame) -> Re
     if any(sha in one.cleared for one in sharing):
         return Resolved(Why.CLEARED_BY_A_PERSON(), resolution=Resolution.WRONG_CULPRIT)
     for dismissal in filter(None, (one.dismissal for one in sharing)):
-        if not dismissal.pull_request or _has_landed(context, dismissal.pull_request):
+        if not dismissal.pull_request:
             return Resolved(dismissal.reason, resolution=dismissal.resolution)
+    if mended := _by_a_named_fix(sharing):
+        return Resolved(mended.state.reason, resolution=Resolution.FIXED)
     if sha not in history.position:
         return Resolved(Rule.HISTORY_REWRITTEN(), resolution=Resolution.HISTORY_REWRITTEN)
     if finding := _recovery(context, history, sharing):
@@ -34,9 +35,12 @@ def resolution_of(context: ProjectContext, history: History, blame: Blame) -> Re
     return None
 
 
-def _has_landed(context: ProjectContext, number: int) -> bool:
-    pull = context.github.pull_request(number) if context.github.has_credentials else None
-    return pull is not None and pull.state is PullState.MERGED
+def _by_a_named_fix(sharing: Sequence[Investigation]) -> Investigation | None:
+    """None while any job that the commit broke has outlived that fix."""
+    mended = [one for one in sharing if one.state.resolution is Resolution.FIXED]
+    if any(not fix.held for one in sharing if one not in mended for fix in one.outlived):
+        return None
+    return next((one for one in mended if one.named_fix or any(fix.held for fix in one.outlived)), None)
 
 
 def is_disproved(context: ProjectContext, history: History, investigation: Investigation, sha: str) -> bool:

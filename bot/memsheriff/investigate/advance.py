@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import timedelta
 from functools import reduce
 from typing import NamedTuple
 
@@ -12,12 +11,14 @@ from memsheriff.drafts.propose import propose
 from memsheriff.edges import clock
 from memsheriff.investigate.drift import DRIFT
 from memsheriff.investigate.failure import FAILURE, release_unrelated
+from memsheriff.investigate.fixes import follow_fix
 from memsheriff.investigate.subjects import Action, Evidence, SubjectKind
 from memsheriff.model.ci import Job
 from memsheriff.model.commits import History
 from memsheriff.model.errors import MemsheriffError
 from memsheriff.model.investigation import Investigation
 from memsheriff.model.lifecycle import (
+    LONGEST_LIFE,
     OPEN_PHASES,
     CulpritFound,
     Event,
@@ -35,9 +36,6 @@ from memsheriff.runners import runs
 from memsheriff.search.plan import SearchPlan
 from memsheriff_bisect import Outcome
 
-# Buildkite's shortest retention. After it, the builds that a search needs may be gone.
-_LONGEST_LIFE = timedelta(days=30)
-
 
 class _Done(NamedTuple):
     investigation: Investigation
@@ -50,6 +48,8 @@ def advance(context: ProjectContext, number: int) -> bool:
     store, is_waiting = context.investigations, False
     with context.exclusive(str(number)):
         try:
+            if (investigation := store.get(number)) and not investigation.is_open:
+                follow_fix(context, investigation)
             while (investigation := store.get(number)) and investigation.is_open:
                 asked = len(context.runs.of(number))
                 is_waiting = _turn(context, replace(investigation, error=None))
@@ -90,8 +90,8 @@ def _load(context: ProjectContext, investigation: Investigation) -> tuple[list[R
     history = _history(context, investigation)
     if any(commit.sha not in history.position for commit in investigation.range):
         resolved = Resolved(Rule.HISTORY_REWRITTEN(), resolution=Resolution.HISTORY_REWRITTEN)
-    elif clock.now() - investigation.opened_at > _LONGEST_LIFE:
-        resolved = Resolved(Rule.EXPIRED(days=_LONGEST_LIFE.days), resolution=Resolution.EXPIRED)
+    elif clock.now() - (investigation.begun_at or investigation.opened_at) > LONGEST_LIFE:
+        resolved = Resolved(Rule.EXPIRED(days=LONGEST_LIFE.days), resolution=Resolution.EXPIRED)
     else:
         return ended, _kind_of(investigation).load(context, history, investigation)
     return ended, Evidence(investigation, resolved=resolved)
@@ -119,6 +119,8 @@ def _act(context: ProjectContext, evidence: Evidence, action: Action) -> _Done:
     if not action.propose_for:
         return _Done(investigation, [action.event or SearchGoesOn(blocker)])
     found = CulpritFound(Why.BLAMED(commit=action.propose_for[:10]))
+    if action.event:
+        return _Done(investigation, [found, action.event])
     if refusal := runs.left_alone(context, investigation):
         return _Done(investigation, [found, ProposalWaits(refusal)])
     proposal, events = propose(context, investigation, action.propose_for)

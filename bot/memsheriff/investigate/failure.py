@@ -6,12 +6,14 @@ from dataclasses import replace
 from memsheriff.context import ProjectContext
 from memsheriff.drafts.follow import holding, notify_author
 from memsheriff.ingest.logs import load_subject, read_mirrors
+from memsheriff.investigate.fixes import try_the_fix
 from memsheriff.investigate.searching import search
 from memsheriff.investigate.subjects import Action, Evidence, SubjectKind
 from memsheriff.model.commits import History
 from memsheriff.model.errors import OutsideError
 from memsheriff.model.investigation import Investigation, Triage
-from memsheriff.model.lifecycle import DraftFaulted, Event, Resolution, Resolved
+from memsheriff.model.lifecycle import DraftFaulted, Event, NoDraft, Resolution, Resolved
+from memsheriff.model.reasons import Rule
 from memsheriff.notify.annotations import Annotation
 from memsheriff.notify.messages import keep, was_sent
 from memsheriff.report.cases import load_case
@@ -26,6 +28,18 @@ log = logging.getLogger(__name__)
 
 
 def _load(context: ProjectContext, history: History, investigation: Investigation) -> Evidence:
+    if not (trial := try_the_fix(context, history, investigation)):
+        return _search(context, history, investigation)
+    if trial.resolved or (trial.plan and (trial.plan.runs or trial.plan.is_waiting)):
+        return trial
+    evidence = _search(context, history, trial.investigation)
+    if not (trial.plan and evidence.plan):
+        return evidence
+    seen = [*evidence.plan.observations, *trial.plan.observations]  # so the timeline has the trial's result
+    return replace(evidence, plan=replace(evidence.plan, observations=seen))
+
+
+def _search(context: ProjectContext, history: History, investigation: Investigation) -> Evidence:
     failures = context.investigations.failures(investigation.id)
     primary = failures[0]
     tracker = Tracker(context, history, load_subject(context, primary))
@@ -50,9 +64,13 @@ def _load(context: ProjectContext, history: History, investigation: Investigatio
 
 
 def _conclude(evidence: Evidence) -> Action:
-    if evidence.investigation.decision.verdict is Verdict.NO_CULPRIT:
+    investigation = evidence.investigation
+    if investigation.decision.verdict is Verdict.NO_CULPRIT:
         return Action(Resolved(resolution=Resolution.NO_CULPRIT))
-    return Action(propose_for=evidence.investigation.culprit)
+    draft = investigation.proposal.pull_request if investigation.proposal else None
+    if draft and investigation.has_outlived(draft) and investigation.culprit and not investigation.request:
+        return Action(NoDraft(Rule.FIX_FAILED(pull=draft)), investigation.culprit)
+    return Action(propose_for=investigation.culprit)
 
 
 def release_unrelated(context: ProjectContext, investigation: Investigation, event: Event | None) -> None:

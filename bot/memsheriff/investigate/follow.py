@@ -35,7 +35,10 @@ def _pass_on(context: ProjectContext, number: int, blame: Blame, *, is_done: boo
     investigation = context.investigations.get(number)
     if not investigation or investigation.is_open:
         return False
-    if event := news_for(investigation, blame, is_done=is_done):
+    event = news_for(investigation, blame, is_done=is_done)
+    if isinstance(event, Resolved) and event.resolution is Resolution.FLAKE and event.reason:
+        context.investigations.save(investigation.as_a_flake(event.reason), event)
+    elif event:
         context.investigations.apply(number, event)
     return True
 
@@ -44,11 +47,15 @@ def news_for(investigation: Investigation, blame: Blame, *, is_done: bool) -> Ev
     culprit = investigation.proposal.culprit if investigation.proposal else investigation.culprit
     if culprit != blame.culprit:
         return None
+    if investigation.state.phase is Phase.AWAITING_FIX and not blame.resolved:
+        return None
     if blame.resolved or investigation.state.phase is Phase.CLOSED:
         return blame.resolved
     if is_done:
         return Resolved(Rule.EXPIRED(days=LONGEST_WAIT.days), resolution=Resolution.EXPIRED)
-    if blame.pull_state is PullState.OPEN and blame.proposal and not investigation.state.blocker:
+    blocker = investigation.state.blocker
+    is_reopened = blocker == Rule.CLOSED_BEFORE(pull=blame.pull_request or 0)
+    if blame.pull_state is PullState.OPEN and blame.proposal and (is_reopened or not blocker):
         return DraftOpened(
             Why.DRAFTED(remedy=blame.proposal.remedy, pull=blame.pull_request or 0), blame.proposal.url
         )

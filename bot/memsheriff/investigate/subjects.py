@@ -25,7 +25,7 @@ class Action:
     """What to do, once the search has started the runs that it can and has none to wait for."""
 
     event: Event | None = None  # without one, the search goes on
-    propose_for: str | None = None
+    propose_for: str | None = None  # the culprit. With an event too, that comes in a proposal's place
 
 
 @dataclass(frozen=True)

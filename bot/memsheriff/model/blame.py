@@ -5,7 +5,7 @@ from datetime import datetime
 
 from memsheriff.model.lifecycle import Resolved
 from memsheriff.model.proposals import Proposal, PullState
-from memsheriff.model.reasons import Reason
+from memsheriff.model.reasons import Reason, Rule
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Blame:
     replaces: int | None = None  # our earlier draft, still to be closed
     tried_onto: str | None = None  # the base of the last attempt at a refresh
     tried_at: datetime | None = None
-    stale: Reason | None = None  # why the branch is not refreshed
+    stale: Reason | None = None  # why the branch is not refreshed, or the draft not closed
     resolved: Resolved | None = None
     has_closed: bool = False  # we close a draft once, so one that a person reopens stays open
     is_done: bool = False
@@ -34,3 +34,13 @@ class Blame:
     @property
     def pull_request(self) -> int | None:
         return self.proposal.pull_request if self.proposal else None
+
+    @property
+    def close_refusal(self) -> Reason | None:
+        return self.stale if self.stale and self.stale.code is Rule.CLOSE_REFUSED else None
+
+    @property
+    def is_left_open(self) -> bool:
+        """Its draft has outlasted it: a person opened that again, or GitHub would not close it."""
+        is_open = self.pull_state is PullState.OPEN
+        return bool(is_open and self.resolved and (self.has_closed or self.close_refusal))

@@ -1,7 +1,7 @@
 """An investigation and its parts, as they are stored."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
 
@@ -89,6 +89,15 @@ class Dismissal:
 
 
 @dataclass(frozen=True)
+class OutlivedFix:
+    """A merged pull request that was to mend a job, which then failed again."""
+
+    pull_request: int
+    commit: str
+    held: bool | None = None  # the job passes with it, so a later commit broke it anew. None until known
+
+
+@dataclass(frozen=True)
 class Investigation:
     id: int
     project: str
@@ -98,6 +107,7 @@ class Investigation:
     decision: Decision
     web_url: str | None  # of the repository, so that a report outlives its project's configuration
     state: State = UNOPENED  # only an event changes it: saving an investigation leaves it alone
+    begun_at: datetime | None = None  # when its latest search began, which only that event changes
     is_notified: bool = True  # every message about it shows its present state
     dry_run: bool = False  # opened by `investigate` without `--act`, so the service leaves it alone
     # For a regression: some ancestors for a control run, the baseline's commit, then the range.
@@ -114,9 +124,10 @@ class Investigation:
     first_bad: str | None = None
     culprit_files: tuple[str, ...] = ()
     proposal: Proposal | None = None
+    outlived: tuple[OutlivedFix, ...] = ()  # oldest first
     named: tuple[str, ...] = ()  # of a drift: the commits whose pull requests have had a comment
     error: str | None = None  # why the last attempt to advance it failed; it will be tried again
-    # What people said. Only `commands.actions` stores these; saving an investigation leaves them alone.
+    # What people said. Only `store.overrides` stores these; saving an investigation leaves them alone.
     cleared: tuple[str, ...] = ()  # commits that a maintainer called innocent
     extra_runs: int = 0  # granted on top of the project's `max_runs`
     searches_asked: int = 0
@@ -127,6 +138,18 @@ class Investigation:
     @property
     def is_open(self) -> bool:
         return self.state.phase in OPEN_PHASES
+
+    @property
+    def named_fix(self) -> int | None:
+        return self.dismissal.pull_request if self.dismissal else None
+
+    def has_outlived(self, pull_request: int | None) -> bool:
+        """Its job has failed after that was merged, and has not been seen to pass with it."""
+        return any(fix.pull_request == pull_request and not fix.held for fix in self.outlived)
+
+    def as_a_flake(self, reason: Reason) -> "Investigation":
+        decision = Decision(Verdict.NO_CULPRIT, str(reason))
+        return replace(self, triage=Triage.FLAKE, reason=reason, decision=decision)
 
     @property
     def refusal(self) -> Refusal | None:

@@ -4,7 +4,7 @@
 """
 
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import StrEnum
 
 from memsheriff.model.reasons import Reason
@@ -17,6 +17,7 @@ class Phase(StrEnum):
     VALIDATING = "validating"  # the patch is on a branch, and the failing jobs run on it
     IN_REVIEW = "in_review"  # its draft is open
     HANDED_OVER = "handed_over"  # a culprit is known and no draft is open, so the fix is up to people
+    AWAITING_FIX = "awaiting_fix"  # a maintainer has named a pull request as the fix, and it has not landed
     CLOSED = "closed"
 
 
@@ -39,8 +40,16 @@ class Resolution(StrEnum):
     HISTORY_REWRITTEN = "history_rewritten"
 
     @property
+    def is_a_fix(self) -> bool:
+        return self in (Resolution.MERGED, Resolution.FIXED)
+
+    @property
     def clears_the_commit(self) -> bool:
         return self in (Resolution.WRONG_CULPRIT, Resolution.FLAKE)
+
+
+# Buildkite's shortest retention. After it, the builds that a search needs may be gone.
+LONGEST_LIFE = timedelta(days=30)
 
 
 @dataclass(frozen=True)
@@ -100,7 +109,11 @@ class DraftFaulted(Event):
 
 
 class NoDraft(Event):
-    """No candidate is left, or the draft was closed unmerged."""
+    """No candidate is left, or the draft was closed unmerged, or was merged and did not cure the job."""
+
+
+class FixNamed(Event):
+    """By a maintainer."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,6 +129,8 @@ def transition(state: State, event: Event) -> State:
             return State(Phase.SEARCHING)
         case Resolved():
             return State(Phase.CLOSED, event.reason, event.resolution)
+        case FixNamed():
+            return State(Phase.AWAITING_FIX, event.reason)
         case SearchGoesOn() if is_open:
             return State(Phase.SEARCHING, event.reason)
         case DriftStands() if is_open:
@@ -136,7 +151,7 @@ def transition(state: State, event: Event) -> State:
 
 
 def _has_a_culprit(state: State) -> bool:
-    return state.phase not in (Phase.SEARCHING, Phase.MONITORING, Phase.CLOSED)
+    return state.phase in (Phase.PROPOSING, Phase.VALIDATING, Phase.IN_REVIEW, Phase.HANDED_OVER)
 
 
 def is_news(before: State, after: State) -> bool:

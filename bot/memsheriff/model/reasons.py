@@ -7,16 +7,27 @@ the stored format. What a wording quotes from outside stands in backticks, and i
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, unique
+from string import Formatter
 
 from pydantic_core import CoreSchema, core_schema
+
+
+class _Wording(Formatter):
+    """`{runs:+rerun}` gives "1 rerun" or "2 reruns"."""
+
+    def format_field(self, value: float, format_spec: str) -> str:
+        if noun := format_spec.partition("+")[2]:
+            return f"{value:,g} {noun}{'' if value == 1 else 's'}"
+        return format(value, format_spec)
 
 
 class ReasonCode(Enum):
     """Its value is its wording. Calling it with the facts that the wording names gives a `Reason`."""
 
     def __call__(self, **facts: str | int | float) -> "Reason":
-        self.value.format(**facts)  # a missing fact fails here, and not on some page later
-        return Reason(self, facts)
+        reason = Reason(self, facts)
+        str(reason)  # a missing fact fails here, and not on some page later
+        return reason
 
     @classmethod
     def __get_pydantic_core_schema__(cls, *_: object) -> CoreSchema:
@@ -36,7 +47,7 @@ class Rule(ReasonCode):
     PAUSED = "`{by}` paused memsheriff. `/memsheriff resume` lets it go on."
     STEPS = "Its step is not among `steps`. `/memsheriff bisect` searches it all the same."
     CAUSES = "`{cause}` is not among `causes`. `/memsheriff bisect` searches it all the same."
-    BUDGET = "The budget of {runs} reruns is spent. `/memsheriff retry` or a higher `max_runs` resumes it."
+    BUDGET = "The budget of {runs:+rerun} is spent. `/memsheriff retry` or a higher `max_runs` resumes it."
     RUNS_AT_ONCE = "It waits for its turn: `runs_at_once` is {limit}."
     RUNS_AT_ONCE__MEMORY = "It waits for its turn: `runs_at_once` is {limit}, and memory failures go first."
     GPU_MINUTES = (
@@ -66,7 +77,7 @@ class Rule(ReasonCode):
     OPTED_OUT__LABEL = "Its pull request has the label `{label}`."
     DEPENDENCY_BUMP = "It moves a dependency to another version, which other work may need."
     IS_A_REVERT = "It is itself a revert, so undoing it brings back what that removed."
-    OLD_COMMIT = "It landed more than {days:g} days ago, and people may rely on it by now."
+    OLD_COMMIT = "It landed more than {days:+day} ago, and people may rely on it by now."
     EXISTING_REVERT = "{change} already reverts it."
     EXISTING_FIX = "{change} names it, and looks like a fix."
     MODE__DRAFTS = "Mode `{mode}` allows no pull requests."
@@ -84,6 +95,8 @@ class Rule(ReasonCode):
     GITHUB_REFUSED = "GitHub refused: `{error}`"
     NO_COMMENT = "The comment was refused: `{error}`"
     CLOSED_BEFORE = "The draft #{pull} was closed, and only a person may open it again."
+    CLOSE_REFUSED = "GitHub refused to close it: `{error}`"
+    FIX_FAILED = "Our draft #{pull} was merged, and the job still fails."
     TAKEN_OVER = "A person has pushed to the branch."
     TAKEN_OVER__READY = "A person has marked it ready for review."
     CONFLICT__REFRESH = "It conflicts with `{onto}` in {files}."
@@ -133,7 +146,7 @@ class Why(ReasonCode):
     STEP_IS_NEW = "It has no baseline: no earlier build has this step."
     NEVER_PASSED = "None of the earlier builds that were read ran this test and passed it."
     BEYOND_LOOKBACK = (
-        "It has no baseline in the {commits} commits before it, and `lookback_commits` ends there."
+        "It has no baseline in the {commits:+commit} before it, and `lookback_commits` ends there."
     )
     ROSE = "{metric} rose from {before} to {after}."
     FELL = "{metric} fell from {before} to {after}."
@@ -162,12 +175,17 @@ class Why(ReasonCode):
     MOVED_SINCE = "The branch has moved onto a later commit since `{commit}` passed in build {build}."
     SWEEP_NOT_HERE = "No sweep: unmerged code never runs on memsheriff's host."
     SWEEP_CANNOT_TEST = "No sweep: the probe could not test it."
-    SWEEP_PASSED = "A sweep of {number} nearby configurations found no new failure."
+    SWEEP_PASSED = "A sweep of {number:+nearby configuration} found no new failure."
     # A blame's end
     DRAFT_MERGED = "The draft #{pull} was merged."
     DRAFT_CLOSED = "The draft was closed."
     CLEARED_BY_A_PERSON = "A maintainer said that it is not the culprit."
     CLEARED_BY_RUNS = "Further runs have cleared it."
+    # Fixes
+    FIX_LANDED = "`{by}` named #{pull} as the fix, and it is merged."
+    FIX_ABANDONED = "#{pull} was named as the fix, and has been closed unmerged."
+    FAILS_AFTER_FIX = "It fails again after #{pull}, in build {build}."
+    FIX_HELD = "It passes with #{pull}, in build {build}. What fails after that has another cause."
     # The timeline
     JOB_FAILED = "{job} failed in build {build}."
     RERUN_GOOD = "Rerun on `{commit}`: good."
@@ -196,8 +214,7 @@ class Reason:
     facts: Mapping[str, str | int | float]
 
     def __str__(self) -> str:
-        wording: str = self.code.value
-        return wording.format(**self.facts)
+        return _Wording().format(self.code.value, **self.facts)
 
     @property
     def rule(self) -> str | None:

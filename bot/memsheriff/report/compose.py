@@ -5,14 +5,23 @@ from dataclasses import replace
 
 from memsheriff.model.blame import Blame
 from memsheriff.model.investigation import Investigation, Triage
-from memsheriff.model.lifecycle import Resolution, Resolved
+from memsheriff.model.lifecycle import Phase, Resolution, Resolved
 from memsheriff.model.proposals import PullState, Remedy
 from memsheriff.model.reasons import Why
 from memsheriff.report.case import Case
 from memsheriff.report.drift import drift_blocks, padding_blocks
 from memsheriff.report.evidence import proposal_blocks, search_blocks
 from memsheriff.report.failures import failure_blocks
-from memsheriff.report.notes import SIGNATURE, by_rule, offer, pull_link, resolution_line, warnings
+from memsheriff.report.notes import (
+    SIGNATURE,
+    by_rule,
+    left_open,
+    offer,
+    pull_link,
+    pull_named,
+    resolution_line,
+    warnings,
+)
 from memsheriff.report.probing import probe_blocks
 from memsheriff.report.proposal import as_it_stands, fix_blocks, validation_blocks
 from memsheriff.report.verdict import explanation, headline, verdict_blocks
@@ -94,14 +103,22 @@ def status_blocks(investigation: Investigation, blame: Blame | None) -> Iterator
     if blame and not resolved and blame.pull_state is PullState.CLOSED:
         resolved = Resolved(Why.DRAFT_CLOSED(), resolution=Resolution.DISMISSED)
     if proposal and proposal.pull_request:
-        is_offered = proposal.remedy is Remedy.REVERT and not resolved
+        is_offered = proposal.remedy is Remedy.REVERT and not resolved and not investigation.named_fix
         welcome = " A narrower fix is welcome instead." if is_offered else ""
         yield say("Draft {}, with the evidence: {}.{}", proposal.remedy.value, pull_link(proposal), welcome)
+    for fix in (fix for fix in investigation.outlived if not fix.held):
+        yield say("**It failed again** after {} was merged.", pull_named(investigation, fix.pull_request))
     if resolved:
         yield resolution_line(resolved)
-    elif blame and blame.stale:
+    if blame and blame.is_left_open:
+        yield Paragraph(left_open(blame))
+    elif blame and blame.stale and not resolved:
         yield say("**Not refreshed**,{}", by_rule(blame.stale))
-    if reason and reason.rule and not (resolved and resolved.reason == reason):
+    if investigation.state.phase is Phase.AWAITING_FIX and investigation.named_fix:
+        yield say(
+            "**Waits for {}.** {}", pull_named(investigation, investigation.named_fix), with_code(str(reason))
+        )
+    elif reason and reason.rule and not (resolved and resolved.reason == reason):
         yield say("**Stopped**{}", by_rule(reason))
     elif reason and investigation.is_open:
         yield say("**Under way:** {}", with_code(str(reason)))

@@ -58,7 +58,9 @@ def search_blocks(case: Case) -> Iterator[Block]:
     decisive = [observation for observation in case.observations if observation.job.id in roles]
     yield _results(case, decisive or case.observations, roles)
     if decisive and len(decisive) < len(case.observations):
-        yield Fold(f"All {len(case.observations)} results", [_results(case, case.observations, roles)])
+        yield Fold(
+            f"All {count(len(case.observations), 'result')}", [_results(case, case.observations, roles)]
+        )
     if len(decision.range) > max(1, len(decision.culprits)):
         left = [investigation.commit(sha) for sha in decision.range]
         yield Fold(f"The {len(left)} commits still possible", (_commits(investigation, left),))

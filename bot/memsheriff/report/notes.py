@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from memsheriff.model.blame import Blame
 from memsheriff.model.investigation import Investigation
 from memsheriff.model.lifecycle import Phase, Resolution, Resolved
 from memsheriff.model.proposals import Proposal, Remedy
@@ -44,6 +45,10 @@ def pull_link(proposal: Proposal) -> Text:
     return Link(f"#{proposal.pull_request}", proposal.url)
 
 
+def pull_named(investigation: Investigation, number: int) -> Text:
+    return Link(f"#{number}", investigation.web_url and f"{investigation.web_url}/pull/{number}")
+
+
 def offer(proposal: Proposal | None) -> Block:
     if proposal and proposal.remedy is Remedy.FIX:
         return say("This draft is narrower than a revert. {}", with_code(proposal.reason))
@@ -72,9 +77,17 @@ def resolution_line(resolved: Resolved) -> Paragraph:
     )
 
 
-def closing_note(resolved: Resolved) -> Document:
-    after = "So memsheriff closes this draft. The branch stays, and you can reopen it."
-    return (resolution_line(resolved), Paragraph(after), SIGNATURE)
+def closing_note(resolved: Resolved, refusal: Reason | None = None) -> Document:
+    closes = Paragraph("So memsheriff closes this draft. The branch stays, and you can reopen it.")
+    cannot = say("So this draft can be closed. {}", with_code(str(refusal)))
+    return (resolution_line(resolved), cannot if refusal else closes, SIGNATURE)
+
+
+def left_open(blame: Blame) -> Text:
+    why = with_code(str(blame.close_refusal)) if blame.close_refusal else "A person has reopened it."
+    return phrase(
+        "**The draft {} is still open.** {}", pull_link(blame.proposal) if blame.proposal else "", why
+    )
 
 
 def reopened_note() -> Document:

@@ -55,12 +55,14 @@ class WebhookReceiver:
                     return "repeated"
                 self._queue.put(Task(Kind.COMMENTS, contexts[0].pipeline), connection)
             return "accepted"
-        ours = [
-            w for w in contexts if any(f.pull_request == hint.pull_request for f in w.blames.unfinished())
-        ]
-        for context in ours:
-            self._queue.put(Task(Kind.FOLLOW, context.pipeline))
-        return "accepted" if ours else "ignored"
+        is_ours = False
+        for context in contexts:
+            blame = context.blames.on_pull_request(hint.pull_request) if hint.pull_request else None
+            if blame and blame.pull_request == hint.pull_request:
+                is_ours = True
+                context.blames.follow_again(blame.culprit)  # a draft can be reopened after its end
+                self._queue.put(Task(Kind.FOLLOW, context.pipeline))
+        return "accepted" if is_ours else "ignored"
 
     def _store_until_closed(self) -> None:
         """Whatever arrived during one transaction shares the next, so a burst costs few commits."""

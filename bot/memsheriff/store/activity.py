@@ -66,6 +66,15 @@ def blame_records(database: Database, projects: Collection[str], since: datetime
     )
 
 
+def number_of(database: Database, entry: AuditEntry) -> int | None:
+    query = sa.select(audit.c.id).where(audit.c.project == entry.project, audit.c.key == entry.key)
+    return next(iter(database.column(query)), None) if entry.key else None
+
+
+def entry_numbered(database: Database, number: int) -> Recorded | None:
+    return next(iter(database.load(Recorded, audit.select().where(audit.c.id == number))), None)
+
+
 def trail(
     database: Database,
     limit: int,

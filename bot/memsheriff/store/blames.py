@@ -23,6 +23,10 @@ class Blames:
         """The caller holds the culprit's lock."""
         return self.save(replace(self.of(culprit), **changes))
 
+    def follow_again(self, culprit: str) -> None:
+        own = (blames.c.project == self._project, blames.c.culprit == culprit)
+        self._database.execute(blames.update().where(*own).values(is_done=False))
+
     def of(self, culprit: str) -> Blame:
         return self._find(blames.c.culprit == culprit)[0]
 

@@ -15,12 +15,13 @@ from memsheriff.store.bulk import observations_of
 from memsheriff.store.database import Database, row_of
 from memsheriff.store.people_tables import overrides
 from memsheriff.store.runs import in_build
+from memsheriff.store.search import words_of
 from memsheriff.store.tables import investigations, jobs, observations, runs, triaged_failures
 from memsheriff.text.inert import quoted
 from memsheriff_probes.facts import Cause
 
 # Each has a writer of its own, which may have set it since the investigation was loaded.
-_NOT_SAVED = ("id", "state", "is_notified", "dry_run")
+_NOT_SAVED = ("id", "state", "begun_at", "is_notified", "dry_run")
 IS_OPEN = investigations.c.phase.in_(OPEN_PHASES)
 WITH_OVERRIDES = sa.select(
     investigations,
@@ -74,8 +75,9 @@ class Investigations:
         return self._ids(project, IS_OPEN)
 
     def due_ids(self, project: str) -> list[int]:
-        """Those that are open, or that have changed since people were last told of them."""
-        return self._ids(project, IS_OPEN | ~investigations.c.is_notified)
+        """Those that are open or wait for a fix, or that have changed since people were last told."""
+        own = investigations.c
+        return self._ids(project, IS_OPEN | (own.phase == Phase.AWAITING_FIX) | ~own.is_notified)
 
     def searching_with_runs(self, project: str) -> list[int]:
         """Those that have begun to spend runs, and that nothing blocks but want of room."""
@@ -149,7 +151,7 @@ class Investigations:
 def insert_investigation(
     connection: sa.Connection, draft: Investigation, primary: TriagedFailure, event: Event
 ) -> int:
-    row = row_of(draft, investigations) | lifecycle.state_columns(UNOPENED)
+    row = _row(draft) | lifecycle.state_columns(UNOPENED)
     del row["id"]
     number: int = connection.scalar(investigations.insert().values(row).returning(investigations.c.id))
     _insert_failure(connection, number, primary)
@@ -160,12 +162,14 @@ def insert_investigation(
 def update_investigation(
     connection: sa.Connection, investigation: Investigation, events: Iterable[Event]
 ) -> None:
-    row = {
-        name: value for name, value in row_of(investigation, investigations).items() if name not in _NOT_SAVED
-    }
+    row = {name: value for name, value in _row(investigation).items() if name not in _NOT_SAVED}
     connection.execute(investigations.update().where(investigations.c.id == investigation.id).values(row))
     for event in events:
         lifecycle.apply(connection, investigation.id, event)
+
+
+def _row(investigation: Investigation) -> dict[str, object]:
+    return row_of(investigation, investigations, words=words_of(investigation))
 
 
 def _insert_failure(connection: sa.Connection, investigation: int, failure: TriagedFailure) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import sqlalchemy as sa
 
 from memsheriff.edges import clock
-from memsheriff.model.lifecycle import UNOPENED, Event, State, TimelineEntry, is_news, transition
+from memsheriff.model.lifecycle import UNOPENED, Event, SearchBegun, State, TimelineEntry, is_news, transition
 from memsheriff.store.database import Database, adapter_of, row_of
 from memsheriff.store.tables import investigations, timeline
 
@@ -25,6 +25,8 @@ def apply(connection: sa.Connection, investigation: int, event: Event) -> None:
     before = adapter_of(State).validate_python(
         connection.scalar(sa.select(investigations.c.state).where(own))
     )
+    if isinstance(event, SearchBegun):
+        connection.execute(investigations.update().where(own).values(begun_at=clock.now()))
     if (after := transition(before, event)) == before:
         return
     # Nobody has been told of one that is being opened, so there is no message to put right.

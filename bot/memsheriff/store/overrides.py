@@ -31,14 +31,22 @@ class Overrides:
                 connection.execute(pauses.insert().values(project=self._project, by=entry.by, since=entry.at))
 
     def save(
-        self, entry: AuditEntry, investigation: Investigation, events: Iterable[Event], culprits: list[str]
+        self,
+        entry: AuditEntry | None,
+        investigation: Investigation,
+        events: Iterable[Event],
+        culprits: list[str],
     ) -> None:
-        """One transaction, so that an action and its record stand or fall together."""
+        """One transaction, so that an action and its record stand or fall together.
+
+        There is no entry when it is the facts that overtake a person's word, as when a named fix fails.
+        """
         followed = (blames.c.project == self._project, blames.c.culprit.in_(culprits))
         own = investigations.c.id == investigation.id
         row = row_of(investigation, overrides, investigation=investigation.id)
         with self._database.write() as connection:
-            connection.execute(audit.insert().values(row_of(entry, audit)))
+            if entry:
+                connection.execute(audit.insert().values(row_of(entry, audit)))
             connection.execute(self._database.putting(overrides, row))
             update_investigation(connection, investigation, events)
             connection.execute(investigations.update().where(own).values(dry_run=False))

@@ -4,7 +4,7 @@ import sqlalchemy as sa
 
 from memsheriff.store.tables import Time, metadata
 
-# Apart from `investigations`, so that only a person's action ever changes them.
+# Apart from `investigations`, so that no ordinary save can undo what a person said.
 overrides = sa.Table(
     "overrides",
     metadata,
@@ -69,4 +69,12 @@ inbox_cursors = sa.Table(
     metadata,
     sa.Column("repository", sa.Text, primary_key=True),
     *(sa.Column(name, Time, nullable=False) for name in ("began_at", "polled_to")),
+)
+
+# Who is signed in to the dashboard. A cookie counts only while its row is here.
+sessions = sa.Table(
+    "sessions",
+    metadata,
+    sa.Column("digest", sa.Text, primary_key=True),
+    sa.Column("since", Time, nullable=False),
 )

@@ -31,7 +31,7 @@ class Pruning:
 
     def open_since(self, time: datetime) -> list[int]:
         """Also those that were only looked at, since the service may yet take them up."""
-        own = (investigations.c.project == self._project, IS_OPEN, investigations.c.opened_at >= time)
+        own = (investigations.c.project == self._project, IS_OPEN, investigations.c.begun_at >= time)
         return self._database.column(sa.select(investigations.c.id).where(*own))
 
     def builds_before(self, horizon: datetime) -> list[Build]:

@@ -12,6 +12,7 @@ import sqlalchemy as sa
 
 from memsheriff.model.series import FindingState, Shift, StoredFinding, StoredPoint, StoredSeries, Value
 from memsheriff.store.database import Database
+from memsheriff.store.search import series_with
 from memsheriff.store.series_tables import findings, points, series
 from memsheriff.store.tables import jobs
 
@@ -37,7 +38,7 @@ class Filter:
         exact = {name: getattr(self, name) for name in ("project", *FACETS)}
         return [
             *(series.c[name] == value for name, value in exact.items() if value),
-            *(series.c.words.contains(word, autoescape=True) for word in self.search.lower().split()[:20]),
+            *series_with(self.search),
             *([series.c.headroom_share.is_not(None)] if self.has_headroom else []),
             *([] if self.with_retired else [series.c.is_current == sa.true()]),
         ]

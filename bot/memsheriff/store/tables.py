@@ -184,7 +184,9 @@ investigations = sa.Table(
     *(_required(name, sa.Boolean) for name in ("is_notified", "dry_run")),
     *(_required(name, sa.JSON) for name in ("state", "reason", "decision", "earlier", "range", "suspects")),
     *(_required(name, sa.JSON) for name in ("culprit_files", "named")),
-    _required("docs_only", sa.JSON, server_default="[]"),
+    *(_required(name, sa.JSON, server_default="[]") for name in ("docs_only", "outlived")),
+    sa.Column("begun_at", Time),
+    _required("words", sa.Text, server_default=""),  # that the search box finds it by
     *(sa.Column(name, sa.JSON(none_as_null=True)) for name in ("good", "series", "probing", "proposal")),
     *(sa.Column(name, sa.Text) for name in ("web_url", "last_good", "first_bad", "error")),
 )

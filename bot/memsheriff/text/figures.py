@@ -74,8 +74,8 @@ def figure(reading: Reading, url: str | None) -> Text:
     return sourced(amount(reading.value, reading.is_size), reading.line, url)
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+def count(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or f'{noun}s'}"
 
 
 def setting(value: str, line: int | None, url: str | None) -> Text:

@@ -157,6 +157,7 @@ def _place(context: ProjectContext, history: History, subject: Subject) -> int:
     home = _continued(context, history, track) if track and finding.triage is not Triage.FLAKE else None
     if home := home or _related(context, history, subject, triaged):
         store.add_failure(home, triaged)
+        _doubt_its_fix(context, home)
         return home
     draft = _draft(context, history, finding, track)
     if draft.range:
@@ -179,6 +180,14 @@ def _continued(context: ProjectContext, history: History, track: Track) -> int |
         first = track.earlier_reds[0].job
         return _place(context, history, subject.seen_in(first, log_of(context, first)))
     return None
+
+
+def _doubt_its_fix(context: ProjectContext, home: int) -> None:
+    """Has the reconciler look whether the failure that has just joined came after the fix."""
+    found = context.investigations.get(home)
+    if found and (found.named_fix or (found.state.resolution and found.state.resolution.is_a_fix)):
+        with context.exclusive(str(home)):
+            context.investigations.mark(home, is_notified=False)
 
 
 def _reopen_if_it_persists(context: ProjectContext, history: History, home: int) -> None:
@@ -211,7 +220,8 @@ def _related(
     """An investigation of other tests or jobs that has the same cause."""
     store = context.investigations
     for investigation in store.newest(_RECENT_INVESTIGATIONS, project=context.pipeline):
-        if investigation.triage is not triaged.triage:
+        resolution = investigation.state.resolution
+        if investigation.triage is not triaged.triage or (resolution and resolution.is_a_fix):
             continue
         if triaged.triage is Triage.REGRESSION:
             if shares_cause(context, history, investigation, triaged):

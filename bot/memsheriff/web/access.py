@@ -13,9 +13,9 @@ from itsdangerous import BadData, URLSafeTimedSerializer
 
 from memsheriff.ingest.webhook import token_matches
 from memsheriff.web.guesses import Guesses
+from memsheriff.store.sessions import Sessions
 
 COOKIE = "memsheriff"
-SIGN_IN_SECONDS = 14 * 24 * 3600
 _LONGEST_NAME = 40
 _HOST_HEADER = re.compile(r"(?:\[(?P<address>[\da-f:.]+)\]|(?P<name>[\w.-]+?)\.?)(?::\d{1,5})?", re.ASCII)
 
@@ -32,9 +32,10 @@ def asker_name(given: str) -> str:
 
 
 class Access:
-    def __init__(self, token: str | None, *, is_public: bool, is_demo: bool) -> None:
+    def __init__(self, token: str | None, sessions: Sessions, *, is_public: bool, is_demo: bool) -> None:
         self._token, self._is_public, self._is_demo = token, is_public, is_demo
         self._guesses = Guesses()
+        self._sessions = sessions
         self._cookies = URLSafeTimedSerializer(
             token or "", salt="sign-in", signer_kwargs={"digest_method": hashlib.sha256}
         )
@@ -73,16 +74,21 @@ class Access:
         return self._token is not None and token_matches(self._token, token.strip())
 
     def new_cookie(self, name: str) -> str:
-        """It proves knowledge of the token without holding it, and dies when the token changes."""
-        return self._cookies.dumps([name, secrets.token_hex(16)])
+        """It proves knowledge of the token without holding it, and dies at sign-out or with the token."""
+        self._sessions.begin(secret := secrets.token_hex(16))
+        return self._cookies.dumps([name, secret])
+
+    def end(self, session: Session) -> None:
+        self._sessions.end(session.csrf)
 
     def session(self, request: Request) -> Session | None:
         if not self._token:
             return None  # anyone could sign with the empty key
         try:
-            return Session(*self._cookies.loads(request.cookies.get(COOKIE, ""), max_age=SIGN_IN_SECONDS))
+            session = Session(*self._cookies.loads(request.cookies.get(COOKIE, "")))
         except BadData:
             return None
+        return session if self._sessions.is_live(session.csrf) else None
 
     def _is_bearer(self, request: Request) -> bool:
         return self.accepts(bearer_token(request))

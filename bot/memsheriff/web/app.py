@@ -13,6 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from memsheriff.context import Installation, reveal
 from memsheriff.model.errors import MemsheriffError
+from memsheriff.store.sessions import Sessions
 from memsheriff.web import api, forms, pages, webhooks
 from memsheriff.web.access import Access, admits_host, bearer_token
 from memsheriff.web.body import limited
@@ -44,7 +45,10 @@ def create_app(
     """The demo, which says so on every page, can be read without the access token."""
     settings = installation.settings
     access = Access(
-        reveal(settings.access_token), is_public=settings.public_read, is_demo=demo_notice is not None
+        reveal(settings.access_token),
+        Sessions(installation.database),
+        is_public=settings.public_read,
+        is_demo=demo_notice is not None,
     )
     reader, site = Reader(installation), Site(installation, access, demo_notice)
     buttons = Buttons(reader, wake)
@@ -52,7 +56,7 @@ def create_app(
     app.include_router(webhooks.router(installation, accept))
     app.include_router(api.router(reader, buttons, access))
     app.include_router(pages.router(reader, site))
-    app.include_router(forms.router(buttons, site))
+    app.include_router(forms.router(reader, buttons, site))
     app.mount("/static", StaticFiles(directory=STATIC))
     for kind in (HTTPException, RequestValidationError, MemsheriffError):
         app.add_exception_handler(kind, site.error)

@@ -43,7 +43,9 @@ class OnInvestigation(Press):
     def _goes_together(self) -> Self:
         if bool(self.good) != bool(self.bad):
             raise ValueError("give both `good` and `bad`, or neither")
-        if (self.ground == "fixed") != (self.fix is not None):
+        if self.ground == "fixed" and self.fix is None:
+            raise ValueError("give the number of the pull request that fixes it")
+        if self.ground != "fixed" and self.fix is not None:
             raise ValueError("a pull request's number goes with the ground `fixed`, and with no other")
         return self
 

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from memsheriff.context import Installation
 from memsheriff.model.investigation import Investigation, Triage
 from memsheriff.model.series import StoredSeries
+from memsheriff.model.standing import Group
 from memsheriff.report.cases import load_case
 from memsheriff.store import activity, listings
 from memsheriff.store.investigations import Investigations
@@ -44,8 +45,13 @@ class ActivityFilters(ProjectFilter):
 
 
 class InvestigationFilters(ActivityFilters):
-    q: _Words = Field(default="", description="Words in a job, test or error, or a culprit's SHA.")
-    state: listings.Group | None = None
+    q: _Words = Field(
+        default="", description="Words that a row shows, an error, `#NUMBER` or a culprit's SHA."
+    )
+    state: Group | None = None
+    cause: _Words | None = Field(
+        default=None, description="`memory`, or an error's class, such as `TypeError`."
+    )
     verdict: Verdict | None = None
     triage: Triage | None = None
 
@@ -86,9 +92,9 @@ class Reader:
         """Newest first."""
         only = [project] if (project := self._project(filters)) else None
         wanted = listings.Wanted(
-            only, filters.state, filters.verdict, filters.triage, filters.q, filters.before
+            only, filters.state, filters.verdict, filters.triage, filters.q, filters.cause
         )
-        return listing(self.database, wanted, filters.limit)
+        return listing(self.database, wanted, filters.limit, filters.before)
 
     def investigation(self, name: Id) -> Detail:
         """With its belief after each run, memory picture, excerpts, patch, timeline and Markdown report."""

@@ -54,6 +54,7 @@ class PullRequest(Payload):
     listed_as: str = Field("open", alias="state")
     draft: bool = False
     merged_at: datetime | None = None
+    merge_commit_sha: str | None = None  # until it is merged, that of a trial
     labels: tuple[Label, ...] = ()
     head: Branch = Branch()
     base: Branch = Branch()

@@ -7,14 +7,14 @@ from pydantic import BaseModel
 from memsheriff.model.proposals import Proposal, ValidationResult
 from memsheriff.report.case import Case
 from memsheriff.report.compose import report
-from memsheriff.store import activity
+from memsheriff.store import activity, standings
 from memsheriff.store.database import Database
 from memsheriff.store.lifecycle import timeline_of
 from memsheriff.text.document import Block, Document, Excerpt, Heading, Link, Paragraph, Text
 from memsheriff.text.markdown import to_markdown
 from memsheriff.web.views.excerpts import LogExcerpt, excerpt_of
 from memsheriff.web.views.memory import MemoryPicture, memory_of
-from memsheriff.web.views.rows import Row, row_of
+from memsheriff.web.views.rows import StandingRow, standing_row
 from memsheriff.web.views.series import SeriesDetail, series_detail
 from memsheriff.web.views.strip import Strip, strip_of
 from memsheriff.web.views.timeline import Moment, moments_of
@@ -44,7 +44,7 @@ class Patch(BaseModel):
     validation: ValidationSummary | None
 
 
-class Evidence(Row):
+class Evidence(StandingRow):
     series: SeriesDetail | None  # the one that is searched, if a reading shifted
     strip: Strip | None
     memory: MemoryPicture | None
@@ -79,7 +79,7 @@ def evidence_of(database: Database, case: Case) -> Evidence:
     proposal, probing = investigation.proposal, investigation.probing
     probed = case.probe_run(probing.after) if probing else None
     return Evidence(
-        **dict(row_of(case)),
+        **dict(standing_row(case, standings.numbered(database, [investigation.id])[investigation.id])),
         series=_around_the_shift(database, case),
         strip=strip_of(case),
         memory=memory_of(case),

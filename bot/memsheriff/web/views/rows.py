@@ -4,12 +4,13 @@ from pydantic import BaseModel
 
 from memsheriff.model.investigation import Investigation, Triage
 from memsheriff.model.lifecycle import Phase, Resolution
+from memsheriff.model.standing import Group, Standing
 from memsheriff.report.case import Case
 from memsheriff.report.cases import Depth, load_cases
 from memsheriff.report.notes import phase_name
 from memsheriff.report.summary import Summary, summarise
 from memsheriff.report.verdict import TRIAGES, culprit_names, explanation
-from memsheriff.store import listings
+from memsheriff.store import listings, standings
 from memsheriff.store.database import Database
 from memsheriff.text.figures import count
 from memsheriff.web.views.rich import Rich, Tone
@@ -37,22 +38,39 @@ class Row(Summary):
     status: Badge
 
 
+class StandingRow(Row):
+    states: list[Group]  # the values of the filter `state` that find it
+    is_red: bool
+    cause: str  # the value of the filter `cause` that finds it
+
+
 class Listing(BaseModel):
-    investigations: list[Row]
+    investigations: list[StandingRow]
+    total: int  # on all pages
     next_before: int | None  # pass it as `before` for the next page
 
 
-def listing(database: Database, wanted: listings.Wanted, limit: int) -> Listing:
-    found = listings.find(database, wanted, limit + 1)
+def listing(database: Database, wanted: listings.Wanted, limit: int, before: int | None) -> Listing:
+    numbers = listings.numbers(database, wanted)
+    older = [number for number in numbers if not before or number < before]
+    shown = older[:limit]
+    cases = load_cases(database, listings.numbered(database, shown), Depth.HEADLINE)
+    standing = standings.numbered(database, shown)
     return Listing(
-        investigations=[row_of(case) for case in load_cases(database, found[:limit], Depth.HEADLINE)],
-        next_before=found[limit - 1].id if len(found) > limit else None,
+        investigations=[standing_row(case, standing[case.investigation.id]) for case in cases],
+        total=len(numbers),
+        next_before=shown[-1] if len(older) > limit else None,
     )
+
+
+def standing_row(case: Case, standing: Standing) -> StandingRow:
+    states = [group for group in Group if group in standing.groups]
+    return StandingRow(**dict(row_of(case)), states=states, is_red=Group.RED in states, cause=standing.kind)
 
 
 def row_of(case: Case) -> Row:
     investigation, summary = case.investigation, summarise(case)
-    (kind, kind_tone), (status, status_tone) = _kind(investigation), _status(investigation)
+    (kind, kind_tone), (status, status_tone) = _kind(investigation), _status(case)
     return Row(
         **dict(summary),
         title=_title(summary),
@@ -75,10 +93,15 @@ def _kind(investigation: Investigation) -> tuple[str, Tone]:
     return _SHORT.get(triage, TRIAGES[triage]), tone
 
 
-def _status(investigation: Investigation) -> tuple[str, Tone]:
+def _status(case: Case) -> tuple[str, Tone]:
+    investigation = case.investigation
     state, proposal = investigation.state, investigation.proposal
     if investigation.error and investigation.is_open:
         return "Keeps failing", Tone.BAD
+    if case.blame and case.blame.is_left_open:
+        return f"Draft #{case.blame.pull_request} still open", Tone.WARN
+    if state.phase is Phase.AWAITING_FIX:
+        return f"Waits for #{investigation.named_fix}", Tone.BUSY
     if resolution := state.resolution:
         tone = Tone.GOOD if resolution in _GOOD_ENDS else Tone.PLAIN
         return resolution.replace("_", " ").capitalize(), tone

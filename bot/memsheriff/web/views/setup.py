@@ -31,11 +31,18 @@ class Checker:
         self._answer: tuple[list[Check], datetime | None] = ([], None)
 
     def setup(self) -> Setup:
-        checks, at = self._answer
-        is_stale = not at or clock.now() - at > _FRESH
-        if is_stale and self._asking.acquire(blocking=False):
+        # In this order, so that an old answer is never given as the finished one.
+        is_checking, (checks, at) = self._asking.locked(), self._answer
+        if not at or clock.now() - at > _FRESH:
+            is_checking = True
+            self.check_again()
+        return Setup(
+            checks=[*checks, *local_checks(self._installation)], checked_at=at, is_checking=is_checking
+        )
+
+    def check_again(self) -> None:
+        if self._asking.acquire(blocking=False):
             threading.Thread(target=self._ask, name="doctor", daemon=True).start()
-        return Setup(checks=[*checks, *local_checks(self._installation)], checked_at=at, is_checking=is_stale)
 
     def _ask(self) -> None:
         try:

@@ -10,8 +10,8 @@ from pydantic import BaseModel
 from memsheriff.model.investigation import Investigation
 from memsheriff.report.case import Case
 from memsheriff.report.evidence import outcome_in_words
-from memsheriff.text.figures import amount
-from memsheriff_bisect import Observation, Outcome, Question, decide
+from memsheriff.text.figures import amount, count
+from memsheriff_bisect import Observation, Outcome, Question, Verdict, decide
 from memsheriff_probes.probes.transcript import figures
 
 _MOST_ROUNDS = 12  # each costs one replay of the search
@@ -82,11 +82,16 @@ def strip_of(case: Case) -> Strip | None:
     known: tuple[Observation, ...] = ()
     for group in groups:
         known += tuple(one.for_the_search for one in group if one.for_the_search)
-        if group is groups[-1] and len(decision.chances) == len(shas):
+        chances: tuple[float, ...]
+        if group is groups[-1] and decision.verdict is Verdict.NO_CULPRIT:
+            chances, left = (0.0,) * len(shas), 0
+        elif group is groups[-1] and len(decision.chances) == len(shas):
             chances, left = decision.chances, len(decision.range)
         else:
             chances, left = _replay(replace(unanswered, observations=known))
-        title = "From CI" if group is given else group[0].mark.source if size == 1 else f"{len(group)} runs"
+        title = (
+            "From CI" if group is given else group[0].mark.source if size == 1 else count(len(group), "run")
+        )
         rounds.append(Round(title=title, marks=[one.mark for one in group], chances=list(chances), left=left))
     return Strip(
         good=investigation.good.sha,
