@@ -17,6 +17,7 @@ from memsheriff.model.series import StoredFinding
 from memsheriff.store import people_tables, series_tables, tables
 from memsheriff.store.database import row_of
 from memsheriff.store.lifecycle import state_columns
+from memsheriff.store.search import words_of
 from memsheriff_bisect import Culprit, Decision, Verdict
 from memsheriff_bisect.drift import Shape
 from memsheriff_probes.facts import Cause, Failure
@@ -32,6 +33,7 @@ METRICS = {
     "kv_cache_available": 6,
 }
 SERIES = STEPS * TESTS * len(METRICS)
+_NIGHTLY = 50  # the newest investigations are of the newest build, so 40 are red
 GIB = 2**30
 NOW = datetime.now(UTC)
 _TEST = "tests/test_engine.py::test_0"
@@ -96,6 +98,8 @@ def _job(build, step):
 def _investigation(connection, number):
     """One in ten is drift and one in ten a flake. The others are confirmed regressions."""
     step, build = number % STEPS, 45 + (number * (BUILDS - 45)) // INVESTIGATIONS
+    is_nightly = number > INVESTIGATIONS - _NIGHTLY
+    build = BUILDS if is_nightly else build
     at, job = NOW - timedelta(hours=BUILDS - build), _job(build, step)
     triage = {5: Triage.DRIFT, 7: Triage.FLAKE}.get(number % 10, Triage.REGRESSION)
     good, *commits = (
@@ -120,11 +124,14 @@ def _investigation(connection, number):
         first_bad=job,
     )
     primary = step * SERIES // STEPS + len(METRICS)
-    signature = f"series:{primary}" if triage is Triage.DRIFT else "kv_cache_short:ValueError"
+    cause, error = Cause.KV_CACHE_SHORT, "ValueError"
+    if is_nightly and number % 3:
+        cause, error = Cause.TEST_FAILURE, f"Kind{number % 8}Error"
+    signature = f"series:{primary}" if triage is Triage.DRIFT else f"{cause}:{error}"
     triaged = TriagedFailure(
         job,
         _TEST,
-        Cause.KV_CACHE_SHORT,
+        cause,
         signature,
         triage,
         found.reason,
@@ -138,7 +145,7 @@ def _investigation(connection, number):
     if number > INVESTIGATIONS - 100:
         state = State(Phase.SEARCHING, Rule.BUDGET(runs=20)) if number % 3 else State(Phase.IN_REVIEW)
     found = replace(found, state=state, proposal=proposal if triage is Triage.REGRESSION else None)
-    yield tables.investigations, [row_of(found, tables.investigations) | state_columns(state)]
+    yield tables.investigations, [row_of(found, tables.investigations, words=words_of(found)) | state_columns(state)]
     yield tables.triaged_failures, [row_of(triaged, tables.triaged_failures, investigation=number)]
     ran = TimelineEntry(at, Why.RERUN_BAD(commit=culprit.sha[:10]))
     yield tables.timeline, [row_of(ran, tables.timeline, investigation=number)] * 12
