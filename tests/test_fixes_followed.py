@@ -72,11 +72,12 @@ def test_a_new_culprit_with_the_same_error_gets_its_own_investigation(bot, site,
     draft = bot.drafted()
     landed = bot.github.accept(name_a_fix(bot, site), {"logs/gpu": GREEN}) if whose == "named" else bot.github.accept(draft)
     bot.story.build(landed, run=False)
+    bot.story.gated(2)
     culprit, _ = bot.story.gated(2, gpu=RED)
     bot.story.build()
 
-    bot.sweep()
-    bot.sweep()
+    for _ in range(3):  # which see the merge, run the job on it, and search the new failure
+        bot.sweep()
 
     new, old = site.api("/investigations")["investigations"]
     assert (new["verdict"], new["culprits"][0]["sha"], new["is_red"]) == ("confirmed", culprit, True)

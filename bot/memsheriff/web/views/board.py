@@ -14,7 +14,7 @@ from memsheriff.report.case import Case
 from memsheriff.report.cases import Depth, load_cases
 from memsheriff.report.next_step import awaited_fix, next_step
 from memsheriff.report.root_cause import Column, arithmetic, side_of
-from memsheriff.report.verdict import explanation
+from memsheriff.report.verdict import culprit_names, explanation
 from memsheriff.store import listings, standings
 from memsheriff.store.database import Database
 from memsheriff.text.document import Code, Text
@@ -32,7 +32,7 @@ _LONGEST_ERROR = 160
 
 class Entry(StandingRow):
     why: Rich
-    failure: Rich | None  # the test and its error
+    gist: Rich  # for a row of one line: the confirmed culprit, or else the error
     next_step: Rich | None  # what a person should do, or what it waits for
 
 
@@ -134,7 +134,7 @@ def _entry(case: Case, standing: Standing) -> Entry:
     return Entry(
         **dict(standing_row(case, standing)),
         why=failure if failure and not is_explained else explanation(case),
-        failure=failure,
+        gist=culprit_names(investigation) if investigation.confirmed else _error(case, standing),
         next_step=next_step(case)
         if Group.WAITING in standing.groups
         else awaited_fix(case) or _about_drift(case),
@@ -149,6 +149,15 @@ def _failure(case: Case) -> Text:
     red = Column("", case.reds[0].source.job.url)
     sums = arithmetic(side_of(case.reds[0].source.facts, failure), None, red, red)
     return (victim, f" {CAUSES[failure.cause]}. ", sums.text if sums else "")
+
+
+def _error(case: Case, standing: Standing) -> Text:
+    """Without its class, under which it stands."""
+    failure = case.reds[0].subjects[0].failure
+    if failure.cause.ran_out_of_memory:
+        return f"It {CAUSES[failure.cause]}"
+    message = failure.text.partition(f"{standing.kind}: ")[2] or failure.text
+    return Code(shorten(message, _LONGEST_ERROR, placeholder="…"))
 
 
 def _about_drift(case: Case) -> Text | None:

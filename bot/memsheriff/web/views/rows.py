@@ -4,6 +4,7 @@ from pydantic import BaseModel
 
 from memsheriff.model.investigation import Investigation, Triage
 from memsheriff.model.lifecycle import Phase, Resolution
+from memsheriff.model.reasons import NEED_NOBODY
 from memsheriff.model.standing import Group, Standing
 from memsheriff.report.case import Case
 from memsheriff.report.cases import Depth, load_cases
@@ -108,7 +109,8 @@ def _status(case: Case) -> tuple[str, Tone]:
     if state.phase is Phase.IN_REVIEW and proposal and proposal.pull_request:
         return f"Draft #{proposal.pull_request}", Tone.WARN
     if state.blocker and state.blocker.rule:
-        word, tone = ("Held", Tone.WARN) if investigation.is_open else ("Stopped", Tone.PLAIN)
+        word = "Held" if investigation.is_open else "Stopped"
+        tone = Tone.PLAIN if state.blocker.rule in NEED_NOBODY else Tone.WARN
         return f"{word}: {state.blocker.rule.replace('_', ' ')}", tone
     if investigation.dry_run:
         return "Only looked at", Tone.PLAIN
