@@ -1,18 +1,27 @@
 """The early warning's actions. Like the others they change stored facts only, and leave an audit entry."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from memsheriff.commands.actions import Asker, entry_of, note
 from memsheriff.context import ProjectContext
 from memsheriff.model.audit import AuditEntry
-from memsheriff.model.reasons import Refusal
-from memsheriff.model.series import FindingState
+from memsheriff.model.lifecycle import Resolution, Resolved
+from memsheriff.model.reasons import Refusal, Rule
+from memsheriff.model.series import FindingState, Shift
 from memsheriff.premerge.check import lock_of
 from memsheriff.store.pull_checks import PullChecks
 from memsheriff.store.series import SeriesStore
 from memsheriff.store.series_writer import SeriesWriter
+from memsheriff.text.figures import METRICS, count, level, short_test
+from memsheriff.text.inert import quoted
 
 _ACTION = "accept"
+_NOTHING = Refusal("nothing_to_accept", "No change of a reading stands in it.")
+_CHANGED = Refusal(
+    "changed", "Its shifts are no longer those that were shown. Reload the page, and look again."
+)
+_MOST_NAMED = 3
 
 
 def accept(context: ProjectContext, asker: Asker, investigation: int) -> AuditEntry:
@@ -22,24 +31,43 @@ def accept(context: ProjectContext, asker: Asker, investigation: int) -> AuditEn
         if not found or found.project != context.pipeline:
             unknown = Refusal("no_investigation", f"There is no investigation {investigation}.")
             return note(context, asker, _ACTION, unknown)
-        baselines = {
-            finding.series: finding.first_changed
-            for finding in SeriesStore(context.database).findings_of(investigation)
-            if finding.state is FindingState.STANDING
-        }
-        if not baselines:
-            return note(
-                context, asker, _ACTION, Refusal("nothing_to_accept", "No change of a reading stands in it.")
-            )
-        return _accept(context, asker, baselines, investigation)
+        if known := context.overrides.recorded(asker.key):
+            return known
+        if not (shifts := _standing(context, [investigation])):
+            return note(context, asker, _ACTION, _NOTHING)
+        return _accept(context, asker, shifts, f"Accepted {_named(shifts)}.", investigation)
 
 
-def accept_series(context: ProjectContext, asker: Asker, series: int) -> AuditEntry:
-    """Accepts all that one series has done up to its newest point."""
-    found = SeriesStore(context.database).get(series)
+def accept_series(
+    context: ProjectContext, asker: Asker, series: int, shown: Collection[int] | None = None
+) -> AuditEntry:
+    """Accepts a series' shifts, and what moved with them in the same engine start.
+
+    `shown` names the shifts that the person saw, by their `first_changed`. By default, all that stand.
+    """
+    store = SeriesStore(context.database)
+    found = store.get(series)
     if not found or found.project != context.pipeline:
         return note(context, asker, _ACTION, Refusal("no_series", f"There is no series {series}."))
-    return _accept(context, asker, {series: found.position}, None)
+    if known := context.overrides.recorded(asker.key):
+        return known
+    nearby = store.standing_in(found.project, found.step)
+    if not (own := [shift for shift in nearby if shift.series.id == series]):
+        return note(context, asker, _ACTION, _NOTHING)
+    chosen = [shift for shift in own if shown is None or shift.finding.first_changed in shown]
+    if shown is not None and len(chosen) != len(set(shown)):
+        return note(context, asker, _ACTION, _CHANGED)
+    dependent = [shift for shift in nearby if shift not in own and any(map(shift.goes_with, chosen))]
+    accepted = [*chosen, *dependent]
+    homes = {shift.finding.investigation for shift in accepted if shift.finding.investigation}
+    left = [shift for shift in dict.fromkeys([*own, *_standing(context, homes)]) if shift not in accepted]
+
+    along = f", with {count(len(dependent), 'reading')} of the same engine start" if dependent else ""
+    rest = f"Still standing: {_named(left)}." if left else "Nothing is left standing."
+    entry = _accept(context, asker, accepted, f"Accepted {_named(chosen)}{along}. {rest}", None)
+    for number in homes - {shift.finding.investigation for shift in left}:
+        _close_drift(context, asker, number)
+    return entry
 
 
 def check(context: ProjectContext, asker: Asker, pull: int) -> AuditEntry:
@@ -72,13 +100,40 @@ def accept_before_merge(context: ProjectContext, asker: Asker, pull: int) -> Aud
         return entry
 
 
+def _standing(context: ProjectContext, investigations: Collection[int]) -> list[Shift]:
+    shifts = (shift for n in investigations for shift in SeriesStore(context.database).shifts_of(n))
+    return [shift for shift in shifts if shift.finding.state is FindingState.STANDING]
+
+
 def _accept(
-    context: ProjectContext, asker: Asker, baselines: dict[int, int], investigation: int | None
+    context: ProjectContext, asker: Asker, shifts: Sequence[Shift], detail: str, investigation: int | None
 ) -> AuditEntry:
-    if known := context.overrides.recorded(asker.key):
-        return known
-    which = f"{len(baselines)} series" if investigation else f"series {next(iter(baselines))}"
-    detail = f"The new level of {which} is the baseline."
     entry = replace(entry_of(context, asker, _ACTION, detail), investigation=investigation)
-    SeriesWriter(context.database, context.pipeline).accept(asker.name, baselines, entry)
+    SeriesWriter(context.database, context.pipeline).accept(asker.name, [s.finding for s in shifts], entry)
     return entry
+
+
+def _close_drift(context: ProjectContext, asker: Asker, number: int) -> None:
+    """A failure's investigation can hold shifts too, and goes on without them."""
+    found = context.investigations.get(number)
+    if found and found.triage.is_shift and found.is_open:
+        accepted = Resolved(Rule.ACCEPTED__BY_SERIES(by=asker.name), resolution=Resolution.ACCEPTED)
+        context.investigations.apply(number, accepted)
+
+
+def _named(shifts: Sequence[Shift]) -> str:
+    """Each change once, by the reading that speaks for it."""
+    ranked, leading = sorted(shifts, key=lambda shift: shift.series.precedence), list[Shift]()
+    for shift in ranked:
+        if not any(map(shift.goes_with, leading)):
+            leading.append(shift)
+    more = [f"and {len(leading) - _MOST_NAMED} more"] if len(leading) > _MOST_NAMED else []
+    return "; ".join([*map(_figures, leading[:_MOST_NAMED]), *more])
+
+
+def _figures(shift: Shift) -> str:
+    series, finding = shift.series, shift.finding
+    test = f"{quoted(short_test(series.test))} in " if series.test else ""
+    before, after = (level(value, series.is_size) for value in (finding.before, finding.after))
+    metric = METRICS.get(series.metric) or quoted(series.metric)
+    return f"{metric} from {before} to {after} for {test}{quoted(series.name)}"

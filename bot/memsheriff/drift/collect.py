@@ -3,6 +3,7 @@
 from datetime import datetime, timedelta
 
 from memsheriff.context import ProjectContext
+from memsheriff.drift.standing import update_standing
 from memsheriff.edges import clock
 from memsheriff.ingest.builds import need_jobs
 from memsheriff.ingest.logs import fetch_log, log_of
@@ -52,6 +53,8 @@ def collect(
             _collect(context, backlog, history, job)
             backlog.skipped.remove(job.id)
         done += 1
+    if done:
+        update_standing(context, history, {(job.step, job.setup) for job in jobs[:done]})
     return done
 
 

@@ -67,6 +67,8 @@ def _findings(
         is_worse = change.delta * worse_when(series.metric, series.is_size) > 0
         if change.is_recovery and not is_worse:
             continue  # it ends a finding, and is none itself
+        if any(_covers(finding, change) for finding in known if finding.state is FindingState.ACCEPTED):
+            continue  # an older shift still stands, so the baseline has not moved past this one
         old = next((f for f in left if f.is_worse == is_worse and _overlap(f, change)), None)
         new = _stored(context, history, series, change, is_worse, old)
         if old:
@@ -82,6 +84,10 @@ def _findings(
 
 def _overlap(finding: StoredFinding, change: Finding) -> bool:
     return max(finding.last_good, change.last_good) < min(finding.first_changed, change.first_changed)
+
+
+def _covers(finding: StoredFinding, change: Finding) -> bool:
+    return _overlap(finding, change) and change.first_changed <= finding.first_changed
 
 
 def _stored(

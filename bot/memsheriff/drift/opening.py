@@ -10,7 +10,7 @@ from memsheriff.drift.examine import values_of
 from memsheriff.edges import clock
 from memsheriff.model.commits import History
 from memsheriff.model.investigation import Investigation, Triage, TriagedFailure
-from memsheriff.model.lifecycle import Event, Resolution, Resolved, SearchBegun
+from memsheriff.model.lifecycle import Event, Resolution, Resolved, SearchBegun, State
 from memsheriff.model.reasons import Rule, Why
 from memsheriff.model.series import FindingState, Shift, StoredFinding, primary_signature
 from memsheriff.report.drift_words import movement_reason
@@ -84,10 +84,16 @@ def _explains(history: History, investigation: Investigation, finding: StoredFin
         is_live = investigation.is_open and not investigation.dry_run
         if not (is_live or investigation.decision.verdict is Verdict.CONFIRMED):
             return False
-    elif investigation.state.resolution is Resolution.RECOVERED and finding.state is FindingState.STANDING:
+    elif finding.state is FindingState.STANDING and _ended_for_its_own_tests(investigation.state):
         return False
     left = investigation.decision.range or [commit.sha for commit in investigation.range]
     return any(finding.last_good < history.position.get(sha, -1) <= finding.first_changed for sha in left)
+
+
+def _ended_for_its_own_tests(state: State) -> bool:
+    """Such an end says nothing of a shift that another test shows later."""
+    is_accepted_singly = state.reason is not None and state.reason.code is Rule.ACCEPTED__BY_SERIES
+    return state.resolution is Resolution.RECOVERED or is_accepted_singly
 
 
 def _may_join(
@@ -118,8 +124,7 @@ def _is_worse(shift: Shift, shifts: Sequence[Shift]) -> bool:
     together = (
         other
         for other in shifts
-        if other.series.engine_start == shift.series.engine_start
-        and max(own.last_good, other.finding.last_good) < min(own.first_changed, other.finding.first_changed)
+        if other.series.engine_start == shift.series.engine_start and own.overlaps(other.finding)
     )
     return min(
         together, key=lambda other: (other.series.precedence, not other.finding.is_worse)
@@ -133,7 +138,7 @@ def _join(context: ProjectContext, home: Investigation, shifts: Sequence[Shift])
         by = next(
             (f.accepted_by for f in SeriesStore(context.database).findings_of(home.id) if f.accepted_by), ""
         )
-        writer.accept(by, {shift.series.id: shift.finding.first_changed for shift in shifts})
+        writer.accept(by, [shift.finding for shift in shifts])
 
 
 def _open(context: ProjectContext, history: History, shifts: Sequence[Shift], is_worse: bool) -> None:

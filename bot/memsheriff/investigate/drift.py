@@ -28,18 +28,19 @@ from memsheriff_bisect.suspects.files import is_shipped
 
 def _load(context: ProjectContext, history: History, investigation: Investigation) -> Evidence:
     primary, store = context.investigations.primary(investigation.id), SeriesStore(context.database)
-    shift = primary_among(store.shifts_of(investigation.id), primary)
+    shifts = store.shifts_of(investigation.id)
+    shift = primary_among(shifts, primary)
     is_standing = shift and shift.finding.state is FindingState.STANDING
     if shift and is_standing and (by := _accepted_before_merge(context, investigation, shift)):
-        baselines = {finding.series: finding.first_changed for finding in store.findings_of(investigation.id)}
-        SeriesWriter(context.database, context.pipeline).accept(by, baselines)
-        shift = primary_among(store.shifts_of(investigation.id), primary)
-    if shift and shift.finding.state is FindingState.ACCEPTED:
-        accepted = Rule.ACCEPTED(by=shift.finding.accepted_by or "")
-        return Evidence(investigation, resolved=Resolved(accepted, resolution=Resolution.ACCEPTED))
-    if not shift or shift.finding.state is not FindingState.STANDING:
+        SeriesWriter(context.database, context.pipeline).accept(by, [one.finding for one in shifts])
+        shift = primary_among(shifts := store.shifts_of(investigation.id), primary)
+    if not shift or shift.finding.state in (FindingState.RECOVERED, FindingState.WITHDRAWN):
         recovered = Resolved(Rule.RECOVERED__READING(), resolution=Resolution.RECOVERED)
         return Evidence(investigation, resolved=recovered)
+    # Accepting the series that is searched leaves it open for the other tests that shifted.
+    if all(one.finding.state is not FindingState.STANDING for one in shifts):
+        accepted = Rule.ACCEPTED(by=shift.finding.accepted_by or "")
+        return Evidence(investigation, resolved=Resolved(accepted, resolution=Resolution.ACCEPTED))
     if investigation.confirmed:
         return Evidence(investigation)
     investigation = _widened(context, history, investigation, shift)

@@ -106,6 +106,7 @@ class Rule(ReasonCode):
     RECOVERED = "It passes again on a later commit, in build {build}."
     RECOVERED__READING = "The reading is back at its old level."
     ACCEPTED = "`{by}` accepted the new level as the baseline."
+    ACCEPTED__BY_SERIES = "`{by}` accepted the last of its shifts, on a series' page."
     DISMISSED = "`{by}` dismissed it."
     DISMISSED__FLAKE = "`{by}` called the failure a flake."
     DISMISSED__FIXED = "`{by}` named #{pull} as the fix."

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
 from typing import NamedTuple
@@ -13,7 +13,17 @@ from memsheriff_bisect.drift import Shape
 from memsheriff_probes.facts import Reading
 from memsheriff_probes.series import Series
 
-_CACHE = ("kv_cache_available", "kv_cache_tokens", "gpu_blocks")
+CACHE = "kv_cache_available"  # the one metric that has a failure line, and so headroom
+_OF_THE_CACHE = (CACHE, "kv_cache_tokens", "gpu_blocks")
+
+
+class Ending(StrEnum):
+    """How the test that printed a reading ended."""
+
+    PASSED = "passed"
+    OUT_OF_MEMORY = "out_of_memory"
+    FAILED = "failed"  # for another reason, or in another of its engine starts
+    UNKNOWN = "unknown"  # its job failed, and the log does not say how this test ended
 
 
 @dataclass(frozen=True)
@@ -35,6 +45,7 @@ class StoredSeries:
     reader: str
     name: str  # of the job
     is_current: bool  # no other series of its family has a newer point
+    is_running: bool  # false once its step has passed without it, or has long not run
     accepted: int | None  # the position of the baseline that a person accepted
     # The newest point.
     position: int
@@ -45,6 +56,7 @@ class StoredSeries:
     at: datetime
     failure_line: float | None  # the value below which the test fails
     is_estimate: bool  # the failure line is worked out from the cache's tokens, and was not printed
+    result: Ending  # or `OUT_OF_MEMORY`, if a later run ended so before it printed a reading
     headroom: float | None
     headroom_share: float | None  # of the value
 
@@ -60,7 +72,7 @@ class StoredSeries:
     @property
     def precedence(self) -> int:
         """The KV cache is what users lose, so it speaks for the rest."""
-        return _CACHE.index(self.metric) if self.metric in _CACHE else len(_CACHE)
+        return _OF_THE_CACHE.index(self.metric) if self.metric in _OF_THE_CACHE else len(_OF_THE_CACHE)
 
 
 class Value(NamedTuple):
@@ -81,6 +93,8 @@ class StoredPoint:
     value: float
     line: int
     failure_line: float | None
+    is_estimate: bool
+    result: Ending
     build: int
     url: str | None
     at: datetime | None
@@ -124,11 +138,19 @@ class StoredFinding:
     def share(self) -> float:
         return abs(self.delta) / (max(abs(self.before), abs(self.after)) or 1)
 
+    def overlaps(self, other: "StoredFinding") -> bool:
+        return max(self.last_good, other.last_good) < min(self.first_changed, other.first_changed)
+
 
 @dataclass(frozen=True)
 class Shift:
     finding: StoredFinding
     series: StoredSeries
+
+    def goes_with(self, other: "Shift") -> bool:
+        """Whether both are one change of one engine's budget, on any of its ranks."""
+        ours, theirs = (replace(shift.series, rank=0).engine_start for shift in (self, other))
+        return ours == theirs and self.finding.overlaps(other.finding)
 
 
 def primary_signature(primary: StoredSeries) -> str:
@@ -167,8 +189,23 @@ class Sample:
     key: SeriesKey
     settings: str
     reading: Reading
+    result: Ending
     failure_line: float | None = None
     is_estimate: bool = False
+
+    @property
+    def headroom(self) -> float | None:
+        """None where the result belies it: cache to spare is no room for a test that ran out elsewhere."""
+        if self.failure_line is None:
+            return None
+        left = self.reading.value - self.failure_line
+        return left if (left < 0) == (self.result is Ending.OUT_OF_MEMORY) else None
+
+    @property
+    def headroom_share(self) -> float | None:
+        if self.headroom is not None:
+            return self.headroom / max(self.reading.value, 1)
+        return 0 if self.result is Ending.OUT_OF_MEMORY and self.key.metric == CACHE else None
 
 
 def digest(value: object) -> str:

@@ -40,7 +40,7 @@ class Filter:
             *(series.c[name] == value for name, value in exact.items() if value),
             *series_with(self.search),
             *([series.c.headroom_share.is_not(None)] if self.has_headroom else []),
-            *([] if self.with_retired else [series.c.is_current == sa.true()]),
+            *([] if self.with_retired else [series.c.is_current == sa.true(), series.c.is_running]),
         ]
 
 
@@ -139,6 +139,12 @@ class SeriesStore:
 
     def findings_of(self, investigation: int) -> list[StoredFinding]:
         return self._findings(findings.c.investigation == investigation)
+
+    def standing_in(self, project: str, step: str) -> list[Shift]:
+        own = sa.select(series.c.id).where(series.c.project == project, series.c.step == step)
+        return self._shifts(
+            self._findings(findings.c.series.in_(own), findings.c.state == FindingState.STANDING)
+        )
 
     def standing(self, project: str) -> list[StoredFinding]:
         return self._findings(findings.c.project == project, findings.c.state == FindingState.STANDING)

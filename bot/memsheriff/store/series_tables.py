@@ -24,6 +24,8 @@ series = sa.Table(
     sa.Column("at", Time, nullable=False),
     *(sa.Column(name, sa.Double) for name in ("failure_line", "headroom", "headroom_share")),
     sa.Column("is_estimate", sa.Boolean, nullable=False),
+    sa.Column("result", sa.Text, nullable=False, server_default="passed"),
+    sa.Column("is_running", sa.Boolean, nullable=False, server_default=sa.true()),
     sa.UniqueConstraint("family", "settings", "reader"),
     sa.Index(None, "is_current", "headroom_share"),
     sa.Index(None, "project", "step"),
@@ -39,6 +41,8 @@ points = sa.Table(
     sa.Column("commit", sa.Text, nullable=False),
     sa.Column("value", sa.Double, nullable=False),
     sa.Column("failure_line", sa.Double),
+    sa.Column("is_estimate", sa.Boolean, nullable=False, server_default=sa.false()),
+    sa.Column("result", sa.Text, nullable=False, server_default="passed"),
     sa.Column("is_rerun", sa.Boolean, nullable=False, default=False),
     sa.Index(None, "series", "position"),
 )

@@ -19,7 +19,9 @@ from memsheriff.store.series_tables import collected, findings, points, series
 
 _AT_ONCE = 5000  # of the values that one statement may hold
 _SAME_READING = ("metric", "source", "test", "model", "engine", "rank", "settings", "read")
-_OF_A_POINT = ("job", "position", "commit", "value", "line", "failure_line")
+_READ = ("value", "line", "failure_line", "is_estimate", "result")
+_OF_A_POINT = ("job", "position", "commit", *_READ)
+_OF_THE_NEWEST = (*_OF_A_POINT, "at", "name", "words", "headroom", "headroom_share", "is_running")
 
 
 class SeriesWriter:
@@ -42,25 +44,11 @@ class SeriesWriter:
     ) -> None:
         insert = self._database.upsert(series)
         new, old = insert.excluded, series.c
-        # A line that a failure once printed outranks an estimate, and outlives logs that lack it.
-        keeps = new.failure_line.is_(None) | (
-            new.is_estimate & ~old.is_estimate & old.failure_line.is_not(None)
-        )
-        line = sa.case((keeps, old.failure_line), else_=new.failure_line)
-        newest: dict[str, object] = {
-            name: new[name] for name in ("position", "commit", "job", "line", "value", "at", "name", "words")
-        }
-        newest |= {
-            "failure_line": line,
-            "is_estimate": sa.case((keeps, old.is_estimate), else_=new.is_estimate),
-            "headroom": new.value - line,
-            "headroom_share": (new.value - line) / sa.case((new.value > 1, new.value), else_=1.0),
-        }
         connection.execute(
             insert.on_conflict_do_update(
                 index_elements=["family", "settings", "reader"],
-                set_=newest,
-                where=new.position >= old.position,
+                set_={name: new[name] for name in _OF_THE_NEWEST},
+                where=sa.tuple_(new.position, new.at) >= sa.tuple_(old.position, old.at),
             ),
             rows,
         )
@@ -71,7 +59,7 @@ class SeriesWriter:
         ids = {(row.family, row.settings): row.id for row in known if row.reader == reader}
         own = [ids[row["family"], row["settings"]] for row in rows]
         point = self._database.upsert(points)
-        read_again = {name: point.excluded[name] for name in ("value", "line", "failure_line")}
+        read_again = {name: point.excluded[name] for name in _READ}
         connection.execute(
             point.on_conflict_do_update(index_elements=points.primary_key, set_=read_again),
             [
@@ -116,22 +104,20 @@ class SeriesWriter:
         own = findings.c.id.in_([finding.id for finding in found])
         self._database.execute(findings.update().where(own).values(investigation=investigation))
 
-    def accept(self, by: str, baselines: dict[int, int], entry: AuditEntry | None = None) -> None:
-        """Moves each series' baseline to a position, and so accepts all that it did up to there."""
+    def accept(self, by: str, found: Collection[StoredFinding], entry: AuditEntry | None = None) -> None:
+        """Accepts these shifts and no others. A series' baseline never moves past one that still stands."""
+        stands = findings.c.state == FindingState.STANDING
         with self._database.write() as connection:
             if entry:
                 connection.execute(audit.insert().values(row_of(entry, audit)))
-            for number, position in baselines.items():
-                later = (series.c.id == number, sa.func.coalesce(series.c.accepted, -1) < position)
-                connection.execute(series.update().where(*later).values(accepted=position))
-                covered = (
-                    findings.c.series == number,
-                    findings.c.last_good < position,
-                    findings.c.state == FindingState.STANDING,
-                )
-                connection.execute(
-                    findings.update().where(*covered).values(state=FindingState.ACCEPTED, accepted_by=by)
-                )
+            own = findings.update().where(findings.c.id.in_([finding.id for finding in found]), stands)
+            connection.execute(own.values(state=FindingState.ACCEPTED, accepted_by=by))
+            for finding in found:
+                position = finding.first_changed
+                earlier = (findings.c.series == finding.series, findings.c.last_good < position, stands)
+                may_move = (sa.func.coalesce(series.c.accepted, -1) < position, ~sa.exists().where(*earlier))
+                its_series = series.update().where(series.c.id == finding.series, *may_move)
+                connection.execute(its_series.values(accepted=position))
 
 
 def _carry_on(connection: sa.Connection, job: Job, reader: str) -> None:
@@ -164,7 +150,7 @@ def _carry_on(connection: sa.Connection, job: Job, reader: str) -> None:
 
 
 def _series_row(job: Job, position: int, reader: str, sample: Sample) -> dict[str, object]:
-    key, value, line = sample.key, sample.reading.value, sample.failure_line
+    key = sample.key
     words = (job.name, key.step, key.test, key.model, key.metric, key.hardware)
     return asdict(key) | {
         "family": key.family,
@@ -173,15 +159,17 @@ def _series_row(job: Job, position: int, reader: str, sample: Sample) -> dict[st
         "name": job.name,
         "words": " ".join(filter(None, words)).lower(),
         "is_current": True,
+        "is_running": True,
         "is_examined": False,
         "position": position,
         "commit": job.commit,
         "job": job.id,
         "line": sample.reading.line,
-        "value": value,
+        "value": sample.reading.value,
         "at": job.finished_at or clock.now(),
-        "failure_line": line,
+        "failure_line": sample.failure_line,
         "is_estimate": sample.is_estimate,
-        "headroom": None if line is None else value - line,
-        "headroom_share": None if line is None else (value - line) / max(value, 1),
+        "result": sample.result,
+        "headroom": sample.headroom,
+        "headroom_share": sample.headroom_share,
     }

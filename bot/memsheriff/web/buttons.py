@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Annotated, Literal, Self
 
 from fastapi import HTTPException
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from memsheriff.commands import accept, actions
 from memsheriff.commands.actions import Asker
@@ -50,8 +50,16 @@ class OnInvestigation(Press):
         return self
 
 
+def _as_list(given: object) -> object:
+    """A form has only text."""
+    return given.split() if isinstance(given, str) else given
+
+
 class OnSeries(Press):
     action: Literal["accept"]
+    shown: Annotated[list[int], BeforeValidator(_as_list), Field(min_length=1)] | None = Field(
+        default=None, description="The `first_changed` of each shift to accept. By default, all that stand."
+    )
 
 
 class OnProject(Press):
@@ -80,7 +88,9 @@ class Buttons:
     def on_series(self, name: str, press: OnSeries, by: str, via: str) -> AuditEntry:
         found = self._reader.stored_series(name)
         asker = _asker(press, by, via, f"series {found.id}")
-        return self._passed_on(accept.accept_series(self._context(found.project), asker, found.id))
+        return self._passed_on(
+            accept.accept_series(self._context(found.project), asker, found.id, press.shown)
+        )
 
     def on_project(self, pipeline: str, press: OnProject, by: str, via: str) -> AuditEntry:
         act = actions.pause if press.action == "pause" else actions.resume

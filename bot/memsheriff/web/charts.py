@@ -4,16 +4,30 @@ Text in a scaled SVG would be too small on a phone, so each chart is drawn at tw
 """
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import pygal  # type: ignore[import-untyped]
 from markupsafe import Markup
 
+from memsheriff.model.series import Ending
 from memsheriff.text.document import Link
 from memsheriff.text.figures import amount, level, signed
 from memsheriff.web.views.memory import PARTS, MemoryPicture
 from memsheriff.web.views.series import SeriesDetail
 
+ENDINGS = {
+    Ending.PASSED: "Passed",
+    Ending.OUT_OF_MEMORY: "Out of memory",
+    Ending.FAILED: "Failed",
+    Ending.UNKNOWN: "No result",
+}
+_DOTS = {
+    Ending.PASSED: "dot",
+    Ending.OUT_OF_MEMORY: "dot fails",
+    Ending.FAILED: "dot other",
+    Ending.UNKNOWN: "dot other",
+}
 _GIB, _MIB = 2**30, 2**20
 _NARROW = 340
 _MOSTLY = 0.7
@@ -82,17 +96,21 @@ def memory(picture: MemoryPicture) -> Markup:
     return _at_both_widths(800, chart, mark_the_need, "memory", label)
 
 
-def shows_failure_line(series: SeriesDetail) -> bool:
+def shows_failure_lines(series: SeriesDetail) -> bool:
     values = [point.value for point in series.points]
-    if series.failure_line is None or not values:
+    if not (lines := _failure_lines(series)):
         return False
     span = max(values) - min(values)
-    return not series.moves or span >= _SMALLEST_SHIFT * (max(values) - series.failure_line)
+    return not series.moves or span >= _SMALLEST_SHIFT * (max(values) - min(lines))
+
+
+def _failure_lines(series: SeriesDetail) -> list[float]:
+    return [point.failure_line for point in series.points if point.failure_line is not None]
 
 
 def history(series: SeriesDetail, wide: int = 1160) -> Markup:
-    points, line = series.points, series.failure_line if shows_failure_line(series) else None
-    values = [*(point.value for point in points), *([] if line is None else [line])]
+    points, has_lines = series.points, shows_failure_lines(series)
+    values = [*(point.value for point in points), *(_failure_lines(series) if has_lines else [])]
     unit, name = (1, "") if not series.is_size else (_GIB, " GiB") if max(values) >= _GIB else (_MIB, " MiB")
     room = max((max(values) - min(values)) * 0.12, abs(max(values)) * 0.01) or 1
     first, last = points[0].position, max(points[-1].position, points[0].position + 1)
@@ -126,30 +144,45 @@ def history(series: SeriesDetail, wide: int = 1160) -> Markup:
         return drawn
 
     def annotate(drawn: Any, layer: Any) -> None:
-        if line is not None:
-            _failure_line(drawn, layer, series, line / unit)
+        if has_lines:
+            _draw_failure_lines(drawn, layer, series, unit)
         _draw_marks(drawn, layer, marks, first, last)
-        for point in points if drawn.width > _NARROW else points[-1:]:
+        for point in points:
+            if drawn.width <= _NARROW and point.result is Ending.PASSED and point is not points[-1]:
+                continue
             x, y = drawn.view((point.position, point.value / unit))
-            fails = series.failure_line is not None and point.value < series.failure_line
             link = _link(drawn, layer, point.url, tabindex="-1")
             label = f"{amount(point.value, series.is_size)} at {point.commit[:10]}, build {point.build}"
-            drawn.svg.node(link, "title").text = label
-            drawn.svg.node(
-                link, "circle", cx=f"{x:.1f}", cy=f"{y:.1f}", r=2.2, class_="dot" + " fails" * fails
-            )
+            drawn.svg.node(link, "title").text = f"{label}: {ENDINGS[point.result].lower()}"
+            style = _DOTS[point.result]
+            radius = 2.2 if point.result is Ending.PASSED else 3.5
+            drawn.svg.node(link, "circle", cx=f"{x:.1f}", cy=f"{y:.1f}", r=radius, class_=style)
 
     label = "The reading over commits, oldest first. The tables that follow have the figures."
     return _at_both_widths(wide, chart, annotate, "history", label)
 
 
-def _failure_line(drawn: Any, layer: Any, series: SeriesDetail, value: float) -> None:
-    node, width, y = drawn.svg.node, drawn.view.width, drawn.view.y(value)
-    node(layer, "rect", x=0, y=y, width=width, height=drawn.view.height - y, class_="danger")
-    node(layer, "path", d=f"M0 {y} h{width}", class_="limit")
-    about = "about " if series.is_estimate else ""
-    label = f"fails below {about}{level(series.failure_line or 0, series.is_size)}"
-    node(layer, "text", x=6, y=y - 6, class_="limit-label").text = label
+def _draw_failure_lines(drawn: Any, layer: Any, series: SeriesDetail, unit: int) -> None:
+    """Each point's own, from halfway to the point before it to halfway to the next."""
+    node, view, points = drawn.svg.node, drawn.view, series.points
+    middles = (view.x((one.position + other.position) / 2) for one, other in pairwise(points))
+    spans = pairwise([0, *middles, view.width])
+    lined = [
+        (point, left, right, view.y(point.failure_line / unit))
+        for point, (left, right) in zip(points, spans, strict=True)
+        if point.failure_line is not None
+    ]
+    areas = (f"M{left:.1f} {y:.1f} H{right:.1f} V{view.height} H{left:.1f} Z" for _, left, right, y in lined)
+    node(layer, "path", d=" ".join(areas), class_="danger")
+    for is_estimate, style in ((True, "limit estimated"), (False, "limit")):
+        own = [
+            f"M{left:.1f} {y:.1f} H{right:.1f}" for p, left, right, y in lined if p.is_estimate == is_estimate
+        ]
+        if own:
+            node(layer, "path", d=" ".join(own), class_=style)
+    newest, _, right, y = lined[-1]
+    label = f"needs {'about ' * newest.is_estimate}{level(newest.failure_line or 0, series.is_size)}"
+    node(layer, "text", x=max(0, right - len(label) * _LETTER), y=y - 6, class_="limit-label").text = label
 
 
 def _marks(series: SeriesDetail) -> list[_Mark]:

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from memsheriff.model.commits import Commit
 from memsheriff.model.investigation import Investigation
-from memsheriff.model.series import FindingState, StoredFinding, StoredPoint, StoredSeries
+from memsheriff.model.series import Ending, FindingState, StoredFinding, StoredPoint, StoredSeries
 from memsheriff.store import bulk, listings
 from memsheriff.store.database import Database
 from memsheriff.store.series import FACETS, Filter, Order, SeriesStore
@@ -34,6 +34,7 @@ class SeriesFacts(BaseModel):
     source: str
     is_size: bool
     is_current: bool
+    is_running: bool
     accepted: int | None  # the position of the baseline that a person accepted
     position: int
     commit: str
@@ -41,6 +42,7 @@ class SeriesFacts(BaseModel):
     value: float
     failure_line: float | None
     is_estimate: bool
+    result: Ending
     headroom: float | None
     headroom_share: float | None
 
