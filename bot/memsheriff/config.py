@@ -279,6 +279,8 @@ class Settings(BaseSettings):
     github_webhook_secret: _Secret = None
     github_api_url: _Address = "https://api.github.com"
     git_url: Annotated[str, _shaped(r"[^\s-].*", "an address or a folder")] = "https://github.com"
+    notify_urls: _Secret = None
+    public_url: _Address | None = None  # of the dashboard, for the links in messages
     access_token: _Token = None
     public_read: bool = False
     allowed_hosts: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_host_names)] = ()

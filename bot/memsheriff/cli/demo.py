@@ -39,6 +39,9 @@ def demo(
             pulls = [{"title": p.title, "body": p.body, "draft": p.draft} for p in result.pull_requests]
             print_json({"pull_requests": pulls, "planted": result.planted})
         else:
+            if result.digest:
+                print("\nThe nightly's digest, which would go to chat or mail:")
+                show(result.digest)
             for pull in result.pull_requests:
                 print(f"\nDraft pull request #{pull.number}: {pull.title}\n")
             show(report(result.case, as_pull_request=bool(result.pull_requests)), full=full)

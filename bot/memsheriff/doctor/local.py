@@ -1,4 +1,4 @@
-"""The checks that need no network: git, the secrets, and what has been heard from Buildkite."""
+"""The checks that ask neither Buildkite nor GitHub: git, secrets, channels, and what has been heard."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 
 from memsheriff.context import Installation, ProjectContext
 from memsheriff.doctor.check import Check, Health
+from memsheriff.doctor.messages import message_checks
 from memsheriff.edges import clock
 from memsheriff.edges.git.repository import require_recent_git
 from memsheriff.model.errors import BadInputError
@@ -18,8 +19,8 @@ _SHORTEST_TOKEN = 16
 _QUIET = timedelta(days=2)
 
 
-def local_checks(installation: Installation) -> list[Check]:
-    checks = list(_shared(installation))
+def local_checks(installation: Installation, *, send_test: bool = False) -> list[Check]:
+    checks = [*_shared(installation), *message_checks(installation.settings, send=send_test)]
     for context in installation.contexts.values():
         checks += [replace(check, project=context.pipeline) for check in _heard(installation, context)]
     return checks

@@ -8,7 +8,7 @@ from datetime import datetime
 class TaskFailure:
     project: str
     kind: str
-    number: int  # of the build for `sync`, of the investigation for `advance`, and otherwise 0
+    number: int  # of the build for `sync`, of the investigation for `advance`, of the URL for `tell`
     failures: int  # in a row
     error: str
     is_denied: bool  # a token was turned down, which only a person can cure

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 from memsheriff.context import ProjectContext
+from memsheriff.text.document import Document
+from memsheriff.text.markdown import to_markdown
 
 
 @dataclass(frozen=True)
@@ -14,5 +16,5 @@ class Annotation:
     def address(self) -> str:
         return f"annotation {self.build}"
 
-    def put(self, context: ProjectContext, name: str, markdown: str, *, may_create: bool) -> None:
-        context.buildkite.annotate(context.pipeline, self.build, name, self.style, markdown)
+    def put(self, context: ProjectContext, name: str, document: Document, *, may_create: bool) -> None:
+        context.buildkite.annotate(context.pipeline, self.build, name, self.style, to_markdown(document))

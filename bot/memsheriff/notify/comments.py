@@ -4,6 +4,8 @@ import logging
 from dataclasses import dataclass
 
 from memsheriff.context import ProjectContext
+from memsheriff.text.document import Document
+from memsheriff.text.markdown import to_markdown
 from memsheriff.model.errors import RejectedError
 from memsheriff.model.reasons import Reason, Rule
 
@@ -18,14 +20,14 @@ class Comment:
     def address(self) -> str:
         return f"comment {self.on}"
 
-    def put(self, context: ProjectContext, name: str, markdown: str, *, may_create: bool) -> Reason | None:
+    def put(self, context: ProjectContext, name: str, document: Document, *, may_create: bool) -> Reason | None:
         if isinstance(number := self.on, str):
             # A subject can name any number, so GitHub is asked which pull request brought the commit.
             if not (pull := context.github.merged_by(number)):
                 return None
             number = pull.number
         try:
-            context.github.keep_comment(number, name, markdown, create=may_create)
+            context.github.keep_comment(number, name, to_markdown(document), create=may_create)
         except RejectedError as error:  # such as in a locked conversation
             log.warning("%s", error)
             return Rule.NO_COMMENT(error=str(error))

@@ -23,6 +23,9 @@ from memsheriff.model.errors import BadInputError, OutsideError
 from memsheriff.model.investigation import Investigation, Triage
 from memsheriff.report.case import Case
 from memsheriff.report.cases import load_case
+from memsheriff.report.digest import digest_of
+from memsheriff.report.notices import digest_message
+from memsheriff.text.document import Document
 from memsheriff.sandbox.busy import TONIGHT, plant_nights
 from memsheriff.sandbox.github_shapes import Pull
 from memsheriff.sandbox.past import DAYS, plant_past
@@ -48,6 +51,7 @@ class DemoResult:
     case: Case
     url: str
     token: str  # for the pages' buttons
+    digest: Document  # of the nightly, as a channel would get it. Empty without the past
 
 
 @contextmanager
@@ -90,7 +94,7 @@ def run_demo(
             with _quiet():
                 _load_the_past(installation.contexts[PIPELINE])
         log.info("Starting the next nightly. Its signed webhooks go to memsheriff")
-        start_nightly(world, scenario, TONIGHT if with_past else ())
+        nightly = start_nightly(world, scenario, TONIGHT if with_past else ())
 
         investigation = _wait_for_the_end(
             Investigations(installation.database), planted, scenario.stays_green
@@ -103,7 +107,19 @@ def run_demo(
             case,
             f"{address_of(listener)}/investigations/{investigation.id}",
             token,
+            _digest(installation.contexts[PIPELINE], nightly["number"], address_of(listener)) if with_past else (),
         )
+
+
+def _digest(context: ProjectContext, number: int, site: str) -> Document:
+    """Once the nightly has ended, and triage has sorted it."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        if (build := context.builds.build(number)) and build.is_over:
+            digest = digest_of(context.database, context.pipeline, build)
+            if sum(digest.tally.values()) >= len(TONIGHT) and not digest.unsorted:
+                return digest_message(digest, site)
+        _wait_a_moment(deadline)
 
 
 def _load_the_past(context: ProjectContext) -> None:
@@ -131,11 +147,16 @@ def _wait_for_the_end(store: Investigations, planted: str, stays_green: bool) ->
     """Of the first investigation whose range holds the planted commit. The service is never told of it."""
     others = {step.key for step in TONIGHT}
     deadline = time.monotonic() + _PATIENCE_SECONDS
-    while time.monotonic() < deadline:
+    while True:
         of_its_kind = (one for one in store.newest(50) if one.triage.is_shift == stays_green)
         around = (one for one in of_its_kind if any(commit.sha == planted for commit in one.range))
         found = [one for one in around if store.primary(one.id).steps[0] not in others]
         if found and not any(map(_is_going_on, found)):
             return found[-1]
-        time.sleep(0.1)
-    raise OutsideError(f"the demo did not finish within {_PATIENCE_SECONDS} s; the lines above say why")
+        _wait_a_moment(deadline)
+
+
+def _wait_a_moment(deadline: float) -> None:
+    if time.monotonic() > deadline:
+        raise OutsideError(f"the demo did not finish within {_PATIENCE_SECONDS} s; the lines above say why")
+    time.sleep(0.1)

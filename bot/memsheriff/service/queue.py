@@ -36,6 +36,7 @@ class Kind(StrEnum):
     WARN = "warn"
     FOLLOW = "follow"
     COMMENTS = "comments"
+    TELL = "tell"
 
 
 # Triage reads many logs. On a queue of its own it cannot keep the searches, or a `pause`, waiting.
@@ -47,15 +48,16 @@ _QUEUES = {
     Kind.WARN: "read",
     Kind.FOLLOW: "advance",
     Kind.COMMENTS: "comments",
+    Kind.TELL: "tell",
 }
-_CONCURRENCY = {"read": 4, "advance": 8, "comments": 2}
+_CONCURRENCY = {"read": 4, "advance": 8, "comments": 2, "tell": 4}
 
 
 @dataclass(frozen=True)
 class Task:
     kind: Kind
     project: str
-    number: int = 0  # of a build or an investigation
+    number: int = 0  # of a build, an investigation or a channel
 
     @property
     def key(self) -> str:

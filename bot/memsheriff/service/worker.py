@@ -10,6 +10,8 @@ from memsheriff.edges import clock
 from memsheriff.ingest.builds import notice, poll, sync_build
 from memsheriff.investigate.advance import advance
 from memsheriff.investigate.follow import follow_through
+from memsheriff.investigate.tell import tell
+from memsheriff.notify.chat import chats_of
 from memsheriff.model.errors import NotFoundError
 from memsheriff.runners import runs
 from memsheriff.runners.priority import must_give_way
@@ -45,7 +47,10 @@ class Worker:
             Kind.WARN: lambda context, _: warn_early(context),
             Kind.FOLLOW: lambda context, _: follow_through(context),
             Kind.COMMENTS: self._comments,
+            Kind.TELL: self._tell,
         }
+        for chat in chats_of(self._installation.settings):
+            log.info("Messages go to %s", chat.name)  # which refuses a malformed URL
         with self._installation.locks.hold("queue migration"):
             self._queue.migrate()
         self._failures.make_all_due()
@@ -137,6 +142,13 @@ class Worker:
         finally:  # a list that cannot be read must not hold up what a webhook brought
             answer_comments(contexts)
 
+    def _tell(self, context: ProjectContext, number: int) -> None:
+        """Each channel has a task of its own, so that one that is down holds up no other."""
+        settings = self._installation.settings
+        for chat in chats_of(settings):
+            if chat.number == number:
+                tell(context, chat, settings.public_url and settings.public_url.rstrip("/"))
+
     def _repeat_the_pass(self) -> None:
         is_first = True
         while True:
@@ -177,6 +189,7 @@ def _undone(installation: Installation, context: ProjectContext) -> Iterator[Tas
         yield Task(Kind.TRIAGE, project)
     yield from (Task(Kind.ADVANCE, project, number) for number in context.investigations.due_ids(project))
     yield Task(Kind.WARN, project)
+    yield from (Task(Kind.TELL, project, chat.number) for chat in chats_of(installation.settings))
     if context.blames.unfinished():
         yield Task(Kind.FOLLOW, project)
     if context.github.has_credentials and context is installation.contexts_of(context.project.repository)[0]:

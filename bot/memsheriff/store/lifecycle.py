@@ -1,6 +1,7 @@
 """The one writer of an investigation's phase, and of its timeline."""
 
 from collections.abc import Iterable
+from datetime import datetime
 
 import sqlalchemy as sa
 
@@ -48,3 +49,9 @@ def enter(connection: sa.Connection, investigation: int, entries: Iterable[Timel
 def timeline_of(database: Database, investigation: int) -> list[TimelineEntry]:
     query = timeline.select().where(timeline.c.investigation == investigation)
     return database.load(TimelineEntry, query.order_by(timeline.c.id))
+
+
+def changed_since(database: Database, time: datetime) -> set[int]:
+    """The investigations whose state has changed."""
+    query = sa.select(timeline.c.investigation).where(timeline.c.at >= time, timeline.c.phase.is_not(None))
+    return set(database.column(query.distinct()))

@@ -45,6 +45,8 @@ def _reading(reader: Reader, access: Access) -> APIRouter:
     routes.get("/overview")(reader.overview)
     routes.get("/investigations")(reader.investigations)
     routes.get("/investigations/{id}")(reader.investigation)
+    routes.get("/builds")(reader.builds)
+    routes.get("/builds/{organisation}/{slug}/{number}")(reader.build)
     routes.get("/series")(reader.all_series)
     routes.get("/series/{id}")(reader.series)
     routes.get("/activity")(reader.trail)

@@ -9,6 +9,7 @@ from memsheriff.report.cases import load_case
 from memsheriff.report.compose import report
 from memsheriff.web.reader import (
     ActivityFilters,
+    BuildFilters,
     InvestigationFilters,
     PointFilters,
     ProjectFilter,
@@ -48,6 +49,14 @@ def router(reader: Reader, site: Site) -> APIRouter:
             investigation=case.investigation,
             project=reader.installation.config.watching(view.project),
         )
+
+    @routes.get("/builds")
+    def builds(request: Request, filters: Annotated[BuildFilters, Query()]) -> Response:
+        return site.page(request, "builds", view=reader.builds(filters), filters=filters)
+
+    @routes.get("/builds/{organisation}/{slug}/{number}")
+    def build(request: Request, organisation: str, slug: str, number: str) -> Response:
+        return site.page(request, "build", view=reader.build(organisation, slug, number))
 
     @routes.get("/series")
     def all_series(request: Request, filters: Annotated[SeriesFilters, Query()]) -> Response:

@@ -11,6 +11,10 @@ from memsheriff.model.series import StoredSeries
 from memsheriff.model.standing import Group
 from memsheriff.report.cases import load_case
 from memsheriff.store import activity, listings
+from memsheriff.report.digest import digest_of
+from memsheriff.store.builds import Builds
+from memsheriff.store.red_builds import red_builds
+from memsheriff.web.views.builds import BuildDigest, BuildListing, build_digest
 from memsheriff.store.investigations import Investigations
 from memsheriff.store.series import Filter, Order, SeriesStore
 from memsheriff.web.views.investigation import Detail, detail_of
@@ -54,6 +58,10 @@ class InvestigationFilters(ActivityFilters):
     )
     verdict: Verdict | None = None
     triage: Triage | None = None
+
+
+class BuildFilters(ProjectFilter):
+    limit: int = Field(default=50, ge=1, le=500)
 
 
 class SeriesFilters(ProjectFilter):
@@ -104,6 +112,18 @@ class Reader:
         if found := Investigations(self.database).get(_number(name)):
             return found
         raise HTTPException(404, f"There is no investigation `{_shown(name)}`.")
+
+    def builds(self, filters: Annotated[BuildFilters, Query()]) -> BuildListing:
+        """Those with a triaged failure, newest first."""
+        return BuildListing(builds=red_builds(self.database, self._project(filters), filters.limit))
+
+    def build(self, organisation: str, slug: str, number: str) -> BuildDigest:
+        """Its failures, as new, known, flaky or infrastructure, with memory first."""
+        project = f"{organisation}/{slug}"
+        if not (project.isprintable() and (build := Builds(self.database, project).build(_number(number)))):
+            raise HTTPException(404, f"memsheriff has seen no build `{_shown(number)}` of `{_shown(project)}`.")
+        context = self.installation.contexts.get(project)
+        return build_digest(digest_of(self.database, project, build), context.web_url if context else None)
 
     def all_series(self, filters: Annotated[SeriesFilters, Query()]) -> SeriesListing:
         """By default, the closest to running out of memory first."""
