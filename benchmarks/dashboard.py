@@ -33,6 +33,8 @@ PATHS = (
     "/investigations?q=the+KV+cache+is+too+small",
     "/investigations/{investigation}",
     f"/investigations/{WIDEST}",
+    "/builds",
+    f"/builds/{PROJECT}/{{build}}",
     "/series",
     "/series?q=model-7&order=name",
     "/series/{series}",

@@ -93,6 +93,7 @@ def test_from_the_wheel_it_keeps_serving_and_leaves_the_users_settings_alone(
         page = get(url).text
         job_page = get(re.search(r'href="([^"]*/builds/[^"]*)"', page)[1]).text
         overview = get(httpx.URL(url).join("/")).text
+        digest = get(re.search(r"http:\S+/builds/sandbox\S+", output.read_text())[0]).text
         eventually(lambda: is_at_rest(url))
     finally:
         demo.terminate()
@@ -102,6 +103,9 @@ def test_from_the_wheel_it_keeps_serving_and_leaves_the_users_settings_alone(
     assert len(re.findall(r"Draft pull request #\d+: Cap max_cudagraph_capture_size at 512", log)) == 1
     assert re.search(r"Confirmed:[^.]*Size\s+graph\s+capture", log)
     assert "Confirmed:" in page
+    headline = "9 jobs failed: 3 new, 2 known, 1 flaky, 3 infrastructure"
+    assert headline in log
+    assert headline in digest
     assert all("the engine is simulated" in text for text in (log, page))
     assert "use no GPU" in overview
     assert "Known once a culprit is fixed or cleared" in overview

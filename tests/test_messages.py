@@ -5,10 +5,10 @@ import json
 import logging
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from socketserver import StreamRequestHandler, TCPServer
 
 import pytest
 from apprise.plugins.discord import NotifyDiscord
-from apprise.plugins.email import NotifyEmail
 from apprise.plugins.slack import NotifySlack
 
 from driver import eventually, step
@@ -202,15 +202,26 @@ def test_apprises_own_plugins_send_no_ping(url, options, channel, monkeypatch):
     assert len(body.get("content", "")) <= 2000
 
 
+class Mailbox(StreamRequestHandler):
+    """Just enough SMTP for one mail."""
+
+    def handle(self):
+        self.wfile.write(b"220 ready\r\n")
+        for line in self.rfile:
+            if line.upper().startswith(b"DATA"):
+                self.wfile.write(b"354 go on\r\n")
+                self.server.mail = email.message_from_bytes(b"".join(iter(self.rfile.readline, b".\r\n")))
+            self.wfile.write(b"250 ok\r\n")
+
+
 @pytest.mark.parametrize("options", ["", "&format=html"])
-def test_a_mail_holds_no_markup_from_a_log(options, monkeypatch):
-    sent = []
-    monkeypatch.setattr(NotifyEmail, "submit", lambda _, mails: sent.extend(mails) or True)
+def test_a_mail_holds_no_markup_from_a_log(options):
+    with TCPServer(("127.0.0.1", 0), Mailbox) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        url = f"mailto://127.0.0.1:{server.server_address[1]}?from=a@example.org&to=b@example.org{options}"
+        Chat(1, url).send(MESSAGE)
 
-    Chat(1, f"mailto://127.0.0.1:1?from=a@example.org&to=b@example.org{options}").send(MESSAGE)
-
-    (mail,) = sent
-    parts = [part for part in email.message_from_string(mail.body).walk() if not part.is_multipart()]
+    parts = list(server.mail.walk())
     pages = [part.get_payload(decode=True) for part in parts if part.get_content_type() == "text/html"]
     assert [(b"&lt;b&gt;" in page, b"<b>" in page) for page in pages] == [(True, False)] * bool(options)
 
