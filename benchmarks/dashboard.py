@@ -14,7 +14,7 @@ from pathlib import Path
 import httpx
 import numpy as np
 import sqlalchemy as sa
-from dashboard_data import INVESTIGATIONS, PROJECT, SERIES, WIDEST, seed
+from dashboard_data import BUILDS, INVESTIGATIONS, PROJECT, SERIES, WIDEST, seed
 
 from memsheriff.config import Config, Project, Settings
 from memsheriff.context import Installation
@@ -62,7 +62,7 @@ def main(folder):
     sa.event.listen(database.engine, "before_cursor_execute", lambda *call: queries.append(call[2]))
 
     def measure(http, path):
-        url = path.format(investigation=chooser.randint(1, INVESTIGATIONS), series=chooser.randint(1, SERIES))
+        url = path.format(investigation=chooser.randint(1, INVESTIGATIONS), series=chooser.randint(1, SERIES), build=chooser.randint(1, BUILDS))
         strip._replay.cache_clear()  # as on a first visit
         queries.clear()
         wall, cpu = time.perf_counter(), time.process_time()
