@@ -62,7 +62,11 @@ def main(folder):
     sa.event.listen(database.engine, "before_cursor_execute", lambda *call: queries.append(call[2]))
 
     def measure(http, path):
-        url = path.format(investigation=chooser.randint(1, INVESTIGATIONS), series=chooser.randint(1, SERIES), build=chooser.randint(1, BUILDS))
+        url = path.format(
+            investigation=chooser.randint(1, INVESTIGATIONS),
+            series=chooser.randint(1, SERIES),
+            build=chooser.randint(1, BUILDS),
+        )
         strip._replay.cache_clear()  # as on a first visit
         queries.clear()
         wall, cpu = time.perf_counter(), time.process_time()

@@ -145,7 +145,10 @@ def _investigation(connection, number):
     if number > INVESTIGATIONS - 100:
         state = State(Phase.SEARCHING, Rule.BUDGET(runs=20)) if number % 3 else State(Phase.IN_REVIEW)
     found = replace(found, state=state, proposal=proposal if triage is Triage.REGRESSION else None)
-    yield tables.investigations, [row_of(found, tables.investigations, words=words_of(found)) | state_columns(state)]
+    yield (
+        tables.investigations,
+        [row_of(found, tables.investigations, words=words_of(found)) | state_columns(state)],
+    )
     yield tables.triaged_failures, [row_of(triaged, tables.triaged_failures, investigation=number)]
     ran = TimelineEntry(at, Why.RERUN_BAD(commit=culprit.sha[:10]))
     yield tables.timeline, [row_of(ran, tables.timeline, investigation=number)] * 12

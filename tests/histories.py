@@ -79,7 +79,9 @@ def seed(database, projects, size, number):
 
 def _job(database, project, step, build, state):
     ended, sha = clock.now() - timedelta(hours=1), f"{build:040x}"
-    job = Job(f"job-{build}", build, sha, "script", None, f"step-{step}", f"Job {step}", state, finished_at=ended)
+    job = Job(
+        f"job-{build}", build, sha, "script", None, f"step-{step}", f"Job {step}", state, finished_at=ended
+    )
     stored = Build(build, sha, "main", state, None, ended, ended, jobs=(job,))
     Builds(database, project).save([stored])
     Builds(database, project).save_jobs(stored, None)
@@ -87,8 +89,14 @@ def _job(database, project, step, build, state):
 
 
 def _investigate(database, project, job, signature, fate):
-    store, reason, cause = Investigations(database), Why.PASSED_BEFORE(build=0), Cause(signature.partition(":")[0])
-    draft = Investigation(0, project, Triage.REGRESSION, reason, clock.now(), Decision(Verdict.INCONCLUSIVE, ""), None)
+    store, reason, cause = (
+        Investigations(database),
+        Why.PASSED_BEFORE(build=0),
+        Cause(signature.partition(":")[0]),
+    )
+    draft = Investigation(
+        0, project, Triage.REGRESSION, reason, clock.now(), Decision(Verdict.INCONCLUSIVE, ""), None
+    )
     failure = TriagedFailure(job.id, None, cause, signature, Triage.REGRESSION, reason, (job.step,))
     found = replace(draft, id=store.open(draft, failure, life.SearchBegun()))
     if fate == "drafted":

@@ -162,7 +162,9 @@ def test_a_form_acts_for_each_person_and_tab_and_answers_where_it_stands(bot, si
         page.goto("/")
         for person, button in ((page, "Pause"), (page, "Resume"), (other, "Pause")):
             person.get_by_role("button", name=button).click()
-            expect(person.get_by_role("status")).to_contain_text("Work on" if button == "Resume" else "Nothing is")
+            expect(person.get_by_role("status")).to_contain_text(
+                "Work on" if button == "Resume" else "Nothing is"
+            )
         assert bot.context.overrides.pause()
 
     page.goto("/investigations/1")
@@ -195,6 +197,10 @@ def test_forty_red_jobs_fit_a_phone_and_each_count_opens_its_list(bot, site, pag
 
     assert page.evaluate("document.documentElement.scrollWidth") <= 320
     titles = page.locator("main h2").all_inner_texts()
-    assert [title.rstrip(" 0123456789") for title in titles[:3]] == ["Needs a person", "Red for memory", "Red for other causes"]
+    assert [title.rstrip(" 0123456789") for title in titles[:3]] == [
+        "Needs a person",
+        "Red for memory",
+        "Red for other causes",
+    ]
     page.locator("#memory h2 a").click()
     expect(page.locator(".row")).to_have_count(sum(one.cause == "memory" for one in red))

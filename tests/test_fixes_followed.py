@@ -60,7 +60,9 @@ def test_a_named_fix_that_does_not_cure_the_job_makes_it_red_again(bot, site, fi
     assert site.api("/investigations/1")["runs"] == reruns + (not fix_ran)
     assert f"It has failed again since #{fix.number}" in site.text("/")
     assert "Fixed" not in bot.told(bot.culprit)
-    assert site.act("/investigations/1", "dismiss", ground="fixed", fix=fix.number).json()["rule"] == "not_a_fix"
+    assert (
+        site.act("/investigations/1", "dismiss", ground="fixed", fix=fix.number).json()["rule"] == "not_a_fix"
+    )
 
     bot.story.ran(gpu=GREEN)
     bot.sweep()
@@ -70,7 +72,11 @@ def test_a_named_fix_that_does_not_cure_the_job_makes_it_red_again(bot, site, fi
 @pytest.mark.parametrize("whose", ["named", "ours"])
 def test_a_new_culprit_with_the_same_error_gets_its_own_investigation(bot, site, whose):
     draft = bot.drafted()
-    landed = bot.github.accept(name_a_fix(bot, site), {"logs/gpu": GREEN}) if whose == "named" else bot.github.accept(draft)
+    landed = (
+        bot.github.accept(name_a_fix(bot, site), {"logs/gpu": GREEN})
+        if whose == "named"
+        else bot.github.accept(draft)
+    )
     bot.story.build(landed, run=False)
     bot.story.gated(2)
     culprit, _ = bot.story.gated(2, gpu=RED)

@@ -1,13 +1,19 @@
 """Headroom follows each test's newest run, and Accept does what its page showed."""
 
 import re
+import runpy
+from pathlib import Path
 
 import pytest
+from alembic.migration import MigrationContext
+from alembic.operations import Operations
 
 from driver import GPU, step
 from logs import OOM, TEST, engine, error, fails, gib, kv_short, passes, pytest_log
 from memsheriff.sandbox.history import plant
 from memsheriff.service.early_warning import warn_early
+from memsheriff.store.series_tables import points
+from memsheriff.store.series_tables import series as all_series
 from warning import SHORT, WIDER, Branch, green, series, sweep
 
 ROOMY, OTHER = "tests/test_engine.py::test_roomy", "tests/test_engine.py::test_other"
@@ -54,13 +60,36 @@ def test_each_point_keeps_its_own_line_and_result_and_a_fix_replaces_a_printed_n
 
     assert ranking(bot) == [(TEST, "passed", 1.67)]
     path = f"/series/{series(bot, **CACHE)[0].id}"
-    points = site.api(path)["points"]
-    assert [point["result"] for point in points] == ["passed", "out_of_memory", "failed", "passed"]
-    assert [point["failure_line"] for point in points[1:3]] == [gib(5.25), None]
+    shown = site.api(path)["points"]
+    assert [point["result"] for point in shown] == ["passed", "out_of_memory", "failed", "passed"]
+    assert [point["failure_line"] for point in shown[1:3]] == [gib(5.25), None]
     wide_chart = site.get(path).text.partition("</svg><svg")[0]
     assert re.findall(r'class="(dot[^"]*)"', wide_chart) == ["dot", "dot fails", "dot other", "dot"]
     assert "Headroom ≈ 1.67 GiB" in site.text(path)
     assert "It does not cover graph capture" in site.text(path)
+
+
+def test_an_upgrade_gives_old_points_their_results_and_forgets_an_outdated_need(database_url, bot):
+    run(bot, pytest_log(fails(kv_short(3.67, 5.25)), passes(engine(9), OTHER)), failed=True)
+    run(
+        bot,
+        plain(TEST, 3.67) + pytest_log(fails(engine(103) + error(OOM, "capture_model"), ROOMY)),
+        failed=True,
+    )
+    database = bot.context.database
+
+    def stored():
+        return [database.read(table.select().order_by(*table.primary_key)) for table in (points, all_series)]
+
+    wanted = stored()
+    (script,) = (Path(__file__).parents[1] / "migrations/versions").glob("*_give_each_point_its_result.py")
+    with database.write() as connection, Operations.context(MigrationContext.configure(connection)):
+        for column in ("points.result", "points.is_estimate", "series.result", "series.is_running"):
+            connection.exec_driver_sql("alter table {} drop column {}".format(*column.split(".")))
+        connection.execute(all_series.update().values(failure_line=gib(5.25), headroom=-1, is_estimate=False))
+        runpy.run_path(str(script))["upgrade"]()
+
+    assert stored() == wanted
 
 
 def test_a_test_that_no_longer_runs_drops_out(bot):

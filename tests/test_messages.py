@@ -76,15 +76,15 @@ def busy_nightly(story):
     steps = [step(key) for key in tonight]
     for red in ((), ("flaky",), ("old",), tonight):
         logs = {key: tonight[key] if key in red else GREEN for key in tonight}
-        build = plant(story.pipeline, story.commit(), steps, logs, failed=red, source="schedule")
-        yield build
+        yield plant(story.pipeline, story.commit(), steps, logs, failed=red, source="schedule")
 
 
 def test_nine_red_jobs_give_one_digest_which_the_builds_page_shows_too(database_url, bot, site, channel):
     bot.restart("report")
-    for build in busy_nightly(bot.story):
+    for _ in busy_nightly(bot.story):
         bot.sweep()
         news = channel.news(bot)
+    build = bot.story.pipeline.builds[-1]
     path = f"/builds/sandbox/ci/{build['number']}"
 
     (digest,) = news
@@ -100,13 +100,17 @@ def test_nine_red_jobs_give_one_digest_which_the_builds_page_shows_too(database_
     assert channel.news(bot) == []
 
     shown = site.api(path)
-    assert [(e["section"], len(e["jobs"])) for e in shown["entries"]] == list(zip(sections, (3, 2, 1, 1, 2), strict=True))
+    assert [(e["section"], len(e["jobs"])) for e in shown["entries"]] == list(
+        zip(sections, (3, 2, 1, 1, 2), strict=True)
+    )
     assert all(text_to_chat(entry["what"]) in digest.replace("`", "") for entry in shown["entries"])
     assert headline in site.text(path)
     assert "<b>" not in site.get(path).text
     assert f'href="{path}"' in site.get("/builds").text
     assert "No failed job is known" in site.text("/builds/sandbox/ci/101")
-    assert [site.get(f"/builds/sandbox/{end}").status_code for end in ("ci/9", "ci/x", "%00/101")] == [404] * 3
+    assert [site.get(f"/builds/sandbox/{end}").status_code for end in ("ci/9", "ci/x", "%00/101")] == [
+        404
+    ] * 3
 
 
 def test_a_culprit_is_told_once_with_its_draft_and_so_is_its_retraction(bot, channel):
@@ -227,4 +231,7 @@ def test_a_mail_holds_no_markup_from_a_log(options):
 
 
 def test_a_long_message_loses_whole_lines_and_says_so():
-    assert to_chat((Bullets(["first", "second", "third" * 10]),), 45) == "• first\n• second\n… The rest is left out."
+    assert (
+        to_chat((Bullets(["first", "second", "third" * 10]),), 45)
+        == "• first\n• second\n… The rest is left out."
+    )

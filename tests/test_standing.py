@@ -36,10 +36,16 @@ def test_every_count_on_the_overview_is_its_lists_and_the_apis(database_url, bot
 
     with dashboard() as site:
         for one in site.api("/investigations", limit=100)["investigations"]:
-            assert (set(one["states"]), one["cause"]) == (expected[one["id"]].states, expected[one["id"]].cause)
+            assert (set(one["states"]), one["cause"]) == (
+                expected[one["id"]].states,
+                expected[one["id"]].cause,
+            )
 
         for only in ({}, {"project": PROJECTS[1]}):
-            page, overview = site.get("/" + (f"?project={PROJECTS[1]}" if only else "")).text, site.api("/overview", **only)
+            page, overview = (
+                site.get("/" + (f"?project={PROJECTS[1]}" if only else "")).text,
+                site.api("/overview", **only),
+            )
             counts = set(COUNTS.findall(page))
             assert len(counts) >= 4
             for shown, address in ((int(shown), unescape(address)) for shown, address in counts):
@@ -52,7 +58,10 @@ def test_every_count_on_the_overview_is_its_lists_and_the_apis(database_url, bot
 
             for state in (Group.WAITING, Group.RED, Group.FIXING):
                 assert overview[state]["total"] == len(those(state, **only))
-            assert (overview["searching"], overview["set_aside"]) == (len(those("open", **only)), len(those("set_aside", **only)))
+            assert (overview["searching"], overview["set_aside"]) == (
+                len(those("open", **only)),
+                len(those("set_aside", **only)),
+            )
             assert sum(group["total"] for group in overview["causes"]) == len(those("red", **only))
             assert all(expected[one["id"]].states == {"closed"} for one in overview["recent"])
             drafts = {number for number in those(**only) if expected[number].is_drafted}
@@ -81,7 +90,9 @@ def test_the_search_finds_what_the_pages_show_and_nothing_else(bot, site):
     drifted = drift(bot)
     steps = (step("one", log="big", label="Vision (Extended) Über"), step("two", log="big"))
     bot.story.ran(steps, big=GREEN)
-    (culprit,) = bot.story.gated(1, steps, title="Pad the images", big=pytest_log(fails(error(OOM, "forward"))))
+    (culprit,) = bot.story.gated(
+        1, steps, title="Pad the images", big=pytest_log(fails(error(OOM, "forward")))
+    )
     bot.story.build(steps=steps)
     bot.sweep()
     row = site.api("/investigations")["investigations"][0]
@@ -100,8 +111,14 @@ def test_the_search_finds_what_the_pages_show_and_nothing_else(bot, site):
         f"#{bot.github.opened[0].number}": [2],
         f"#{drifted.number}": [1],
         "CUDA graphs": [1],
-        **{word: [] for word in ("sha", "confidence", "delta", "null", "series", f"#{pull // 10}", "%", '":')},
+        **{
+            word: [] for word in ("sha", "confidence", "delta", "null", "series", f"#{pull // 10}", "%", '":')
+        },
     }
 
-    assert {q: [one["id"] for one in site.api("/investigations", q=q)["investigations"]] for q in finds} == finds
-    assert {one["metric"] for one in site.api("/series", q="CUDA graphs")["series"]} == {"cudagraph_memory_estimate"}
+    assert {
+        q: [one["id"] for one in site.api("/investigations", q=q)["investigations"]] for q in finds
+    } == finds
+    assert {one["metric"] for one in site.api("/series", q="CUDA graphs")["series"]} == {
+        "cudagraph_memory_estimate"
+    }

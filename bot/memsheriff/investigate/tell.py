@@ -4,7 +4,6 @@ Nothing is queued. What is due follows from the stored facts and from what a cha
 restart repeats nothing, and a channel that was down gets what is still true.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import timedelta
 
@@ -61,11 +60,16 @@ class _Teller:
                 continue
             digest = digest_of(context.database, context.pipeline, build)
             found = [cluster.case.investigation for cluster in digest.clusters]
-            if (digest.unsorted or not build.is_over) and now - red.first_failed_at < _LONGEST_WAIT:
+            if not digest.is_complete and now - red.first_failed_at < _LONGEST_WAIT:
                 self.in_a_coming_digest |= {one.id for one in found if _is_worth_sending(digest)}
             elif _is_worth_sending(digest):
                 needs = (_need(c.case.investigation) for c in digest.clusters if c.next_step)
-                named = (_named(one, sha) for one in found for sha in one.confirmed if not self._retraction(one, sha))
+                named = (
+                    _named(one, sha)
+                    for one in found
+                    for sha in one.confirmed
+                    if not self._retraction(one, sha)
+                )
                 self._send(name, notices.digest_message(digest, self.site), *needs, *named)
             else:
                 count_as_sent(context, self.chat, name)
@@ -104,7 +108,9 @@ class _Teller:
 
     def denials(self) -> None:
         """A token that is turned down fails many tasks, and so only the first is told of."""
-        denied = [t for t in TaskFailures(self.context.database).failing(self.context.pipeline) if t.is_denied]
+        denied = [
+            t for t in TaskFailures(self.context.database).failing(self.context.pipeline) if t.is_denied
+        ]
         names = [f"denied {task.kind} {task.number} {task.since.isoformat()}" for task in denied]
         if denied and self.sent.isdisjoint(names):
             self._send(names[0], notices.denial_message(denied[0]), *names[1:])
@@ -149,7 +155,11 @@ def _is_worth_sending(digest: Digest) -> bool:
 def _has_its_outcome(investigation: Investigation) -> bool:
     """The message about a culprit waits for its draft, or for the reason that there is none."""
     state = investigation.state
-    is_held = state.phase in (Phase.PROPOSING, Phase.VALIDATING) and state.blocker and not state.blocker.waits_for_room
+    is_held = (
+        state.phase in (Phase.PROPOSING, Phase.VALIDATING)
+        and state.blocker
+        and not state.blocker.waits_for_room
+    )
     is_a_drop = state.phase is Phase.MONITORING
     return bool(is_held) or is_a_drop or state.phase in (Phase.IN_REVIEW, Phase.HANDED_OVER)
 

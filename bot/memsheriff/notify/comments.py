@@ -4,10 +4,10 @@ import logging
 from dataclasses import dataclass
 
 from memsheriff.context import ProjectContext
-from memsheriff.text.document import Document
-from memsheriff.text.markdown import to_markdown
 from memsheriff.model.errors import RejectedError
 from memsheriff.model.reasons import Reason, Rule
+from memsheriff.text.document import Document
+from memsheriff.text.markdown import to_markdown
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +20,9 @@ class Comment:
     def address(self) -> str:
         return f"comment {self.on}"
 
-    def put(self, context: ProjectContext, name: str, document: Document, *, may_create: bool) -> Reason | None:
+    def put(
+        self, context: ProjectContext, name: str, document: Document, *, may_create: bool
+    ) -> Reason | None:
         if isinstance(number := self.on, str):
             # A subject can name any number, so GitHub is asked which pull request brought the commit.
             if not (pull := context.github.merged_by(number)):

@@ -16,12 +16,20 @@ class Channel(Protocol):
     def address(self) -> str:
         """It is stored, so it must stay the same from release to release."""
 
-    def put(self, context: ProjectContext, name: str, document: Document, *, may_create: bool) -> Reason | None:
+    def put(
+        self, context: ProjectContext, name: str, document: Document, *, may_create: bool
+    ) -> Reason | None:
         """Makes the message of that name say this. Safe to repeat. Gives the reason for a refusal."""
 
 
 def keep(
-    context: ProjectContext, channel: Channel, name: str, document: Document, *, insist: bool = False, also_says: Collection[str] = ()
+    context: ProjectContext,
+    channel: Channel,
+    name: str,
+    document: Document,
+    *,
+    insist: bool = False,
+    also_says: Collection[str] = (),
 ) -> Reason | None:
     """Sends only what has changed. A message that a person has deleted stays deleted, unless `insist`.
 

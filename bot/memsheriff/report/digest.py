@@ -10,13 +10,13 @@ from memsheriff.model.ci import Build, Job
 from memsheriff.model.investigation import Triage, TriagedFailure
 from memsheriff.model.lifecycle import Phase, Resolution
 from memsheriff.model.standing import Group, Standing
-from memsheriff.report.next_step import awaited_fix, next_step
 from memsheriff.report.case import Case
 from memsheriff.report.cases import Depth, load_cases
+from memsheriff.report.next_step import awaited_fix, next_step
 from memsheriff.report.notes import phase_name
 from memsheriff.report.verdict import culprit_names
 from memsheriff.store import listings, red_builds, standings
-from memsheriff.store.builds import Builds
+from memsheriff.store.builds import ALL_JOBS, FAILED_JOBS, Builds
 from memsheriff.store.database import Database
 from memsheriff.text.document import Code, Text, joined, phrase, with_code
 from memsheriff.text.figures import CAUSES, count, name_of_test
@@ -57,6 +57,7 @@ class Digest:
     build: Build
     clusters: tuple[Cluster, ...]  # in the order in which they are shown
     unsorted: tuple[Job, ...]  # failed, and not triaged
+    is_complete: bool
 
     @property
     def name(self) -> str:
@@ -86,19 +87,30 @@ class Digest:
 
 
 def digest_of(database: Database, project: str, build: Build) -> Digest:
-    builds, numbers = Builds(database, project), red_builds.investigations_of(database, project, build.number)
+    builds = Builds(database, project)
+    # Read in this order, a failure that is triaged meanwhile is in one list or the other.
+    fetched, untriaged = builds.fetched(build.number), builds.untriaged(build.number)
+    numbers = red_builds.investigations_of(database, project, build.number)
     cases = load_cases(database, listings.numbered(database, numbers), Depth.HEADLINE)
     failed, standing = builds.hard_failures(build.number), standings.numbered(database, numbers)
     texts = red_builds.error_texts(database, failed)
     clusters = [_cluster(case, build, texts, standing[case.investigation.id]) for case in cases]
     explained = {job for cluster in clusters for job in cluster.jobs}
-    unsorted = [job for job in builds.awaiting_triage() if job in failed and job not in explained]
-    return Digest(project, build, tuple(sorted(clusters, key=_rank)), tuple(unsorted))
+    unsorted = tuple(job for job in untriaged if job not in explained)
+    has_its_jobs = bool(fetched & {ALL_JOBS, FAILED_JOBS})  # a build is stored a moment before they are
+    is_complete = build.is_over and has_its_jobs and not untriaged
+    return Digest(project, build, tuple(sorted(clusters, key=_rank)), unsorted, is_complete)
 
 
 def _rank(cluster: Cluster) -> tuple[object, ...]:
     novelty = list(Novelty).index(cluster.novelty)
-    return cluster.section != "Memory", novelty, not cluster.is_memory, -len(cluster.jobs), cluster.jobs[0].name
+    return (
+        cluster.section != "Memory",
+        novelty,
+        not cluster.is_memory,
+        -len(cluster.jobs),
+        cluster.jobs[0].name,
+    )
 
 
 def _cluster(case: Case, build: Build, texts: Mapping[tuple[str, str], str], standing: Standing) -> Cluster:

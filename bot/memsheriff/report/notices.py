@@ -11,7 +11,20 @@ from memsheriff.report.case import Case
 from memsheriff.report.digest import Cluster, Digest
 from memsheriff.report.next_step import next_step
 from memsheriff.report.verdict import commit_name, explanation, headline
-from memsheriff.text.document import Block, Bullets, Code, Document, Heading, Link, Paragraph, Text, joined, phrase, say, with_code
+from memsheriff.text.document import (
+    Block,
+    Bullets,
+    Code,
+    Document,
+    Heading,
+    Link,
+    Paragraph,
+    Text,
+    joined,
+    phrase,
+    say,
+    with_code,
+)
 from memsheriff.text.figures import count
 
 TEST_MESSAGE: Document = (
@@ -32,7 +45,11 @@ def digest_message(digest: Digest, site: str | None) -> Document:
         *_address(build.url),
         *_address(site and site + build_path(digest.project, build.number)),
         *([Paragraph("The build is still running.")] if not build.is_over else []),
-        *([Paragraph(f"For a person: {waiting} of {count(len(digest.clusters), 'cause')}.")] if waiting else []),
+        *(
+            [Paragraph(f"For a person: {waiting} of {count(len(digest.clusters), 'cause')}.")]
+            if waiting
+            else []
+        ),
     ]
     for title, clusters in digest.sections.items():
         blocks += [Heading(title), Bullets([_line(cluster) for cluster in clusters])]
@@ -90,7 +107,9 @@ def denial_message(task: TaskFailure) -> Document:
 def _line(cluster: Cluster) -> Text:
     novelty = f" ({cluster.novelty})" if cluster.section == "Memory" else ""
     ask = phrase("→ {}", cluster.next_step) if cluster.next_step else ""
-    return joined(filter(None, [(_jobs(cluster.jobs), novelty, ":"), cluster.what, cluster.progress, ask]), " ")
+    return joined(
+        filter(None, [(_jobs(cluster.jobs), novelty, ":"), cluster.what, cluster.progress, ask]), " "
+    )
 
 
 def _jobs(jobs: Sequence[Job]) -> Text:

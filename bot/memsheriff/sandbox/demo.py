@@ -25,7 +25,6 @@ from memsheriff.report.case import Case
 from memsheriff.report.cases import load_case
 from memsheriff.report.digest import digest_of
 from memsheriff.report.notices import digest_message
-from memsheriff.text.document import Document
 from memsheriff.sandbox.busy import TONIGHT, plant_nights
 from memsheriff.sandbox.github_shapes import Pull
 from memsheriff.sandbox.past import DAYS, plant_past
@@ -35,6 +34,7 @@ from memsheriff.sandbox.threads import SCENARIOS
 from memsheriff.sandbox.world import PIPELINE, new_world
 from memsheriff.service.run import running_service
 from memsheriff.store.investigations import Investigations
+from memsheriff.text.document import Document
 
 log = logging.getLogger(__name__)
 
@@ -107,7 +107,9 @@ def run_demo(
             case,
             f"{address_of(listener)}/investigations/{investigation.id}",
             token,
-            _digest(installation.contexts[PIPELINE], nightly["number"], address_of(listener)) if with_past else (),
+            _digest(installation.contexts[PIPELINE], nightly["number"], address_of(listener))
+            if with_past
+            else (),
         )
 
 
@@ -115,10 +117,9 @@ def _digest(context: ProjectContext, number: int, site: str) -> Document:
     """Once the nightly has ended, and triage has sorted it."""
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while True:
-        if (build := context.builds.build(number)) and build.is_over:
-            digest = digest_of(context.database, context.pipeline, build)
-            if sum(digest.tally.values()) >= len(TONIGHT) and not digest.unsorted:
-                return digest_message(digest, site)
+        build = context.builds.build(number)
+        if build and (digest := digest_of(context.database, context.pipeline, build)).is_complete:
+            return digest_message(digest, site)
         _wait_a_moment(deadline)
 
 

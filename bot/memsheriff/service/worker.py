@@ -11,8 +11,8 @@ from memsheriff.ingest.builds import notice, poll, sync_build
 from memsheriff.investigate.advance import advance
 from memsheriff.investigate.follow import follow_through
 from memsheriff.investigate.tell import tell
-from memsheriff.notify.chat import chats_of
 from memsheriff.model.errors import NotFoundError
+from memsheriff.notify.chat import chats_of
 from memsheriff.runners import runs
 from memsheriff.runners.priority import must_give_way
 from memsheriff.service.attempts import attempt, is_a_bug

@@ -116,6 +116,9 @@ class Builds:
     def hard_failures(self, number: int) -> list[Job]:
         return self._jobs(jobs.c.build == number, *_FAILED_HARD)
 
+    def untriaged(self, number: int) -> list[Job]:
+        return self._jobs(jobs.c.build == number, jobs.c.triage != "done", *_FAILED_HARD)
+
     def mark_triaged(self, job: Job) -> None:
         self._database.execute(jobs.update().where(jobs.c.id == job.id).values(triage="done"))
 

@@ -1,4 +1,4 @@
-"""Renders a document as plain text for chat and mail, so that nothing quoted in it can ping or hide a link."""
+"""Renders a document as plain text for chat and mail, so that no quotation can ping or hide a link."""
 
 import re
 from collections.abc import Iterator
@@ -19,7 +19,8 @@ def to_chat(document: Document, longest: int) -> str:
     if len(text) <= longest:
         return text
     head = text[: longest - len(_CUT) - 1]
-    return f"{head.rpartition(chr(10))[0].rstrip() or head}\n{_CUT}"
+    whole_lines = head.rpartition("\n")[0].rstrip()
+    return f"{whole_lines or head}\n{_CUT}"
 
 
 def text_to_chat(text: Text) -> str:

@@ -10,13 +10,13 @@ from memsheriff.model.investigation import Investigation, Triage
 from memsheriff.model.series import StoredSeries
 from memsheriff.model.standing import Group
 from memsheriff.report.cases import load_case
-from memsheriff.store import activity, listings
 from memsheriff.report.digest import digest_of
+from memsheriff.store import activity, listings
 from memsheriff.store.builds import Builds
-from memsheriff.store.red_builds import red_builds
-from memsheriff.web.views.builds import BuildDigest, BuildListing, build_digest
 from memsheriff.store.investigations import Investigations
+from memsheriff.store.red_builds import red_builds
 from memsheriff.store.series import Filter, Order, SeriesStore
+from memsheriff.web.views.builds import BuildDigest, BuildListing, build_digest
 from memsheriff.web.views.investigation import Detail, detail_of
 from memsheriff.web.views.overview import Overview, overview
 from memsheriff.web.views.rows import Listing, listing
@@ -121,7 +121,9 @@ class Reader:
         """Its failures, as new, known, flaky or infrastructure, with memory first."""
         project = f"{organisation}/{slug}"
         if not (project.isprintable() and (build := Builds(self.database, project).build(_number(number)))):
-            raise HTTPException(404, f"memsheriff has seen no build `{_shown(number)}` of `{_shown(project)}`.")
+            raise HTTPException(
+                404, f"memsheriff has seen no build `{_shown(number)}` of `{_shown(project)}`."
+            )
         context = self.installation.contexts.get(project)
         return build_digest(digest_of(self.database, project, build), context.web_url if context else None)
 
