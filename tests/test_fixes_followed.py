@@ -161,16 +161,17 @@ def test_a_flake_keeps_no_culprit(bot, site, by):
     assert "99.9%" not in site.text("/investigations/1")
 
 
-def test_a_retry_gives_an_old_investigation_a_new_life(bot):
-    bot.restart(mode="report")
-    culprit = bot.break_the_job()
-    bot.sweep()
+def test_a_retry_gives_an_old_investigation_and_its_blame_a_new_life(bot):
+    draft = bot.drafted()
+    bot.github.close(draft)
     bot.story.clock.skip(days=31)
     bot.sweep()
     assert bot.rule == "expired"
-    bot.restart()
 
-    assert "expired" not in bot.say(culprit.number, "/memsheriff retry")
+    assert "expired" not in bot.say(draft.number, "/memsheriff retry")
     bot.sweep()
+    assert bot.investigation.state.phase == "handed_over"
 
-    assert bot.investigation.confirmed == [culprit.sha]
+    draft.state = "open"
+    bot.sweep()
+    assert bot.investigation.state.phase == "in_review"

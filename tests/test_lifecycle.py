@@ -127,6 +127,9 @@ MERGED = Resolved(Why.DRAFT_MERGED(pull=7), resolution=Resolution.MERGED)
         (Phase.HANDED_OVER, {"pull_state": PullState.CLOSED}, True, ("closed", "expired")),
         (Phase.IN_REVIEW, {"resolved": MERGED}, True, ("closed", "merged")),
         (Phase.IN_REVIEW, {"resolved": MERGED, "culprit": "another"}, True, ("in_review", None)),
+        (Phase.CLOSED, {"resolved": Resolved(resolution=Resolution.FIXED)}, True, ("closed", None)),
+        (Phase.CLOSED, {"resolved": MERGED}, True, ("closed", "merged")),
+        (Phase.AWAITING_FIX, {"pull_state": PullState.CLOSED}, True, ("awaiting_fix", None)),
         (Phase.CLOSED, {"pull_state": PullState.OPEN}, False, ("closed", None)),
     ],
 )

@@ -48,15 +48,21 @@ def follow_blame(context: ProjectContext, history: History, blame: Blame) -> boo
     # Its answer was lost, and the investigation may have ended before it could look again.
     if (opening := blame.opening) and (found := context.github.find_pull_request(opening.branch)):
         blame = link_draft(context, opening, found)
-    resolved = resolution_of(context, history, blame)
+    sharing = list(filter(None, map(context.investigations.get, blame.investigations)))
+    resolved = resolution_of(context, history, blame.culprit, sharing)
     pull = _look_at_draft(context, blame)
     state = pull.state if pull else blame.pull_state
     is_cleared = resolved and resolved.resolution.clears_the_commit
-    if state is PullState.MERGED and not is_cleared and not _has_outlived_its_draft(context, blame):
+    if (
+        state is PullState.MERGED
+        and not is_cleared
+        and not any(i.has_outlived(blame.pull_request) for i in sharing)
+    ):
         resolved = Resolved(Why.DRAFT_MERGED(pull=blame.pull_request or 0), resolution=Resolution.MERGED)
     blame = context.blames.save(replace(blame, resolved=resolved, pull_state=state))
 
-    is_old = clock.now() - blame.blamed_at > LONGEST_WAIT
+    # A search that begins again, as at a retry, begins the wait again too.
+    is_old = clock.now() - max([blame.blamed_at, *filter(None, (i.begun_at for i in sharing))]) > LONGEST_WAIT
     if context.project.mode.may_propose and not context.overrides.pause():
         close_replaced(context, blame)
         if pull and state is PullState.OPEN and resolved and not blame.has_closed:
@@ -107,11 +113,6 @@ def _look_at_draft(context: ProjectContext, blame: Blame) -> PullRequest | None:
     if number and context.github.has_credentials and blame.pull_state is not PullState.MERGED:
         return context.github.pull_request(number)
     return None
-
-
-def _has_outlived_its_draft(context: ProjectContext, blame: Blame) -> bool:
-    sharing = map(context.investigations.get, blame.investigations)
-    return any(one and one.has_outlived(blame.pull_request) for one in sharing)
 
 
 def _close_for_good(context: ProjectContext, blame: Blame, number: int, resolved: Resolved) -> PullState:

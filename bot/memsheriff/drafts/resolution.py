@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from memsheriff.context import ProjectContext
 from memsheriff.ingest.logs import load_subject
-from memsheriff.model.blame import Blame
 from memsheriff.model.commits import History
 from memsheriff.model.investigation import Investigation, Triage, TriagedFailure, first_of_each_test
 from memsheriff.model.lifecycle import Resolution, Resolved
@@ -15,9 +14,10 @@ from memsheriff.triage.track import Tracker
 from memsheriff_bisect import Outcome, Verdict
 
 
-def resolution_of(context: ProjectContext, history: History, blame: Blame) -> Resolved | None:
-    sha = blame.culprit
-    sharing = [found for number in blame.investigations if (found := context.investigations.get(number))]
+def resolution_of(
+    context: ProjectContext, history: History, sha: str, sharing: Sequence[Investigation]
+) -> Resolved | None:
+    """`sharing` are the investigations that have blamed that commit."""
     if any(sha in one.cleared for one in sharing):
         return Resolved(Why.CLEARED_BY_A_PERSON(), resolution=Resolution.WRONG_CULPRIT)
     for dismissal in filter(None, (one.dismissal for one in sharing)):

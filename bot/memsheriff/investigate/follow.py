@@ -47,9 +47,12 @@ def news_for(investigation: Investigation, blame: Blame, *, is_done: bool) -> Ev
     culprit = investigation.proposal.culprit if investigation.proposal else investigation.culprit
     if culprit != blame.culprit:
         return None
-    if investigation.state.phase is Phase.AWAITING_FIX and not blame.resolved:
-        return None
-    if blame.resolved or investigation.state.phase is Phase.CLOSED:
+    if investigation.state.phase is Phase.CLOSED:
+        # It has its end, which only a merge or a withdrawn blame can put right.
+        end = blame.resolved.resolution if blame.resolved else None
+        is_weightier = end and (end is Resolution.MERGED or end.clears_the_commit)
+        return blame.resolved if is_weightier and end is not investigation.state.resolution else None
+    if blame.resolved or investigation.state.phase is Phase.AWAITING_FIX:
         return blame.resolved
     if is_done:
         return Resolved(Rule.EXPIRED(days=LONGEST_WAIT.days), resolution=Resolution.EXPIRED)

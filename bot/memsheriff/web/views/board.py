@@ -23,10 +23,9 @@ from memsheriff.web.views.rich import Rich
 from memsheriff.web.views.rows import Row, StandingRow, row_of, standing_row
 from memsheriff_bisect import Verdict
 
-_SHOWN = 6  # rows of a section
+_SHOWN = 6  # rows of a section, or of a cause
 _MOST_URGENT = 20  # drafts and memory failures do not give way to that limit
 _MOST_CAUSES = 10
-_SHOWN_OF_A_CAUSE = 4
 _LONGEST_ERROR = 160
 
 
@@ -113,7 +112,7 @@ def _by_cause(red: Iterable[Standing]) -> list[CauseGroup]:
     ranked = sorted(groups, key=lambda cause: (cause != MEMORY, -len(groups[cause]), cause))
 
     def room(place: int, cause: str) -> int:
-        return _MOST_URGENT if cause == MEMORY else _SHOWN_OF_A_CAUSE if place < _MOST_CAUSES else 0
+        return _MOST_URGENT if cause == MEMORY else _SHOWN if place < _MOST_CAUSES else 0
 
     return [
         CauseGroup(cause=cause, total=len(groups[cause]), shown=groups[cause][: room(place, cause)])
