@@ -3,7 +3,7 @@
 import pytest
 
 from driver import GPU, step
-from logs import GREEN, RED
+from logs import BROKEN, GREEN, RED
 from memsheriff.sandbox.faults import Fault
 
 
@@ -25,12 +25,14 @@ def hit_rate(site):
 def test_a_named_fix_is_awaited_by_every_job_of_its_culprit_until_it_is_abandoned(bot, site):
     steps = (GPU, step("other"))
     bot.story.commit(other=GREEN)
-    bot.story.short_regression(GREEN, RED, steps, other=RED.replace("ValueError: To serve", "TypeError: no"))
+    bot.story.regression(GREEN, RED, steps, other=BROKEN)
     bot.sweep()
     (draft,) = bot.github.opened
     fix = name_a_fix(bot, site)
 
     assert states(site) == {1: "fixing closed", 2: "fixing closed"}
+    for number in (draft.number, fix.number):
+        assert site.api("/investigations", q=f"#{number}")["total"] == 2
     for page in map(site.text, ("/", "/investigations/1")):
         assert f"Waits for #{fix.number}" in page
         assert not any(claim in page for claim in ("Review the draft", "Nothing is red", "is closed"))

@@ -108,7 +108,6 @@ def test_the_search_finds_what_the_pages_show_and_nothing_else(bot, site):
         row["finding"]: [2],
         "pad the images": [2],
         f"#{pull}": [2],
-        f"#{bot.github.opened[0].number}": [2],
         f"#{drifted.number}": [1],
         "CUDA graphs": [1],
         **{
