@@ -12,12 +12,14 @@ from memsheriff.edges import clock
 from memsheriff.model.audit import Pause
 from memsheriff.model.tasks import TaskFailure
 from memsheriff.store import activity
+from memsheriff.store.red_builds import RedBuild, red_builds
 from memsheriff.store.series import Filter, Order, SeriesStore
 from memsheriff.store.task_failures import TaskFailures
 from memsheriff.web.views.board import Board, board_of
 from memsheriff.web.views.series import SeriesRow, series_rows
 
 _SHOWN = 6
+_BUILDS_SHOWN = 3
 _RECORD = timedelta(days=90)
 
 
@@ -45,6 +47,7 @@ class Record(BaseModel):
 
 class Overview(Board):
     failing: list[TaskFailure]  # tasks that keep failing, or whose token was turned down
+    builds: list[RedBuild]  # the newest with a failure
     closest: list[SeriesRow]
     projects: list[ProjectState]
     record: Record
@@ -61,6 +64,7 @@ def overview(installation: Installation, project: str | None) -> Overview:
     return Overview(
         **dict(board_of(database, [project] if project else None)),
         failing=TaskFailures(database).lasting([context.pipeline for context in contexts], _SHOWN),
+        builds=red_builds(database, project, _BUILDS_SHOWN),
         closest=series_rows(database, closest),
         projects=[
             ProjectState(
