@@ -52,7 +52,7 @@ def _fill_in_words() -> None:
         blamed, proposal = {culprit["sha"] for culprit in row.decision["culprits"]}, row.proposal or {}
         words = [
             *(commit["subject"] for commit in row.range if commit["sha"] in blamed),
-            row.decision["reason"],
+            "" if blamed else row.decision["reason"],
             proposal.get("title", ""),
             f"(#{proposal['pull_request']})" if proposal.get("pull_request") else "",
         ]

@@ -26,7 +26,7 @@ def words_of(investigation: Investigation) -> str:
     decision, proposal = investigation.decision, investigation.proposal
     words = [
         *(investigation.commit(culprit.sha).subject for culprit in decision.culprits),
-        decision.reason,
+        "" if decision.culprits else decision.reason,
         proposal.title if proposal else "",
         f"(#{proposal.pull_request})" if proposal and proposal.pull_request else "",
     ]
