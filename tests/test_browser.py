@@ -91,7 +91,9 @@ def test_every_page_is_accessible_fits_a_phone_and_shows_markup_as_text(bot, sit
             assert page.evaluate("document.documentElement.scrollWidth") <= size["width"], path
 
     page.goto("/series?step=moe")
-    name, end = (page.locator(selector).first.bounding_box() for selector in ("td .title", "td .long > :last-child"))
+    name, end = (
+        page.locator(selector).first.bounding_box() for selector in ("td .title", "td .long > :last-child")
+    )
     assert end["x"] + end["width"] <= name["x"] + name["width"] + 1
 
 
