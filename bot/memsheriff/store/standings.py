@@ -16,6 +16,9 @@ from memsheriff.store.series_tables import findings
 from memsheriff.store.tables import investigations, jobs, runs, triaged_failures
 
 RECENT = timedelta(days=30)  # a step that has not run for so long is no longer called red
+_SHIFTED = sa.select(findings.c.investigation).where(
+    findings.c.state == "standing", findings.c.investigation.is_not(None)
+)
 _earlier = triaged_failures.alias("earlier")
 IS_PRIMARY = (
     triaged_failures.c.id
@@ -37,11 +40,6 @@ def current(database: Database, projects: Collection[str] | None) -> list[Standi
 def numbered(database: Database, ids: Collection[int]) -> dict[int, Standing]:
     found = _load(database, investigations.c.id.in_(ids), _failing(database, ids), _drafts(database))
     return {standing.id: standing for standing in found}
-
-
-_SHIFTED = sa.select(findings.c.investigation).where(
-    findings.c.state == "standing", findings.c.investigation.is_not(None)
-)
 
 
 def _load(
@@ -67,12 +65,20 @@ def _load(
 
 
 def _drafts(database: Database) -> set[int]:
-    """For each draft that is to be reviewed, or that has outlasted its blame, the first investigation."""
+    """For each draft that is to be reviewed, or that has outlasted its blame, the first investigation.
+
+    Once a maintainer has named another fix for its culprit, a draft needs no review.
+    """
     own = investigations.c
-    in_review = sa.select(sa.func.min(own.id)).where(own.phase == Phase.IN_REVIEW)
+    in_review = (
+        sa.select(sa.func.min(own.id))
+        .where(own.phase.in_((Phase.IN_REVIEW, Phase.AWAITING_FIX)))
+        .group_by(own.project, own.proposal["culprit"].as_string())
+        .having(sa.func.count().filter(own.phase == Phase.AWAITING_FIX) == 0)
+    )
     ended = blames.select().where(blames.c.pull_state == PullState.OPEN, blames.c.resolved.is_not(None))
     return {
-        *database.column(in_review.group_by(own.project, own.proposal["culprit"].as_string())),
+        *database.column(in_review),
         *(blame.investigations[0] for blame in database.load(Blame, ended) if blame.is_left_open),
     }
 
