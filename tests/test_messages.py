@@ -82,12 +82,14 @@ def busy_nightly(story):
 def test_nine_red_jobs_give_one_digest_which_the_builds_page_shows_too(database_url, bot, site, channel):
     bot.restart("report")
     for _ in busy_nightly(bot.story):
+        channel.news(bot)
         bot.sweep()
-        news = channel.news(bot)
+    assert channel.news(bot) == []  # triage has let the memory failure go first, and is not done
+    bot.sweep()
     build = bot.story.pipeline.builds[-1]
     path = f"/builds/sandbox/ci/{build['number']}"
 
-    (digest,) = news
+    (digest,) = channel.news(bot)
     headline = "9 jobs failed: 5 new, 1 known, 1 flaky, 2 infrastructure"
     assert digest.startswith(f"sandbox/ci, nightly {build['number']}: {headline}\n")
     assert f"https://sheriff.example{path}" in digest
