@@ -12,6 +12,7 @@ import release
 from driver import eventually
 from fleet import new_postgresql_database
 from memsheriff.model.reasons import Rule, Why
+from memsheriff.store import listings
 from memsheriff.store.database import Database, alembic_config
 from memsheriff.store.investigations import Investigations
 from memsheriff.store.lifecycle import timeline_of
@@ -144,6 +145,23 @@ def test_an_old_blame_that_timed_out_is_closed_and_its_timeline_keeps_what_was_t
 
     assert {Why.VALIDATION_RED, Rule.TAKEN_OVER} <= set(codes)
     assert codes[-1] is Rule.EXPIRED
+def test_a_fix_that_was_named_in_the_first_release_is_awaited_and_its_culprit_is_found():
+    named = json.dumps({"ground": "fixed", "by": "someone", "pull_request": 7})
+    with closing(sqlite3.connect("old.db")) as old, old:
+        old.executescript((release.RELEASES / "0.1.0.sql").read_text())
+        ((commits,),) = old.execute('select "range" from investigations')
+        culprit = json.loads(commits)[0]
+        decision = PROVED | {"culprits": [PROVED["culprits"][0] | {"sha": culprit["sha"]}]}
+        old.execute("update investigations set is_open = 0, decision = ?", [json.dumps(decision)])
+        old.execute("insert into directions values (1, '[]', 0, null, ?)", [named])
+
+    with closing(Database("sqlite:///old.db")) as database:
+        database.migrate()
+        found = Investigations(database).get(1)
+        assert listings.numbers(database, listings.Wanted(search=culprit["subject"])) == [1]
+
+    assert (found.state.phase, found.named_fix, found.begun_at) == ("awaiting_fix", 7, found.opened_at)
+    assert str(found.state.reason) == "`someone` named #7 as the fix."
 
 
 def copy_of(url):
