@@ -38,7 +38,9 @@ def _await_named_fixes() -> None:
             own = table.update().where(table.c.id == number)
             connection.execute(own.values(is_notified=False))
             waiting = own.values(state=state, phase="awaiting_fix", resolution=None, blocker="dismissed")
-            connection.execute(waiting.where(table.c.resolution == "dismissed"))
+            connection.execute(
+                waiting.where(sa.func.coalesce(table.c.resolution, "dismissed") == "dismissed")
+            )
 
 
 def _fill_in_words() -> None:
