@@ -145,6 +145,8 @@ def test_an_old_blame_that_timed_out_is_closed_and_its_timeline_keeps_what_was_t
 
     assert {Why.VALIDATION_RED, Rule.TAKEN_OVER} <= set(codes)
     assert codes[-1] is Rule.EXPIRED
+
+
 def test_a_fix_that_was_named_in_the_first_release_is_awaited_and_its_culprit_is_found():
     named = json.dumps({"ground": "fixed", "by": "someone", "pull_request": 7})
     with closing(sqlite3.connect("old.db")) as old, old:

@@ -3,8 +3,8 @@
 import sqlalchemy as sa
 from alembic import op
 
-revision = "0005"
-down_revision = "0004"
+revision = "0006"
+down_revision = "0005"
 
 _FAILURE = """exists (select 1 from failures f join series s on s.id = points.series
     where f.job = points.job and coalesce(f.test, '') = coalesce(s.test, '')
