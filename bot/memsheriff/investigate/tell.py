@@ -4,11 +4,12 @@ Nothing is queued. What is due follows from the stored facts and from what a cha
 restart repeats nothing, and a channel that was down gets what is still true.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 
 from memsheriff.context import ProjectContext
 from memsheriff.edges import clock
+from memsheriff.model.errors import OutsideError
 from memsheriff.model.investigation import Investigation, Triage
 from memsheriff.model.lifecycle import Phase
 from memsheriff.model.reasons import Reason, Why
@@ -59,6 +60,8 @@ class _Teller:
             if name in self.sent or not (build := context.builds.build(red.number)):
                 continue
             digest = digest_of(context.database, context.pipeline, build)
+            if not digest.is_complete and self._waits_only_for_us(digest):
+                digest = replace(digest, unsorted=(), is_complete=True)
             found = [cluster.case.investigation for cluster in digest.clusters]
             if not digest.is_complete and now - red.first_failed_at < _LONGEST_WAIT:
                 self.in_a_coming_digest |= {one.id for one in found if _is_worth_sending(digest)}
@@ -114,6 +117,19 @@ class _Teller:
         names = [f"denied {task.kind} {task.number} {task.since.isoformat()}" for task in denied]
         if denied and self.sent.isdisjoint(names):
             self._send(names[0], notices.denial_message(denied[0]), *names[1:])
+
+    def _waits_only_for_us(self, digest: Digest) -> bool:
+        """A rerun of ours opens a build again, which is no reason to hold its digest back."""
+        context, number = self.context, digest.build.number
+        if not (ours := context.runs.in_build(number)):
+            return False
+        try:
+            jobs = context.buildkite.build(context.pipeline, number).jobs
+        except OutsideError:  # the other messages need no Buildkite
+            return False
+        explained = {job.id for cluster in digest.clusters for job in cluster.jobs}
+        unsettled = (j for j in jobs if j.is_under_way or (j.failed_hard and j.id not in explained))
+        return all(any(run.owns(job) for run in ours) for job in unsettled)
 
     def _send(self, name: str, message: Document, *also_says: str) -> None:
         keep(self.context, self.chat, name, message, also_says=also_says)

@@ -80,7 +80,7 @@ class Digest:
 
     @property
     def headline(self) -> str:
-        parts = {**self.tally, "not sorted": len(self.unsorted)}
+        parts = {novelty.value: n for novelty, n in self.tally.items()} | {"not sorted": len(self.unsorted)}
         if not (total := sum(parts.values())):
             return "No failed job is known"
         return f"{count(total, 'job')} failed: {', '.join(f'{n} {word}' for word, n in parts.items() if n)}"
