@@ -72,6 +72,7 @@ def test_every_page_is_accessible_fits_a_phone_and_shows_markup_as_text(bot, sit
     site.act("/projects/sandbox/ci", "pause")
     quoting = [f"/series/{site.api('/series', step='moe')['series'][0]['id']}", *PAGES[:3]]
     quoting += [f"/investigations/{number}" for number in (1, 2, 3)]
+    quoting.append(f"/builds/sandbox/ci/{site.api('/builds')['builds'][-1]['number']}")
     eventually(lambda: not site.api("/setup")["is_checking"])
     sign_in(page, "/")
 

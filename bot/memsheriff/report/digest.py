@@ -120,7 +120,7 @@ def _cluster(case: Case, build: Build, texts: Mapping[tuple[str, str], str], sta
     victim, text = name_of_test(first.test, "The job"), texts.get((first.job, first.signature))
     what: Text = (victim, f" {CAUSES[first.cause]}.")
     if text and not is_memory:
-        error = Code(shorten(text, _LONGEST_ERROR, placeholder="…"))
+        error = Code(shorten(text, _LONGEST_ERROR, placeholder="…").removesuffix("."))
         what = ((victim, ": ") if first.test else "", error, ".")
     jobs = tuple(dict.fromkeys(job for _, job in own))
     is_waiting = Group.WAITING in standing.groups

@@ -30,6 +30,7 @@ _DOTS = {
 }
 _GIB, _MIB = 2**30, 2**20
 _NARROW = 340
+_TICK_GAP = 110  # pixels
 _MOSTLY = 0.7
 _LABEL_ROWS, _LABEL_HEIGHT, _LETTER = 3, 15, 6.6
 _SMALLEST_SHIFT = 0.04  # of the axis. A far failure line is left out, if it would flatten shifts below this
@@ -134,7 +135,10 @@ def history(series: SeriesDetail, wide: int = 1160) -> Markup:
         drawn.value_formatter = lambda value: f"{round(value, 3):,.12g}{name}"
         # A rerun is later than its commit.
         dated = [point for point in points if not point.is_rerun] or points
-        ticks = dated[:: -(-len(dated) // (width // 110))]
+        ticks = dated[:1]
+        for point in dated:
+            if (point.position - ticks[-1].position) / (last - first) * width >= _TICK_GAP:
+                ticks.append(point)
         is_brief = len({point.at.date() for point in points if point.at}) < len(ticks)
         drawn.x_labels = [
             {"value": p.position, "label": p.commit[:7] if is_brief or not p.at else f"{p.at.day} {p.at:%b}"}
