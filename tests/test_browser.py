@@ -196,7 +196,7 @@ def test_a_form_acts_for_each_person_and_tab_and_answers_where_it_stands(bot, si
 
 
 def test_forty_red_jobs_fit_a_phone_and_each_count_opens_its_list(bot, site, page):
-    expected = histories.seed(site.database, [bot.context.pipeline], 70, 2)
+    expected = histories.seed(site.database, [bot.context.pipeline], 110, 2)
     red = [one for one in expected.values() if "red" in one.states]
     assert len(red) >= 40
     page.set_viewport_size({"width": 320, "height": 740})

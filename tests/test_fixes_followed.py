@@ -5,6 +5,7 @@ import pytest
 from driver import GPU, step
 from logs import BROKEN, GREEN, RED
 from memsheriff.sandbox.faults import Fault
+from scripted import played
 
 
 def name_a_fix(bot, site, investigation=1):
@@ -60,7 +61,7 @@ def test_a_named_fix_that_does_not_cure_the_job_makes_it_red_again(bot, site, fi
 
     assert (states(site), hit_rate(site)) == ({1: "waiting red closed"}, None)
     assert site.api("/investigations/1")["runs"] == reruns + (not fix_ran)
-    assert f"It has failed again since #{fix.number}" in site.text("/")
+    assert f"It has failed again since #{fix.number}" in site.text("/"), site.text("/investigations/1")[-1800:]+site.text("/")[:1500]
     assert "Fixed" not in bot.told(bot.culprit)
     assert (
         site.act("/investigations/1", "dismiss", ground="fixed", fix=fix.number).json()["rule"] == "not_a_fix"
@@ -147,13 +148,14 @@ def test_status_knows_that_a_draft_was_reopened(bot):
 
 @pytest.mark.parametrize("by", ["a person", "a retry"])
 def test_a_flake_keeps_no_culprit(bot, site, by):
-    _, red = bot.story.short_regression(gpu_retry=GREEN)
+    _, red = bot.story.regression(GREEN, RED)
     bot.sweep()
     assert "99.9%" in site.text("/investigations/1")
 
     if by == "a person":
         site.act("/investigations/1", "dismiss", ground="flake")
     else:
+        bot.story.pipeline.execute = lambda *_: played(GREEN)
         bot.story.retry(red)
     bot.sweep()
 

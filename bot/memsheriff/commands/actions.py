@@ -16,7 +16,7 @@ from memsheriff.model.audit import AuditEntry
 from memsheriff.model.commits import History
 from memsheriff.model.errors import BadInputError
 from memsheriff.model.investigation import Dismissal, Investigation, Triage
-from memsheriff.model.lifecycle import Event, FixNamed, Phase, Resolution, Resolved, SearchBegun
+from memsheriff.model.lifecycle import Event, FixNamed, Resolution, Resolved, SearchBegun
 from memsheriff.model.proposals import ProposalRequest, PullState, Remedy
 from memsheriff.model.reasons import Refusal, Why
 from memsheriff.text.figures import count
@@ -144,15 +144,9 @@ def dismiss(
             FixNamed(dismissal.reason) if fix else Resolved(dismissal.reason, resolution=resolution),
         )
 
-    action = "flake" if is_flake else "fixed-by" if fix else "dismiss"
-    entry = _act(context, asker, action, investigation, change)
-    # The fix of a commit is that of every job that was traced to it, and they share the draft too.
-    for other in _sharing(context, investigation) if fix and not entry.rule else ():
-        if other.state.phase is not Phase.CLOSED and other.named_fix != fix:
-            _act(
-                context, replace(asker, key=asker.key and f"{asker.key}:{other.id}"), action, other.id, change
-            )
-    return entry
+    return _act(
+        context, asker, "flake" if is_flake else "fixed-by" if fix else "dismiss", investigation, change
+    )
 
 
 def pause(context: ProjectContext, asker: Asker) -> AuditEntry:
@@ -218,13 +212,6 @@ def entry_of(context: ProjectContext, asker: Asker, action: str, detail: str) ->
 
 def _followed(context: ProjectContext, investigation: Investigation) -> list[str]:
     return [blame.culprit for blame in context.blames.of_investigation(investigation.id)]
-
-
-def _sharing(context: ProjectContext, investigation: int) -> list[Investigation]:
-    """The others that have blamed the same commit."""
-    blamed = (blame for blame in context.blames.of_investigation(investigation) if not blame.resolved)
-    numbers = {number for blame in blamed for number in blame.investigations} - {investigation}
-    return list(filter(None, map(context.investigations.get, sorted(numbers))))
 
 
 def _needs_a_failure(found: Investigation) -> None:

@@ -1,12 +1,14 @@
 """Once a culprit is in people's hands, its blame is followed, and its investigations follow that."""
 
+from dataclasses import replace
+
 from memsheriff.context import ProjectContext
 from memsheriff.drafts.follow import LONGEST_WAIT, follow_blame, holding
 from memsheriff.investigate.advance import advance
 from memsheriff.model.blame import Blame
 from memsheriff.model.errors import Problems
-from memsheriff.model.investigation import Investigation
-from memsheriff.model.lifecycle import DraftOpened, Event, NoDraft, Phase, Resolution, Resolved
+from memsheriff.model.investigation import Dismissal, Investigation
+from memsheriff.model.lifecycle import DraftOpened, Event, FixNamed, NoDraft, Phase, Resolution, Resolved
 from memsheriff.model.proposals import PullState
 from memsheriff.model.reasons import Rule, Why
 
@@ -27,7 +29,7 @@ def follow_through(context: ProjectContext) -> None:
                     ]
                     context.blames.update(sha, is_done=is_done)
                 for number in changed:
-                    advance(context, number)  # which only notifies
+                    advance(context, number)  # which notifies, and looks at a merged fix
 
 
 def _pass_on(context: ProjectContext, number: int, blame: Blame, *, is_done: bool) -> bool:
@@ -35,12 +37,26 @@ def _pass_on(context: ProjectContext, number: int, blame: Blame, *, is_done: boo
     investigation = context.investigations.get(number)
     if not investigation or investigation.is_open:
         return False
+    if named := _fix_named_for(context, investigation, blame):
+        context.overrides.save(None, replace(investigation, dismissal=named), [FixNamed(named.reason)], [])
+        return True
     event = news_for(investigation, blame, is_done=is_done)
     if isinstance(event, Resolved) and event.resolution is Resolution.FLAKE and event.reason:
         context.investigations.save(investigation.as_a_flake(event.reason), event)
     elif event:
         context.investigations.apply(number, event)
     return True
+
+
+def _fix_named_for(context: ProjectContext, investigation: Investigation, blame: Blame) -> Dismissal | None:
+    """What is named as the fix of a commit is that of every job that is traced to it, now or later."""
+    if investigation.state.phase not in (Phase.IN_REVIEW, Phase.HANDED_OVER):
+        return None
+    for other in filter(None, map(context.investigations.get, blame.investigations)):
+        stands = other.state.phase is Phase.AWAITING_FIX or other.state.resolution is Resolution.FIXED
+        if stands and other.named_fix and not investigation.has_outlived(other.named_fix):
+            return other.dismissal
+    return None
 
 
 def news_for(investigation: Investigation, blame: Blame, *, is_done: bool) -> Event | None:
