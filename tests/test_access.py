@@ -28,7 +28,7 @@ def test_every_page_and_every_route_of_the_api_needs_the_token(serve):
     site = serve()
     described = site.api("/openapi.json")["paths"]
     calls = [
-        (method, path.format(id=1, organisation="a", slug="b"))
+        (method, path.format(id=1, organisation="a", slug="b", number=1))
         for path in described
         for method in described[path]
     ]

@@ -61,8 +61,8 @@ def test_a_named_fix_that_does_not_cure_the_job_makes_it_red_again(bot, site, fi
 
     assert (states(site), hit_rate(site)) == ({1: "waiting red closed"}, None)
     assert site.api("/investigations/1")["runs"] == reruns + (not fix_ran)
-    assert f"It has failed again since #{fix.number}" in site.text("/"), site.text("/investigations/1")[-1800:]+site.text("/")[:1500]
-    assert "Fixed" not in bot.told(bot.culprit)
+    assert f"It has failed again since #{fix.number}" in site.text("/")
+    assert (draft.state, "Fixed" in bot.told(bot.culprit)) == ("open", False)
     assert (
         site.act("/investigations/1", "dismiss", ground="fixed", fix=fix.number).json()["rule"] == "not_a_fix"
     )

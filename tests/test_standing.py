@@ -110,9 +110,7 @@ def test_the_search_finds_what_the_pages_show_and_nothing_else(bot, site):
         f"#{pull}": [2],
         f"#{drifted.number}": [1],
         "CUDA graphs": [1],
-        **{
-            word: [] for word in ("sha", "confidence", "delta", "null", "series", f"#{pull // 10}", "%", "{")
-        },
+        **{word: [] for word in ("sha", "confidence", "delta", "null", "series", f"#{pull // 10}", "%", "{")},
     }
 
     assert {

@@ -15,11 +15,11 @@ def next_step(case: Case) -> Text:
         return ("Its last attempt failed, and will be made again: ", Code(investigation.error))
     if case.blame and case.blame.is_left_open:
         return (left_open(case.blame), " Close it, or merge it.")
-    if state.phase is Phase.IN_REVIEW and proposal:
-        fault = (" ", with_code(str(state.reason))) if state.reason else ""
-        return (f"Review the draft {proposal.remedy} ", pull_link(proposal), ".", fault)
     failed = [pull_named(investigation, fix.pull_request) for fix in investigation.outlived if not fix.held]
     again = phrase("It has failed again since {}. ", failed[-1]) if failed else ""
+    if state.phase is Phase.IN_REVIEW and proposal:
+        fault = (" ", with_code(str(state.reason))) if state.reason else ""
+        return (again, f"Review the draft {proposal.remedy} ", pull_link(proposal), ".", fault)
     if state.reason and state.reason.rule:
         return (again, "Stopped", by_rule(state.reason))
     if state.phase is Phase.HANDED_OVER:
