@@ -194,6 +194,8 @@ def test_a_large_body_is_refused_whether_or_not_its_length_is_declared(bot, serv
     for content in (body, iter([body])):
         assert site.visitor.post(f"/api/v1{PAUSE}", content=content, headers=headers).status_code == 413
     assert not bot.context.overrides.pause()
+
+
 def test_signing_out_ends_that_session_on_the_server_and_no_other(bot, serve):
     site, restarted = serve(), serve()
     other, others_cookies = site.sign_in("night shift"), dict(site.visitor.cookies)

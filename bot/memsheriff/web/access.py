@@ -12,8 +12,8 @@ from fastapi import HTTPException, Request
 from itsdangerous import BadData, URLSafeTimedSerializer
 
 from memsheriff.ingest.webhook import token_matches
-from memsheriff.web.guesses import Guesses
 from memsheriff.store.sessions import Sessions
+from memsheriff.web.guesses import Guesses
 
 COOKIE = "memsheriff"
 _LONGEST_NAME = 40
