@@ -110,7 +110,7 @@ def _status(case: Case) -> tuple[str, Tone]:
         return f"Draft #{proposal.pull_request}", Tone.WARN
     if state.blocker and state.blocker.rule:
         word = "Held" if investigation.is_open else "Stopped"
-        tone = Tone.PLAIN if state.blocker.rule in NEED_NOBODY else Tone.WARN
+        tone = Tone.PLAIN if state.blocker.hold in NEED_NOBODY else Tone.WARN
         return f"{word}: {state.blocker.rule.replace('_', ' ')}", tone
     if investigation.dry_run:
         return "Only looked at", Tone.PLAIN
