@@ -186,7 +186,7 @@ def test_a_form_acts_for_each_person_and_tab_and_answers_where_it_stands(bot, si
     expect(page.get_by_role("status")).to_contain_text("Investigation 1, Job gpu: The search is stopped")
     page.reload()
     expect(page.get_by_role("status")).to_have_count(0)
-    assert "99.9%" not in page.inner_text("main")
+    expect(page.locator(".likeliest li")).to_have_count(0)
 
     page.goto("/setup")
     expect(page.locator("#heading")).to_contain_text("were asked at")

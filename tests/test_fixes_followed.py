@@ -1,11 +1,15 @@
 """A fix is held to its word, and nothing is called closed, fixed or guilty that is not."""
 
+import re
+
 import pytest
 
 from driver import GPU, step
 from logs import BROKEN, GREEN, RED
 from memsheriff.sandbox.faults import Fault
 from scripted import played
+
+NEARLY_SURE = re.compile(r"9\d\.\d%")
 
 
 def name_a_fix(bot, site, investigation=1):
@@ -150,7 +154,7 @@ def test_status_knows_that_a_draft_was_reopened(bot):
 def test_a_flake_keeps_no_culprit(bot, site, by):
     _, red = bot.story.regression(GREEN, RED)
     bot.sweep()
-    assert "99.9%" in site.text("/investigations/1")
+    assert NEARLY_SURE.search(site.text("/investigations/1"))
 
     if by == "a person":
         site.act("/investigations/1", "dismiss", ground="flake")
@@ -162,7 +166,7 @@ def test_a_flake_keeps_no_culprit(bot, site, by):
     detail = site.api("/investigations/1")
     assert (detail["resolution"], detail["verdict"], detail["culprits"]) == ("flake", "no_culprit", [])
     assert not any(commit["chance"] for commit in detail["strip"]["commits"])
-    assert "99.9%" not in site.text("/investigations/1")
+    assert not NEARLY_SURE.search(site.text("/investigations/1"))
 
 
 def test_a_retry_gives_an_old_investigation_and_its_blame_a_new_life(bot):
