@@ -5,8 +5,10 @@ UV := .tools/bin/uv
 RUN := $(UV) run --locked --quiet --python $(PYTHON)
 # For the probes' tests. To get the small CPU build, add: --index-url https://download.pytorch.org/whl/cpu
 TORCH ?= torch==2.13.0
+# The release whose real engine the tests start.
+VLLM ?= 0.35.0
 
-.PHONY: demo test lint install torch
+.PHONY: demo test lint install torch vllm
 
 demo: $(UV)  ## The whole loop on the sandbox. Options go in ARGS, as in: make demo ARGS=--once
 	$(RUN) --no-dev memsheriff demo $(ARGS)
@@ -28,6 +30,9 @@ install: $(UV)  ## Puts the command at .venv/bin/memsheriff
 torch: $(UV)
 	$(RUN) python -c 'import importlib.util as u, sys; sys.exit(not u.find_spec("torch"))' \
 		|| .tools/bin/python -m pip --python .venv/bin/python install --quiet $(TORCH)
+
+vllm: $(UV)  ## Without it, the test that starts vLLM is skipped
+	$(RUN) memsheriff probe vllm-engine --set-up .vllm --release $(VLLM)
 
 $(UV):
 	$(PYTHON) -m venv .tools
