@@ -11,6 +11,8 @@ from memsheriff_probes.engines.vllm.inside.watching import listen
 from memsheriff_probes.probes.inside.imports import Imports
 from memsheriff_probes.probes.inside.pretend_cuda import always, shared_memory
 from memsheriff_probes.probes.inside.simulation.card import SimulatedCard
+from memsheriff_probes.probes.places import Frame
+from memsheriff_probes.probes.result import KV_CACHE_PART
 
 _COMMUNICATORS = "vllm.distributed.device_communicators"
 _GRANULE = 2 * 2**20
@@ -86,7 +88,7 @@ class _VirtualMemory:
 
     def __init__(self, card: SimulatedCard) -> None:
         self._memory = card.memory
-        self._sizes: dict[int, int] = {}
+        self._mapped: dict[int, tuple[Frame | None, int]] = {}  # by handle
         self._numbers = itertools.count(1)
 
     def granularity(self, *_: object) -> int:
@@ -99,10 +101,13 @@ class _VirtualMemory:
         if self._memory.in_use + size > self._memory.capacity:
             raise RuntimeError("GPU driver error 2: out of memory")
         self._memory.outside += size
-        self._sizes[handle := next(self._numbers)] = size
+        self._mapped[handle := next(self._numbers)] = (self._memory.site(), size)
+        self._memory.parts[KV_CACHE_PART].allocate(*self._mapped[handle])
         return handle
 
     def release(self, handle: int) -> None:
-        self._memory.outside -= self._sizes.pop(handle)
+        frame, size = self._mapped.pop(handle)
+        self._memory.parts[KV_CACHE_PART].free(frame, size)
+        self._memory.outside -= size
 
     ensure_context = unusable_runtime_reason = map = unmap = set_access = free_reserved = always(None)
