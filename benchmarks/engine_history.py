@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import tomllib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -34,6 +35,7 @@ class Case:
     culprit: str = ""
     source: str = ""
     what: str = ""
+    shows: Sequence[str] = ()
 
 
 def git(*arguments: str) -> bytes:
@@ -55,15 +57,24 @@ def is_clearly_worse(figure: Figure, old: float) -> bool:
     return (figure.value - old) * worse_when(figure.metric, figure.is_size) > CLEAR_SHARE * abs(old)
 
 
+def shows(sign: str, before: ProbeResult, after: ProbeResult) -> bool:
+    """`sign` is a reading's name, or words of an error."""
+    if before.measurement.outcome is Outcome.CANNOT_TEST:
+        return False
+    if after.measurement.fails and sign in after.measurement.reason:
+        return sign not in (before.measurement.reason or "")
+    return any(
+        figure.metric == sign and is_clearly_worse(figure, old) for figure, old in moves(before, after)
+    )
+
+
 def regressions() -> None:
     listed = tomllib.loads(Path(__file__).with_name("engine_regressions.toml").read_text())["case"]
     cases = [Case(**case) for case in listed if not COMMITS or case["culprit"] in COMMITS]
     seen = 0
     for case in cases:
         before, after = start(f"{case.culprit}^", case), start(case.culprit, case)
-        breaks = after.measurement.fails and after.measurement.failure != before.measurement.failure
-        is_tested = before.measurement.outcome is not Outcome.CANNOT_TEST
-        is_seen = is_tested and (breaks or any(is_clearly_worse(*move) for move in moves(before, after)))
+        is_seen = any(shows(sign, before, after) for sign in case.shows)
         seen += is_seen
         print(f"{case.culprit} {'seen' if is_seen else 'missed'}: {case.what} ({case.source})")
         explain(before, after)
