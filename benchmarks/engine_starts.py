@@ -22,7 +22,7 @@ class Start(Protocol):
 
 
 def config_of(shape: str, folders: Sequence[Path] = ()) -> dict[str, object]:
-    """`shape` is a model's name, such as `Llama-8B`, or `Llama-8B+awq` with a quantisation."""
+    """`shape` is a model's name, such as `Llama-8B`, or `Llama-8B+w8a8` with a quantisation."""
     name, _, quantization = shape.partition("+")
     files = [MODELS / f"{name}.json", *(folder / name / "config.json" for folder in folders)]
     config = json.loads(next(file for file in files if file.exists()).read_text())
