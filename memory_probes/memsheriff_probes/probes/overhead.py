@@ -17,13 +17,13 @@ class Overhead:
 
     context: float = 522
     communicators: float = 1000  # once a process has peers
-    first_run_alone: float = 256  # kernels and library handles, loaded as they are first used
+    first_run_alone: float = 258  # kernels and library handles, loaded as they are first used
     first_run_with_peers: float = 72  # most of it came with the communicators
-    all_reduce: float = 2000  # what tensor parallelism adds to that
-    all_reduce_per_card: float = 30
-    graph_kernel: float = 0.012  # the driver's record of one launch in a CUDA graph
-    graph_piece: float = 0.05
-    first_graph: float = 64
+    all_reduce: float = 1970  # what tensor parallelism adds to that
+    all_reduce_per_card: float = 42
+    graph_kernel: float = 0.0113  # the driver's record of one launch in a CUDA graph
+    graph_piece: float = 0.034
+    first_graph: float = 101
 
     def at_start(self, cards: int) -> int:
         return round((self.context + self.communicators * (cards > 1)) * _MIB)
