@@ -18,6 +18,7 @@ from memsheriff_probes.probes.request import Probe
 
 # Libraries that compile their kernels on a card. vLLM does without each, also where it is installed.
 _NEED_A_CARD = ("flashinfer", "flash_attn", "xformers", "deep_ep", "tilelang", "helion", "cutlass", "quack")
+_EVERY_LAYER_IS_PACKED = {".qweight": {"dtype": "I32"}}  # an empty name is part of any layer's
 
 
 def find_vllm(probe: Probe) -> Path:
@@ -52,6 +53,9 @@ def stand_in_for_build(card: Card) -> Imports:
         imports.override(module, **_driver(card))
     for module, function in versions.CARD_COUNTERS:
         imports.override(module, **{function: always(MANY_CARDS)})
+    # The checkpoint tells which layers are quantised, and some versions take silence for none of them.
+    for module in versions.GPTQ:
+        imports.override(module, get_safetensors_params_metadata=always(_EVERY_LAYER_IS_PACKED))
     # A subprocess would have none of this.
     imports.override("vllm.model_executor.models.registry", _run_in_subprocess=_inspect_here)
     return imports

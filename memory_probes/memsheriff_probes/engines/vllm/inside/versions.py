@@ -34,6 +34,9 @@ TEXT_ONLY = (  # the class that says whether a model takes more than text, and h
     ("vllm.config.model", "ModelConfig", False),
     ("vllm.multimodal.registry", "MultiModalRegistry", lambda *_: False),
 )
+GPTQ = tuple(
+    f"vllm.model_executor.layers.quantization.{name}" for name in ("auto_gptq", "gptq_marlin", "gptq")
+)
 COMPILER_PASSES = r"vllm\.compilation\.(?:passes\.)?pass_manager"
 WARM_UP_OF_KERNELS = r"vllm\.model_executor\.warmup\.kernel_warmup"
 
