@@ -140,6 +140,61 @@ def test_accept_takes_one_tests_readings_and_leaves_the_other_tests_drifting(bot
     assert drifting(site) == [2]
 
 
+def test_a_drift_names_the_test_that_it_leaves_closest_to_failing(bot, site):
+    bot.restart("report", extra=SHORT)
+    branch = Branch(bot.story, (GPU, step("other")))
+    branch.land(7, gpu=green(), other=green(3, test=OTHER))
+    branch.land(2, gpu=WIDER, other=green(2.5, graphs=1, test=OTHER))
+    sweep(bot)
+
+    report = site.api("/investigations/1")["report"]
+    assert "**Headroom: about 2.50 GiB.**" in report
+    assert "**The least headroom is about 0.50 GiB**, in `Job other`, `test_other`." in report
+
+
+def shown_on(site, path):
+    return re.search(r'name="shown" value="([^"]+)"', site.get(path).text)[1]
+
+
+def test_accept_on_an_investigation_leaves_shifts_that_came_later_or_were_not_listed(bot, site, monkeypatch):
+    monkeypatch.setattr("memsheriff.report.drift.MOST_ROWS", 2)
+    bot.restart("report", extra=SHORT)
+    branch, path = Branch(bot.story, (GPU, step("late"))), "/investigations/1"
+    branch.land(7, gpu=green(), late=green(test=ROOMY))
+    branch.land(2, gpu=WIDER, late=green(4.5, graphs=2, test=ROOMY), ran=["gpu"])
+    sweep(bot)
+    shown = shown_on(site, path)
+    branch.land(2)
+    sweep(bot)
+
+    assert site.act(path, "accept", shown=shown).json()["detail"] == (
+        "Accepted KV cache available from 6.00 GiB to 4.50 GiB for `test_serves` in `Job gpu`. "
+        "Still standing: KV cache available from 6.00 GiB to 4.50 GiB for `test_roomy` in `Job late`."
+    )
+    assert site.act(path, "accept", shown=shown).json()["rule"] == "changed"
+    sweep(bot)
+    assert drifting(site) == [1]
+
+    assert "standing" not in site.act(path, "accept", shown=shown_on(site, path)).json()["detail"]
+    sweep(bot)
+    assert drifting(site) == []
+
+
+def test_accept_on_a_series_takes_a_shift_that_a_search_has_narrowed(bot, site):
+    bot.restart("bisect", extra=SHORT)
+    branch = Branch(bot.story)
+    branch.land(7, gpu=green())
+    branch.land(2, ran=False)
+    culprit = branch.land(2, gpu=WIDER, ran=False)
+    branch.land(2)
+    sweep(bot)
+    path = f"/series/{series(bot, **CACHE)[0].id}"
+    assert bot.investigation.confirmed == [culprit]
+
+    assert site.act(path, "accept", shown=shown_on(site, path)).json()["rule"] is None
+    assert drifting(site) == []
+
+
 def test_accept_leaves_shifts_that_the_page_did_not_show(bot, site):
     bot.restart("report", extra=SHORT)
     branch = Branch(bot.story)
@@ -148,11 +203,11 @@ def test_accept_leaves_shifts_that_the_page_did_not_show(bot, site):
     branch.land(3, gpu=green(5, weights=16))
     sweep(bot)
     path, weights = (f"/series/{series(bot, metric=m)[0].id}" for m in ("kv_cache_available", "weights"))
-    shown = re.search(r'name="shown" value="([^"]+)"', site.get(path).text)[1]
+    shown = shown_on(site, path)
     branch.land(3, gpu=green(3, weights=16))
     sweep(bot)
 
-    assert site.act(path, "accept", shown=[1]).json()["rule"] == "changed"
+    assert site.act(path, "accept", shown=[999]).json()["rule"] == "changed"
     detail = site.act(path, "accept", shown=shown).json()["detail"]
     branch.land(1)
     sweep(bot)

@@ -24,8 +24,13 @@ _CHANGED = Refusal(
 _MOST_NAMED = 3
 
 
-def accept(context: ProjectContext, asker: Asker, investigation: int) -> AuditEntry:
-    """Accepts the shift of every series in the investigation, which the reconciler then closes."""
+def accept(
+    context: ProjectContext, asker: Asker, investigation: int, shown: Collection[int] | None = None
+) -> AuditEntry:
+    """Accepts an investigation's shifts. The reconciler closes it once none stands.
+
+    `shown` has the ids of those that the person saw. By default, all that stand.
+    """
     with context.exclusive(str(investigation)):
         found = context.investigations.get(investigation)
         if not found or found.project != context.pipeline:
@@ -35,7 +40,12 @@ def accept(context: ProjectContext, asker: Asker, investigation: int) -> AuditEn
             return known
         if not (shifts := _standing(context, [investigation])):
             return note(context, asker, _ACTION, _NOTHING)
-        return _accept(context, asker, shifts, f"Accepted {_named(shifts)}.", investigation)
+        if not (chosen := _chosen(shifts, shown)):
+            return note(context, asker, _ACTION, _CHANGED)
+        accepted = [*chosen, *_moved_with(chosen, shifts)]
+        left = _without(accepted, shifts)
+        rest = f" Still standing: {_named(left)}." if left else ""
+        return _accept(context, asker, accepted, f"Accepted {_named(accepted)}.{rest}", investigation)
 
 
 def accept_series(
@@ -43,7 +53,7 @@ def accept_series(
 ) -> AuditEntry:
     """Accepts a series' shifts, and what moved with them in the same engine start.
 
-    `shown` names the shifts that the person saw, by their `first_changed`. By default, all that stand.
+    `shown` has the ids of those that the person saw. By default, all that stand.
     """
     store = SeriesStore(context.database)
     found = store.get(series)
@@ -54,13 +64,12 @@ def accept_series(
     nearby = store.standing_in(found.project, found.step)
     if not (own := [shift for shift in nearby if shift.series.id == series]):
         return note(context, asker, _ACTION, _NOTHING)
-    chosen = [shift for shift in own if shown is None or shift.finding.first_changed in shown]
-    if shown is not None and len(chosen) != len(set(shown)):
+    if not (chosen := _chosen(own, shown)):
         return note(context, asker, _ACTION, _CHANGED)
-    dependent = [shift for shift in nearby if shift not in own and any(map(shift.goes_with, chosen))]
+    dependent = _moved_with(chosen, nearby)
     accepted = [*chosen, *dependent]
     homes = {shift.finding.investigation for shift in accepted if shift.finding.investigation}
-    left = [shift for shift in dict.fromkeys([*own, *_standing(context, homes)]) if shift not in accepted]
+    left = _without(accepted, [*own, *_standing(context, homes)])
 
     along = f", with {count(len(dependent), 'reading')} of the same engine start" if dependent else ""
     rest = f"Still standing: {_named(left)}." if left else "Nothing is left standing."
@@ -103,6 +112,23 @@ def accept_before_merge(context: ProjectContext, asker: Asker, pull: int) -> Aud
 def _standing(context: ProjectContext, investigations: Collection[int]) -> list[Shift]:
     shifts = (shift for n in investigations for shift in SeriesStore(context.database).shifts_of(n))
     return [shift for shift in shifts if shift.finding.state is FindingState.STANDING]
+
+
+def _chosen(standing: Sequence[Shift], shown: Collection[int] | None) -> list[Shift]:
+    """None at all, if one that was shown no longer stands."""
+    chosen = [shift for shift in standing if shown is None or shift.finding.id in shown]
+    return chosen if shown is None or len(chosen) == len(set(shown)) else []
+
+
+def _moved_with(chosen: Sequence[Shift], standing: Sequence[Shift]) -> list[Shift]:
+    """The other readings of the same engine starts."""
+    own = {shift.series.id for shift in chosen}
+    return [shift for shift in standing if shift.series.id not in own and any(map(shift.goes_with, chosen))]
+
+
+def _without(accepted: Sequence[Shift], standing: Sequence[Shift]) -> list[Shift]:
+    gone = {shift.finding.id for shift in accepted}
+    return list({shift.finding.id: shift for shift in standing if shift.finding.id not in gone}.values())
 
 
 def _accept(

@@ -149,6 +149,8 @@ class Shift:
 
     def goes_with(self, other: "Shift") -> bool:
         """Whether both are one change of one engine's budget, on any of its ranks."""
+        if self.series.test != other.series.test:  # as for nearly all pairs, of which there can be millions
+            return False
         ours, theirs = (replace(shift.series, rank=0).engine_start for shift in (self, other))
         return ours == theirs and self.finding.overlaps(other.finding)
 

@@ -46,11 +46,41 @@ def drift_blocks(case: Case) -> Iterator[Block]:
             level(size, series.is_size) for size in (finding.after - series.failure_line, series.failure_line)
         )
         yield say("**Headroom: {}.** The test fails below {}.", about + left, about + line)
-    shifts = sorted(case.shifts, key=lambda one: (one != primary, one.series.precedence, -one.finding.share))
+        yield from _tighter(case, primary)
+    shifts = _ranked(case)
     levels = series_table("Level before", "Level after", [(shift.series, _cells(shift)) for shift in shifts])
     if len(shifts) > 1:
         levels.append(say("Only the first is searched. The others moved in an overlapping range of commits."))
     yield Fold(f"{len(shifts):,} series moved" + (" together" if len(shifts) > 1 else ""), levels)
+
+
+def _tighter(case: Case, primary: Shift) -> Iterator[Block]:
+    """The test that is searched need not be the one that the shift leaves closest to failing."""
+    left = {
+        shift: shift.finding.after - shift.series.failure_line
+        for shift in (primary, *case.shifts)
+        if shift.series.metric == primary.series.metric and shift.series.failure_line is not None
+    }
+    tightest = min(left, key=left.__getitem__)
+    if left[tightest] < left[primary]:
+        series = tightest.series
+        figure = ("about " if series.is_estimate else "") + level(left[tightest], series.is_size)
+        yield say("**The least headroom is {}**, in {}.", figure, _name(series))
+
+
+def listed_and_standing(case: Case) -> list[Shift]:
+    return [shift for shift in _ranked(case)[:MOST_ROWS] if shift.finding.state is FindingState.STANDING]
+
+
+def _ranked(case: Case) -> list[Shift]:
+    """Those that still stand go before the rest, so that each Accept brings the next ones into the table."""
+    primary = case.primary_shift
+
+    def rank(shift: Shift) -> tuple[object, ...]:
+        is_over = shift.finding.state is not FindingState.STANDING
+        return shift != primary, is_over, shift.series.precedence, -shift.finding.share
+
+    return sorted(case.shifts, key=rank) if primary else []
 
 
 def series_table(before: str, after: str, rows: Sequence[tuple[StoredSeries, Sequence[Text]]]) -> list[Block]:

@@ -23,6 +23,17 @@ _GROUNDS = {"flake": Resolution.FLAKE, "fixed": Resolution.FIXED, "other": Resol
 _Sha = Annotated[str, Field(pattern=r"^[0-9a-fA-F]{7,64}$")]
 
 
+def _as_list(given: object) -> object:
+    """A form has only text."""
+    return given.split() if isinstance(given, str) else given
+
+
+_Shown = Annotated[
+    Annotated[list[int], BeforeValidator(_as_list), Field(min_length=1)] | None,
+    Field(description="The `id` of each shift to accept. By default, all that stand."),
+]
+
+
 class Press(Filters):
     by: str = Field(default="", max_length=200, description="A name for the audit log.")
     key: str | None = Field(
@@ -38,6 +49,7 @@ class OnInvestigation(Press):
     bad: _Sha | None = None
     ground: Literal["flake", "fixed", "other"] = "other"
     fix: int | None = Field(default=None, ge=1, lt=10**9, description="The pull request that fixed it.")
+    shown: _Shown = None
 
     @model_validator(mode="after")
     def _goes_together(self) -> Self:
@@ -50,16 +62,9 @@ class OnInvestigation(Press):
         return self
 
 
-def _as_list(given: object) -> object:
-    """A form has only text."""
-    return given.split() if isinstance(given, str) else given
-
-
 class OnSeries(Press):
     action: Literal["accept"]
-    shown: Annotated[list[int], BeforeValidator(_as_list), Field(min_length=1)] | None = Field(
-        default=None, description="The `first_changed` of each shift to accept. By default, all that stand."
-    )
+    shown: _Shown = None
 
 
 class OnProject(Press):
@@ -82,7 +87,7 @@ class Buttons:
             case "dismiss":
                 entry = actions.dismiss(context, asker, found.id, _GROUNDS[press.ground], press.fix)
             case "accept":
-                entry = accept.accept(context, asker, found.id)
+                entry = accept.accept(context, asker, found.id, press.shown)
         return self._passed_on(entry)
 
     def on_series(self, name: str, press: OnSeries, by: str, via: str) -> AuditEntry:

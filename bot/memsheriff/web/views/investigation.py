@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from memsheriff.model.proposals import Proposal, ValidationResult
 from memsheriff.report.case import Case
 from memsheriff.report.compose import report
+from memsheriff.report.drift import listed_and_standing
 from memsheriff.store import activity, standings
 from memsheriff.store.database import Database
 from memsheriff.store.lifecycle import timeline_of
@@ -46,6 +47,7 @@ class Patch(BaseModel):
 
 class Evidence(StandingRow):
     series: SeriesDetail | None  # the one that is searched, if a reading shifted
+    shown: list[int]  # the ids of the standing shifts that its report lists, for Accept
     strip: Strip | None
     memory: MemoryPicture | None
     sites: list[Site]  # what a probe found allocated, with the culprit
@@ -81,6 +83,7 @@ def evidence_of(database: Database, case: Case) -> Evidence:
     return Evidence(
         **dict(standing_row(case, standings.numbered(database, [investigation.id])[investigation.id])),
         series=_around_the_shift(database, case),
+        shown=[shift.finding.id for shift in listed_and_standing(case)],
         strip=strip_of(case),
         memory=memory_of(case),
         sites=list(probed.result.measurement.sites[:_MOST_SITES]) if probed and probed.result else [],

@@ -59,6 +59,7 @@ class SeriesListing(BaseModel):
 
 
 class Shift(BaseModel):
+    id: int
     shape: Shape
     is_worse: bool
     state: FindingState
