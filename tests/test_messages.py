@@ -11,14 +11,15 @@ import pytest
 from apprise.plugins.discord import NotifyDiscord
 from apprise.plugins.slack import NotifySlack
 
-from driver import eventually, step
+from driver import GPU, eventually, step
 from logs import BROKEN, GREEN, OOM, RED, error, fails, pytest_log
 from memsheriff.commands import actions
 from memsheriff.commands.actions import Asker
+from memsheriff.config import load_settings
 from memsheriff.investigate.tell import tell
 from memsheriff.model.errors import OutsideError
 from memsheriff.model.lifecycle import Resolution
-from memsheriff.notify.chat import Chat
+from memsheriff.notify.chat import Chat, chats_of
 from memsheriff.sandbox.history import plant
 from memsheriff.text.chat import text_to_chat, to_chat
 from memsheriff.text.document import Bullets, Code, Heading, Paragraph
@@ -139,6 +140,42 @@ def test_a_culprit_is_told_once_with_its_draft_and_so_is_its_retraction(bot, cha
     assert f"blame withdrawn, {bot.culprit.sha[:10]}" in retraction
     assert channel.news(bot) == []
 
+    actions.retry(bot.context, MAINTAINER, 1)
+    bot.sweep()
+    (again,) = channel.news(bot)
+    assert "culprit confirmed" in again
+    actions.dismiss(bot.context, MAINTAINER, 1, Resolution.FLAKE)
+    bot.sweep()
+    assert channel.news(bot) == [retraction]
+
+
+def test_a_draft_that_two_investigations_share_is_told_once(bot, channel):
+    bot.story.commit(other=GREEN)
+    bot.story.regression(GREEN, RED, steps=(GPU, step("other")), other=BROKEN)
+    bot.restart("report")
+    bot.sweep()
+    bot.sweep()
+    (_digest,) = channel.news(bot)
+    bot.restart()
+    bot.sweep()
+
+    assert [bot.context.investigations.get(n).state.phase for n in (1, 2)] == ["in_review"] * 2
+    (culprit,) = channel.news(bot)
+    assert f"/pull/{bot.github.opened[0].number}\n" in culprit
+
+
+def test_a_job_that_fails_again_in_its_retry_counts_once(database_url, bot, site, channel):
+    bot.restart("report")
+    _, build = bot.story.short_regression()
+    bot.story.retry(build)
+    bot.sweep()
+
+    (digest,) = channel.news(bot)
+    assert ": 1 job failed: 1 new\n" in digest
+    assert [one["failed_jobs"] for one in site.api("/builds")["builds"]] == [1]
+    (entry,) = site.api(f"/builds/sandbox/ci/{build['number']}")["entries"]
+    assert len(entry["jobs"]) == 1
+
 
 def test_a_digest_waits_for_its_build_and_a_later_stop_asks_for_a_person(bot, channel):
     bot.restart("bisect", max_runs=0)
@@ -188,6 +225,14 @@ def test_doctor_sends_only_when_asked_and_names_no_url(story, channel, monkeypat
     assert healths("--send-test") == ["ok", "problem", "problem"]
     assert [body["title"] for body in channel.bodies] == ["memsheriff: a test message"]
     assert "URL 3 is not one that Apprise can use" in story.cli.refusal("worker")
+
+
+@pytest.mark.parametrize("between", [" ", "\n", ",", ", ", " ; "])
+def test_no_url_is_sent_as_a_part_of_the_one_before(story, monkeypatch, between):
+    urls = ["mailto://127.0.0.1?to=a@example.org,b@example.org", "json://127.0.0.1/a", "json://127.0.0.1/b"]
+    monkeypatch.setenv("MEMSHERIFF_NOTIFY_URLS", between.join(urls))
+
+    assert [chat.url for chat in chats_of(load_settings())] == urls
 
 
 MESSAGE = (Heading(("Job ", PINGS)), Paragraph(Code(PINGS)), Bullets(["x" * 100] * 50))

@@ -6,6 +6,7 @@ restart repeats nothing, and a channel that was down gets what is still true.
 
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
+from itertools import count
 
 from memsheriff.context import ProjectContext
 from memsheriff.edges import clock
@@ -18,7 +19,7 @@ from memsheriff.notify.chat import Chat
 from memsheriff.notify.messages import count_as_sent, keep, sent_names
 from memsheriff.report import notices
 from memsheriff.report.cases import Depth, load_cases
-from memsheriff.report.digest import Digest, Novelty, digest_of
+from memsheriff.report.digest import Digest, Novelty, digest_of, place_of
 from memsheriff.store import lifecycle, listings, standings
 from memsheriff.store.red_builds import red_builds
 from memsheriff.store.task_failures import LASTING, TaskFailures
@@ -68,7 +69,7 @@ class _Teller:
             elif _is_worth_sending(digest):
                 needs = (_need(c.case.investigation) for c in digest.clusters if c.next_step)
                 named = (
-                    _named(one, sha)
+                    self._named(one, sha)
                     for one in found
                     for sha in one.confirmed
                     if not self._retraction(one, sha)
@@ -78,22 +79,27 @@ class _Teller:
                 count_as_sent(context, self.chat, name)
 
     def culprits(self) -> None:
-        for one in filter(_has_its_outcome, self._changed_within(_NEWS)):
+        """Investigations that share a culprit share its draft, and so one message speaks for them all."""
+        found = list(filter(_has_its_outcome, self._changed_within(_NEWS)))
+        for one in found:
             for sha in one.confirmed:
-                if f"culprit {sha}" not in self.sent and not self._retraction(one, sha):
+                name = f"culprit {self._blame(sha)}"
+                if name not in self.sent and not self._retraction(one, sha):
                     (case,) = load_cases(self.context.database, [one], Depth.EXPLANATION)
                     message = notices.culprit_message(case, sha, self.site)
-                    self._send(f"culprit {sha}", message, _named(one, sha), _need(one))
+                    alike = (o for o in found if sha in o.confirmed and o.state.phase is one.state.phase)
+                    self._send(name, message, self._named(one, sha), *map(_need, alike))
 
     def retractions(self) -> None:
         named = [name.split()[1:] for name in self.sent if name.startswith("named ")]
         recent = lifecycle.changed_since(self.context.database, clock.now() - _FOLLOWED) if named else set()
-        for number, sha in named:
-            if int(number) not in recent or f"retraction {sha}" in self.sent:
+        for number, sha, turn in named:
+            name = f"retraction {sha} {turn}"
+            if int(number) not in recent or name in self.sent:
                 continue
             one = self.context.investigations.get(int(number))
             if one and (why := self._retraction(one, sha)):
-                self._send(f"retraction {sha}", notices.retraction_message(one, sha, why, self.site))
+                self._send(name, notices.retraction_message(one, sha, why, self.site))
 
     def needs(self) -> None:
         """All that are new, in one message."""
@@ -127,13 +133,20 @@ class _Teller:
             jobs = context.buildkite.build(context.pipeline, number).jobs
         except OutsideError:  # the other messages need no Buildkite
             return False
-        explained = {job.id for cluster in digest.clusters for job in cluster.jobs}
-        unsettled = (j for j in jobs if j.is_under_way or (j.failed_hard and j.id not in explained))
+        explained = {place_of(job) for cluster in digest.clusters for job in cluster.jobs}
+        unsettled = (j for j in jobs if j.is_under_way or (j.failed_hard and place_of(j) not in explained))
         return all(any(run.owns(job) for run in ours) for job in unsettled)
 
     def _send(self, name: str, message: Document, *also_says: str) -> None:
         keep(self.context, self.chat, name, message, also_says=also_says)
         self.sent |= {name, *also_says}
+
+    def _blame(self, sha: str) -> str:
+        """A commit that is blamed again after a retraction is news again, and so is its next retraction."""
+        return next(f"{sha} {turn}" for turn in count() if f"retraction {sha} {turn}" not in self.sent)
+
+    def _named(self, investigation: Investigation, sha: str) -> str:
+        return f"named {investigation.id} {self._blame(sha)}"
 
     def _changed_within(self, span: timedelta) -> list[Investigation]:
         database = self.context.database
@@ -178,10 +191,6 @@ def _has_its_outcome(investigation: Investigation) -> bool:
     )
     is_a_drop = state.phase is Phase.MONITORING
     return bool(is_held) or is_a_drop or state.phase in (Phase.IN_REVIEW, Phase.HANDED_OVER)
-
-
-def _named(investigation: Investigation, sha: str) -> str:
-    return f"named {investigation.id} {sha}"
 
 
 def _need(investigation: Investigation) -> str:

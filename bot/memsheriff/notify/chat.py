@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 _LONGEST = 4000  # characters. Nobody reads more in a chat, and the build's page has it all
 _SHORTEST = 60  # even beside a long title, in a text message
 _PATIENCE_SECONDS = 15  # inside the time for which a stopping worker waits
+# As in Apprise's own lists. Taken for a part of the URL before it, one would be sent to that one's host.
+_BETWEEN_URLS = re.compile(r"[\s,;]+(?=\w+://|$)|\s+")
 
 # Its lines can quote any part of a URL, and most parts are secrets.
 logging.getLogger("apprise").propagate = False
@@ -72,5 +74,5 @@ class Chat:
 
 
 def chats_of(settings: Settings) -> list[Chat]:
-    urls = dict.fromkeys((reveal(settings.notify_urls) or "").split())
+    urls = dict.fromkeys(filter(None, _BETWEEN_URLS.split(reveal(settings.notify_urls) or "")))
     return [Chat(number, url) for number, url in enumerate(urls, 1)]

@@ -1,7 +1,7 @@
 """A build's failures, sorted into what is new, known, flaky or infrastructure. For messages and pages."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from textwrap import shorten
@@ -75,7 +75,7 @@ class Digest:
         """Of jobs. One that fails in several ways counts as the most pressing."""
         order = list(Novelty)
         ranked = sorted(self.clusters, key=lambda cluster: order.index(cluster.novelty), reverse=True)
-        found = Counter({job.id: cluster.novelty for cluster in ranked for job in cluster.jobs}.values())
+        found = Counter({place_of(job): one.novelty for one in ranked for job in one.jobs}.values())
         return {novelty: found[novelty] for novelty in Novelty}
 
     @property
@@ -95,11 +95,20 @@ def digest_of(database: Database, project: str, build: Build) -> Digest:
     failed, standing = builds.hard_failures(build.number), standings.numbered(database, numbers)
     texts = red_builds.error_texts(database, failed)
     clusters = [_cluster(case, build, texts, standing[case.investigation.id]) for case in cases]
-    explained = {job for cluster in clusters for job in cluster.jobs}
-    unsorted = tuple(job for job in untriaged if job not in explained)
+    explained = {place_of(job) for cluster in clusters for job in cluster.jobs}
+    unsorted = _each_once(job for job in untriaged if place_of(job) not in explained)
     has_its_jobs = bool(fetched & {ALL_JOBS, FAILED_JOBS})  # a build is stored a moment before they are
     is_complete = build.is_over and has_its_jobs and not untriaged
     return Digest(project, build, tuple(sorted(clusters, key=_rank)), unsorted, is_complete)
+
+
+def place_of(job: Job) -> tuple[str, int | None]:
+    """What all attempts at one job of a build share."""
+    return job.step, job.shard
+
+
+def _each_once(attempts: Iterable[Job]) -> tuple[Job, ...]:
+    return tuple({place_of(job): job for job in attempts}.values())
 
 
 def _rank(cluster: Cluster) -> tuple[object, ...]:
@@ -122,7 +131,7 @@ def _cluster(case: Case, build: Build, texts: Mapping[tuple[str, str], str], sta
     if text and not is_memory:
         error = Code(shorten(text, _LONGEST_ERROR, placeholder="…").removesuffix("."))
         what = ((victim, ": ") if first.test else "", error, ".")
-    jobs = tuple(dict.fromkeys(job for _, job in own))
+    jobs = _each_once(job for _, job in own)
     is_waiting = Group.WAITING in standing.groups
     progress = joined(_progress(case, is_waiting=is_waiting), " ")
     ask = next_step(case) if is_waiting else None

@@ -30,8 +30,10 @@ def red_builds(
     """Those with a failure that triage has sorted, newest first."""
     own = (builds.c[name] for name in ("project", "number", "commit", "is_scheduled"))
     first = sa.func.min(jobs.c.finished_at)
+    # A job counts once, however often it was retried.
+    place = jobs.c.step + " " + sa.func.coalesce(sa.cast(jobs.c.shard, sa.Text), "")
     query = (
-        sa.select(*own, sa.func.count().label("failed_jobs"), first.label("first_failed_at"))
+        sa.select(*own, sa.func.count(place.distinct()).label("failed_jobs"), first.label("first_failed_at"))
         .join_from(jobs, builds)
         .where(jobs.c.id.in_(sa.select(triaged_failures.c.job).where(_IS_A_FAILURE)))
         .where(jobs.c.finished_at.is_not(None), *([builds.c.project == project] if project else []))
