@@ -50,36 +50,41 @@ _LIBRARY_SHAPES = {
 # Loading the library takes as long as reading 50 MB, so it waits for text that could hold a token.
 _MAY_HOLD_A_TOKEN = re.compile(r"[A-Za-z0-9]{20}|\b(?:gl[a-z]{2,5}-|SG\.|sq0csp-|AccountKey=|pypi-)|\d{8}:")
 
+_QUOTE = r"""(?:\\{0,15}['"`]|\\{1,15}u002[27]|&quot;|&\#(?:39|x27);|%22)"""
+_OPENING = rf"[bfru]?{_QUOTE}"
 # What follows these is secret by its place, whatever it looks like.
-_QUOTE = r"""(?:\\{0,15}['"]|&quot;|&\#39;|%22)"""
 _PLACED = re.compile(
     rf"""( \bEnvironment\ variables:\ ? | \bCookie{_QUOTE}?:\ ) (?:.+)
       | ( \b(?:Bearer|Basic)\ (?=[\w+/=.~-]{{12}})
-        | \bAuthorization{_QUOTE}?:\ ?{_QUOTE}?(?:token|Bearer|Basic)\ (?=\w)
+        | \bAuthorization{_QUOTE}?:\ ?{_QUOTE}?(?:
+            (?:token|Bearer|Basic)\ (?=\w) | (?:[a-z-]{{1,20}}\ )?(?=[\w+/=.~-]{{12}}) )
+        | \bcurl\ (?:\S{{1,300}}\ ){{0,20}}?(?:-u|--user)\ [^\s:]{{1,100}}:
+        | \b(?:sshpass|login)\ (?:\S{{1,300}}\ ){{0,4}}?-p\ ['"]?
         | hooks\.slack\.com/\w{{1,20}}/ | discord(?:app)?\.com/api/webhooks/ ) [^\s'"]+
-      | ( :// ) [^\s/@]{{8,600}}(?=@)
-      | ( ://[^\s/:@]{{0,100}}: ) [^\s/@]{{1,500}}(?=@)""",
+      | ( :// ) [^\s/]{{8,600}}(?=@)
+      | ( ://[^\s/:@]{{0,100}}: ) [^\s/]{{1,500}}(?=@)""",
     re.VERBOSE | re.IGNORECASE,
 )
 _LABEL = re.compile(
-    rf"""\({_QUOTE} (?P<paired>[\w.-]+) {_QUOTE},\ ?(?=b?{_QUOTE})             # ('NAME', 'value')
+    rf"""\({_QUOTE} (?P<paired>[\w.-]+) {_QUOTE},\ ?(?={_OPENING})             # ('NAME', 'value')
     | (?<![\w.-]) (?:
-        (?P<flag>--[\w.-]+) (?: {_QUOTE},?\ {{0,8}}(?={_QUOTE}|b['"]) | ,?\s{{1,8}} ) (?!{_QUOTE}?-(?:-|\w\b))
+        (?P<flag>-[\w.-]+) (?: {_QUOTE},?\ {{0,8}}(?={_OPENING}) | ,?\s{{1,8}}(?!\ {{0,40}}[=:]) )
+            (?!{_QUOTE}?-(?:-|\w\b))
       | (?P<name>[\w.-]+) (?:
-            (?:{_QUOTE}\]?)? \ {{0,40}}(?:=>|=(?!=))\ {{0,4}} | %3[Dd]
+            (?:{_QUOTE}\]?|:\ str(?:\ \|\ None)?)? \ {{0,40}}(?:=>|:?=(?!=))\ {{0,4}} | %3[Dd]
           | {_QUOTE},\ ?{_QUOTE}value{_QUOTE}:\ ?                                 # a pod's environment
-          | {_QUOTE}\ ?:\ {{0,4}} | (?P<prose>:\s{{1,40}}) )
+          | {_QUOTE}\ ?:\ {{0,4}} | (?P<prose>:(?![:/.])\s{{0,40}}) )
     )""",
     re.VERBOSE,
 )
 _VALUE = re.compile(
-    rf"""(?P<opening>(?P<list>\[)?b?\$?(?P<quote>{_QUOTE}))?
+    rf"""(?P<opening>(?:(?P<list>\[)|[\w.]{{1,40}}\()?[bfru$]?(?P<quote>"{{3}}|'{{3}}|{_QUOTE}))?
         (?P<value>(?(quote)(?:(?!(?<!\\)(?P=quote)).)+|[^\s'"&]+))""",
     re.VERBOSE,
 )
 _NEXT_IN_A_LIST = re.compile(rf"{_QUOTE}, ?(?={_QUOTE})")
 _NO_SECRET = re.compile(r"(?:None|True|False|null|true|false)\b|\[REDACTED|<|[\[{(][\]})]")
-_COUNT = re.compile(r"\[?-?\d{1,6}\b(?![-.]?[A-Za-z])")
+_COUNT = re.compile(r"\[?-?\d{1,6}\b(?![-.]?[A-Za-z]|-\d)")
 _RANDOM = re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z]{0,60}\d)(?=\d{0,60}[A-Za-z])[A-Za-z0-9]{12}|^\d{8}|%2[BF]")
 _LONGEST_HARMLESS = 200
 _SHORTEST_IN_PROSE = 8  # "unexpected token: else"
