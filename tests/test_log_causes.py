@@ -224,6 +224,8 @@ def test_what_a_job_got_over_is_no_failure(log):
         f"caught {OOM}\nskipping this batch\n{STEPS}{raised(OOM)}",
         engine() + error(OOM) + engine() + error("RuntimeError: Engine core initialization failed"),
         raised(OOM) + "memsheriff: peak=1 GiB\n",
+        f"{OOM}\nThe run could not be recovered\n",
+        f"{OOM}\nRetrying\nStill no memory, giving up\n",
     ],
 )
 def test_what_it_did_not_get_over_is_one(log):

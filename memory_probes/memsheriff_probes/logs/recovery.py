@@ -16,6 +16,9 @@ _RECOVERING = re.compile(
       | (?:reducing|halving|decreasing|lowering)\ (?:the\ )?batch[\ _]size\ (?:from|to)\ \d )""",
     re.VERBOSE | re.IGNORECASE,
 )
+_GIVING_UP = re.compile(
+    r"(?i)\b(?:(?:giving|gave) up|not be recovered|stopped retrying|(?:recovering|retrying) failed)\b"
+)
 _PROGRESS = re.compile(r"""(?i)\bloss['"]?[=: ] ?\d|\b(?:epoch|step|iter(?:ation)?)[ :=\[]{1,3}\d""")
 _NEXT_LINES = 3  # in which a handler says what it does
 _MOST_LINES = 60
@@ -38,6 +41,8 @@ def recovery(error: Framed, raised: bool, after: bytes) -> Recovery:
         map(_RECOVERING.search, below[:_NEXT_LINES] if raised else [error.body, *below[:_NEXT_LINES]])
     )
     steps = sum(1 for body in below if _PROGRESS.search(body) and not _RECOVERING.search(body))
+    if not steps and any(map(_GIVING_UP.search, [error.body, *below[:_NEXT_LINES]])):
+        return Recovery.NONE
     if steps >= (1 if says_so else _STEPS_AFTER_A_TRACEBACK) and (says_so or not raised):
         return Recovery.SEEN
     return Recovery.LIKELY if says_so or steps >= _STEPS_AFTER_A_TRACEBACK else Recovery.NONE
