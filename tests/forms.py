@@ -43,6 +43,7 @@ COLLECTORS = {
         "gh": lambda n: (
             f"gpu (3.12, a100)\t{'Run the tests' if n > 3 else 'Set up'}\t2026-03-04T{_clock(n)}.1Z "
         ),
+        "a padded timer": lambda n: f"[{n * 0.73:8.2f}s] ",
         "a clock": lambda n: f"{_clock(n)}  ",
         "seconds since boot": lambda n: f"[{n * 3.1:9.3f}] ",
         "Open MPI": lambda n: f"[1,{n % 2}]<stdout>:",

@@ -164,7 +164,8 @@ def _shape(prefix: str) -> re.Pattern[str]:
         if piece["field"]:
             parts.append(r"[^\t\n]*+\t")
         elif piece["spaces"]:
-            parts.append(" ++" if parts and parts[-1] not in (r"\[", r"\(") else "")
+            is_padding = parts and parts[-1] in (r"\[", r"\(")
+            parts.append(" *+" if is_padding else " ++" if parts else "")
         elif not word:
             parts.append(re.escape(piece[0]))
         elif re.fullmatch(r"[\d.]+", word):
