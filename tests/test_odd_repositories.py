@@ -1,6 +1,8 @@
 """Repositories, and gits, that differ from today's usual ones."""
 
 import os
+import subprocess
+import sys
 from contextlib import closing
 
 import git
@@ -45,6 +47,15 @@ def test_a_git_that_is_too_old_is_named(cli, origin, monkeypatch):
     require_recent_git.cache_clear()
 
     assert "git 2.31 is too old" in cli.refusal("revert", "--repo", origin.path, culprit)
+
+
+def test_a_missing_git_is_named_in_one_line(tmp_path):
+    command = [sys.executable, "-c", "from memsheriff.cli import main; main()", "revert", "HEAD"]
+
+    done = subprocess.run(command, env={"PATH": str(tmp_path)}, capture_output=True, text=True, check=False)
+
+    assert done.returncode == 2
+    assert done.stderr == "memsheriff: git cannot be run; install it, and put it on the PATH\n"
 
 
 def test_a_pipeline_file_nested_without_end_declares_nothing(origin):

@@ -9,11 +9,14 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
 
-import git
-
 from memsheriff.model.commits import Commit
 from memsheriff.model.errors import BadInputError, OutsideError
 from memsheriff_probes.logs.errors import excerpt
+
+try:
+    import git
+except ImportError as error:  # GitPython runs the program as it is imported
+    raise BadInputError("git cannot be run; install it, and put it on the PATH") from error
 
 # No hook or helper of the watched repository runs, and no user setting changes the output.
 _OVERRIDES = (
