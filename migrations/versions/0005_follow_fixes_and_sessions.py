@@ -17,6 +17,9 @@ def upgrade() -> None:
     op.add_column("investigations", sa.Column("outlived", sa.JSON(), nullable=False, server_default="[]"))
     op.add_column("investigations", sa.Column("begun_at", sa.DateTime()))
     op.add_column("investigations", sa.Column("words", sa.Text(), nullable=False, server_default=""))
+    # A step's newest pass is then found without reading all its jobs.
+    op.drop_index("ix_jobs_project_step", "jobs")
+    op.create_index("ix_jobs_project_step_build", "jobs", ["project", "step", "build"])
     op.execute("update investigations set begun_at = opened_at")
     _await_named_fixes()
     _fill_in_words()

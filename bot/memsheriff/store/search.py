@@ -34,7 +34,8 @@ def words_of(investigation: Investigation) -> str:
 
 
 def investigations_with(query: str) -> list[sa.ColumnElement[bool]]:
-    return [_in_investigation(word) for word in _words(_END_OF_A_TITLE.sub("", query))]
+    failed, moved = _failed(), _moved()
+    return [_in_investigation(word, failed, moved) for word in _words(_END_OF_A_TITLE.sub("", query))]
 
 
 def series_with(query: str) -> list[sa.ColumnElement[bool]]:
@@ -46,48 +47,48 @@ def _words(query: str) -> list[str]:
     return list(dict.fromkeys(filter(None, words)))[:_MOST_WORDS]
 
 
-def _in_series(word: str) -> sa.ColumnElement[bool]:
-    return series.c.words.contains(word.lower(), autoescape=True) | series.c.metric.in_(_named(word, METRICS))
+def _in_series(word: str, rows: sa.FromClause = series) -> sa.ColumnElement[bool]:
+    return rows.c.words.contains(word.lower(), autoescape=True) | rows.c.metric.in_(_named(word, METRICS))
 
 
-def _in_investigation(word: str) -> sa.ColumnElement[bool]:
-    own, triaged = investigations.c, triaged_failures.c
+def _failed() -> sa.CTE:
+    """Each failure's words. It is joined once, however many words are looked for."""
+    triaged = triaged_failures.c
+    is_its_error = (failures.c.job == triaged.job) & failures.c.test.is_not_distinct_from(triaged.test)
+    words: sa.ColumnElement[str] = jobs.c.name
+    for column in (triaged.test, sa.func.replace(triaged.signature, triaged.cause, ""), failures.c.text):
+        words = words.concat(" ").concat(sa.func.coalesce(column, ""))
+    return (
+        sa.select(triaged.investigation, triaged.cause, words.label("words"))
+        .select_from(triaged_failures.join(jobs).outerjoin(failures, is_its_error))
+        .where(triaged.triage.not_in([triage for triage in Triage if triage.is_shift]))
+        .cte("failed")
+    )
+
+
+def _moved() -> sa.CTE:
+    return sa.select(findings.c.investigation, series.c.words, series.c.metric).join(series).cte("moved")
+
+
+def _in_investigation(word: str, failed: sa.CTE, moved: sa.CTE) -> sa.ColumnElement[bool]:
+    own = investigations.c
     if number := _PULL_REQUEST.fullmatch(word):
         is_its_fix = overrides.c.dismissal["pull_request"].as_integer() == int(number[1])
         return sa.or_(own.words.contains(f"({word})"), is_its_fix)
 
-    is_its_error = (failures.c.job == triaged.job) & failures.c.test.is_not_distinct_from(triaged.test)
-    shown = (
-        jobs.c.name,
-        triaged.test,
-        sa.func.replace(triaged.signature, triaged.cause, ""),
-        failures.c.text,
-    )
-    failing = (
-        sa.select(triaged.investigation)
-        .select_from(triaged_failures.join(jobs).outerjoin(failures, is_its_error))
-        .where(triaged.triage.not_in([triage for triage in Triage if triage.is_shift]))
-        .where(
-            sa.or_(
-                *(column.icontains(word, autoescape=True) for column in shown),
-                triaged.cause.in_(_named(word, _MEMORY_CAUSES)),
-                triaged.cause == word,
-            )
-        )
-    )
-    moved = sa.select(findings.c.investigation).join(series).where(_in_series(word))
-    is_sha = _SHA.fullmatch(word.lower())
-    return sa.or_(
+    is_its_cause = failed.c.cause.in_([word, *_named(word, _MEMORY_CAUSES)])
+    in_a_failure = failed.c.words.icontains(word, autoescape=True) | is_its_cause
+    places = [
         own.words.contains(word.lower(), autoescape=True),
-        own.id.in_(failing),
-        own.id.in_(moved),
         own.triage.in_(_named(word, _CLASSES)),
-        *(
-            followed["metric"].as_string().in_(_named(word, METRICS))
-            for followed in (own.series, own.probing)
-        ),
-        sa.cast(own.decision["culprits"], sa.Text).contains(f'"{word.lower()}') if is_sha else sa.false(),
-    )
+        own.id.in_(sa.select(failed.c.investigation).where(in_a_failure)),
+        own.id.in_(sa.select(moved.c.investigation).where(_in_series(word, moved))),
+    ]
+    if metrics := _named(word, METRICS):
+        places += [followed["metric"].as_string().in_(metrics) for followed in (own.series, own.probing)]
+    if _SHA.fullmatch(word.lower()):
+        places.append(sa.cast(own.decision["culprits"], sa.Text).contains(f'"{word.lower()}'))
+    return sa.or_(*places)
 
 
 def _named(word: str, labels: Mapping[Any, str]) -> list[str]:

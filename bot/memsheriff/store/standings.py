@@ -98,7 +98,7 @@ def _failing(database: Database, ids: Collection[int] | None) -> set[int]:
     ours = sa.exists().where(
         runs.c.project == jobs.c.project, runs.c.build == jobs.c.build, runs.c.action == "build"
     )
-    newest = sa.select(sa.func.max(jobs.c.build)).where(
+    newest = sa.select(jobs.c.build).where(
         jobs.c.project == steps.c.project,
         jobs.c.step == steps.c.step,
         jobs.c.shard.is_not_distinct_from(steps.c.shard),
@@ -108,7 +108,7 @@ def _failing(database: Database, ids: Collection[int] | None) -> set[int]:
         ~ours,
     )
     passes = (
-        sa.select(steps, newest.correlate(steps).scalar_subquery().label("build"))
+        sa.select(steps, newest.order_by(jobs.c.build.desc()).limit(1).correlate(steps).scalar_subquery().label("build"))
         .cte("passes")
         .prefix_with("MATERIALIZED")
     )

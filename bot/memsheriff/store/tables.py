@@ -112,7 +112,7 @@ jobs = sa.Table(
     sa.Column("finished_at", Time),
     sa.ForeignKeyConstraint(["project", "build"], ["builds.project", "builds.number"]),
     sa.Index(None, "project", "build"),
-    sa.Index(None, "project", "step"),
+    sa.Index(None, "project", "step", "build"),
     sa.Index(None, "project", "triage"),
     sa.Index(None, "project", "finished_at"),
 )
