@@ -47,6 +47,7 @@ def test_a_named_fix_is_awaited_by_every_job_of_its_culprit_until_it_is_abandone
 
     assert states(site) == {1: "waiting red closed", 2: "red closed"}
     assert f"Review the draft revert #{draft.number}" in site.text("/")
+    assert site.api("/investigations", q=f"Draft #{draft.number}")["total"] == 2
     assert "has been closed unmerged" in site.text("/investigations/1")
 
 

@@ -106,6 +106,7 @@ def test_the_search_finds_what_the_pages_show_and_nothing_else(bot, site):
         row["title"]: [2],
         "Vision (Extended) Über": [2],
         row["finding"]: [2],
+        row["kind"]["text"]: [2],
         "pad the images": [2],
         f"#{pull}": [2],
         f"#{drifted.number}": [1],

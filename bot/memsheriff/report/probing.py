@@ -23,7 +23,7 @@ def probe_blocks(case: Case) -> Iterator[Block]:
         return
     before, after = (case.probe_run(sha) for sha in (probing.before, probing.after))
     if not (before and before.result and after and after.result):
-        yield say("{} is narrowing the range, after {}.", name, runs)
+        yield say("{} has had {}.", name, runs)
         return
 
     def last_touched(place: Place) -> Text | None:

@@ -80,7 +80,7 @@ def narrowing(probed: ProbePlan, investigation: Investigation) -> Decision:
     """While it is under way. A probe alone blames nobody, however sure it is."""
     whole = tuple(commit.sha for commit in investigation.range)
     left, chances = (probed.decision.range, probed.decision.chances) if probed.decision else (whole, ())
-    reason = f"A probe is narrowing the range, and has {len(left)} of {len(whole)} commits left."
+    reason = f"A probe has left {len(left)} of {len(whole)} commits."
     return Decision(Verdict.INCONCLUSIVE, reason, left, chances=chances)
 
 

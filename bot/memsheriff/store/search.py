@@ -7,10 +7,11 @@ from typing import Any
 import sqlalchemy as sa
 
 from memsheriff.model.investigation import Investigation, Triage
+from memsheriff.model.lifecycle import Phase
 from memsheriff.store.people_tables import overrides
 from memsheriff.store.series_tables import findings, series
 from memsheriff.store.tables import failures, investigations, jobs, triaged_failures
-from memsheriff.text.figures import CAUSES, METRICS
+from memsheriff.text.figures import CAUSES, METRICS, VERDICTS
 
 _MOST_WORDS = 16  # each is a pass over the investigations, and a query that long has found its row
 _SHA = re.compile(r"[0-9a-f]{4,64}")
@@ -19,6 +20,7 @@ _END_OF_A_TITLE = re.compile(r" and [\d,]+ more jobs?\b")
 _AROUND_A_WORD = '“”"`…·,'
 _MEMORY_CAUSES = {cause: words for cause, words in CAUSES.items() if cause.ran_out_of_memory}
 _CLASSES = {triage: triage.replace("_", " ") for triage in Triage}
+_PHASES = {phase: phase.replace("_", " ") for phase in Phase} | {Phase.IN_REVIEW: "in review draft"}
 
 
 def words_of(investigation: Investigation) -> str:
@@ -81,9 +83,12 @@ def _in_investigation(word: str, failed: sa.CTE, moved: sa.CTE) -> sa.ColumnElem
     places = [
         own.words.contains(word.lower(), autoescape=True),
         own.triage.in_(_named(word, _CLASSES)),
+        own.phase.in_(_named(word, _PHASES)),
         own.id.in_(sa.select(failed.c.investigation).where(in_a_failure)),
         own.id.in_(sa.select(moved.c.investigation).where(_in_series(word, moved))),
     ]
+    if verdicts := _named(word, VERDICTS):
+        places.append((own.triage == Triage.REGRESSION) & own.decision["verdict"].as_string().in_(verdicts))
     if metrics := _named(word, METRICS):
         places += [followed["metric"].as_string().in_(metrics) for followed in (own.series, own.probing)]
     if _SHA.fullmatch(word.lower()):

@@ -108,7 +108,10 @@ def _failing(database: Database, ids: Collection[int] | None) -> set[int]:
         ~ours,
     )
     passes = (
-        sa.select(steps, newest.order_by(jobs.c.build.desc()).limit(1).correlate(steps).scalar_subquery().label("build"))
+        sa.select(
+            steps,
+            newest.order_by(jobs.c.build.desc()).limit(1).correlate(steps).scalar_subquery().label("build"),
+        )
         .cte("passes")
         .prefix_with("MATERIALIZED")
     )

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from memsheriff.text.document import Aside, Code, Link, Table, Text
+from memsheriff_bisect import Verdict
 from memsheriff_probes.facts import SETTING_METRICS, Cause, Reading
 
 METRICS = {
@@ -26,6 +27,12 @@ METRICS = {
     "mamba_blocks": "Mamba blocks",
     "oom_requested": "Refused allocation",
     "reserved_unallocated": "Reserved but unused",
+}
+VERDICTS = {
+    Verdict.CONFIRMED: "Confirmed",
+    Verdict.SUSPECT: "Suspect",
+    Verdict.NO_CULPRIT: "No culprit",
+    Verdict.INCONCLUSIVE: "Not proved",
 }
 CAUSES = {
     Cause.KV_CACHE_SHORT: "has too little KV cache",

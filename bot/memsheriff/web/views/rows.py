@@ -13,17 +13,12 @@ from memsheriff.report.summary import Summary, summarise
 from memsheriff.report.verdict import TRIAGES, culprit_names, explanation
 from memsheriff.store import listings, standings
 from memsheriff.store.database import Database
-from memsheriff.text.figures import count
+from memsheriff.text.figures import VERDICTS, count
 from memsheriff.web.views.rich import Rich, Tone
 from memsheriff_bisect import Verdict
 
 _GOOD_ENDS = (Resolution.MERGED, Resolution.FIXED, Resolution.RECOVERED, Resolution.ACCEPTED)
-_VERDICTS = {
-    Verdict.CONFIRMED: ("Confirmed", Tone.BAD),
-    Verdict.SUSPECT: ("Suspect", Tone.WARN),
-    Verdict.NO_CULPRIT: ("No culprit", Tone.PLAIN),
-    Verdict.INCONCLUSIVE: ("Not proved", Tone.PLAIN),
-}
+_TONES = {Verdict.CONFIRMED: Tone.BAD, Verdict.SUSPECT: Tone.WARN}
 _SHORT = {Triage.LEFTOVER_MEMORY: "Leftover memory", Triage.NEW_TEST: "New test"}
 
 
@@ -89,7 +84,8 @@ def _title(summary: Summary) -> str:
 def _kind(investigation: Investigation) -> tuple[str, Tone]:
     triage = investigation.triage
     if triage is Triage.REGRESSION:
-        return _VERDICTS[investigation.decision.verdict]
+        verdict = investigation.decision.verdict
+        return VERDICTS[verdict], _TONES.get(verdict, Tone.PLAIN)
     tone = {Triage.DRIFT: Tone.WARN, Triage.IMPROVEMENT: Tone.GOOD}.get(triage, Tone.PLAIN)
     return _SHORT.get(triage, TRIAGES[triage]), tone
 
