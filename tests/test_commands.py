@@ -139,8 +139,9 @@ def test_flake_ends_it_though_the_job_keeps_failing_until_someone_retries(bot):
     assert (found.triage, found.decision.verdict, bot.rule) == ("flake", "no_culprit", "dismissed")
     assert (draft.state, bot.resolutions) == ("closed", {"flake": 1})
     assert bot.told(bot.culprit).startswith("**Blame withdrawn:** `maintainer` called the failure a flake.")
-    assert "`closed_before`" in bot.say(draft.number, "/memsheriff retry")
+    bot.say(draft.number, "/memsheriff retry")
     assert (bot.investigation.decision.verdict, bot.resolutions) == ("confirmed", {})
+    assert [pull.state for pull in bot.github.opened] == ["open"]  # we had closed it ourselves
 
 
 def test_fixed_by_closes_the_draft_when_that_fix_is_merged(bot):

@@ -196,7 +196,7 @@ def test_a_series_labels_its_step_and_can_be_accepted(bot, site):
     ]
     for page in (path, "/investigations/1"):
         assert f"#{pull.number} −3.00 GiB" in site.text(page)
-        assert "fails below about 5.00 GiB" in site.text(page)
+    assert "Failure line ≈ 5.00 GiB" in site.text(path)
 
     assert site.act("/investigations/1", "accept").status_code == 200
     sweep(bot)
@@ -316,6 +316,6 @@ def test_the_api_describes_itself(site):
     described = site.api("/openapi.json")
 
     assert {path.removeprefix("/api/v1/").partition("/")[0] for path in described["paths"]} == {
-        *("overview", "investigations", "series", "activity", "setup", "projects")
+        *("overview", "investigations", "builds", "series", "activity", "setup", "projects")
     }
     assert "strip" in described["components"]["schemas"]["Detail"]["properties"]

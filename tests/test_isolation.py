@@ -42,7 +42,7 @@ def test_triage_goes_on_while_an_investigation_is_busy(bot):
     triage_waiting(bot.context)
     advance(bot.context, 1)  # until a memory failure's search has begun, other failures give way to it
     bot.story.ran()
-    bot.story.ran((step("other"),), other=RED)
+    bot.story.ran((step("other"),), other=BROKEN)
     poll(bot.context)
 
     with ThreadPoolExecutor(1) as pool, bot.context.exclusive("1"):

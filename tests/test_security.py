@@ -137,7 +137,7 @@ def test_no_request_that_schemathesis_makes_breaks_the_api(postgresql, story, la
     service = launch("serve", access_token=ACCESS_TOKEN).ready()
     eventually(lambda: service.get("/api/v1/investigations/1", headers=BEARER).status_code == 200)
     schema = schemathesis.openapi.from_url(f"{service.address}/api/v1/openapi.json", headers=BEARER)
-    real, answers = {"id": "1", "organisation": "sandbox", "slug": "ci"}, Counter()
+    real, answers = {"id": "1", "organisation": "sandbox", "slug": "ci", "number": "101"}, Counter()
 
     for operation in (found.ok() for found in schema.get_all_operations()):
         if operation.path.endswith("/setup"):  # it takes no input, and starts a check of the tokens
