@@ -127,6 +127,12 @@ FAULTS = {
     "renamed metric": (suite(), suite("top=10 GiB"), "lost_reading"),
     "not a number": (suite(), suite("peak=nan GiB"), "lost_reading"),
     "cut inside a figure": (own("a=1 GiB") + own("peak=10 GiB"), own("a=1 GiB") + own("peak=1"), "lost_reading"),
+    "minus one": (suite(), suite("peak=-1 GiB"), "lost_reading"),
+    "a test fails half way": (
+        suite(more=[passes(f"\n{own('peak=9 GiB')}", "a.py::b")]),
+        suite(more=[fails(f"\n{own('peak=1 GiB')}", "a.py::b", "KeyError: 1")]),
+        "lost_reading",
+    ),
     "a test prints more": (suite(), suite("peak=10 GiB\nmemsheriff: peak=20 GiB"), "further_reading"),
     "a script prints more": (own("peak=1 GiB"), own("peak=1 GiB") + own("peak=2 GiB"), "further_reading"),
     "a second engine": (job(6), pytest_log(passes(engine(6) + engine(1))), "further_reading"),
@@ -176,7 +182,10 @@ def test_a_renamed_reading_is_still_judged_and_a_removed_one_is_not(cli):
     [
         *[(name, Worse.HIGHER) for name in ("peak", "gpu_memory", "leaked_bytes", "weights")],
         *[(name, Worse.LOWER) for name in ("free_bytes", "headroom", "kv_cache_available")],
-        *[(name, None) for name in ("leak_after_free", "free_after_load", "pool", "not_available")],
+        *[
+            (name, None)
+            for name in ("leak_after_free", "free_after_load", "pool", "not_available", "free_list")
+        ],
     ],
 )
 def test_only_a_plain_name_gives_a_direction(metric, worse):

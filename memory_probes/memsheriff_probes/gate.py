@@ -7,7 +7,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from memsheriff_probes.comparison import Change, compare, probe_of
-from memsheriff_probes.facts import SETTING_METRICS, Cause, Failure, LogFacts, ProbeRun, Reading
+from memsheriff_probes.facts import SETTING_METRICS, SIZE_METRICS, Cause, Failure, LogFacts, ProbeRun, Reading
 from memsheriff_probes.harm import Worse, is_bytes, plainly_worse_when
 from memsheriff_probes.limit import GateError, Limit
 from memsheriff_probes.renames import Renames
@@ -93,7 +93,9 @@ class Gate:
 def gate(green: LogFacts, red: LogFacts, rules: Rules) -> Gate:
     """Judges the second log against the first. Raises `GateError` if the rules can judge nothing in them."""
     green = rules.renames.apply(green)
-    matched = [c for pair in compare(green, red).pairs for c in pair.matched if not _has_lost_its_unit(c)]
+    newly_failed = {f.test for f in red.failures} - {f.test for f in green.failures}
+    paired = (change for pair in compare(green, red).pairs for change in pair.matched)
+    matched = [change for change in paired if not _is_no_measurement(change, newly_failed, rules)]
     _refuse_what_has_no_unit(matched, rules)
     judged = [change for change in matched if rules.judges(change.after)]
     extra = [r for r in _without_partner(red, [change.after for change in matched]) if rules.judges(r)]
@@ -129,9 +131,15 @@ def _why_nothing(result: Gate, matched: list[Change]) -> str:
     return f"{lack}; the second lacks {reading.metric}{f' of {owner}' if owner else ''}"
 
 
-def _has_lost_its_unit(change: Change) -> bool:
-    """As when a log is cut inside `peak=10 GiB`, which must not read as a fall to one byte."""
-    return change.before.is_size and not change.after.is_size
+def _is_no_measurement(change: Change, newly_failed: set[str | None], rules: Rules) -> bool:
+    """A fall that is no gain: a unit is cut off, -1 stands for unknown, or the test ended early."""
+    before, after = change.before, change.after
+    if before.is_size and not after.is_size:
+        return True
+    if rules.direction(after) is not Worse.HIGHER or after.metric in SIZE_METRICS:
+        return False
+    has_fallen = rules.limit.is_exceeded(before.value, after.value, Worse.LOWER)
+    return after.value < 0 <= before.value or (has_fallen and after.test in newly_failed)
 
 
 def _refuse_what_has_no_unit(matched: list[Change], rules: Rules) -> None:

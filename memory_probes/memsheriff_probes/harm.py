@@ -46,10 +46,12 @@ def plainly_worse_when(metric: str, is_size: bool) -> Worse | None:
         return Worse.LOWER
     if metric in _NEITHER or not is_bytes(metric, is_size):
         return Worse.NEITHER
-    words = {word for word in _words(metric) if not _SAYS_NOTHING.fullmatch(word)}
+    words = [word for word in _words(metric) if not _SAYS_NOTHING.fullmatch(word)]
     is_room, is_use, is_qualified = (any(map(kind.fullmatch, words)) for kind in (_ROOM, _USE, _QUALIFIES))
     if is_room:
-        return None if is_use or is_qualified else Worse.LOWER
+        # In `free_list`, the word only says what kind of list.
+        is_the_noun = _ROOM.fullmatch(words[-1]) or words[-1] in ("cache", "space", "blocks")
+        return Worse.LOWER if is_the_noun and not (is_use or is_qualified) else None
     return Worse.HIGHER if is_use or not words or metric in SIZE_METRICS else None
 
 
