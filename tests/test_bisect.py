@@ -122,6 +122,7 @@ STAGES = {
     "both fail at the end": (suite(), suite(a=BUG), suite(a=BUG, b=OOM)),
     "one error in two tests": (suite(), suite(a=OOM), suite(b=OOM)),
     "an old failure throughout": (suite(a=BUG), suite(a=BUG), suite(a=BUG, b=OOM)),
+    "a script with two errors": (PASS, says(BUG), says(BUG, OOM)),
     "plain messages": (PASS, says(OLD), says(SHORT, OLD)),
 }
 
@@ -144,6 +145,25 @@ def test_a_plain_message_that_hides_the_memory_failure_is_not_blamed_for_it(cli,
     assert "Inconclusive" in output and f"Followed this failure: {SHORT}" in output
 
 
+@pytest.mark.parametrize(
+    ("other", "own"),
+    [
+        (("no rope", "make: stop"), ("arena is full", "make: stop")),
+        (("check 2 is off",), ("check 7 is off",)),
+    ],
+)
+def test_plain_messages_that_only_end_alike_are_two_failures(cli, origin, other, own):
+    shas = history(origin, PASS, says(*other), says(*own))
+
+    assert bisect(cli, origin, shas)["range"] == shas[1:]
+
+
+def test_a_reading_that_only_one_end_prints_clears_nobody(cli, origin):
+    result = bisect(cli, origin, history(origin, reading(1), f"{reading(1)}; {reading(900)}"))
+
+    assert (result["verdict"], "not compared" in result["reason"]) == ("inconclusive", True)
+
+
 def test_a_gain_in_one_reading_hides_no_loss_in_another_and_is_never_bad(cli, origin):
     gain = "; print('memsheriff: cache=%d MiB')"
     shas = history(origin, reading(100) + gain % 900, reading(100) + gain % 90, reading(110) + gain % 90)
@@ -158,7 +178,8 @@ def test_a_gain_in_one_reading_hides_no_loss_in_another_and_is_never_bad(cli, or
 def installed(origin, tmp_path):
     """A project under `src`, a Python of its own, and that Python's folder for packages."""
     venv.create(tmp_path / "env", symlinks=True)
-    files = ({"src/engine/__init__.py": reading(size), "train.py": "import engine"} for size in (100, 200))
+    rest = {"train.py": "import engine", "kernel.cu": ""}
+    files = ({"src/engine/__init__.py": reading(size), **rest} for size in (100, 200))
     shas = [origin.commit("Set the size", own) for own in files]
     Repository(tmp_path).run("clone", "--quiet", str(origin.path), "copy")
     options = ("--repo", tmp_path / "copy", "--good", shas[0], "--bad", shas[1])
@@ -170,6 +191,29 @@ def test_an_editable_install_gives_way_to_each_commits_code(cli, tmp_path, insta
     (packages / "engine.pth").write_text(f"{tmp_path}/copy/src\n")
 
     assert cli.json("bisect", *command, "train.py")["culprits"][0]["delta"] == 100 * 2**20
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        ". {0}/env/bin/activate; python {0}/copy/train.py",
+        "cd $TOP/src; {0}/env/bin/python -m engine.__init__",
+    ],
+)
+def test_a_shell_script_reaches_no_working_copy(cli, tmp_path, installed, monkeypatch, script):
+    command, packages = installed
+    (packages / "engine.pth").write_text(f"{tmp_path}/copy/src\n")
+    monkeypatch.setenv("TOP", f"{tmp_path}/copy")
+
+    assert cli.json("bisect", *command[:-1], "sh", "-c", script.format(tmp_path))["verdict"] == "confirmed"
+
+
+def test_a_project_with_nothing_to_compile_is_found_by_any_python(cli, origin):
+    files = ({"src/engine/__init__.py": reading(size), "probe.py": "import engine"} for size in (100, 200))
+
+    assert (
+        bisect(cli, origin, [origin.commit("Set the size", own) for own in files])["verdict"] == "confirmed"
+    )
 
 
 def test_a_script_in_the_working_copy_imports_each_commits_code(cli, tmp_path, installed):

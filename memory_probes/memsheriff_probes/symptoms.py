@@ -11,7 +11,9 @@ _OF_MEMORY = re.compile(r"memory|alloc|\d ?[GM]i?B\b|\bOOM\b", re.IGNORECASE)
 _OF_A_LACK = re.compile(
     r"out of|enough|exceed|exhaust|insufficient|fail|cannot|\b(too|over|OOM)\b", re.IGNORECASE
 )
-_VARIES = re.compile(r"\S*[\d/]\S*")  # figures, addresses and paths
+# Paths, addresses, line numbers, measures and long numbers. A short number may be a name, as in `tp2`.
+_VARIES = re.compile(r"\S*/\S*|0x\w+|:\d+|\d+[.,]\d+|\d+ ?(?:[kKMG]i?B|m?s)\b|\d{3,}")
+_ENDING = 3  # lines, since a wrapper such as make ends every failure with the same one
 
 
 @dataclass(frozen=True)
@@ -40,19 +42,23 @@ class Output:
             shortages = (
                 line for line in self.last_lines if _OF_MEMORY.search(line) and _OF_A_LACK.search(line)
             )
-            found += [Symptom(None, _masked(line), line, is_of_memory=True) for line in shortages]
-        return sorted(found, key=lambda symptom: not symptom.is_of_memory) or [self._ending]
+            found += [Symptom(None, re.sub(r"\d+", "#", _masked(line)), line, True) for line in shortages]
+        return sorted(found, key=lambda symptom: not symptom.is_of_memory) or [self.ending]
 
     @property
-    def _ending(self) -> Symptom:
-        last = self.last_lines[-1] if self.last_lines else ""
-        return Symptom(None, f"{self.status} {_masked(last)}", last or f"exit status {self.status}")
+    def ending(self) -> Symptom:
+        """All that is known of a failure in which the reader finds no error."""
+        last = self.last_lines[-_ENDING:]
+        signature = "\n".join([str(self.status), *map(_masked, last)])
+        return Symptom(None, signature, " … ".join(last) or f"exit status {self.status}")
 
     def fails_only_like(self, other: "Output") -> bool:
         """Whether all that went wrong here also shows in the other run."""
-        if self.symptoms == [self._ending] and self.last_lines and self.status == other.status:
-            return _masked(self.last_lines[-1]) in map(_masked, other.last_lines)
-        return set(self.symptoms) <= set(other.symptoms)
+        said = set(map(_masked, other.last_lines))
+        if self.symptoms == [self.ending] and self.last_lines and self.status == other.status:
+            return said.issuperset(map(_masked, self.last_lines[-_ENDING:]))
+        # The reader keeps one error of a script, so another shows only among its lines.
+        return all(s in other.symptoms or (not s.test and _masked(s.text) in said) for s in self.symptoms)
 
 
 def shows(symptom: Symptom, run: Output, red: Output) -> bool | None:
@@ -62,6 +68,8 @@ def shows(symptom: Symptom, run: Output, red: Output) -> bool | None:
     result = run.facts.result_of(symptom.test) if symptom.test else None
     if result is not None:
         return False if result is Result.PASSED else None
+    if run.status and symptom == red.ending:
+        return None  # a line that it lacks may be the failure, or only a new remark
     # The red run shows the symptom beside its other failures, so those do not hide it.
     return False if run.fails_only_like(red) else None
 

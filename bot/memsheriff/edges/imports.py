@@ -12,6 +12,8 @@ import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
+ABSOLUTE_PATH = re.compile(r"(?<![\w./$}~-])/[^\s'\";:&|<>()$`]+")  # inside a shell's script
+_COMPILED = (".c", ".cc", ".cpp", ".cu", ".pyx", ".rs")
 _PYTHON = re.compile(r"python[\d.]*")
 _DEEPEST_ROOT = 3  # folders above an importable name, as in `libs/core/src`
 _PATIENCE_SECONDS = 60
@@ -45,10 +47,14 @@ class Imports:
     def from_checkout(self, checkout: Path, files: Sequence[str]) -> dict[str, str]:
         """The environment in which the command imports these files of the checkout."""
         environment = dict(self.environment)
-        if not (editable := dict(_in_a_working_copy(self._places(files), checkout))):
+        editable = dict(_in_a_working_copy(self._places(files), checkout))
+        roots = [own.parent for own in editable.values()]
+        if _runs_from_source(files):  # then no Python need be asked, nor even known
+            roots += [checkout / package.parent for package in _packages(files)]
+        if roots:
+            environment["PYTHONPATH"] = search_path(*dict.fromkeys(roots), environment.get("PYTHONPATH"))
+        if not editable:
             return environment
-        roots = dict.fromkeys(own.parent for own in editable.values())
-        environment["PYTHONPATH"] = search_path(*roots, environment.get("PYTHONPATH"))
         # Some build backends put a finder of their own ahead of the path.
         now = self._ask(frozenset(editable), environment)
         if missed := editable.keys() - {name for name, place in now if place.is_relative_to(checkout)}:
@@ -59,16 +65,9 @@ class Imports:
         return environment
 
     def installed_copies(self, files: Sequence[str]) -> list[str]:
-        packages = {
-            path.parent.name
-            for path in map(PurePosixPath, files)
-            if path.match("__init__.py") and path.parent.parent.name in ("", "src")
-        }
-        return sorted(
-            name
-            for name, place in self._places(files)
-            if name in packages - {"tests"} and _is_installed(place)
-        )
+        """Those that stay ahead of the checkout, which lacks what they have compiled."""
+        names = set() if _runs_from_source(files) else {package.name for package in _packages(files)}
+        return sorted(name for name, place in self._places(files) if name in names and _is_installed(place))
 
     def _places(self, files: Sequence[str]) -> Places:
         paths = (PurePosixPath(file).with_suffix("") for file in files if file.endswith(".py"))
@@ -100,13 +99,25 @@ class Imports:
         return places
 
 
+def _runs_from_source(files: Sequence[str]) -> bool:
+    return not any(file.endswith(_COMPILED) for file in files)
+
+
+def _packages(files: Sequence[str]) -> list[PurePosixPath]:
+    """Those at the root, or under `src`."""
+    folders = (PurePosixPath(file).parent for file in files if file.endswith("/__init__.py"))
+    return [folder for folder in folders if str(folder.parent) in (".", "src") and folder.name != "tests"]
+
+
 def search_path(*entries: str | Path | None) -> str:
     return os.pathsep.join(map(str, filter(None, entries)))
 
 
 def _pythons(command: Sequence[str], path: str | None) -> list[str]:
     """Those that the command names, or else the one beside its program and the one on the path."""
-    named = [word for word in command if _PYTHON.fullmatch(Path(word).name)]
+    inside = [Path(found) for word in command for found in ABSOLUTE_PATH.findall(word)]
+    words = [*command, *(str(p.with_name("python") if p.name == "activate" else p) for p in inside)]
+    named = [word for word in words if _PYTHON.fullmatch(Path(word).name)]
     beside = Path(shutil.which(command[0], path=path) or "").parent / "python3"
     found = (shutil.which(name, path=path) for name in named or (str(beside), "python3"))
     return list(dict.fromkeys(str(Path(python).absolute()) for python in found if python))

@@ -12,7 +12,7 @@ from typing import IO
 
 from memsheriff.edges.git.repository import GitError, Repository
 from memsheriff.edges.git.scratch import scratch_worktree
-from memsheriff.edges.imports import ImportedElsewhereError, Imports, search_path
+from memsheriff.edges.imports import ABSOLUTE_PATH, ImportedElsewhereError, Imports, search_path
 from memsheriff.edges.process import run_to_end, scrubbed_environment
 from memsheriff.model.errors import BadInputError
 from memsheriff.model.local_runs import CANNOT_TEST, LocalRun
@@ -25,6 +25,7 @@ from memsheriff_probes.probes.transcript import parse_results
 
 _LAST_BYTES = 1 << 12
 _LAST_LINES = 10
+_NO_MESSAGE = (b"    ", b"memsheriff: ")  # the code that a traceback quotes, and a reading
 _LONGEST_LINE = 1 << 16
 
 
@@ -50,7 +51,10 @@ class LocalRunner:
             )
         except ImportedElsewhereError as error:
             return LocalRun(commit, CANNOT_TEST, LogFacts(), str(error))
-        command = [self._in_checkout(word, environment) for word in self.command]
+        for name, value in environment.items():  # such as GITHUB_WORKSPACE
+            if Path(value).is_absolute() and os.path.realpath(value) == str(self.working_copy):
+                environment[name] = str(self.worktree.path)
+        command = [self._redirected(word, environment) for word in self.command]
         with tempfile.TemporaryFile() as output:
             try:
                 status = run_to_end(command, self.worktree.path, environment, output, self.timeout)
@@ -72,11 +76,18 @@ class LocalRunner:
         """The project's packages that are installed, and not as editable."""
         return self.imports.installed_copies(self.worktree.paths("ls-files", "-z"))
 
+    def _redirected(self, word: str, environment: dict[str, str]) -> str:
+        """A word may be one path, or hold several, as a shell's script does."""
+        if (whole := self._in_checkout(word, environment)) != word:
+            return whole
+        return ABSOLUTE_PATH.sub(lambda path: self._in_checkout(path[0], environment), word)
+
     def _in_checkout(self, word: str, environment: dict[str, str]) -> str:
         """A path into the working copy would run its code on every commit."""
         if not (given := Path(word)).is_absolute():
             return word
-        path = given.parent.resolve() / given.name  # a virtual environment's Python is a link, and stays one
+        # A virtual environment's Python is a link, and stays one.
+        path = Path(os.path.realpath(given.parent), given.name)
         if not path.is_relative_to(self.working_copy):
             return word
         inside = path.relative_to(self.working_copy)
@@ -103,9 +114,7 @@ def _last_lines(output: IO[bytes]) -> tuple[str, ...]:
     start = output.seek(max(0, output.seek(0, os.SEEK_END) - _LAST_BYTES))
     # A line that was cut may start with half a secret, which no pattern knows.
     whole = output.read().rstrip().splitlines()[start > 0 :]
-    said = [
-        line for line in whole if line.strip() and not line.startswith(b"    ")
-    ]  # a traceback quotes code so
+    said = [line for line in whole if line.strip() and not line.startswith(_NO_MESSAGE)]
     return tuple(excerpt(clean(line)) for line in said[-_LAST_LINES:])
 
 

@@ -156,6 +156,9 @@ def _explained(
     if is_blameless and not (metric and evidence.series) and all(run.status for run in runs):
         why = _NEVER_WORKS.format(quoted(evidence.green.complaint))
         decision = replace(decision, verdict=Verdict.INCONCLUSIVE)
+    elif decision.verdict is Verdict.NO_CULPRIT and (lone := evidence.unpaired(metric)):
+        why = f"But the ends do not print {quoted(lone[0])} equally often, so it was not compared."
+        decision = replace(decision, verdict=Verdict.INCONCLUSIVE, range=tuple(commits))
     elif decision.wrong_end == commits[-1]:
         why = "The command prints no reading either, so nothing was measured."
     elif metric and not evidence.series:

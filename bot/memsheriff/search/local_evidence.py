@@ -1,5 +1,6 @@
 """What the runs of a local command say: what to follow, and each run as an observation."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -47,6 +48,13 @@ class LocalEvidence:
                 one for one in candidates if _may_explain(one, symptom) and harm_along(one, logs) >= 0
             ]
         return cls(green, red, symptom, series_to_follow(candidates, logs), bool(shared))
+
+    def unpaired(self, metric: str | None) -> list[str]:
+        """The metrics that one end prints more often than the other. A failure explains that."""
+        if self.symptom:
+            return []
+        old, new = (Counter(r.metric for r in run.facts.readings) for run in (self.green, self.red))
+        return sorted(name for name in old | new if old[name] != new[name] and metric in (None, name))
 
     def observe(self, run: LocalRun) -> Observation:
         reading = self.series.reading_in(run.facts) if self.series else None
