@@ -60,7 +60,7 @@ def test_mode_bisect_reruns_and_leaves_github_alone(story):
     assert investigation["culprits"][0]["delta"] == -5 * 2**30
     assert story.github.traffic.writes == []
     assert story.only(red, "--act")["id"] == investigation["id"]
-    assert len(story.requests_to_run) == 2
+    assert len(story.requests_to_run) == 3
 
 
 def test_a_baseline_pages_back_is_found_on_the_first_day(story):

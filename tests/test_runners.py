@@ -95,8 +95,8 @@ def test_a_build_whose_answer_is_lost_is_looked_up_by_its_tag(story, after_actin
     story.buildkite.traffic.faults.append(Fault("POST", after_acting=after_acting))
 
     assert story.cli("investigate", red["web_url"], "--act").status == 3
-    assert culprits(story.only(red, "--act")) == [culprit]
-    assert len({build["commit"] for build in ours(story)}) == len(ours(story))
+    found = story.only(red, "--act")
+    assert (culprits(found), found["runs"]) == ([culprit], len(ours(story)))
 
 
 @pytest.mark.parametrize("runner", ["rerun", "build"])

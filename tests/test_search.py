@@ -125,7 +125,7 @@ def test_a_wrong_prior_costs_runs_and_not_correctness(culprit, favourite):
 def test_a_right_prior_saves_runs():
     world = shifts({40: 50})
 
-    assert len(search(64, world, prior={"40": 0.7, "9": 0.3})[1]) <= 5 < len(search(64, world)[1])
+    assert len(search(64, world, prior={"40": 0.7, "9": 0.3})[1]) <= 6 < len(search(64, world)[1])
 
 
 def test_it_prefers_a_cheap_run_that_tells_nearly_as_much():

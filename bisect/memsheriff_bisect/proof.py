@@ -94,7 +94,8 @@ def _no_control(case: Case, since: int) -> Iterator[Gap]:
         what = "No older commit has run since the reading shifted"
         if case.question.needs_failure or not case.by_reading:
             what = "No good run started after the culprit's bad one"
-        yield Gap(f"{what}, so the machines may have changed.", case.stand_ins(after=False))
+        cheapest_first = sorted(case.stand_ins(after=False), key=lambda c: case.question.runnable.get(c, 0))
+        yield Gap(f"{what}, so the machines may have changed.", cheapest_first)
 
 
 def _has_fresh_pass(case: Case) -> bool:

@@ -11,7 +11,7 @@ from memsheriff_bisect.information import binary_entropy, information
 from memsheriff_bisect.onsets import Onsets
 from memsheriff_bisect.question import Outcome, Question
 
-_MOST_IN_ONE_BUILD = 8
+_MOST_IN_ONE_BUILD = 12
 _READINGS_THAT_DOUBLE_THE_COST = 4
 _WORTH_A_RUN = 0.0005  # bits
 _WORTH_A_RUN_WITHOUT_PROOF = 0.05

@@ -30,9 +30,12 @@ def _commonest_difference(evidence: Evidence, position: int) -> float:
     read = [(at, o.value) for at, o in evidence.placed if o.value is not None]
     before, after = ([value for at, value in read if (at >= position) is side] for side in (False, True))
     differences = np.sort(np.subtract.outer(after, before), axis=None)
-    quarter = len(differences) // 4
-    start = (differences[quarter:] - differences[: len(differences) - quarter]).argmin()
-    return float(np.median(differences[start : start + quarter + 1]))
+    span = len(differences) // 6
+    low, high = differences[: len(differences) - span], differences[span:]
+    # Few runs can crowd at another amount too, but the mean lies nearest to the shift.
+    crowded = np.flatnonzero(high - low <= 3 * (high - low).min())
+    start = crowded[np.abs((low + high)[crowded] / 2 - differences.mean()).argmin()]
+    return float(np.median(differences[start : start + span + 1]))
 
 
 def is_gradual(evidence: Evidence) -> bool:

@@ -57,6 +57,8 @@ def _search(context: ProjectContext, history: History, investigation: Investigat
     )
     closed = replace(evidence.investigation, triage=finding.triage, reason=finding.reason)
     is_flake = finding.triage is Triage.FLAKE
+    if investigation.confirmed and not closed.confirmed:  # the later pass has only blurred the proof
+        closed = replace(closed, decision=investigation.decision)
     if is_flake or not closed.confirmed:
         closed = replace(closed, decision=without_search(finding))
     resolution = Resolution.FLAKE if is_flake else Resolution.RECOVERED
