@@ -164,6 +164,30 @@ def test_a_shrunken_cache_gets_its_switch_back_and_never_a_smaller_budget(cli, o
     assert re.findall(r'"(\d)"\)', changed(cap)[1]) == ["0", "1"]
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "use", "red", "is_restored"),
+    [
+        (2, 4, "torch.empty(n * X)", "oom", True),
+        (2, 4, "torch.empty(n // X)", "oom", False),
+        (False, True, "torch.empty(n, dtype=wide if X else narrow)", "oom", True),
+        (True, False, "torch.empty(n, dtype=wide if X else narrow)", "oom", False),
+        (0.01, 0.02, "torch.randn(n) * X", "oom", False),
+        (2, 4, "torch.empty(n * X)", "busy", False),
+        (2, 4, "available_kv_cache = n - X", "short", True),
+        (0.5, 0.6, "available_kv_cache = n * X", "short", False),
+        (2, 4, "available_kv_cache = n - weights / X", "short", False),
+    ],
+)
+def test_a_value_is_restored_only_if_it_moved_towards_the_shortage(
+    cli, origin, before, after, use, red, is_restored
+):
+    commit(origin, {"a.py": f"X = {before}\ndef f(n):\n    {use}\n"})
+    culprit = commit(origin, {"a.py": f"X = {after}\ndef f(n):\n    {use}\n"})
+    log = kv_short() if red == "short" else dies_in("a.py", 3, "f", OOM if red == "oom" else BUSY)
+
+    assert bool(caps(fix(cli, origin, log, None, culprit))) == is_restored
+
+
 def test_a_cap_says_what_is_lost_and_names_the_culprits_tests_that_object(cli, origin):
     old = "def test_old():\n    assert config().capture_size > 0\n"
     new = (

@@ -65,6 +65,23 @@ def test_a_command_that_fails_for_another_reason_measures_nothing(cli, origin):
     assert "not for memory" in result["notes"][0]
 
 
+def test_a_command_that_fails_only_once_measures_nothing(cli, origin, tmp_path):
+    once = f"import os\nif os.path.exists(seen := {str(tmp_path / 'seen')!r}): raise SystemExit\nos.mkdir(seen)\n"
+    commit(origin, {**TESTS, "job.py": once + JOB, "config.py": "room = 0\n"})
+
+    result = fix(cli, origin, RED, None, None, *RUN)
+
+    assert strategies(result) == [("fit_test", False)]
+    assert "only now and then" in result["notes"][0]
+
+
+def test_deleting_the_culprits_own_test_is_no_partial_revert(cli, origin):
+    commit(origin, {"job.py": "import os\nraise SystemExit(os.path.exists('tests/test_big.py'))\n"})
+    culprit = commit(origin, {"tests/test_big.py": "def test_big(): ...\n", "a.py": "x = 1\n"})
+
+    assert [name for name, _ in strategies(fix(cli, origin, RED, None, culprit, *RUN))] == ["revert"]
+
+
 def test_past_the_budget_a_fix_is_unmeasured(cli, origin):
     commit(origin, {**TESTS, "job.py": JOB, "config.py": "room = 700\n"})
 

@@ -65,16 +65,15 @@ def _checked_setting(context: PatchContext, experiment: Experiment, edit: Candid
         return run(ladder.candidate_at(ladder.without_margin(value)))
 
     # Most settings have no bearing on a given failure, which the boldest value shows in one run.
-    *milder, value = ladder.values
-    if (boldest := run(ladder.candidate_at(value))).status:
-        return (
-            edit if boldest.cannot_test else _judged(experiment.baseline, ladder.candidate_at(value), boldest)
-        )
+    *milder, last = ladder.values
+    boldest = ladder.candidate_at(last)
+    if (first := run(boldest)).status:
+        return edit if first.cannot_test else _judged(experiment.baseline, boldest, first)
     value = ladder.values[bisect_left(milder, True, key=lambda each: not at_edge(each).fails)]
     found, edge = ladder.candidate_at(value), at_edge(value)
-    if edge.cannot_test or (last := run(found)).cannot_test:
+    if edge.cannot_test or (final := run(found)).cannot_test:
         return edit
-    result = _judged(experiment.baseline, found, last)
+    result = _judged(experiment.baseline, found, final)
     return result if isinstance(result, Dropped) else _adding(result, _margin(ladder, value, edge))
 
 

@@ -18,10 +18,16 @@ class Trial:
     changes: Changes = field(default_factory=dict)
     knobs: Mapping[str, float | str] = field(default_factory=dict)  # for a probe, over its own
     with_neighbours: bool = False
+    is_a_repeat: bool = False
 
     @property
     def key(self) -> object:
-        return frozenset(self.changes.items()), frozenset(self.knobs.items()), self.with_neighbours
+        return (
+            frozenset(self.changes.items()),
+            frozenset(self.knobs.items()),
+            self.with_neighbours,
+            self.is_a_repeat,
+        )
 
     @property
     def probe_options(self) -> tuple[str, ...]:
@@ -90,6 +96,9 @@ class Experiment:
         was_short = self._failure and self._failure.cause is not Cause.TEST_FAILURE
         if as_is.failures and was_short and not is_short:
             return "the command fails as it is, but not for memory"
+        is_explained = as_is.probe or self.baseline.change  # or a pass with any patch could be luck
+        if not is_explained and not self.run(Trial("as it is, once more", is_a_repeat=True)).status:
+            return "the command fails only now and then, and no reading moves"
         return None
 
     def neighbours(self, changes: Changes, what: str) -> Neighbours | None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from memsheriff.patches.context import PatchContext
 from memsheriff.patches.source.needs import Needs
 from memsheriff.patches.source.places import ALLOCATOR, LENGTH, SEQUENCES, UTILIZATION
-from memsheriff.text.figures import amount
+from memsheriff.text.figures import amount, count
 from memsheriff_probes.facts import Cause, Reading
 from memsheriff_probes.probes.cards import card_named
 
@@ -118,7 +118,7 @@ def _needs_sentence(needs: Needs) -> str:
     if not needs.tokens:
         return f"No prompt or token limit of the test was found. {unseen}"
     return (
-        f"The test shows a prompt of about {needs.prompt:,} tokens and {needs.output:,} to generate: "
+        f"The test shows a prompt of about {count(needs.prompt, 'token')} and {needs.output:,} to generate: "
         f"{needs.tokens:,} in all. {unseen}"
     )
 

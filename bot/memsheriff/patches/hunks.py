@@ -40,7 +40,9 @@ class CulpritHunk:
 
     @property
     def changes_the_product(self) -> bool:
-        return is_shipped_source(self.path) and (self.start is None or bool(_code(self.added + self.removed)))
+        return is_shipped_source(self.path) and (
+            self.start is None or bool(code_in(self.added + self.removed))
+        )
 
     def has_line(self, path: str, line: int) -> bool:
         """Whether the culprit wrote that line, which is counted from 1."""
@@ -147,12 +149,12 @@ def _moved(lines: Span, later: Sequence[Hunk]) -> int | None:
     return start + offset
 
 
-def _code(lines: Sequence[str]) -> list[str]:
+def code_in(lines: Sequence[str]) -> list[str]:
     return [line for line in lines if not _COMMENT.match(line)]
 
 
 def _weight(lines: Sequence[str]) -> float:
-    code = _code(lines)
+    code = code_in(lines)
     if not code:
         return 0.05
     return 3 if any(map(MEMORY_WORDS.search, code)) else 1

@@ -18,6 +18,7 @@ from memsheriff.patches.source.feeds import Feeds, steps_of
 from memsheriff.patches.source.paths import files_with
 from memsheriff.patches.source.values import number_in
 from memsheriff_bisect.suspects.files import is_shipped_source
+from memsheriff_probes.facts import Cause
 
 _FILLER = frozenset({"default", "get", "compute", "resolve", "choose", "pick", "set", "the", "of", "for"})
 _NUMBER = re.compile(r"(?<![\w.])(\d[\d_]*(?:\.\d+)?)(?![\d.])")
@@ -115,29 +116,29 @@ def _evidence(
         if _is_alike(name, growth.name):
             return Evidence.CHANGED, growth
     for growth in () if _NOT_MEMORY.search(name) else context.grown:  # the log may have another name for it
-        if changed == (growth.before, growth.after) or (
-            changed == (growth.before, None) and MEMORY_WORDS.search(name)
-        ):
+        if changed in ((growth.before, growth.after), (growth.before, None)) and MEMORY_WORDS.search(name):
             return Evidence.CHANGED, growth
     ceiling, value = changed
     printed = (reading.value for reading in context.readings if _is_alike(name, reading.metric))
     if ceiling is not None and any(seen > ceiling and value in (None, seen) for seen in printed):
         return Evidence.PRINTED, None
-    return Evidence.FEEDS if ceiling is not None and _feeds(
-        context, name, path, line
-    ) else Evidence.NONE, None
+    is_a_size = isinstance(ceiling, int) or (ceiling is not None and context.lacks_cache)
+    return Evidence.FEEDS if is_a_size and _effect(context, name, path, line) > 0 else Evidence.NONE, None
 
 
-def _feeds(context: PatchContext, name: str, path: str, line: int) -> bool:
-    """A cache that is short has no allocating line of its own. What counts is the line that sizes it."""
-    if context.feeds.has(path, line, name):
-        return True
+def _effect(context: PatchContext, name: str, path: str, line: int) -> int:
+    """Whether more of a value makes this shortage worse (1) or better (-1). 0 if the code does not say."""
+    if _NOT_MEMORY.search(name):
+        return 0
+    if context.failure and context.failure.cause in (Cause.DEVICE_OOM, Cause.CAPTURE_OOM):
+        return context.feeds.sign_of(path, line, name)
     if not context.lacks_cache or not name.isidentifier():
-        return False
+        return 0
+    # A cache that is short has no allocating line. What counts is the line that sizes it.
     feeds = Feeds()
     for reader in files_with(context.bench, [name, "available"], ".py")[:_MOST_READERS]:
         feeds.follow(steps_of(context.bench, reader), lambda s: any(_words(n) >= _CACHE_SIZE for n in s.sets))
-    return feeds.has(path, line, name)
+    return -feeds.sign_of(path, line, name)
 
 
 class _Versions:
@@ -185,7 +186,7 @@ class _Versions:
             evidence = Evidence.CHANGED
         elif value is not None and self._given.logged(name) == value:
             evidence = Evidence.PRINTED
-        elif _feeds(self._given, name, edit.path, edit.line):
+        elif _turn(old, new) * _effect(self._given, name, edit.path, edit.line) > 0:
             evidence = Evidence.FEEDS
         else:
             return None
@@ -267,6 +268,13 @@ class _Versions:
         return ceiling, self._old.file.code(node.with_changes(lpar=(), rpar=())) if is_same else str(ceiling)
 
 
+def _turn(old: str, new: str) -> int:
+    """1 for a switch that was turned on or a whole number that went up, -1 for the reverse, and else 0."""
+    switches = {"false": 0, "true": 1}
+    before, after = (switches.get(text.lower(), number_in(text)) for text in (old, new))
+    return (after > before) - (after < before) if isinstance(before, int) and isinstance(after, int) else 0
+
+
 def _replacing(definition: Definition, new_code: str) -> Edit:
     file, (start, end) = definition.file, definition.file.span(definition.value)
     splices = (Splice(start, end, new_code),)
@@ -298,7 +306,8 @@ def _changed_numbers(context: PatchContext, hunk: CulpritHunk) -> Iterator[Raise
         was, now = changed[0]
         name, before, after = _name_at(lines, index, now.start()), number_in(was), number_in(now[0])
         evidence, growth = _evidence(context, name, hunk.path, index + 1, (before, after))
-        if evidence and (after or 0) > (before or 0):
+        is_inverse = line[: now.start()].rstrip().endswith(("/", "-", ">>"))
+        if evidence and not is_inverse and (after or 0) > (before or 0):
             splices = tuple(
                 Splice(starts[index] + m.start(), starts[index] + m.end(), text) for text, m in changed
             )

@@ -6,14 +6,13 @@ from collections.abc import Collection, Iterator
 from memsheriff.edges.git.changes import hunks_between
 from memsheriff.edges.git.workbench import Changes
 from memsheriff.patches.context import PatchContext
-from memsheriff.patches.hunks import CulpritHunk
+from memsheriff.patches.hunks import CulpritHunk, code_in
 from memsheriff.patches.source.feeds import parsed
-from memsheriff.text.figures import count
 from memsheriff_bisect.suspects.files import is_shipped
 
 
 def what_stays(context: PatchContext, changes: Changes) -> str:
-    """Only lines are counted. Nothing here knows whether what stays still has any effect."""
+    """Only lines are compared. Nothing here knows whether what stays still has any effect."""
     bench = context.bench
     edited = {
         path: [hunk.old for hunk in hunks_between(bench.scratch, bench.files[path], new)]
@@ -21,17 +20,17 @@ def what_stays(context: PatchContext, changes: Changes) -> str:
         if new and path in bench.files
     }
 
-    def is_edited(hunk: CulpritHunk) -> bool:
+    def stays(hunk: CulpritHunk) -> bool:
         if hunk.start is None:
-            return hunk.path in changes
-        end = hunk.start + len(hunk.added)
-        return any(start <= end and hunk.start <= stop for start, stop in edited.get(hunk.path, ()))
+            return hunk.path not in changes
+        spans = edited.get(hunk.path, ())
+        if not hunk.added:
+            return not any(start <= hunk.start <= stop for start, stop in spans)
+        numbers = (number for number, line in enumerate(hunk.added, hunk.start) if code_in([line]))
+        return any(not any(start <= number < stop for start, stop in spans) for number in numbers)
 
-    others = sum(hunk.changes_the_product and not is_edited(hunk) for hunk in context.hunks.reversible)
-    if not context.hunks.are_all:
-        return "Its other lines are left alone."
-    if others:
-        return f"It leaves {count(others, 'other change')} of that commit to the product alone."
+    if not context.hunks.are_all or any(stays(h) for h in context.hunks.reversible if h.changes_the_product):
+        return "That commit's other lines are left alone."
     return "That commit changed the product nowhere else, so this may take its whole effect away."
 
 

@@ -13,7 +13,13 @@ from memsheriff.patches.source.paths import ending_alike
 
 _FRAME = re.compile(r"(.+):(\d+) in (\S+)")
 _ALLOCATES = re.compile(r"(?:new_)?(?:empty|zeros|ones|full|randn?)(?:_like|_strided)?|resize_")
+_INVERSE = ast.Sub | ast.Div | ast.FloorDiv | ast.RShift
 _MOST_STEPS = 4  # further back, nearly everything in a large file feeds everything
+
+
+class Use(NamedTuple):
+    name: str
+    sign: int  # 1 if the result grows with it, and -1 if it is subtracted, a divisor or negated
 
 
 class Frame(NamedTuple):
@@ -30,7 +36,7 @@ class Step:
     function: str  # empty outside any
     node: ast.stmt | ast.expr
     sets: frozenset[str]  # a local name has its function's name in front
-    uses: frozenset[str]  # with the names in the conditions around it
+    uses: frozenset[Use]  # with the names in the conditions around it
 
     @property
     def lines(self) -> range:
@@ -44,11 +50,15 @@ class Step:
 
 @dataclass
 class Feeds:
-    steps: list[Step] = field(default_factory=list)
-    foreign: set[str] = field(default_factory=set)  # names that get their value in another file
+    """Each step, and each name that gets its value in another file, with the signs of its effects."""
 
-    def has(self, path: str, line: int, name: str) -> bool:
-        return name in self.foreign or any(step.path == path and line in step.lines for step in self.steps)
+    steps: dict[Step, set[int]] = field(default_factory=dict)
+    foreign: dict[str, set[int]] = field(default_factory=dict)
+
+    def sign_of(self, path: str, line: int, name: str) -> int:
+        """Whether more of a value gives more (1) or less (-1). 0 if it has no effect, or both."""
+        own = (signs for step, signs in self.steps.items() if step.path == path and line in step.lines)
+        return sum(self.foreign.get(name, set()).union(*own))
 
     def follow(self, steps: Sequence[Step], is_start: Callable[[Step], bool]) -> None:
         """Adds what feeds some of a file's steps."""
@@ -56,15 +66,15 @@ class Feeds:
         for step in steps:
             for name in step.sets:
                 setters[name].append(step)
-        found = fresh = list(filter(is_start, steps))
-        for _ in range(_MOST_STEPS):
-            names = sorted({name for step in fresh for name in step.uses})
-            self.foreign.update(name for name in names if name not in setters)
-            fresh = [
-                s for s in dict.fromkeys(s for name in names for s in setters.get(name, ())) if s not in found
-            ]
-            found = found + fresh
-        self.steps += found
+        fresh = [(step, 1) for step in steps if is_start(step)]
+        for _ in range(_MOST_STEPS + 1):
+            for step, sign in fresh:
+                self.steps.setdefault(step, set()).add(sign)
+            used = sorted({Use(use.name, use.sign * sign) for step, sign in fresh for use in step.uses})
+            for name, sign in used:
+                if name not in setters:
+                    self.foreign.setdefault(name, set()).add(sign)
+            fresh = [(step, sign) for name, sign in used for step in setters.get(name, ())]
 
 
 def frames_in(bench: Workbench, logged: Iterable[str]) -> list[Frame]:
@@ -104,17 +114,19 @@ class _Reader:
     function: str
     own_names: frozenset[str]
 
-    def steps(self, body: Iterable[ast.AST], conditions: frozenset[str]) -> Iterator[Step]:
+    def steps(self, body: Iterable[ast.AST], conditions: frozenset[Use]) -> Iterator[Step]:
         for node in body:
             if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
                 yield from self._function(node)
             elif isinstance(node, ast.stmt) and not hasattr(node, "body") and not hasattr(node, "cases"):
-                sets = {self.function} if isinstance(node, ast.Return) else self._names(node, ast.Store)
-                uses = self._names(node, ast.Load) | conditions
+                sets = {self.function} if isinstance(node, ast.Return) else set(self._stored(node))
+                uses = conditions.union(self._uses(node, 1))
                 yield Step(self.path, self.function, node, frozenset(sets), uses)
+            elif isinstance(node, ast.If):
+                yield from self.steps(node.body, conditions.union(self._uses(node.test, 1)))
+                yield from self.steps(node.orelse, conditions)
             elif not isinstance(node, ast.expr):
-                test = self._names(node.test, ast.Load) if isinstance(node, ast.If) else frozenset()
-                yield from self.steps(ast.iter_child_nodes(node), conditions | test)
+                yield from self.steps(ast.iter_child_nodes(node), conditions)
 
     def _function(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> Iterator[Step]:
         stored = (n.id for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store))
@@ -126,17 +138,38 @@ class _Reader:
         ):
             if default:
                 sets = frozenset({f"{node.name}.{parameter.arg}"})
-                yield Step(self.path, node.name, default, sets, self._names(default, ast.Load))
+                yield Step(self.path, node.name, default, sets, frozenset(self._uses(default, 1)))
         yield from inside.steps(node.body, frozenset())
 
-    def _names(self, root: ast.AST, use: type[ast.expr_context]) -> frozenset[str]:
-        names = set()
-        for node in ast.walk(root):
-            match node:
-                case ast.Name(name, context) if isinstance(context, use):
-                    names.add(f"{self.function}.{name}" if name in self.own_names else name)
-                case ast.Attribute(_, name, context) if isinstance(context, use):
-                    names.add(name)
-                case ast.Subscript(owner, _, ast.Store()) if use is ast.Store:
-                    names |= self._names(owner, ast.Load)
-        return frozenset(names)
+    def _named(self, node: ast.Name | ast.Attribute) -> str:
+        if isinstance(node, ast.Attribute):
+            return node.attr
+        return f"{self.function}.{node.id}" if node.id in self.own_names else node.id
+
+    def _stored(self, statement: ast.stmt) -> Iterator[str]:
+        for node in ast.walk(statement):
+            if isinstance(getattr(node, "ctx", None), ast.Store):
+                target = node.value if isinstance(node, ast.Subscript) else node
+                yield from [self._named(target)] if isinstance(target, ast.Name | ast.Attribute) else []
+
+    def _uses(self, root: ast.AST, sign: int) -> Iterator[Use]:
+        stack = [(root, sign)]
+        while stack:
+            node, sign = stack.pop()
+            if isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Load):
+                yield Use(self._named(node), sign)
+            against = _working_against(node)
+            stack += [(part, -sign if part is against else sign) for part in ast.iter_child_nodes(node)]
+
+
+def _working_against(node: ast.AST) -> ast.expr | None:
+    match node:
+        case ast.BinOp(_, operator, part) | ast.AugAssign(_, operator, part) if isinstance(
+            operator, _INVERSE
+        ):
+            return part
+        case ast.UnaryOp(ast.USub() | ast.Not(), part):
+            return part
+        case ast.Call(ast.Name("cdiv" | "ceil_div"), [_, part]):
+            return part
+    return None

@@ -92,7 +92,8 @@ def fit_test(context: PatchContext) -> Suggested:
         code = _Code(places.failing(written, context.model, _logged(context)))
     if any(frame.endswith("load_model") for frame in failure.frames) and not context.reading("weights"):
         return nothing(_about_weights(context))
-    if any(NO_EXPANDABLE.search(word) for launch in code.launches for word in launch.names):
+    is_unseen = not context.requested and any(launch.has_unseen for launch in code.launches)
+    if is_unseen or any(NO_EXPANDABLE.search(word) for launch in code.launches for word in launch.names):
         knobs = [(knob, fit) for knob, fit in knobs if knob != ALLOCATOR]
     has_engine = code.launches or _shows_an_engine(context, command, is_named=bool(name))
     candidates = [

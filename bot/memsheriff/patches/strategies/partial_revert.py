@@ -14,6 +14,7 @@ from memsheriff.patches.subsets import Measure, Subset, next_measurement
 from memsheriff.patches.truth import what_stays
 from memsheriff.text.inert import quoted, revert_title
 from memsheriff_bisect import Outcome
+from memsheriff_bisect.suspects.files import is_shipped
 from memsheriff_probes.probes.changes import compare_sites
 
 _MOST_LINES = 40  # that are tried one by one. Most single lines of a longer hunk cannot go alone
@@ -32,16 +33,19 @@ def partial_revert(context: PatchContext) -> Suggested:
         needs = "it needs measurements. Give a command that shows the memory after `--`"
         return _nothing(needs) if is_divisible else Suggested()
     search = _Search(context, experiment)
-    needed = search.fewest(_weighed(context, experiment.baseline))
-    if not needed:
+    # Undoing a test makes any command pass, and gives nobody any memory back.
+    shipped = [hunk for hunk in _weighed(context, experiment.baseline) if is_shipped(hunk.path)]
+    if not shipped:
+        return _nothing("the culprit changed nothing that reaches users")
+    if not (needed := search.fewest(shipped)):
         return _nothing(_why_none(experiment.baseline))
     lines = [line for hunk in needed for line in single_lines(hunk)]
     if len(needed) < len(lines) <= _MOST_LINES and len(fewer := search.fewest(lines) or lines) < len(lines):
         needed = fewer
     changes = reversal(context.bench, needed)
-    if hunks.are_all and changes == reversal(context.bench, hunks.reversible):
+    if hunks.are_all and changes == reversal(context.bench, shipped):
         unproved = "no smaller part of the culprit was seen to work"
-        return _nothing("every line of the culprit is needed" if search.is_minimal else unproved)
+        return _nothing("all of its change to the product is needed" if search.is_minimal else unproved)
     places = ", ".join(quoted(hunk.key) for hunk in needed)
     fix = Fix(
         "partial_revert",
@@ -65,7 +69,7 @@ class _Search:
         results: dict[Subset, Outcome] = {}
         weights = {hunk.key: hunk.weight for hunk in hunks}
         while True:
-            # The first subset is all of them, which has been run already.
+            # The first subset is all of them, without which there is no answer.
             most = len(results) + (not results or self._experiment.runs_left > self._spared)
             step = next_measurement(weights, results, most)
             subset = [hunk for hunk in hunks if hunk.key in (step.subset or ())]
@@ -110,4 +114,4 @@ def _nothing(why: str) -> Suggested:
 def _why_none(baseline: Baseline) -> str:
     if baseline.judge(baseline.undone) is Outcome.CANNOT_TEST:
         return "the command cannot test the commit with every hunk undone, and no fewer were seen to work"
-    return "the command still fails with every hunk undone that can be"
+    return "the command still fails with every hunk of the product undone that can be"
