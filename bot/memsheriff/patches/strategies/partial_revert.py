@@ -20,6 +20,10 @@ from memsheriff_probes.probes.changes import compare_sites
 _MOST_LINES = 40  # that are tried one by one. Most single lines of a longer hunk cannot go alone
 _KEPT_FOR_OTHERS = 4  # one part in so many of the runs that are left
 _AT_A_SITE, _FEEDS_THE_ERROR, _BESIDE_A_SITE = 100, 10, 4  # how much likelier such a hunk is the cause
+_WHY_NONE = {
+    Outcome.BAD: "the command still fails, or lacks the memory, with every hunk of the product undone",
+    Outcome.CANNOT_TEST: "it was not tested with every hunk of the product undone, and no fewer did",
+}
 
 
 def partial_revert(context: PatchContext) -> Suggested:
@@ -38,7 +42,7 @@ def partial_revert(context: PatchContext) -> Suggested:
     if not shipped:
         return _nothing("the culprit changed nothing that reaches users")
     if not (needed := search.fewest(shipped)):
-        return _nothing(_why_none(experiment.baseline))
+        return _nothing(_WHY_NONE[search.of_all])
     lines = [line for hunk in needed for line in single_lines(hunk)]
     if len(needed) < len(lines) <= _MOST_LINES and len(fewer := search.fewest(lines) or lines) < len(lines):
         needed = fewer
@@ -64,6 +68,7 @@ class _Search:
         self._bench, self._experiment = context.bench, experiment
         self._spared = experiment.runs_left // _KEPT_FOR_OTHERS
         self.is_minimal = False  # the last answer
+        self.of_all = Outcome.CANNOT_TEST  # with all of the last search's parts undone
 
     def fewest(self, hunks: Sequence[CulpritHunk]) -> list[CulpritHunk]:
         results: dict[Subset, Outcome] = {}
@@ -74,7 +79,7 @@ class _Search:
             step = next_measurement(weights, results, most)
             subset = [hunk for hunk in hunks if hunk.key in (step.subset or ())]
             if not isinstance(step, Measure):
-                self.is_minimal = step.is_minimal
+                self.is_minimal, self.of_all = step.is_minimal, results[frozenset(weights)]
                 return subset
             results[step.subset] = self._outcome(subset, len(hunks))
 
@@ -109,9 +114,3 @@ def _weighed(context: PatchContext, baseline: Baseline) -> list[CulpritHunk]:
 
 def _nothing(why: str) -> Suggested:
     return nothing(f"No partial revert: {why}.")
-
-
-def _why_none(baseline: Baseline) -> str:
-    if baseline.judge(baseline.undone) is Outcome.CANNOT_TEST:
-        return "the command cannot test the commit with every hunk undone, and no fewer were seen to work"
-    return "the command still fails with every hunk of the product undone that can be"
