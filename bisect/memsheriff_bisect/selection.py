@@ -83,7 +83,8 @@ def _costs(question: Question, evidence: Evidence, runs: dict[int, str]) -> Floa
         for commit in question.runnable.keys() - has_run
         if commit in evidence.position
     ]
-    if unrun and min(unrun) > 0:
+    # Once its child has run, it may be the culprit's parent, and its turn has come.
+    if unrun and min(unrun) > 0 and not any(o.fresh and at == min(unrun) + 1 for at, o in evidence.placed):
         cost[min(unrun)] *= 2
     return cost
 

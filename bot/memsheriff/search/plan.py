@@ -142,7 +142,8 @@ def _plan_jobs(
         return unsure_ends or decide(question, probed, found.inside)
 
     decision = decision_with(under_way - answered)
-    if answered and decision.culprits:  # what a proof still lacks may be just their results
+    # What a failure's proof still lacks may be just their results. A shift's needs only readings.
+    if answered and decision.culprits and not investigation.triage.is_shift:
         decision = decision_with(under_way)
     of_interest = (
         *decision.wanted,
