@@ -99,11 +99,14 @@ def test_a_failed_command_is_quoted_and_fails_without_a_limit_too(cli, origin):
     assert "cannot start absent" in absent.out
 
 
-def test_two_runs_of_an_installed_copy_are_no_pass(cli, origin, monkeypatch):
+def test_two_runs_of_an_installed_copy_of_a_compiled_project_are_no_pass(cli, origin, monkeypatch):
     Path("site-packages/layers").mkdir(parents=True)
     Path("site-packages/layers/__init__.py").write_text(probes(2))
     monkeypatch.setenv("PYTHONPATH", str(Path("site-packages").absolute()))
-    versions = ({"measure.py": "import layers", "src/layers/__init__.py": probes(size)} for size in (2, 3))
+    versions = (
+        {"measure.py": "import layers", "src/layers/__init__.py": probes(size), "ops.cu": ""}
+        for size in (2, 3)
+    )
 
     status, found = check(cli, origin, [origin.commit("Change", files) for files in versions], *LIMIT)
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 
 import memsheriff_probes
+from memsheriff.edges.imports import ABSOLUTE_PATH
 from memsheriff.model.check import is_whole
 from memsheriff.model.local_runs import LocalRun
 from memsheriff.runners.local import LocalRunner
@@ -19,7 +20,6 @@ from memsheriff_probes.probes import cache
 
 _KIND = "runs"
 _LARGEST_DIGESTED = 32 << 20
-_ABSOLUTE_PATH = re.compile(r"(?<![\w.}/])/[^\s:'\",;|&<>()]+")
 # They name a job or a shell, and differ each time. A change in any other variable is a reason to run again.
 _OF_THE_JOB = re.compile(
     r"(?!BUILDKITE_PARALLEL_)(BUILDKITE|GITHUB|RUNNER|ACTIONS|SSH|TERM|TMUX|XDG_SESSION|SYSTEMD)(_.*)?"
@@ -78,7 +78,7 @@ def _key(runner: LocalRunner, commit: str) -> str:
 def _named_paths(command: Sequence[str]) -> set[Path]:
     """A word may be a path with spaces in it, a probe in a file, or a whole shell script."""
     whole = (word.rpartition(".py:")[0] + ".py" if ".py:" in word else word for word in command)
-    inside = _ABSOLUTE_PATH.findall(" ".join(command))
+    inside = ABSOLUTE_PATH.findall(" ".join(command))
     names = (*whole, *inside, shutil.which(command[0]) or "")
     return {Path(name) for name in names if name.startswith("/") and os.access(name, os.R_OK)}
 
