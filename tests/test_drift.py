@@ -217,3 +217,12 @@ def test_a_pull_request_must_move_beyond_the_noise(seed):
     assert [judged(logged(values), 59, value) for value in (5.92, 5.7, 6.3)] == ["same", "moved", "moved"]
     assert judged(logged([*values, 4]), 60, 4) is Movement.SAME  # main's own drop, one reading old
     assert judged(budgets, 50, 2) is judged(budgets, 50, 6) is Movement.SAME
+
+
+@pytest.mark.parametrize("each", [0.02, 0.1])
+def test_a_short_clean_slope_is_not_taken_for_noise_that_lingers(each):
+    values = [9] * 12 + [9 - each * index for index in range(1, 17)]
+
+    assert [finding.shape for finding in find_changes(logged(values), replace(LOG, min_history=6))] == [
+        Shape.GRADUAL
+    ]

@@ -196,14 +196,14 @@ def test_an_improvement_is_searched_only_by_a_probe_which_names_the_padding(bot,
 
     (improvement,) = found(bot)
     assert (improvement.triage, improvement.is_open) == ("improvement", False)
-    assert len(bot.story.buildkite.traffic.writes) == 2 * has_probe
+    assert len(bot.story.buildkite.traffic.writes) == 5 * has_probe  # one of them a retry that is refused
     if has_probe:
         reads_as("improvement", bot.comment(branch.pull_of(better).number, "improvement"))
     else:
         assert (bot.rule, len(improvement.decision.range), bot.github.comments) == ("improvement", 8, [])
 
 
-def test_an_improvement_of_one_commit_costs_only_its_control(bot):
+def test_an_improvement_of_one_commit_costs_one_run_of_it_and_one_of_its_parent(bot):
     bot.restart(extra=SHORT)
     branch = Branch(bot.story, (replace(GPU, permit_on_passed=True),))
     branch.land(7, gpu=green())
@@ -212,7 +212,7 @@ def test_an_improvement_of_one_commit_costs_only_its_control(bot):
     sweep(bot)
 
     assert "saves memory" in bot.comment(branch.pull_of(better).number, "improvement")
-    assert len(bot.story.buildkite.traffic.writes) == 1
+    assert len(bot.story.buildkite.traffic.writes) == 2
 
 
 def test_backfill_resumes_shows_old_findings_and_retention_keeps_their_reports(bot):

@@ -106,7 +106,11 @@ def _not_interleaved(case: Case) -> Iterator[Gap]:
     """Machines that change once can make a bad run follow a good one, or a good a bad, but not both."""
     yield from _no_control(case, since=case.first_seen(after=True) or 0)
     later = case.runs[case.first_seen(after=False) or 0 :]
-    if not any(case.is_after(run) and case.agrees(run) for run in later):
+    # Where all jobs pass, none may be left to run. The control's return to the very level of the history
+    # is then the proof: other machines would have had to undo the shift exactly.
+    can_see_it_again = any(map(case.can_run, case.stand_ins(after=True)))
+    is_all_there_is = case.by_reading and not case.question.needs_failure and not can_see_it_again
+    if not (is_all_there_is or any(case.is_after(run) and case.agrees(run) for run in later)):
         reason = "It has not been seen again since its parent ran, so the machines may have changed."
         yield Gap(reason, case.stand_ins(after=True))
 

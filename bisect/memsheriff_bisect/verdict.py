@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from statistics import median
 
 import numpy as np
 
@@ -31,6 +32,7 @@ _TRIES = 5
 _EXPLAINS_A_SHORTFALL = 0.5  # the share of it that a shift must reach
 _CLEARED = 0.001  # what is left of a commit's prior once a maintainer has called it innocent
 _PRIOR_FLOOR = 0.05  # the share that is spread evenly, however sure the ranking is
+_OLDER_COMMITS_MOVED = "Older commits now give the new level too, so the environment has changed."
 
 Block = tuple[int, int]  # the first and last position of commits that no run can tell apart
 
@@ -79,7 +81,23 @@ def _decide(question: Question, evidence: Evidence, failures: Onsets, even: Beli
         wanted = () if _settled(guided, edges) else select(question, evidence, guided, failures, runs)
     if wanted := wanted or select(question, evidence, even, failures, runs):
         return replace(decision, wanted=wanted)
-    return decision if question.running else replace(decision, reason=f"{decision.reason} {_why_stuck(even)}")
+    if question.running:
+        return decision
+    if not question.needs_failure and _all_runs_give_the_new_level(question, evidence):
+        return Decision(Verdict.NO_CULPRIT, _OLDER_COMMITS_MOVED)
+    return replace(decision, reason=f"{decision.reason} {_why_stuck(even)}")
+
+
+def _all_runs_give_the_new_level(question: Question, evidence: Evidence) -> bool:
+    """Whether every rerun does, on old commits as well. No commit can then be suspected."""
+    # As they were printed, since the evidence has had any change of the machines taken out.
+    placed = ((evidence.position.get(o.commit), o) for o in question.observations)
+    read = [(at, o.fresh, o.value) for at, o in placed if o.value is not None]
+    old, new = ([v for at, fresh, v in read if at == end and not fresh] for end in (0, evidence.size))
+    reruns = [(at, value) for at, fresh, value in read if fresh]
+    if not (old and new) or sum(at == 0 for at, _ in reruns) < 2:
+        return False
+    return all(abs(value - median(new)) < abs(median(new) - median(old)) / 4 for _, value in reruns)
 
 
 def _ends_again(
@@ -140,7 +158,7 @@ def _chance_of_nobody(question: Question, belief: Belief) -> float:
 
 def _why_nobody(question: Question, belief: Belief) -> str:
     if belief.machines > 0.5 and not _has_failed(question):
-        return "Older commits now give the new level too, so the environment has changed."
+        return _OLDER_COMMITS_MOVED
     if belief.machines > 0.5:
         return "Commits that were good now behave like the bad one, so the environment has changed."
     if _has_failed(question):

@@ -16,6 +16,7 @@ _CANDIDATE = 4.5
 _SIGNIFICANT = 5.3
 _BEYOND_ROUNDING = 5  # times the least noise, which is about one and a half times the resolution
 _MOST_LINGERING = 0.6  # gradual drift looks like noise that lingers for ever, and must still be found
+_MOVES_OF_A_SLOPE = 10
 _STREAK = 4  # readings
 _RARE = 1e-7
 _OWN_NOISE = 8  # readings from which a stretch's own scatter is worth believing
@@ -70,11 +71,18 @@ class Fit:
         rest = self.samples.clean - means
         return float(rest[1:] @ rest[:-1]) / (self.freedom * self.noise**2)
 
+    @cached_property
+    def _only_moves_one_way(self) -> bool:
+        """A slope looks like noise that lingers, but noise comes back."""
+        moves = np.sign(np.diff(self.samples.clean))
+        return bool(abs(moves.sum()) >= max(_MOVES_OF_A_SLOPE, 0.8 * np.count_nonzero(moves)))
+
     def _error(self, level: Level) -> float:
         """Of its mean. Readings whose noise lingers count for fewer."""
         # Cutting a streak out hides how much the noise lingers. A few readings cannot be such a streak.
         n, doubt = level.count, 0.5 / math.sqrt(self.freedom)
         r = min(max(self._lingering + (doubt if n >= _STREAK else -doubt), 0), _MOST_LINGERING)
+        r = 0 if self._only_moves_one_way else r
         return self.noise_of(level) * math.sqrt((1 + 2 * r / (1 - r) * (1 - (1 - r**n) / (n * (1 - r)))) / n)
 
 

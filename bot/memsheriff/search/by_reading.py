@@ -19,6 +19,7 @@ from memsheriff.triage.track import Tracker
 from memsheriff_bisect import Decision, Observation, Outcome, Question, decide
 from memsheriff_probes.facts import Cause, LogFacts, Reading
 
+_MOST_RUNS_FOR_AN_IMPROVEMENT = 6
 T = TypeVar("T")
 
 
@@ -86,7 +87,7 @@ def is_probe_only(investigation: Investigation) -> bool:
 def affordable(
     investigation: Investigation, observations: Sequence[JobObservation], offers: dict[str, T]
 ) -> dict[str, T]:
-    """An improvement gets its control, and one run each of what a probe found and of its parent."""
+    """An improvement gets runs only to prove a commit that a probe or CI's own results have found."""
     if not is_probe_only(investigation):
         return offers
     shas, seen = [commit.sha for commit in investigation.commits], {s.job.commit for s in observations}
@@ -96,4 +97,6 @@ def affordable(
     before = shas[: shas.index(found[0])] if found else []
     if not any(s.fresh and s.value is not None and s.job.commit in before for s in observations):
         allowed |= set(before[-1:] if allowed else before)
+    if found and not allowed and sum(s.fresh for s in observations) < _MOST_RUNS_FOR_AN_IMPROVEMENT:
+        return offers
     return {sha: offer for sha, offer in offers.items() if sha in allowed}
