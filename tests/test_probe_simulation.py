@@ -160,9 +160,10 @@ def test_attention_builds_its_scores_where_the_card_would(simulate, knobs, is_fu
     ("habit", "guesses"),
     [
         ("keeps_small_values", False),
+        ("keeps_small_values_in_inference", False),
         ("casts_as_on_a_card", False),
         ("multiplies_by_groups", False),
-        ("shares_layers_with_peers", True),  # the state of their random numbers
+        ("shares_layers_with_peers", False),
         ("selects_by_a_mask", True),
         ("compares_with_a_reference", True),
         ("checks_its_numbers", True),

@@ -353,6 +353,11 @@ def keeps_small_values():
     assert torch.tensor([ids.max(), ids.min()]).tolist() == [7, 0]
 
 
+def keeps_small_values_in_inference():
+    with torch.inference_mode():
+        keeps_small_values()
+
+
 def unknown(count=MIB // 4):
     return torch.randn(count, device="cuda")
 

@@ -60,7 +60,7 @@ class Operations(TorchDispatchMode):
             inputs = on_meta((*args, *kwargs.values()))
             if not inputs and kwargs.get("device") != META:
                 return host.run(func, args, kwargs)
-            if inputs and (body := self._body_of(func) or _in_parts(func, args)):
+            if body := (self._body_of(func) if inputs else None) or _in_parts(func, args):
                 with self:
                     return body(*args, **kwargs)
             try:
