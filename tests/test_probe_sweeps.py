@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from memsheriff_probes.probes.neighbours import explore, newly_failing
-from memsheriff_probes.probes.result import Measurement, Outcome, OutOfMemory, Place, Shortage, Site
+from memsheriff_probes.probes.result import Figure, Measurement, Outcome, OutOfMemory, Place, Shortage, Site
 from memsheriff_probes.probes.sweeps import sweep
 from memsheriff_probes.probes.trials import Trials
 
@@ -99,19 +99,19 @@ def test_a_sweep_that_runs_out_of_time_says_so():
     assert (found.finished, len(found.points), sites["buffer"].scales_with) == (False, 1, {})
 
 
-def workspace(ceiling):
+def workspace(ceiling, max_num_seqs=256, block_size=16):
     def build(max_model_len, max_num_seqs, block_size):
         tokens = min(max(8 * max_model_len, 4 * max_num_seqs * block_size), ceiling)
         assert tokens >= max_num_seqs * block_size, "fits"
         return {"workspace": tokens * 576 * 2}
 
-    return trials(build, max_model_len=131072, max_num_seqs=256, block_size=16)
+    return trials(build, max_model_len=131072, max_num_seqs=max_num_seqs, block_size=block_size)
 
 
 def test_a_halved_workspace_fails_only_where_two_knobs_are_at_their_edges():
     before, after = (explore(workspace(ceiling), {}) for ceiling in (128 * 1024, 64 * 1024))
 
-    (broken,) = newly_failing(before, after)
+    (broken,) = newly_failing(before.failing, after)
 
     assert (broken.changes, broken.outcome) == ({"max_num_seqs": 1024, "block_size": 128}, Outcome.FAILED)
     assert after.tried < 30
@@ -122,7 +122,47 @@ def test_what_already_failed_is_not_held_against_a_change():
     halved, whole = (explore(workspace(ceiling), edges) for ceiling in (64 * 1024, 128 * 1024))
 
     assert whole.failing
-    assert newly_failing(halved, whole) == ()
+    assert newly_failing(halved.failing, whole) == ()
     assert {
-        each.changes["max_num_seqs"] * each.changes["block_size"] for each in newly_failing(whole, halved)
+        each.changes["max_num_seqs"] * each.changes["block_size"]
+        for each in newly_failing(whole.failing, halved)
     } == {131072}
+
+
+def test_a_knob_at_its_usual_edge_is_still_doubled():
+    before, after = (explore(workspace(size, 1024, 64), {"block_size": (64,)}) for size in (2**17, 2**16))
+
+    assert [each.changes for each in newly_failing(before.failing, after)] == [{"max_num_seqs": 2048}]
+
+
+def test_a_knob_that_the_engine_overrules_is_not_tested_nor_paired():
+    always_64 = Measurement(Outcome.PASSED, figures=(Figure("block_size", 64, False),))
+
+    around = explore(Trials(lambda _: always_64, {"block_size": 64, "n": 8}, always_64, 60), {})
+
+    assert (around.tested, around.untested) == (2, 3)  # n at 1 and 64; blocks of 16, 32 and 128
+
+
+def test_a_value_that_fails_alone_does_not_hide_a_pair():
+    def build(a, b):
+        assert a < 64, "alone"
+        assert a * b < 32 * 64, "pair"
+        return {}
+
+    around = explore(trials(build, a=8, b=8), {})
+
+    assert [each.changes for each in around.failing] == [{"a": 64}, {"a": 32, "b": 64}]
+
+
+def test_a_shortage_that_a_cure_uncovers_is_not_held_against_it():
+    def short(of):
+        return Measurement(Outcome.OUT_OF_MEMORY, oom=OutOfMemory(of))
+
+    def cured(changes):
+        return short(Shortage.KV_CACHE) if changes.get("length", 0) > 8 else Measurement(Outcome.PASSED)
+
+    before = explore(Trials(lambda _: short(Shortage.DEVICE), {"length": 8}, short(Shortage.DEVICE), 60), {})
+    after = explore(Trials(cured, {"length": 8}, cured({}), 60), {})
+
+    assert (len(after.failing), newly_failing(before.failing, after)) == (1, ())
+    assert newly_failing((), after) == after.failing

@@ -61,12 +61,12 @@ def _sweep(
         return Pending(Why.SWEEPING(title=proposal.title))
     if not (before and before.neighbourhood and after and after.neighbourhood):
         return replace(_NOT_RUN, sweep=Why.SWEEP_CANNOT_TEST())
-    if broken := newly_failing(before.neighbourhood, after.neighbourhood):
+    if broken := newly_failing(before.neighbourhood.failing, after.neighbourhood):
         return Validation(
             ValidationResult.FAILED, (Rule.VALIDATION_FAILED__SWEEP(finding=wording.failing(broken[0])),)
         )
-    tested = after.neighbourhood.tried - after.neighbourhood.untested
-    return replace(_NOT_RUN, sweep=Why.SWEEP_PASSED(number=tested))
+    tested = after.neighbourhood.tested
+    return replace(_NOT_RUN, sweep=Why.SWEEP_PASSED(number=tested) if tested else Why.SWEEP_CANNOT_TEST())
 
 
 def _run_jobs(

@@ -9,6 +9,7 @@ from memsheriff.patches.candidates import Candidate, Kind, Ladder
 from memsheriff.patches.context import PatchContext
 from memsheriff.patches.experiment import Experiment, Trial
 from memsheriff.patches.measurements import ENOUGH, Baseline, Run
+from memsheriff.text.figures import count
 from memsheriff.text.inert import quoted
 from memsheriff_bisect import Outcome
 from memsheriff_probes.facts import same_path
@@ -40,8 +41,11 @@ def checked(context: PatchContext, candidate: Candidate) -> Candidate | Dropped:
     if not (neighbours := experiment.neighbours(candidate.changes, what)):
         return result
     if neighbours.broken:
-        return Dropped(candidate.fix.title, f"It breaks a neighbour. {wording.failing(neighbours.broken[0])}")
-    return _adding(result, f"Of {neighbours.tested} configurations around it, none fails that passed before.")
+        return Dropped(candidate.fix.title, f"It breaks a neighbour. {wording.failing(neighbours.broken)}")
+    if not neighbours.tested:
+        return _adding(result, "No configuration around it could be tested.")
+    rest = "" if neighbours.are_all else " Time or runs ran out before the others."
+    return _adding(result, f"It breaks none of {count(neighbours.tested, 'configuration')} around it.{rest}")
 
 
 def _checked_setting(context: PatchContext, experiment: Experiment, edit: Candidate) -> Candidate | Dropped:

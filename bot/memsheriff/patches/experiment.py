@@ -8,15 +8,16 @@ from typing import Protocol
 from memsheriff.edges.git.workbench import Changes, Workbench
 from memsheriff.patches.measurements import Baseline, Run
 from memsheriff_probes.facts import Cause, Failure
+from memsheriff_probes.probes import wording
 from memsheriff_probes.probes.neighbours import newly_failing
-from memsheriff_probes.probes.result import FailingConfiguration
+from memsheriff_probes.probes.result import FailingConfiguration, Knobs, Value
 
 
 @dataclass(frozen=True)
 class Trial:
     what: str  # for people: "with 3 of 8 hunks undone"
     changes: Changes = field(default_factory=dict)
-    knobs: Mapping[str, float | str] = field(default_factory=dict)  # for a probe, over its own
+    knobs: Mapping[str, Value] = field(default_factory=dict)  # for a probe, over its own
     with_neighbours: bool = False
     is_a_repeat: bool = False
 
@@ -53,8 +54,9 @@ class Rig(Protocol):
 
 @dataclass(frozen=True)
 class Neighbours:
-    tested: int
-    broken: tuple[FailingConfiguration, ...]
+    tested: int = 0
+    broken: FailingConfiguration | None = None
+    are_all: bool = False  # or time or runs ran out
 
 
 AS_IT_IS = Trial("as it is")
@@ -102,16 +104,24 @@ class Experiment:
         return None
 
     def neighbours(self, changes: Changes, what: str) -> Neighbours | None:
-        """None where no probe tried them."""
+        """None where no probe is to try them."""
         if not (self._rig.tries_neighbours and self.baseline.as_is.probe):
             return None
         after = self.run(Trial(f"{what}, and its neighbours", changes, with_neighbours=True)).probe
         if not (after and (around := after.neighbourhood)):
+            return Neighbours()
+        # Only what fails now is run without the patch, which takes far fewer starts than all neighbours.
+        before, unknown = self._failing({}) or [], 0
+        for doubt in newly_failing(before, around):
+            if (there := self._failing(doubt.changes)) is None:
+                unknown += 1
+            elif doubt in newly_failing(there, around):
+                return Neighbours(around.tested, doubt)
+        return Neighbours(around.tested - unknown, are_all=around.finished and not unknown)
+
+    def _failing(self, knobs: Knobs) -> list[FailingConfiguration] | None:
+        """How the commit as it is fails with these knobs, if it does. None if that is not known."""
+        run = self.run(Trial(f"as it is, with {wording.settings(knobs)}", knobs=knobs) if knobs else AS_IT_IS)
+        if run.cannot_test or not run.probe:
             return None
-        tested = around.tried - around.untested
-        if not around.failing:
-            return Neighbours(tested, ())
-        before = self.run(Trial("as it is, and its neighbours", with_neighbours=True)).probe
-        if not (before and before.neighbourhood):
-            return None
-        return Neighbours(tested, newly_failing(before.neighbourhood, around))
+        return [FailingConfiguration.of(knobs, run.probe.measurement)] if run.fails else []

@@ -100,7 +100,7 @@ def comparison_blocks(
         where = (Code(wording.where(change.place)), delta, (", last touched by ", commit) if commit else "")
         items.append((with_code(change.sentence), " (", where, ")"))
     if before.neighbourhood and after.neighbourhood:
-        broken = newly_failing(before.neighbourhood, after.neighbourhood)
+        broken = newly_failing(before.neighbourhood.failing, after.neighbourhood)
         items += [("New: ", with_code(wording.failing(each))) for each in broken]
     differ = [knob for knob, value in after.knobs.items() if before.knobs.get(knob, value) != value]
     return (

@@ -176,6 +176,11 @@ class FailingConfiguration:
     place: Place | None
     cause: Shortage | None
 
+    @classmethod
+    def of(cls, changes: Knobs, found: Measurement) -> "FailingConfiguration":
+        place, cause = found.frames[-1] if found.frames else None, found.oom.cause if found.oom else None
+        return cls(changes, found.outcome, found.failure or "", found.reason or "", place, cause)
+
 
 @dataclass(frozen=True)
 class Boundary:
@@ -201,6 +206,11 @@ class Neighbourhood:
     tried: int
     untested: int  # of those tried
     finished: bool = True
+
+    @property
+    def tested(self) -> int:
+        """Beside the centre."""
+        return self.tried - self.untested - 1
 
 
 @dataclass(frozen=True)

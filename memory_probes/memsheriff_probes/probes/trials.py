@@ -34,12 +34,4 @@ class Trials:
         return self.made[key]
 
     def failing(self, knobs: Mapping[str, int]) -> FailingConfiguration:
-        found = self.at(knobs)
-        return FailingConfiguration(
-            dict(self.changes(knobs)),
-            found.outcome,
-            found.failure or "",
-            found.reason or "",
-            found.frames[-1] if found.frames else None,
-            found.oom.cause if found.oom else None,
-        )
+        return FailingConfiguration.of(dict(self.changes(knobs)), self.at(knobs))
