@@ -98,7 +98,7 @@ def measure(data: Path, python: str) -> list[Run]:
                 continue  # the real start ended before it had figures
             shape = each["shape"] or SHAPES[each["model"]]
             knobs = {knob: value for knob, value in each["args"].items() if knob != "trust_remote_code"}
-            found = start(shape, knobs)
+            found = start(shape, knobs | {"skip_mm_profiling": True})  # the real starts did profile it
             if found.fails or "failure" in each or not found.figures:
                 print(f"{shape} {knobs}: {found.outcome}, {found.reason}", *found.notes[1:])
                 print(f"    Real: {each.get('failure', 'It starts, and is sent no request.')}")

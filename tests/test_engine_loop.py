@@ -38,6 +38,7 @@ def test_any_step_gets_the_card_the_model_and_the_arguments_of_its_failing_engin
         "--set=max_model_len=8192",
         "--set=max_num_seqs=7",
         "--set=usage=offline",
+        "--set=skip_mm_profiling=True",
     }
 
 

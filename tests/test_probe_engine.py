@@ -7,9 +7,11 @@ from pathlib import Path
 import pytest
 
 from conftest import skip_outside_ci
+from memsheriff_probes.engines.vllm.knobs import engine_knobs
 from memsheriff_probes.engines.vllm.stages import of_pipeline
-from memsheriff_probes.probes.cards import CARDS
+from memsheriff_probes.probes.cards import CARDS, card_named
 from memsheriff_probes.probes.changes import compare_sites
+from memsheriff_probes.probes.overhead import linked
 from memsheriff_probes.probes.request import Mode, Probe
 from memsheriff_probes.probes.result import Figure, Measurement, Outcome, ProbeResult, Shortage, Source
 from memsheriff_probes.probes.run import Session
@@ -28,6 +30,14 @@ LLAMA = {
     "max_position_embeddings": 2**20,
     "torch_dtype": "bfloat16",
 }
+MAMBA = {
+    "architectures": ["Mamba2ForCausalLM"],
+    "model_type": "mamba2",
+    "intermediate_size": 8192,
+    "num_hidden_layers": 2,
+    "torch_dtype": "bfloat16",
+}
+LLAVA = {"architectures": ["LlavaForConditionalGeneration"], "model_type": "llava", "text_config": LLAMA}
 BYTES_OF_A_TOKEN = LAYERS * 2 * WIDTH * 2  # keys and values
 SMALL = {"max_model_len": 1024, "max_num_seqs": 8, "max_num_batched_tokens": 1024}
 
@@ -51,6 +61,12 @@ def test_a_release_of_vllm_starts_explains_its_budget_and_runs_out(release):
         too_large = session.measure(SMALL | {"hf_overrides": '{"num_hidden_layers": 80}'})
         refused = session.measure(SMALL | {"tensor_parallel_size": 3})
         misspelt = session.measure({"max_num_seq": 8})
+        other_loader = session.measure({"load_format": "bitsandbytes"})
+        over_pcie = session.measure(SMALL | {"tensor_parallel_size": 2, "enforce_eager": True})
+        Path("config.json").write_text(json.dumps(MAMBA))
+        mamba = session.measure(SMALL | {"enforce_eager": True})
+        Path("config.json").write_text(json.dumps(LLAVA))
+        with_encoder = session.measure(SMALL)
 
     assert fits.outcome is Outcome.PASSED, fits.reason
     parameters = LAYERS * (4 * WIDTH + 3 * HIDDEN) * WIDTH + 2 * VOCABULARY * WIDTH
@@ -75,6 +91,26 @@ def test_a_release_of_vllm_starts_explains_its_budget_and_runs_out(release):
     assert (too_large.outcome, too_large.oom.cause) == (Outcome.OUT_OF_MEMORY, Shortage.DEVICE)
     assert (refused.outcome, "divisible" in refused.reason) == (Outcome.FAILED, True)
     assert (misspelt.outcome, "is it max_num_seqs?" in misspelt.reason) == (Outcome.CANNOT_TEST, True)
+    assert (other_loader.outcome, "load_format" in other_loader.reason) == (Outcome.CANNOT_TEST, True)
+    assert (with_encoder.outcome, "skip_mm_profiling" in with_encoder.reason) == (Outcome.CANNOT_TEST, True)
+    assert over_pcie.value_of("non_torch") == pytest.approx(fits.value_of("non_torch"), rel=0.1)
+    assert mamba.outcome is Outcome.PASSED, mamba.reason
+    assert mamba.value_of("kv_cache_needed") >= 2 * 128 * 64 * 128 * 2  # each layer's state
+
+
+@pytest.mark.parametrize(
+    ("card", "is_linked"),
+    [("H100", True), ("B200", True), ("A100", True), ("H100-PCIe", False), ("L4", False), ("5090", False)],
+)
+def test_only_linked_cards_pay_for_their_peers(card, is_linked):
+    assert linked(card_named(card), 4) == (4 if is_linked else 1)
+
+
+def test_a_length_may_be_left_to_what_fits():
+    assert engine_knobs({"max_model_len": "-1", "max_num_seqs": "-1"}, {}) == {
+        "max_model_len": -1,
+        "usage": "offline",
+    }
 
 
 def stage(outcome, **gib):

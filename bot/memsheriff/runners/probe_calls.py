@@ -109,6 +109,8 @@ def _arguments(settings: ProbeSettings, facts: LogFacts, start: EngineStart | No
     if start and settings.models:
         knobs |= draft_knobs(start.requested, settings.models)
         model = hub_name(start.model, settings.models)
+        if not settings.gpu:  # no encoder is simulated. What only it shows is left to the job
+            knobs["skip_mm_profiling"] = True
     seen = None if settings.gpu else card_named(facts.hardware or "unnamed", facts.card_memory)
     options = {
         "mode": "gpu" if settings.gpu else "simulated",

@@ -16,6 +16,11 @@ class Card:
     is_rocm: bool = False
     is_known: bool = True  # or only its name and memory are, and the rest is a stand-in
 
+    @property
+    def is_linked(self) -> bool:
+        """To its peers, by NVLink or the like. Of NVIDIA's, only a generation's largest chip is."""
+        return self.is_rocm or (self.minor == 0 and self.major < 12 and "PCIe" not in self.name)
+
 
 def _gib(size: float) -> int:
     return round(size * 2**10) * 2**20

@@ -43,6 +43,15 @@ class Overhead:
 OVERHEAD = Overhead()
 
 
+def linked(card: Card, cards: int) -> int:
+    """How many of them count for the overhead.
+
+    What peers cost on an H100 is buffers for NVLink. Over PCIe, real logs show a tenth of that for everything
+    (vLLM's #14447), and the H100's figure would fill all the room that an L4 has beside its KV cache.
+    """
+    return cards if card.is_linked else 1
+
+
 def blas_workspace(card: Card) -> int:
     """torch's defaults for cuBLAS and cuBLASLt. It allocates them at the first matrix product."""
     return (32 * _MIB if card.major >= 9 else 8 * _MIB + 128 * 1024) + _MIB

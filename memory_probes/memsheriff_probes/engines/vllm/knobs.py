@@ -36,6 +36,7 @@ _SWITCHES = (
     "disable_hybrid_kv_cache_manager",
     "async_scheduling",
     "language_model_only",
+    "skip_mm_profiling",
     "enable_lora",
 )
 _CHOICES = {
@@ -46,6 +47,7 @@ _CHOICES = {
     "cudagraph_mode": ("NONE", "PIECEWISE", "FULL", "FULL_DECODE_ONLY", "FULL_AND_PIECEWISE"),
     "usage": ("server", "offline"),  # `vllm serve` and `LLM` have different defaults
 }
+_AS_LONG_AS_FITS = -1
 _SHARE = "gpu_memory_utilization"
 ENGINE_KNOBS = (*_COUNTS, _SHARE, *_SWITCHES, *_CHOICES)
 _CHECKED = {*ENGINE_KNOBS} - {"quantization", "kv_cache_dtype"}  # of which vLLM has more kinds than we list
@@ -68,6 +70,8 @@ _DRAFT_METHOD = re.compile(r"eagle3?|medusa|dflash|draft_model|(?:\w{1,30}_)?mtp
 
 
 def is_allowed(knob: str, value: Value) -> bool:
+    if (knob, value) == ("max_model_len", _AS_LONG_AS_FITS):
+        return True
     if knob in _COUNTS:
         return type(value) is int and 0 < value <= _COUNTS[knob]
     if knob == _SHARE:
@@ -125,7 +129,7 @@ def _allowed(settings: Mapping[str, str]) -> Knobs:
         value: Value = {"True": True, "False": False}.get(
             text, re.sub(r"^(?:torch|CUDAGraphMode)\.", "", text)
         )
-        if re.fullmatch(r"\d{1,13}(?:\.\d+)?", text):
+        if re.fullmatch(r"-?\d{1,13}(?:\.\d+)?", text):
             value = float(text) if "." in text else int(text)
         if is_allowed(knob, value):
             knobs[knob] = value

@@ -24,7 +24,8 @@ def stand_in_for_attention(imports: Imports, card: Card) -> None:
     fill(delta_rule, chunk_gated_delta_rule=kernels.Kernel("flashinfer::delta_rule"))
 
     def plan(lengths: torch.Tensor, *_: object) -> Any:
-        return lengths.new_empty(card.processors, 8), lengths.new_empty(len(lengths) + 1)
+        """The real one has up to a row for each processor, and a single row fits any buffer."""
+        return lengths.new_empty(1, 8), lengths.new_empty(len(lengths) + 1)
 
     def decode(q: torch.Tensor, _cache: object, head_dim_v: int, *_: object) -> Any:
         return _latent_decode(q, head_dim_v=head_dim_v)

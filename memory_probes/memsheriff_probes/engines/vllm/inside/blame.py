@@ -9,7 +9,7 @@ from memsheriff_probes.probes.inside.simulation.verdict import needs_a_card
 from memsheriff_probes.probes.places import Frame, Project
 
 _LACKING = re.compile(
-    r"UnknownResult|trust_remote_code|does not recognize this architecture|not supported for now"
+    r"UnknownResult|_Blank|trust_remote_code|does not recognize this architecture|not supported for now"
     r"|(?:not|be) (?:installed|available)|unavailable|ImportError|flashinfer|tokenizer|processor"
     r"|on startup is less than",  # of free memory, which rests on our estimate alone
     re.IGNORECASE,

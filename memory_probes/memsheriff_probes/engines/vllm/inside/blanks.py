@@ -2,19 +2,26 @@
 
 from typing import Any
 
+from memsheriff_probes.engines.vllm.inside.kernels import Kernel
 from memsheriff_probes.probes.inside.imports import Imports, fill
 from memsheriff_probes.probes.inside.pretend_cuda import always
 
 
 def stand_in_for_libraries(imports: Imports) -> None:
+    def blank(package: str, **values: object) -> None:
+        imports.stand_in(rf"{package}(?:\..+)?", lambda module: fill(module, __getattr__=_blank, **values))
+
     imports.stand_in("numba", _without_compiler)
     # A model's file imports its image processor. torchvision loads only beside its own build of torch.
-    imports.stand_in(
-        r"torchvision(?:\..+)?", lambda module: fill(module, __getattr__=_blank, __version__="0.28.0")
-    )
+    blank("torchvision", __version__="0.28.0")
+    blank("tilelang", jit=_as_kernel)
     # For some weeks, any quantised model imported this one. Where vLLM asks, it must not choose its kernels.
-    imports.stand_in(r"humming(?:\..+)?", lambda module: fill(module, __getattr__=_blank))
+    blank("humming")
     imports.amend("vllm.utils.import_utils", _without_humming)
+
+
+def _as_kernel(function: Any = None, **_: object) -> Any:
+    return Kernel(f"tilelang::{function.__name__}") if function else _as_kernel
 
 
 def _without_humming(module: Any) -> None:

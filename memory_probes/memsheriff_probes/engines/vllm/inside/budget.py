@@ -11,8 +11,8 @@ from memsheriff_probes.engines.vllm.inside.compiler import Compiler
 from memsheriff_probes.engines.vllm.inside.watching import KvCacheNeeded, listen, surround
 from memsheriff_probes.probes.inside.imports import Imports
 from memsheriff_probes.probes.inside.simulation.card import SimulatedCard
-from memsheriff_probes.probes.overhead import OVERHEAD
-from memsheriff_probes.probes.places import Project
+from memsheriff_probes.probes.overhead import OVERHEAD, linked
+from memsheriff_probes.probes.places import Frame, Project
 from memsheriff_probes.probes.result import KV_CACHE_PART, Site
 
 WEIGHTS, BUFFERS, ACTIVATION = "weights", "buffers", "peak_activation"
@@ -24,6 +24,7 @@ _MOST_SITES_OF_A_PART = 30
 class Budget:
     def __init__(self, card: SimulatedCard, compiler: Compiler, imports: Imports) -> None:
         self.readings: dict[str, int] = {}
+        self.guessed_at: list[Frame] = []  # before the budget was set, which may rest on them
         self._card, self._memory, self._shortcuts = card, card.memory, compiler.shortcuts
         self._startup_peak = 0  # before there is a KV cache
         self._finished: list[str] = []
@@ -88,7 +89,7 @@ class Budget:
 
     @contextmanager
     def _starting(self, worker: Any) -> Iterator[None]:
-        self._memory.take_outside(OVERHEAD.at_start(_cards(worker)))
+        self._memory.take_outside(OVERHEAD.at_start(self._cards(worker)))
         with self._keeping(BUFFERS):
             yield
         runner = type(worker.model_runner)
@@ -105,11 +106,12 @@ class Budget:
     @contextmanager
     def _profiling(self, worker: Any) -> Iterator[None]:
         self._profile = None  # there is none if the cache's size was given
-        tensor_parallel = worker.parallel_config.tensor_parallel_size
-        self._memory.take_outside(OVERHEAD.at_first_run(_cards(worker), tensor_parallel))
+        tensor_parallel = linked(self._card.card, worker.parallel_config.tensor_parallel_size)
+        self._memory.take_outside(OVERHEAD.at_first_run(self._cards(worker), tensor_parallel))
         with self._memory.during(ACTIVATION):
             yield
         self._startup_peak = self._memory.ledger.peak
+        self.guessed_at = list(filter(None, self._card.values.guessed_at))
         if self._profile:  # later versions count their estimate of graph memory as activation, and so do we
             self.readings["peak_activation"] = getattr(
                 worker, "peak_activation_memory", self._profile.torch_peak_increase
@@ -136,6 +138,6 @@ class Budget:
         yield
         self.readings["kv_cache_available"] = worker.model_runner.extensible_kv_cache.physical_bytes
 
-
-def _cards(worker: Any) -> int:
-    return int(worker.parallel_config.world_size * worker.parallel_config.data_parallel_size)
+    def _cards(self, worker: Any) -> int:
+        parallel = worker.parallel_config
+        return linked(self._card.card, parallel.world_size * parallel.data_parallel_size)

@@ -19,8 +19,10 @@ def stand_in_for_deep_gemm(imports: Imports, card: Card) -> None:
     )
     bodies = {
         "get_num_sms": always(card.processors),
-        "get_mk_alignment_for_contiguous_layout": always(_ROWS_OF_AN_EXPERT),
-        "get_theoretical_mk_alignment_for_contiguous_layout": always(_ROWS_OF_AN_EXPERT),
+        **{
+            f"get_{which}_alignment_for_contiguous_layout": always(_ROWS_OF_AN_EXPERT)
+            for which in ("m", "mk", "theoretical_mk")
+        },
         "get_paged_mqa_logits_metadata": lambda lengths, *_, **__: lengths.new_empty(card.processors + 1, 2),
         **dict.fromkeys(
             ("transform_sf_into_required_layout", "get_mn_major_tma_aligned_tensor"), _same_scales

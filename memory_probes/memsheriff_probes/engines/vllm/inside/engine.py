@@ -15,16 +15,20 @@ from memsheriff_probes.engines.vllm.inside.drivers import stand_in_for_drivers
 from memsheriff_probes.engines.vllm.inside.serving import serve
 from memsheriff_probes.engines.vllm.inside.unbuilt import stand_in_for_build
 from memsheriff_probes.probes.cards import Card
-from memsheriff_probes.probes.inside.function import failed, reported
+from memsheriff_probes.probes.inside.function import CannotTestError, failed, reported
 from memsheriff_probes.probes.inside.pretend_cuda import always
 from memsheriff_probes.probes.inside.simulation.card import SimulatedCard
 from memsheriff_probes.probes.inside.simulation.launches import run_python_operations
 from memsheriff_probes.probes.places import Project
 from memsheriff_probes.probes.result import Knobs, Measurement, Outcome
+from memsheriff_probes.probes.wording import quoted, where
 
+_MOST_GUESSES_NAMED = 3
 _ALWAYS_NEEDED = ("vllm.engine.arg_utils", "vllm.v1.engine.core", "vllm.v1.worker.gpu_worker")
-_TEXT_ONLY = (
-    "The encoder's weights are counted, but no image or sound was run through it: that needs its processor."
+_TEXT_ONLY = "No image or sound was run through the model's encoder."
+_HAS_AN_ENCODER = (
+    "vLLM would run images or sound through this model's encoder, which needs more than its config.json; "
+    "--set skip_mm_profiling=true measures all the rest"
 )
 _WHILE_SERVING = "The engine started. It failed only while it served the longest prompt or the largest batch."
 _WITHOUT_FLASHINFER = "FlashInfer, which vLLM prefers on this card, is not simulated. Its next choices ran."
@@ -76,6 +80,10 @@ class Engine:
                 found, oom=replace(found.oom, requested=memory.refused.size, free=free, total=memory.capacity)
             )
             memory.count_refused()
+        self._notes += [
+            f"A value was made up at {quoted(where(self._project.place(frame)))}, and sizes may rest on it."
+            for frame in self._budget.guessed_at[:_MOST_GUESSES_NAMED]
+        ]
         readings = self._budget.all_readings(config) if config else {}
         self._notes += [
             f"vLLM ran with {knob} at {readings[knob]:,}, and not at {value:,}."
@@ -91,6 +99,8 @@ class Engine:
         )
 
     def _configure(self, model: str, knobs: Knobs) -> Any:
+        if (loader := knobs.get("load_format")) not in (None, "auto", "dummy"):
+            raise CannotTestError(f"no checkpoint is read, so load_format={loader} cannot be simulated")
         config = versions.engine_config(model, {**knobs, "load_format": "dummy", "use_tqdm_on_load": False})
         if config.parallel_config.data_parallel_size > 1 and not versions.has_experts(config):
             # Such replicas share nothing, and vLLM starts each as an engine of its own.
@@ -98,6 +108,8 @@ class Engine:
         if self._card.card.major >= 10:
             self._notes.append(_WITHOUT_FLASHINFER)
         if config.model_config.is_multimodal_model:
+            if not (knobs.get("skip_mm_profiling") or knobs.get("language_model_only")):
+                raise CannotTestError(_HAS_AN_ENCODER)
             self._notes.append(_TEXT_ONLY)
         return config
 

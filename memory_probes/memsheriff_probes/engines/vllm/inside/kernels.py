@@ -11,11 +11,12 @@ from typing import Any
 import torch
 
 from memsheriff_probes.probes.cards import Card
-from memsheriff_probes.probes.inside.imports import Imports
+from memsheriff_probes.probes.inside.imports import Imports, fill
 from memsheriff_probes.probes.inside.pretend_cuda import always
 from memsheriff_probes.probes.inside.simulation.extensions import UnknownResult
 
 _COMPILED_MODULES = r"vllm\.(?:_\w*C(?:_\w+)?|vllm_flash_attn\._vllm_fa\d_C)"
+_WRITTEN_IN_CUTE = r"vllm\..+\.sparse_attn_compress_cutedsl"  # vLLM can do without its others of this kind
 _NAMESPACES = ("_C", "_moe_C", "_C_cache_ops", "_C_cuda_utils", "_flashmla_C", "_flashmla_extension_C")
 
 Body = Callable[..., Any]
@@ -24,6 +25,8 @@ wrap: Callable[[str, Body], Body] = lambda _, body: body  # noqa: E731  the simu
 
 
 class Kernel:
+    register_warmup = always(None)  # for one that would be compiled on the card
+
     def __init__(self, name: str) -> None:
         self._name, self.default, self.out = name, self, self
 
@@ -41,6 +44,7 @@ class Namespace(ModuleType):
 
 def stand_in_for_kernels(imports: Imports, card: Card) -> None:
     imports.stand_in(_COMPILED_MODULES)
+    imports.stand_in(_WRITTEN_IN_CUTE, lambda module: fill(module, __getattr__=Namespace("cute").__getattr__))
     for namespace in _NAMESPACES:
         setattr(torch.ops, namespace, Namespace(namespace))
     register_fake = torch.library.register_fake
@@ -73,4 +77,19 @@ def _grouped_topk(scores: torch.Tensor, _groups: int, _top_groups: int, top: int
     return tuple(scores.new_empty(len(scores), top, dtype=dtype) for dtype in (torch.float32, torch.int32))
 
 
-_RESULTS: dict[str, Body] = {"_moe_C::grouped_topk": _grouped_topk}
+def _given_output(_input: torch.Tensor, output: torch.Tensor | None, *_: object) -> object:
+    """vLLM's fake kernel would allocate another, and lags behind the real one's arguments."""
+    return UnknownResult("_moe_C::moe_wna16_marlin_gemm") if output is None else output
+
+
+def _padded_query(query: torch.Tensor, *arguments: Any) -> torch.Tensor | None:
+    """Its first version had no number of heads to pad to, and wrote in place."""
+    heads = arguments[-3]
+    return query.new_empty(len(query), heads, query.shape[-1]) if isinstance(heads, int) else None
+
+
+_RESULTS: dict[str, Body] = {
+    "_C::fused_deepseek_v4_qnorm_rope_kv_rope_quant_insert": _padded_query,
+    "_moe_C::grouped_topk": _grouped_topk,
+    "_moe_C::moe_wna16_marlin_gemm": _given_output,
+}

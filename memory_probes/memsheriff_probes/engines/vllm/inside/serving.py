@@ -68,7 +68,7 @@ def _output(scheduler: Any, step: Any) -> Any:
     if any(request.pooling_params for request in requests):
         output.pooler_output = [torch.zeros(1) if is_done else None for is_done in done]
     else:
-        output.sampled_token_ids = [[1] if is_done else [] for is_done in done]
+        output.sampled_token_ids = versions.sampled(output, [[1] if is_done else [] for is_done in done])
     return output
 
 

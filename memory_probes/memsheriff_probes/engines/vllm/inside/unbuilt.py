@@ -17,7 +17,8 @@ from memsheriff_probes.probes.inside.pretend_cuda import MANY_CARDS, always
 from memsheriff_probes.probes.request import Probe
 
 # Libraries that compile their kernels on a card. vLLM does without each, also where it is installed.
-_NEED_A_CARD = ("flashinfer", "flash_attn", "xformers", "deep_ep", "tilelang", "helion", "cutlass", "quack")
+_NEED_A_CARD = ("flashinfer", "flash_attn", "xformers", "deep_ep", "helion", "cutlass", "quack")
+_HOST_MEMORY = 2**41
 _EVERY_LAYER_IS_PACKED = {".qweight": {"dtype": "I32"}}  # an empty name is part of any layer's
 
 
@@ -53,6 +54,8 @@ def stand_in_for_build(card: Card) -> Imports:
         imports.override(module, **_driver(card))
     for module, function in versions.CARD_COUNTERS:
         imports.override(module, **{function: always(MANY_CARDS)})
+    for module in versions.HOST_MEMORY:  # vLLM would refuse eight cards' swap space on a laptop
+        imports.override(module, get_cpu_memory=always(_HOST_MEMORY))
     # The checkpoint tells which layers are quantised, and some versions take silence for none of them.
     for module in versions.GPTQ:
         imports.override(module, get_safetensors_params_metadata=always(_EVERY_LAYER_IS_PACKED))

@@ -26,6 +26,7 @@ CARD_COUNTERS = (
     ("vllm.utils.torch_utils", "cuda_device_count_stateless"),
     ("vllm.utils", "cuda_device_count_stateless"),
 )
+HOST_MEMORY = ("vllm.utils.mem_utils", "vllm.utils")
 PLANNERS = ("vllm.v1.core.kv_cache_planning", "vllm.v1.core.kv_cache_utils")
 KV_CACHE_NEEDED = ("_max_memory_usage_bytes_from_groups", "max_memory_usage_bytes")
 EXECUTORS = ("vllm.v1.executor.uniproc_executor", "vllm.v1.executor.abstract")
@@ -183,6 +184,13 @@ def request(name: str, tokens: list[int], sampling: Any, pooling: Any) -> Any:
         "pooling_params": pooling,
     }
     return kind(**fields | given | {"arrival_time": 0.0})
+
+
+def sampled(output: Any, tokens: list[list[int]]) -> list[Any]:
+    """The tokens of each request, in the type that `output` declares."""
+    if "list[numpy.ndarray]" in str(type(output).__annotations__["sampled_token_ids"]):
+        return [importlib.import_module("numpy").array(each, dtype="int32") for each in tokens]
+    return tokens
 
 
 def index_requests(output: Any) -> None:

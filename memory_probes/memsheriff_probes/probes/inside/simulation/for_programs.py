@@ -20,7 +20,7 @@ from memsheriff_probes.probes.inside.simulation.extensions import Extensions
 from memsheriff_probes.probes.inside.simulation.tensors import on_meta
 from memsheriff_probes.probes.inside.simulation.uses import Uses
 from memsheriff_probes.probes.inside.simulation.values import Limits, forget, has_values
-from memsheriff_probes.probes.overhead import OVERHEAD
+from memsheriff_probes.probes.overhead import OVERHEAD, linked
 from memsheriff_probes.probes.places import Project, is_plumbing
 
 # A router's table of tokens and experts has to fit the first. Arithmetic below the last takes no time.
@@ -98,7 +98,7 @@ def _play_one_rank(card: SimulatedCard) -> None:
     def init_process_group(*args: Any, **kwargs: Any) -> None:
         start(*args, **kwargs)
         if (world := torch.distributed.get_world_size()) > 1:
-            card.memory.outside = max(card.memory.outside, OVERHEAD.at_start(world))
+            card.memory.outside = max(card.memory.outside, OVERHEAD.at_start(linked(card.card, world)))
             card.slot.count = max(card.slot.count, min(world, _CARDS_OF_A_MACHINE))
             rank = torch.distributed.get_rank()
             card.approximate(

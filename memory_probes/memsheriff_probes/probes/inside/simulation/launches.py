@@ -20,6 +20,7 @@ def pretend_triton(card: Card, launch: Callable[..., None]) -> None:
     runtime, backends = (importlib.import_module(f"triton.{name}") for name in ("runtime", "backends"))
     for kernel in (runtime.JITFunction, runtime.Autotuner, runtime.Heuristics):
         kernel.run = lambda _, *args, **kwargs: launch(*args, **kwargs)
+    runtime.Autotuner.best_config = property(lambda tuner: tuner.configs[0])  # which a launch would choose
     for name, backend in backends.backends.items():
         backend.driver.is_active = staticmethod(lambda is_ours=name == "nvidia": is_ours)
     runtime.driver.set_active(triton_driver(card, backends.compiler.GPUTarget))
