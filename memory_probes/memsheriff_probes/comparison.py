@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from memsheriff_probes.facts import SETTING_METRICS, EngineStart, Failure, LogFacts, ProbeRun, Reading
+from memsheriff_probes.facts import SETTING_METRICS, EngineStart, Failure, Labels, LogFacts, ProbeRun, Reading
 
 # Logs round sizes to 0.01 GiB, so one value can print as two neighbours.
 RESOLUTION = round(0.011 * 2**30)
@@ -102,15 +102,42 @@ class Pair:
         return self.after.start.engine if self.after.start else None
 
     @cached_property
-    def matched(self) -> list[Change]:
-        """Like with like: one metric on one rank, from one probe and knobs. The rest have no partner."""
+    def _kinds(self) -> list[tuple[list[Reading], list[Reading]]]:
         kinds: dict[Hashable, tuple[list[Reading], list[Reading]]] = defaultdict(lambda: ([], []))
         for place, side in enumerate((self.before, self.after)):
             for kind, reading in side.by_kind():
                 kinds[kind][place].append(reading)
-        partner = {
-            id(new): old for before, after in kinds.values() for old, new in self._align(before, after)
-        }
+        return [part for before, after in kinds.values() for part in self._by_label(before, after)]
+
+    def _by_label(
+        self, before: list[Reading], after: list[Reading]
+    ) -> list[tuple[list[Reading], list[Reading]]]:
+        """Parts a metric's repeats by the words on their lines, or else above them, if those name stages."""
+        logs = (self.before.log.labels, self.after.log.labels)
+        for place in range(len(Labels._fields)) if len(before) > 1 else ():
+            parts: dict[int | None, tuple[list[Reading], list[Reading]]] = defaultdict(lambda: ([], []))
+            for side, readings in enumerate((before, after)):
+                for reading in readings:
+                    labels = logs[side].get(reading.line)
+                    parts[labels and labels[place]][side].append(reading)
+            # Stages come equally often, and all come again. A stray warning does neither.
+            known = [(old, new) for old, new in parts.values() if old]
+            if len(known) > 1 and all(len(known[0][0]) == len(old) <= len(new) for old, new in known):
+                return known
+        return [(before, after)]
+
+    @property
+    def reordered(self) -> Iterator[Change]:
+        """By their order, the metric lines that `matched` takes for ranks, though they may be stages."""
+        for before, after in self._kinds:
+            if before and before[0].line in self.before.log.labels:
+                aligned = set(self._align(before, after))
+                yield from (Change(*both) for both in zip(before, after, strict=False) if both not in aligned)
+
+    @cached_property
+    def matched(self) -> list[Change]:
+        """Like with like: one metric on one rank, from one probe and knobs. The rest have no partner."""
+        partner = {id(new): old for before, after in self._kinds for old, new in self._align(before, after)}
         changes, printed = [], Counter[tuple[str, int]]()
         for reading in self.after.readings:
             if old := partner.get(id(reading)):

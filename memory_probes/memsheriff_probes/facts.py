@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 # Raise this when the same log would give other readings or signatures. Stored facts of another
 # version are read again before they are compared, so that a better reader is no regression.
-READER_VERSION = 3
+READER_VERSION = 4
 
 SIZE_METRICS = frozenset(
     {
@@ -148,6 +148,22 @@ class ProbeRun:
         return self.name, self.model, self.knobs
 
 
+class NoNumber(NamedTuple):
+    """A metric that a program reported with NaN, or anything else that is no number."""
+
+    metric: str
+    line: int
+    test: str | None
+    is_size: bool
+
+
+class Labels(NamedTuple):
+    """Checksums of the words that may say which stage or rank a metric line is of."""
+
+    own: int  # on the line itself
+    above: int  # on the nearest line above that is no metric line
+
+
 @dataclass(frozen=True, slots=True)
 class LogFacts:
     failures: tuple[Failure, ...] = ()
@@ -160,6 +176,11 @@ class LogFacts:
     card_memory: int | None = None  # bytes of one card, or of one slice, as the job sees it
     card_count: int | None = None  # of the cards or slices that the log shows
     probes: tuple[ProbeRun, ...] = ()
+    # The rest serve a gate, which has the logs at hand. They are not stored, so they make no two logs differ.
+    ends_early: bool = field(default=False, compare=False)  # in a run of tests, or by a cancellation
+    open_line: int | None = field(default=None, compare=False)  # the last, if it may stop inside a figure
+    no_numbers: tuple[NoNumber, ...] = field(default=(), compare=False)
+    labels: Mapping[int, Labels] = field(default_factory=dict, compare=False)  # by metric line
 
     @property
     def cause(self) -> Cause:

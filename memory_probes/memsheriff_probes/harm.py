@@ -10,6 +10,8 @@ from memsheriff_probes.facts import SETTING_METRICS, SIZE_METRICS
 _NEITHER = SETTING_METRICS | {"device_total", "oom_requested"}
 _CAPACITIES = frozenset({"kv_cache_tokens", "gpu_blocks", "mamba_blocks"})
 _ROOM = re.compile(r"avail(able)?|free|headroom|remaining|capacity")
+# What remains may be room or a leak, and a capacity a pool's or a buffer's. The others turn a use round.
+_EITHER = re.compile(r"remaining|capacity|left|spare|room|slack|margin|unused|sav(ed|ings?)|budget|limit")
 _USE = re.compile(
     r"peak|used?|usage|alloc\w*|reserved|leak\w*|consum\w*|footprint|overhead|rss|resident|waste\w*"
     r"|weights|activations?|needed|required|workspace|buffers?"
@@ -48,6 +50,8 @@ def plainly_worse_when(metric: str, is_size: bool) -> Worse | None:
         return Worse.NEITHER
     words = [word for word in _words(metric) if not _SAYS_NOTHING.fullmatch(word)]
     is_room, is_use, is_qualified = (any(map(kind.fullmatch, words)) for kind in (_ROOM, _USE, _QUALIFIES))
+    if any(map(_EITHER.fullmatch, words)) and all(map(_EITHER.fullmatch, filter(_ROOM.fullmatch, words))):
+        return None
     if is_room:
         # In `free_list`, the word only says what kind of list.
         is_the_noun = _ROOM.fullmatch(words[-1]) or words[-1] in ("cache", "space", "blocks")

@@ -8,8 +8,8 @@ from memsheriff.report.root_cause import change_cells
 from memsheriff.text.document import Block, Code, Document, Text, first_of, joined, say
 from memsheriff.text.figures import CAUSES, before_and_after, count, figure, metric_name
 from memsheriff_probes.comparison import Change, probe_of
-from memsheriff_probes.facts import ProbeRun, Reading
-from memsheriff_probes.gate import Gate, GateCause, Lost
+from memsheriff_probes.facts import NoNumber, ProbeRun, Reading
+from memsheriff_probes.gate import Cut, Gate, GateCause, Lost
 
 _ROWS = 20
 
@@ -23,7 +23,7 @@ class Sides(NamedTuple):
     are_at_hand: bool = True  # so that a reader can look up a line of theirs
 
 
-_LOGS = Sides("first", "second log", ("Green", "Red"))
+_LOGS = Sides("first log", "second log", ("Green", "Red"))
 
 
 def gate_report(gate: Gate) -> Document:
@@ -43,8 +43,9 @@ def gate_json(gate: Gate) -> dict[str, object]:
         "passed": gate.passed,
         "causes": gate.causes,
         "compared": gate.compared,
-        "exceeded": [_change_json(change) for change in (*gate.exceeded, *gate.further)],
+        "exceeded": [_change_json(change) for change in (*gate.exceeded, *gate.further, *gate.reordered)],
         "lost": [_reading_json(r) | {"before": r.value, "probe": run and run.name} for r, run in gate.lost],
+        "no_numbers": [{"metric": n.metric, "test": n.test, "line": n.line} for n in gate.no_numbers],
         "failures": [{"test": f.test, "cause": f.cause, "text": f.text} for f in gate.failures],
         "probes": [{"probe": run.name, "outcome": run.outcome} for run in gate.unfinished_probes],
         "undeclared": gate.undeclared,
@@ -67,7 +68,7 @@ def _cause(gate: Gate, cause: GateCause, sides: Sides) -> Iterator[Block]:
             yield say("The {} has {}:", sides.second, count(len(gate.failures), "new memory failure"))
             yield _list((Code(f.test) if f.test else "The job", " ", CAUSES[f.cause]) for f in gate.failures)
         case GateCause.CUT_OFF:
-            yield say("The {} is cut off: its tests or its job did not run to the end.", sides.second)
+            yield _cut(gate.cut, sides)
         case GateCause.TOO_LONG:
             yield say("A log is past the reader's limit, so its later readings were not read.")
         case GateCause.PROBE_UNFINISHED:
@@ -80,10 +81,25 @@ def _cause(gate: Gate, cause: GateCause, sides: Sides) -> Iterator[Block]:
             further = count(len(gate.further), "further reading")
             yield say("The {} has {}, over the limit against the earlier ones:", sides.second, further)
             yield from _table(gate, gate.further, sides)
+        case GateCause.REORDERED:
+            yield say("A metric's values may have traded places, and nothing says whose each is. In order:")
+            yield from _table(gate, gate.reordered, sides)
+            yield say("Name the stage or rank on each line, as in `train memsheriff: peak=1 GiB`.")
+        case GateCause.NO_NUMBER:
+            yield say("The {} reports these without a usable number:", sides.second)
+            yield _list(map(_metric, gate.no_numbers))
         case GateCause.LOST_READING:
             lost = count(len(gate.lost), "reading")
             yield say("The {} lacks {} that the {} has:", sides.second, lost, sides.first)
             yield _list(map(_lost, gate.lost))
+
+
+def _cut(cut: Cut | None, sides: Sides) -> Block:
+    if cut is Cut.FIGURE:
+        return say("A log may be cut off inside its last figure: the line has no end.")
+    if cut is Cut.FIRST:
+        return say("The {} is cut off, so the new readings may not be new.", sides.first)
+    return say("The {} is cut off: its tests or its job did not run to the end.", sides.second)
 
 
 def worse_than_allowed(gate: Gate) -> str:
@@ -143,5 +159,8 @@ def _probe(run: ProbeRun) -> Text:
 
 
 def _name(reading: Reading) -> Text:
-    test = (" in ", Code(reading.test)) if reading.test else ""
-    return (metric_name(reading.metric), test, "" if reading.rank is None else f", rank {reading.rank}")
+    return _metric(reading), "" if reading.rank is None else f", rank {reading.rank}"
+
+
+def _metric(reading: Reading | NoNumber) -> Text:
+    return metric_name(reading.metric), (" in ", Code(reading.test)) if reading.test else ""

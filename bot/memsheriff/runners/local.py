@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -66,7 +66,8 @@ class LocalRunner:
                 return LocalRun(commit, CANNOT_TEST, LogFacts(), problem)
             output.seek(0)
             try:
-                facts = read_file(output, self.patterns)
+                # The command has ended, so its last figure is whole, with or without a line end.
+                facts = replace(read_file(output, self.patterns), open_line=None)
             except UnreadableLogError:
                 return LocalRun(commit, status, LogFacts())
             results = _results(output) if facts.probes else ()

@@ -52,4 +52,8 @@ class Tally(NamedTuple):
     is_last_line: bool = False  # unittest has no banner to show where the next session begins
 
 
-Mark = Begins | Ends | Named | Section | Report | Banner | Parallel | Tally
+class Closes(NamedTuple):
+    """The closing line of a session that ran no tests, as with `--collect-only`."""
+
+
+Mark = Begins | Ends | Named | Section | Report | Banner | Parallel | Tally | Closes

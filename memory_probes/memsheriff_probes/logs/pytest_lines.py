@@ -3,7 +3,7 @@
 import re
 
 from memsheriff_probes.facts import Result
-from memsheriff_probes.logs.marks import Banner, Begins, Ends, Mark, Named, Parallel, Section, Tally
+from memsheriff_probes.logs.marks import Banner, Begins, Closes, Ends, Mark, Named, Parallel, Section, Tally
 
 _RESULTS = {
     "PASSED": Result.PASSED,
@@ -31,6 +31,7 @@ ANCHORS = (
     "= XFAILURES",
     ".py - ",
     _XDIST,
+    *(" test collected", " tests collected", " warning in ", " warnings in "),
     *(
         " passed",
         " skipped",
@@ -60,7 +61,8 @@ _BANNER = re.compile(
     r"=+ (test session starts|warnings summary|short test summary|slowest |X?PASSES|XFAILURES)"
 )
 _UNCOLLECTED = re.compile(r"ERROR ([\w./\\-]{1,300}\.py) - (.*)")
-_TALLY = re.compile(r"(?:=+ )?(no tests ran|\d{1,7} [a-z]+(?:, \d{1,7} [a-z ]{1,20}){0,9}) in [\d.]+ ?s")
+_TALLY = re.compile(r"(?:=+ )?(?:no tests ran|\d{1,7} [a-z]+(?:, \d{1,7} [a-z ]{1,20}){0,9}) in [\d.]+ ?s")
+_COLLECTED = re.compile(r"(?:=+ )?(?:no|[\d/]{1,15}) tests? collected.{0,60} in [\d.]+ ?s")
 _COUNT = re.compile(r"(\d+) (x?passed|x?failed|error|skipped|deselected)")
 
 
@@ -78,17 +80,19 @@ def parse(body: str) -> Mark | None:
         return Named(uncollected[1], Result.FAILED, uncollected[2])
     if body.startswith(_XDIST):
         return Parallel()
-    if closing := _TALLY.match(body):
-        return _tally(closing[1])
+    if closing := _TALLY.match(body) or _COLLECTED.match(body):
+        return _closing(closing[0])
     word = _ANY_WORD.search(body, max(0, len(body) - 400))
     ends = word and _ENDS.search(body, max(0, word.start() - 1))
     return Ends(_RESULTS[ends[1]]) if ends else None
 
 
-def _tally(words: str) -> Tally | None:
+def _closing(words: str) -> Tally | Closes | None:
     counts = {kind: int(number) for number, kind in _COUNT.findall(words)}
-    if not counts and words != "no tests ran":
-        return None
+    if " collected" in words or (words.startswith("=") and not counts and "no tests ran" not in words):
+        return Closes()
+    if not counts and "no tests ran" not in words:
+        return None  # such as "12 files in 3 s"
     return Tally(
         counts.get("passed", 0) + counts.get("xpassed", 0), counts.get("failed", 0) + counts.get("error", 0)
     )

@@ -29,6 +29,7 @@ from memsheriff_probes.logs.unittest_lines import Unittest
 # This bounds memory, whatever a log holds. A GiB of vLLM's test output gives about 70,000 readings.
 MOST_READINGS = 150_000
 _COST_OF_AN_ENGINE = 4  # in readings
+_OPEN_FIGURE = re.compile(rb"\d(?:[.,]|[eE][+-]?| ?[KMGTk]?i?)\Z")  # more digits or a unit could follow
 
 _routes = lru_cache(maxsize=16)(Routes)
 
@@ -60,19 +61,26 @@ class _Reader:
         self._job = JobReader(cursor, self._tracker)
         self._cards = Cards()
         self._prefixes, self._unittest = Prefixes(cursor), Unittest()
-        self._probes = ProbeResults()
+        self._probes, self._metrics = ProbeResults(), metric_lines.MetricLines(cursor)
         self._room = MOST_READINGS
 
     def finish(self) -> LogFacts:
         facts, cards = self._tracker.finish(self._job.closing_error()), self._cards
         return replace(
             facts,
-            truncated=facts.truncated or self._room <= 0,
+            truncated=facts.truncated or self._room <= 0 or self._metrics.is_full,
             hardware=cards.name,
             card_memory=cards.memory(facts.readings),
             card_count=cards.count(facts.engines),
             probes=tuple(self._probes.runs),
+            open_line=self._open_line(),
+            no_numbers=tuple(self._metrics.no_numbers.values()),
+            labels=self._metrics.labels,
         )
+
+    def _open_line(self) -> int | None:
+        line, raw = next(islice(self._at.last_lines(), 1, None), (None, b""))  # the scanner adds a line end
+        return line if _OPEN_FIGURE.search(raw[-8:]) else None
 
     @property
     def has_its_error(self) -> bool:
@@ -161,7 +169,7 @@ class _Reader:
 
     def _read_output(self, text: str, framed: Framed, route: Route) -> None:
         tracker = self._tracker
-        metrics = metric_lines.metrics(text) if route.metrics else []
+        metrics = self._metrics.read(text, tracker.scope.test) if route.metrics and self._room > 0 else []
         if metrics and self._record(framed.process, metrics, of_engine=False, each_counts=True):
             tracker.note_progress(framed.process)
             if source := metric_lines.source(text):
@@ -188,18 +196,22 @@ class _Reader:
             tracker.run_in_parallel()
         elif isinstance(mark, marks.Tally):
             tracker.count(mark, line)
+        elif isinstance(mark, marks.Closes):
+            tracker.close_uncounted()
         elif isinstance(mark, marks.Named):
-            if mark.is_a_workers:
-                tracker.run_in_parallel()
-            scope = tracker.name_result(mark.test, mark.result, line)
-            if mark.message and scope.result is Result.FAILED:
-                scope.reported = mark.message[:1000]
-                outside, tracker.scope = tracker.scope, scope
-                if route.messages or not self.has_its_error:
-                    self._read_messages(
-                        mark.message, Framed(mark.message, "", None), route, Priority.SUMMARISED
-                    )
-                tracker.scope = outside
+            self._read_result(mark, route)
+
+    def _read_result(self, mark: marks.Named, route: Route) -> None:
+        tracker = self._tracker
+        if mark.is_a_workers:
+            tracker.run_in_parallel()
+        scope = tracker.name_result(mark.test, mark.result, self._at.line)
+        if mark.message and scope.result is Result.FAILED:
+            scope.reported = mark.message[:1000]
+            outside, tracker.scope = tracker.scope, scope
+            if route.messages or not self.has_its_error:
+                self._read_messages(mark.message, Framed(mark.message, "", None), route, Priority.SUMMARISED)
+            tracker.scope = outside
 
     def _read_messages(
         self, text: str, framed: Framed, route: Route, from_pytest: Priority | None = None

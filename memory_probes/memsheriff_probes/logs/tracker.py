@@ -21,6 +21,7 @@ class Tracker:
         self._session = OpenSession(Scope(None, self._engines[None]))
         self.scope = self._session.outside
         self._sessions: dict[Session, None] = {}
+        self._unclosed = 0  # banners without a closing line; a test or a launcher can start several at once
         self._results: dict[tuple[str, Result], TestResult] = {}
         self._failures: dict[tuple[str | None, str, Command], Failure] = {}
         self._survived: Error | None = None  # the latest error that did not visibly end the job
@@ -47,6 +48,11 @@ class Tracker:
         self._session = OpenSession(Scope(None, self._engines[None]), has_banner)
         self.scope, self.in_section = self._session.outside, False
         self.is_over &= not has_banner
+        self._unclosed += has_banner
+
+    def close_uncounted(self) -> None:
+        self._unclosed = max(0, self._unclosed - 1)
+        self.scope = self._session.outside
 
     def begin_test(self, test: str, line: int) -> None:
         session = self._uncounted()
@@ -185,6 +191,8 @@ class Tracker:
             self._add(better(session.best_loose_error, session.outside.error) or unnamed, session.outside)
         if tally.is_last_line:
             self.begin_session(has_banner=False)
+        else:
+            self._unclosed = max(0, self._unclosed - 1)
 
     def finish(self, closing_error: Error | None) -> LogFacts:
         session, ending = self._session, self._exit or self._stopped
@@ -206,6 +214,8 @@ class Tracker:
             for test, engines in self._engines.items()
             for r in engines.readings(test, self._went_well(test))
         ]
+        # A script may only have listed a test's name.
+        is_in_a_test = interrupted.test is not None and any(r.test == interrupted.test for r in readings)
         starts = [s for test, engines in self._engines.items() for s in engines.starts(test)]
         return LogFacts(
             failures=tuple(sorted(self._failures.values(), key=lambda failure: failure.line or 0)),
@@ -214,6 +224,7 @@ class Tracker:
             tests=tuple(self._results.values()),
             truncated=self._is_full,
             sessions=tuple(self._sessions),
+            ends_early=bool(self._unclosed) or is_in_a_test or (self.was_cancelled and ending is not None),
         )
 
     def _was_survived(self, error: Error, scope: Scope) -> bool:
