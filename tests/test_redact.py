@@ -5,6 +5,7 @@ import shlex
 import string
 import subprocess
 import sys
+import time
 
 import pytest
 from hypothesis import given
@@ -117,6 +118,155 @@ def test_a_secret_in_any_place_reaches_no_failure(text):
         assert redact(failure.text) == failure.text
 
 
+# Each holds a password, at §, that neither looks random nor has a known shape.
+FORMS = r"""
+<password>§</password>
+<server><id>a</id><password>§</password></server>
+<wsse:Password Type="text">§</wsse:Password>
+<apiKey> § </apiKey>
+<secret><![CDATA[§]]></secret>
+&lt;password&gt;§&lt;/password&gt;
+\u003cpassword\u003e§\u003c/password\u003e
+<connection user="ci" password="§"/>
+<property name="db.password" value="§"/>
+<add key="ClearTextPassword" value="§" />
+<entry key="password">§</entry>
+<name>fs.s3a.secret.key</name><value>§</value>
+<key>API_TOKEN</key> <string>§</string>
+- name: DB_PASSWORD value: §
+{name: "DB_PASSWORD", value: "§"}
+ParameterKey=DbPassword,ParameterValue=§
+{'Name': 'API_TOKEN', 'Value': '§'}
+password=“two §”
+“password”: “§”
+‘api_key’: ‘§’
+token = «§»
+\u201cpassword\u201d: \u201c§\u201d
+&apos;password&apos;: &apos;§&apos;
+&#34;password&#34;:&#34;§&#34;
+%22password%22%3A%22§%22
+requests.get(url, auth=('ci', '§'))
+auth=["ci","§"]
+basic_auth=(u'ci', u'§')
+auth=HTTPBasicAuth('ci', '§')
+HTTPDigestAuth("ci", "§")
+smtp.login('ci', '§')
+pika.PlainCredentials('ci', '§')
+client.setPassword("§")
+{'auth': ('ci', '§')}
+--auth ci:§
+skopeo copy --dest-creds=ci:§ a b
+os.environ.setdefault('DB_PASSWORD', '§')
+headers['Authorization'] = 'token §'
+mysql -uroot -p§ shop
+mysqldump -h db -u root -p'two §' shop
+Command '['mysql', '-u', 'root', '-p§']' returned 1
+/usr/bin/mariadb-dump -p§
+sshpass -p§ ssh host
+sshpass -p other mysql -p§
+['docker', 'login', '-u', 'ci', '-p', '§']
+az login --service-principal -u ci --tenant a -o none -p §
+twine upload -u ci -p § dist/a.whl
+mongosh -u ci -p §
+redis-cli -h db -a § ping
+ldapsearch -x -D cn=ci -w §
+sqlcmd -U sa -P §
+unzip -P § a.zip
+7z x -p§ a.7z
+smbclient //host/share -U ci%§
+openssl rsa -passin pass:§
+keytool -list -storepass §
+gh secret set DEPLOY --body §
+wandb login §
+curl -u ci:§ https://example.org
+curl -uci:§ https://example.org
+curl -fsSLu 'ci:§' https://example.org
+curl --user=ci:§ https://example.org
+curl -u ci:other --proxy-user ci:§ https://example.org
+['curl', '-u', 'ci:§', 'https://example.org']
+echo § | docker login -u ci --password-stdin
+echo "§" | sudo -S true
+https://ci:a&§@example.org/a
+https://ci:a/§@example.org/a
+https://ci:§/b@c#d?e@example.org/a
+https://ci:long-a@b/§@example.org/a
+https://ci@example.org:a/§@example.org/a
+redis://:a/§@db:6379/0
+https:\/\/ci:§@example.org\/a
+ci:§@tcp(db:3306)/shop
+jdbc:postgresql://db/shop?user=ci&password=a&§&ssl=true
+Server=db;Uid=sa;Pwd=§;
+DB_PASSWORD=it's§
+ENV DB_PASSWORD §
+aws configure set aws_secret_access_key §
+machine example.org login ci password §
+CREATE USER ci WITH PASSWORD '§';
+CREATE USER ci IDENTIFIED BY '§';
+the password is §
+| DB_PASSWORD | § |
+DB_PASSWORD ?= §
+env.DEPLOY_PW = '§'
+ansible-playbook site.yml -e "ansible_become_pass=§"
+npm config set //registry.example.org/:_authToken §
+dotnet nuget push a.nupkg -k §
+ConvertTo-SecureString "§" -AsPlainText
+##vso[task.setvariable variable=a;issecret=true]§
+echo "::add-mask::§"
+Password for 'https://ci@example.org': §
+set secret_value=§
+config[:password] = "§"
+""".strip().splitlines()  # noqa: RUF001
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_password_is_masked_in_each_form_and_in_its_json(form):
+    for text in (form.replace("§", "Hunt3r!x"), json.dumps(form.replace("§", "Hunt3r!x"))):
+        masked = redact(text)
+
+        assert "Hunt" not in masked
+        assert "3r!x" not in masked
+        assert redact(masked) == masked
+
+
+@pytest.mark.parametrize(
+    "piece",
+    [
+        *(
+            "a",
+            " ",
+            "\\",
+            "<password>",
+            "password ",
+            "token='",
+            "key=",
+            "login=",
+            "login='",
+            "auth=('",
+            "login=“",
+        ),
+        *(
+            "curl -u ",
+            "mysql -p",
+            "://a:",
+            "://a@",
+            "echo ",
+            "a:",
+            "key value=",
+            "token a=",
+            "a>",
+            "login('a', ",
+        ),
+    ],
+)
+def test_the_time_is_linear_on_a_hostile_line(piece):
+    def seconds(size):
+        start = time.process_time()
+        redact(piece * (size // len(piece)))
+        return time.process_time() - start
+
+    assert seconds(40_000) < 24 * seconds(5_000) + 0.1  # the square would be 64 times
+
+
 @pytest.mark.parametrize(
     "start", ["sk_live_", "glrt-", "SG.aaaaaaaaaaaaaaaaaaaaaa.", "123456789:", "sq0csp-", "npm_", "nvapi-"]
 )
@@ -132,6 +282,15 @@ def test_a_token_is_known_by_its_shape(start):
         "KeyError: 'model.layers.0.qkv_proj.weight'",
         "['--max-num-batched-tokens', '8192', '--tokenizer', 'org/model', '--token', '--port', '80']",
         "pass_config={'fusion_pass': True} token_type=word stop_token_ids=[1, 2] PWD=/work PASS: test_a",
+        "max_num_batched_tokens=8192, tokenizer='org/Model-8B', tokenizer_mode=auto, eos_token 151643",
+        "http://localhost:8000/v1?to=a@b.org git+https://example.org/a/b.git@main docker://cuda:12.4@sha256:ab",
+        "ssh://git@example.org:org/a.git@v1 http://[::1]:80/a@b",
+        "docker run --name mysql -p 3306:3306 -p8080:80 image && mysql -u root -p shop && mkdir -p out",
+        "curl -sS https://example.org | sort -u a:b; docker login example.org && pytest -p no:xdist",
+        "HF_TOKEN is not set, the password was wrong, a token for meta-llama/Llama-3.1-8B, usage: a <token> b",
+        "get_secret('name') convert_token('hello') <key>size</key> fusion_pass=fp8_quant auth=None login: ok, pass 2 of 3",
+        "a table identified by 'name', your login and password please, {'authorization', 'proxy-authorization'}",
+        'echo "$REGISTRY" | docker login --password-stdin && echo hello && cat a | gh auth login --with-token && true',
         "commit 4988df2eb8a1c0ffee4988df2eb8a1c0ffee4988 of Qwen2VLForConditionalGeneration",
     ],
 )
