@@ -70,6 +70,7 @@ UNTESTED = probes(1, model="odd", outcome=Outcome.CANNOT_TEST)
     ("base", "head", "unmeasured", "causes"),
     [
         (probes(2), probes(1), [], []),
+        (SECOND.replace("5", "9"), SECOND.replace(")", ", end='')"), [], []),
         (probes(2) + OUT_OF_MEMORY, probes(2) + SECOND, [], []),
         (probes(2) + CRASH, probes(2), [], []),
         (probes(2), probes(2) + CRASH, ["head_failed"], []),
@@ -80,7 +81,7 @@ UNTESTED = probes(1, model="odd", outcome=Outcome.CANNOT_TEST)
         (probes(2) + CRASH, probes(2) + SECOND, ["base_failed"], []),
         (probes(2) + SECOND, probes(2), [], ["lost_reading"]),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_what_was_not_measured_does_not_pass(cli, origin, base, head, unmeasured, causes):
     status, found = check(cli, origin, commits(origin, base, head), *LIMIT)
