@@ -39,6 +39,11 @@ MAMBA = {
 }
 LLAVA = {"architectures": ["LlavaForConditionalGeneration"], "model_type": "llava", "text_config": LLAMA}
 BYTES_OF_A_TOKEN = LAYERS * 2 * WIDTH * 2  # keys and values
+TWO_BY_TWO = {
+    "tensor_parallel_size": 2,
+    "pipeline_parallel_size": 2,
+    "hf_overrides": '{"num_hidden_layers": 3}',
+}
 SMALL = {"max_model_len": 1024, "max_num_seqs": 8, "max_num_batched_tokens": 1024}
 
 
@@ -62,7 +67,7 @@ def test_a_release_of_vllm_starts_explains_its_budget_and_runs_out(release):
         refused = session.measure(SMALL | {"tensor_parallel_size": 3})
         misspelt = session.measure({"max_num_seq": 8})
         other_loader = session.measure({"load_format": "bitsandbytes"})
-        over_pcie = session.measure(SMALL | {"tensor_parallel_size": 2, "enforce_eager": True})
+        over_pcie = session.measure(SMALL | TWO_BY_TWO | {"enforce_eager": True})
         Path("config.json").write_text(json.dumps(MAMBA))
         mamba = session.measure(SMALL | {"enforce_eager": True})
         Path("config.json").write_text(json.dumps(LLAVA))
@@ -94,6 +99,8 @@ def test_a_release_of_vllm_starts_explains_its_budget_and_runs_out(release):
     assert (other_loader.outcome, "load_format" in other_loader.reason) == (Outcome.CANNOT_TEST, True)
     assert (with_encoder.outcome, "skip_mm_profiling" in with_encoder.reason) == (Outcome.CANNOT_TEST, True)
     assert over_pcie.value_of("non_torch") == pytest.approx(fits.value_of("non_torch"), rel=0.1)
+    two_layers, one_layer = (over_pcie.value_of(f"stage_{n}.kv_cache_available") for n in (0, 1))
+    assert two_layers == pytest.approx(2 * one_layer, rel=0.02)  # the stages agree on a number of blocks
     assert mamba.outcome is Outcome.PASSED, mamba.reason
     assert mamba.value_of("kv_cache_needed") >= 2 * 128 * 64 * 128 * 2  # each layer's state
 

@@ -31,12 +31,14 @@ class Budget:
         self._needed = KvCacheNeeded(imports)
         imports.amend("vllm.v1.worker.gpu_worker", self._watch_worker)
 
-    def all_readings(self, config: Any) -> dict[str, int]:
+    def all_readings(self, config: Any) -> dict[str, float]:
         # A part that was cut short has no peak, unless that is the allocation which the card refused.
         ran_out = {WARM_UP, SERVING} & {self._memory.part} if self._memory.refused else ()
         peaks = {f"{part}_peak_memory": self._memory.parts[part].peak for part in (*self._finished, *ran_out)}
         peaks["startup_peak_memory"] = self._startup_peak or self._memory.ledger.peak
-        return self.readings | peaks | self._needed.reading(config) | versions.settings(config)
+        # From 0.35 on, the share can be None.
+        share = {"gpu_memory_utilization": config.cache_config.gpu_memory_utilization}
+        return self.readings | peaks | self._needed.reading(config) | versions.settings(config) | share
 
     @contextmanager
     def beside_kv_cache(self, part: str) -> Iterator[None]:

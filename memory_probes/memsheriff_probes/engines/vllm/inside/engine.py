@@ -12,6 +12,7 @@ from memsheriff_probes.engines.vllm.inside.blame import is_the_simulations_fault
 from memsheriff_probes.engines.vllm.inside.budget import SERVING, Budget
 from memsheriff_probes.engines.vllm.inside.compiler import Compiler
 from memsheriff_probes.engines.vllm.inside.drivers import stand_in_for_drivers
+from memsheriff_probes.engines.vllm.inside.ranks import Rehearsed, Stage, executor_for
 from memsheriff_probes.engines.vllm.inside.serving import serve
 from memsheriff_probes.engines.vllm.inside.unbuilt import stand_in_for_build
 from memsheriff_probes.probes.cards import Card
@@ -57,7 +58,7 @@ class Engine:
         # vLLM thaws all objects after its start, and each collection would then visit all imports.
         gc.freeze = gc.unfreeze = always(None)
 
-    def start(self, model: str, knobs: Knobs, stage: int) -> Measurement:
+    def start(self, model: str, knobs: Knobs, stage: Stage) -> Measurement:
         """Of the first rank of one pipeline stage."""
         # A `config.json` can name other models, and whatever it names stays where it is.
         os.environ["HF_HUB_OFFLINE"] = "1"
@@ -67,6 +68,8 @@ class Engine:
             config = self._configure(model, knobs)
             self._run(config, stage)
             found = Measurement(Outcome.PASSED, ran_to_end=True)
+        except Rehearsed:
+            return Measurement(Outcome.PASSED)
         except BaseException as error:  # noqa: BLE001  whatever the engine raises is its result
             found = failed(error, self._project, self._is_the_simulations_fault)
         if found.outcome is Outcome.CANNOT_TEST:
@@ -113,21 +116,9 @@ class Engine:
             self._notes.append(_TEXT_ONLY)
         return config
 
-    def _run(self, config: Any, stage: int) -> None:
-        parallel = config.parallel_config
-        rank = stage * parallel.world_size // parallel.pipeline_parallel_size
-
-        class OneRank(versions.find(versions.EXECUTORS, "UniProcExecutor")):  # type: ignore[misc]
-            def _distributed_args(self) -> tuple[str, int, int]:
-                return "tcp://127.0.0.1:0", rank, 0  # nothing connects to it
-
-            def collective_rpc(self, *args: Any, **kwargs: Any) -> Any:
-                """The other ranks answer as this one does."""
-                answers = super().collective_rpc(*args, **kwargs)
-                is_of_all = isinstance(answers, list) and not kwargs.get("single_value")
-                return answers * parallel.world_size if is_of_all else answers
-
-        core = importlib.import_module("vllm.v1.engine.core").EngineCore(config, OneRank, False)
+    def _run(self, config: Any, stage: Stage) -> None:
+        cores = importlib.import_module("vllm.v1.engine.core")
+        core = cores.EngineCore(config, executor_for(config, stage), False)
         if tokens := versions.kv_cache_tokens(config, core.scheduler.kv_cache_config):
             self._budget.readings["kv_cache_tokens"] = tokens
         with self._budget.beside_kv_cache(SERVING):

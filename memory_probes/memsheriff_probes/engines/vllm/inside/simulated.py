@@ -4,13 +4,15 @@ import hashlib
 import json
 import os
 import sys
+import tempfile
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
 from memsheriff_probes.engines.vllm.inside import model_files, versions
 from memsheriff_probes.engines.vllm.inside.engine import Engine
+from memsheriff_probes.engines.vllm.inside.ranks import Stage
 from memsheriff_probes.engines.vllm.inside.unbuilt import find_vllm
 from memsheriff_probes.engines.vllm.knobs import ENGINE_KNOBS
 from memsheriff_probes.engines.vllm.stages import of_pipeline
@@ -77,17 +79,21 @@ class SimulatedEngine:
         if isinstance(engine, Measurement):
             return engine
 
-        def start(stage: int) -> Reply:
-            return Reply(measurement=engine.start(model, knobs, stage))
-
-        stages = []
-        for stage in range(int(str(knobs.get("pipeline_parallel_size") or 1))):
-            reply = in_fork(partial(start, stage))
+        def start(stage: Stage) -> Measurement:
+            reply = in_fork(lambda: Reply(measurement=engine.start(model, knobs, stage)))
             if reply.measurement is None:
                 raise BadProbeError(reply.mistake)
-            if reply.measurement.outcome is Outcome.CANNOT_TEST:
-                return reply.measurement
-            stages.append(reply.measurement)
+            return reply.measurement
+
+        numbers = range(int(str(knobs.get("pipeline_parallel_size") or 1)))
+        answers = Path(tempfile.mkdtemp())  # inside the folder that the parent removes
+        for number in numbers if len(numbers) > 1 else ():
+            start(Stage(number, answers, is_rehearsal=True))
+        stages = []
+        for number in numbers:
+            stages.append(start(Stage(number, answers)))
+            if stages[-1].outcome is Outcome.CANNOT_TEST:
+                return stages[-1]
         found = of_pipeline(stages)
         estimates = tuple(metric for metric in _ESTIMATES if found.value_of(metric) is not None)
         return replace(found, estimates=estimates, notes=(self._about_estimates(), *found.notes))

@@ -120,6 +120,12 @@ def settings(config: Any) -> dict[str, int]:
     }
 
 
+def last_question_about_memory(config: Any) -> str:
+    """Once every worker has answered it, vLLM sizes the KV cache of all pipeline stages together."""
+    can_grow = getattr(config.cache_config, "enable_extensible_kv_cache", False)
+    return "compile_or_warm_up_model" if can_grow else "determine_available_memory"
+
+
 def kv_cache_layer(window: int | None, is_latent: bool, **shape: Any) -> Any:
     """What an attention layer with this shape would ask of the KV cache."""
     interface = importlib.import_module("vllm.v1.kv_cache_interface")
