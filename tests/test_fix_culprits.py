@@ -224,6 +224,16 @@ def test_a_culprit_always_gets_its_revert(cli, origin, red, note):
     assert "smaller one" not in " ".join(result["notes"])
 
 
+def test_words_about_a_setting_with_no_place_and_no_value_follow_the_revert(cli, origin):
+    commit(origin, {"a.py": "x = 'a'\n"})
+    red = error(OOM.replace("4.00 GiB", "4.00 MiB"), "profile_run")
+
+    first, *others = fix(cli, origin, red, None, commit(origin, {"a.py": "x = 'b'\n"}))["proposals"]
+
+    assert first["strategy"] == "revert"
+    assert {(other["patch"], other["knobs"][0]["before"]) for other in others} == {(None, None)}
+
+
 def test_of_a_huge_culprit_only_the_likeliest_files_are_read(cli, origin, monkeypatch):
     monkeypatch.setattr(hunks, "MOST_FILES", 2)
     commit(origin, {"z.py": "CAPTURE_SIZE = 512\n"})

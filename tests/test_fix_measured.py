@@ -39,6 +39,15 @@ def test_a_setting_gets_the_mildest_value_that_passes_with_a_margin(cli, origin,
     assert "Unmeasured" not in result["proposals"][0]["reason"]
 
 
+def test_a_value_so_bold_that_something_else_breaks_does_not_hide_the_milder_ones(cli, origin):
+    job = JOB + "assert length >= 2048, 'the prompt is too long'\n"
+    commit(origin, {**TESTS, "job.py": job, "config.py": "room = 5200\n"})
+
+    (proposal,) = fix(cli, origin, RED, None, None, *RUN)["proposals"]
+
+    assert (proposal["is_measured"], changed(proposal)) == (True, ["    LLM('m', max_model_len=4096)"])
+
+
 @pytest.mark.parametrize(
     ("room", "expected"),
     [

@@ -325,6 +325,14 @@ def test_the_knob_follows_the_error(cli, origin, output, knob, value):
     assert knob in changed(proposal)[0]
 
 
+def test_a_setting_that_the_test_computes_may_be_lower_already_and_gets_no_guess(cli, origin):
+    commit(origin, {FILE: "def test_serves():\n    LLM('a', max_num_seqs=pick())\n"})
+
+    proposals = fix(cli, origin, pytest_log(fails(engine() + error(OOM))))["proposals"]
+
+    assert {p["knobs"][0]["name"] for p in proposals} == {"PYTORCH_CUDA_ALLOC_CONF", "max_model_len"}
+
+
 def test_a_refused_allocation_never_gets_a_larger_budget(cli, origin):
     commit(origin, {FILE: PLAIN})
 

@@ -69,11 +69,13 @@ def _checked_setting(context: PatchContext, experiment: Experiment, edit: Candid
         return run(ladder.candidate_at(ladder.without_margin(value)))
 
     # Most settings have no bearing on a given failure, which the boldest value shows in one run.
-    *milder, last = ladder.values
-    boldest = ladder.candidate_at(last)
-    if (first := run(boldest)).status:
-        return edit if first.cannot_test else _judged(experiment.baseline, boldest, first)
-    value = ladder.values[bisect_left(milder, True, key=lambda each: not at_edge(each).fails)]
+    values = ladder.values
+    while (first := run(ladder.candidate_at(values[-1]))).status:
+        if len(values) == 1 or experiment.baseline.judge(first) is Outcome.BAD:
+            boldest = ladder.candidate_at(values[-1])
+            return edit if first.cannot_test else _judged(experiment.baseline, boldest, first)
+        values = values[: len(values) // 2]  # it was so bold that something else broke
+    value = values[bisect_left(values[:-1], True, key=lambda each: not at_edge(each).fails)]
     found, edge = ladder.candidate_at(value), at_edge(value)
     if edge.cannot_test or (final := run(found)).cannot_test:
         return edit

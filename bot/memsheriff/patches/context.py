@@ -97,6 +97,14 @@ class PatchContext:
         values = (number_in(value) for key, value in settings.items() if key.rpartition(".")[2] == name)
         return next(values, None)
 
+    def probed(self, name: str) -> float | None:
+        """A knob or a reading of the probe, when it failed as the job did."""
+        as_is = self.experiment and self.experiment.baseline.as_is
+        if not (as_is and as_is.fails and as_is.probe):
+            return None
+        given = as_is.probe.knobs.get(name)
+        return given if isinstance(given, int | float) else as_is.probe.measurement.value_of(name)
+
     @cached_property
     def pairs(self) -> list[Pair]:
         """The failing engine beside its baseline, or else every engine that has one."""

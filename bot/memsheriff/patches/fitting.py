@@ -21,6 +21,7 @@ _USUAL_UTILIZATIONS = (0.9, 0.95, _HIGHEST_UTILIZATION)
 _LARGEST_RISE = 0.2
 _LOWEST_UTILIZATION = 0.5
 _UTILIZATION_STEP = 0.02  # between the values that are measured, and their margin
+_OF_A_CACHE = ("kv_cache_tokens", "kv_cache_available")
 _LEAST_FRAGMENTED = 256 << 20
 _EXPANDABLE = "expandable_segments:True"
 NO_EXPANDABLE = re.compile(r"sleep.mode|kv.?(?:connector|transfer|offloading)|NVML_SUCCESS", re.IGNORECASE)
@@ -203,7 +204,7 @@ def _utilization(context: PatchContext, current: Current, _: Needs) -> Target | 
 
 def _smaller_budget(context: PatchContext, current: Current, _: Needs) -> Target | None:
     """Until the cache is made, the budget has no say in what is allocated."""
-    has_cache = context.reading("kv_cache_tokens") or context.reading("kv_cache_available")
+    has_cache = any(context.reading(name) or context.probed(name) for name in _OF_A_CACHE)
     if not has_cache or not isinstance(current, int | float) or context.logged("kv_cache_memory_bytes"):
         return None
     if (value := round(current - 0.1, 2)) < _LOWEST_UTILIZATION:

@@ -178,7 +178,7 @@ def _suggest(context: PatchContext, name: str | None, code: _Code, knob: str, fi
     )
     default = default_of(context.bench, knob) if current is None and is_unset else None
     current = default.value if default else current
-    current = _probed(context, knob) if current is None else current
+    current = context.probed(knob) if current is None else current
     reaches = (min((h.reach for h in launch.holders), default=Reach.TEST) for launch in code.launches)
     is_shared = any(reach >= Reach.FILE for reach in ([slot.reach] if slot else reaches))
     demands = code.shared if is_shared else code.own
@@ -195,16 +195,9 @@ def _suggest(context: PatchContext, name: str | None, code: _Code, knob: str, fi
 
     values = values_to_measure(context, knob, current, demands.needs)
     ladder = Ladder(values, partial(without_margin, context, knob), at)
-    return replace(_candidate(context, place, KnobChange(knob, current, target.value), target), ladder=ladder)
-
-
-def _probed(context: PatchContext, knob: str) -> float | None:
-    """The value that a probe ran with, when it failed as the job did."""
-    as_is = context.experiment and context.experiment.baseline.as_is
-    if not (as_is and as_is.fails and as_is.probe and knob in as_is.probe.knobs):
-        return None
-    given = as_is.probe.knobs[knob]
-    return given if isinstance(given, int | float) else as_is.probe.measurement.value_of(knob)
+    candidate = _candidate(context, place, KnobChange(knob, current, target.value), target)
+    # Somebody has set it already, and for all we know lower.
+    return replace(candidate, ladder=ladder, is_a_guess=bool(slot) and current is None and knob != ALLOCATOR)
 
 
 def _candidate(context: PatchContext, place: _Place, change: KnobChange, target: Target) -> Candidate:
