@@ -7,50 +7,24 @@ Usage: python benchmarks/engine_history.py REPOSITORY PYTHON MODELS regressions 
 30 commits in a row. MODELS has further shapes, each in a folder of its name.
 """
 
-import json
 import subprocess
 import sys
-import tempfile
-import tomllib
-from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
-from engine_starts import MODELS, engine, explain, moves
+from engine_starts import Case, checkout, engine, explain, moves, regressions
 
 from memsheriff_probes.comparison import CLEAR_SHARE
 from memsheriff_probes.harm import worse_when
-from memsheriff_probes.probes.result import Figure, Knobs, Outcome, ProbeResult, Source
+from memsheriff_probes.probes.result import Figure, Outcome, ProbeResult, Source
 
 REPOSITORY, PYTHON, MORE_MODELS, WHAT, *COMMITS = sys.argv[1:]
 ROW = 30
 
 
-@dataclass(frozen=True)
-class Case:
-    card: str
-    shape: str
-    knobs: Knobs = field(default_factory=dict)
-    draft: str | None = None
-    culprit: str = ""
-    source: str = ""
-    what: str = ""
-    shows: Sequence[str] = ()
-
-
-def git(*arguments: str) -> bytes:
-    return subprocess.run(["git", "-C", REPOSITORY, *arguments], capture_output=True, check=True).stdout
-
-
 def start(commit: str, case: Case) -> ProbeResult:
-    knobs = dict(case.knobs)
-    if case.draft:
-        draft = {"method": "eagle", "model": str(MODELS / f"{case.draft}.json"), "num_speculative_tokens": 2}
-        knobs["speculative_config"] = json.dumps(draft)
-    with tempfile.TemporaryDirectory() as root:
-        subprocess.run(["tar", "x", "-C", root], input=git("archive", commit, "vllm"), check=True)
-        with engine(Path(root), PYTHON, case.card, [Path(MORE_MODELS)]) as start_engine:
-            return ProbeResult(commit, Source.SIMULATED, case.card, knobs, start_engine(case.shape, knobs))
+    knobs = case.all_knobs
+    with checkout(REPOSITORY, commit) as root, engine(root, PYTHON, case.card, [Path(MORE_MODELS)]) as start:
+        return ProbeResult(commit, Source.SIMULATED, case.card, knobs, start(case.shape, knobs))
 
 
 def is_clearly_worse(figure: Figure, old: float) -> bool:
@@ -68,9 +42,8 @@ def shows(sign: str, before: ProbeResult, after: ProbeResult) -> bool:
     )
 
 
-def regressions() -> None:
-    listed = tomllib.loads(Path(__file__).with_name("engine_regressions.toml").read_text())["case"]
-    cases = [Case(**case) for case in listed if not COMMITS or case["culprit"] in COMMITS]
+def culprits_and_parents() -> None:
+    cases = regressions(COMMITS)
     seen = 0
     for case in cases:
         before, after = start(f"{case.culprit}^", case), start(case.culprit, case)
@@ -83,7 +56,8 @@ def regressions() -> None:
 
 def row() -> None:
     case = Case("H100", "Llama-8B", {"max_model_len": 8192, "hf_overrides": '{"num_hidden_layers": 4}'})
-    log = git("log", "--first-parent", "--reverse", f"-{ROW}", "--format=%h %s", *COMMITS).decode()
+    listing = ("log", "--first-parent", "--reverse", f"-{ROW}", "--format=%h %s", *COMMITS)
+    log = subprocess.check_output(["git", "-C", REPOSITORY, *listing], text=True)
     before, untested = None, 0
     for line in log.splitlines():
         print(line)
@@ -96,4 +70,4 @@ def row() -> None:
     print(f"{untested} of {ROW} cannot be tested")
 
 
-{"regressions": regressions, "row": row}[WHAT]()
+{"regressions": culprits_and_parents, "row": row}[WHAT]()

@@ -1,9 +1,12 @@
 """What the benchmarks of the simulated engine share: the models' shapes, their starts, and what moved."""
 
 import json
+import subprocess
 import tempfile
+import tomllib
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
@@ -15,6 +18,38 @@ from memsheriff_probes.probes.run import Session
 from memsheriff_probes.probes.wording import size, where
 
 MODELS = Path(__file__).parent / "models"
+
+
+@dataclass(frozen=True)
+class Case:
+    card: str
+    shape: str
+    knobs: Knobs = field(default_factory=dict)
+    draft: str | None = None
+    culprit: str = ""
+    source: str = ""
+    what: str = ""
+    shows: Sequence[str] = ()
+
+    @property
+    def all_knobs(self) -> Knobs:
+        draft = {"method": "eagle", "model": str(MODELS / f"{self.draft}.json"), "num_speculative_tokens": 2}
+        return self.knobs | ({"speculative_config": json.dumps(draft)} if self.draft else {})
+
+
+def regressions(culprits: Sequence[str]) -> list[Case]:
+    """All of them, unless some are named."""
+    listed = tomllib.loads(Path(__file__).with_name("engine_regressions.toml").read_text())["case"]
+    return [Case(**case) for case in listed if not culprits or case["culprit"] in culprits]
+
+
+@contextmanager
+def checkout(repository: str, commit: str) -> Iterator[Path]:
+    """Of the package alone."""
+    with tempfile.TemporaryDirectory() as root:
+        archive = subprocess.check_output(["git", "-C", repository, "archive", commit, "vllm"])
+        subprocess.run(["tar", "x", "-C", root], input=archive, check=True)
+        yield Path(root)
 
 
 class Start(Protocol):

@@ -43,9 +43,10 @@ def log_of(case):
 
 def propose(repository, commit, case):
     red = read_log([log_of(case).encode()])
-    fixes = propose_fixes(repository, commit, red, red.failures[0])
+    culprit = repository.resolve(case["culprit"]) if "culprit" in case else None
+    fixes = propose_fixes(repository, commit, red, red.failures[0], culprit=culprit)
     for proposal in fixes.proposals:
-        if proposal.patch:
+        if proposal.patch and proposal.strategy != "revert":
             check(repository, commit, proposal)
     return fixes
 
@@ -74,12 +75,12 @@ def merged_cases(repository, name, verbose):
         ranks = [
             rank
             for rank, proposal in enumerate(fixes.proposals, 1)
-            if theirs & set(proposal.files) and proposal.knobs[0].name in case["settings"]
+            if theirs & set(proposal.files) and any(knob.name in case["settings"] for knob in proposal.knobs)
         ]
         hits.update({"first": ranks[:1] == [1], "at any rank": bool(ranks)})
         first = fixes.proposals[0].title if fixes.proposals else " ".join(fixes.notes)
         if fixes.proposals:
-            first = f"{', '.join(fixes.proposals[0].files) or 'In words'}: {first}"
+            first = f"{', '.join(fixes.proposals[0].files[:2]) or 'In words'}: {first}"
         rank = f"rank {ranks[0]}" if ranks else "miss"
         print(f"#{case['number']}  {rank:6}  {time.process_time() - began:4.1f} s CPU  {first[:160]}")
         for proposal in fixes.proposals if verbose else ():

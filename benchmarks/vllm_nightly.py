@@ -6,6 +6,7 @@ the memory failure the first GPU run within 150 calls to Buildkite. No other fai
 It exits 1 on a miss.
 
 Usage: python benchmarks/vllm_nightly.py --repo CLONE_OF_VLLM [--way blocks|picker] [--others 0|40]
+           [--python PYTHON]
 """
 
 import argparse
@@ -24,7 +25,7 @@ from pathlib import Path
 
 from rig import Launcher, cpu_seconds
 from vllm_history import Day, borrow_objects
-from vllm_jobs import Incident, Script
+from vllm_jobs import MODEL, Incident, Script
 from vllm_pipeline import uses_a_gpu
 
 from memsheriff.edges.git.mirror import Mirror
@@ -40,7 +41,7 @@ from memsheriff_bisect import Verdict
 CASES = Path(__file__).absolute().parents[2] / "shared" / "data" / "history" / "suspects.json"
 CULPRIT = "4988df2eb8"
 MOST_CALLS = 150
-PATIENCE_SECONDS = 100
+PATIENCE_SECONDS, PATIENCE_WITH_A_PROBE = 100, 1800
 # After the draft, the other failures get time to share the picker's rounds and to reach their verdicts.
 AFTERMATH_SECONDS, AFTERMATH_RUNS = 5, 30
 # The commits keep their real dates, and would be too old to revert. All else is the default.
@@ -51,6 +52,14 @@ repository = "{REPOSITORY}"
 mode = "propose"
 max_revert_age_days = 36500
 """
+PROBE = """
+[[project.probe]]
+target = "vllm-engine"
+models = ["nvidia/*"]
+python = {python}
+on_this_host = true
+"""
+STAND_IN = Path(__file__).absolute().with_name("models") / "Qwen3.6-27B-FP8.json"  # of the same family
 
 
 @dataclass(frozen=True)
@@ -84,12 +93,12 @@ class Replay:
         self.service = launcher.start("serve", data_dir=state, **world.settings).ready()
         self._database = Database(f"sqlite:///{state}/memsheriff.db")
 
-    def play(self) -> None:
+    def play(self, patience: float) -> None:
         pipeline = self._world.pipeline
         _wait(lambda: self.service.address, PATIENCE_SECONDS)
         pipeline.webhook = Webhook(f"{self.service.address}/webhooks/buildkite", self._world.webhook_secret)
         pipeline.deliver("build.finished", self.nightly)
-        if _wait(self._drafts, PATIENCE_SECONDS):
+        if _wait(self._drafts, patience):
             self.to_draft = self._cost()
             pipeline.deliver("build.finished", self.nightly)  # a repeat must not bring a second draft
             time.sleep(AFTERMATH_SECONDS)
@@ -179,18 +188,29 @@ def _wait(condition: Callable[[], object], seconds: float) -> bool:
     return bool(condition())
 
 
-def run_case(day: Day, way: str, others: int, keep: Path | None) -> bool:
+def _with_the_engine(python: Path) -> str:
+    """The probe's settings. The model's `config.json` is put into a hub cache, so that nothing is fetched."""
+    model, revision = Path("hf/hub", f"models--{MODEL.replace('/', '--')}"), "0" * 40
+    for folder in (model / "refs", model / "snapshots" / revision):
+        folder.mkdir(parents=True)
+    (model / "refs/main").write_text(revision)
+    shutil.copy(STAND_IN, model / "snapshots" / revision / "config.json")
+    os.environ.update(HF_HOME=str(Path("hf").absolute()), HF_HUB_OFFLINE="1")
+    return PROBE.format(python=json.dumps(str(python)))
+
+
+def run_case(day: Day, way: str, others: int, keep: Path | None, python: Path | None) -> bool:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="memsheriff-nightly-")))
         stack.enter_context(chdir(folder))
-        Path("memsheriff.toml").write_text(CONFIG)
+        Path("memsheriff.toml").write_text(CONFIG + (_with_the_engine(python) if python else ""))
         world = stack.enter_context(new_world(folder / "world"))
         world.pipeline.has_picker = way == "picker"
         for limit in world.buildkite.limits.values():
             limit.requests = 10**7  # calls are counted, and not waited for
         launcher = stack.enter_context(closing(Launcher()))
         with closing(Replay(world, day, day.script(others), launcher)) as replay:
-            replay.play()
+            replay.play(PATIENCE_WITH_A_PROBE if python else PATIENCE_SECONDS)
             misses, confirmed = list(replay.misses()), len(list(replay.confirmed_others()))
         jobs = [job for job in replay.nightly["jobs"] if not job.get("retry_source")]
         red, size = sum(job["state"] == "failed" for job in jobs), len(json.dumps(jobs))
@@ -214,6 +234,7 @@ def main() -> int:
     parser.add_argument("--way", choices=("blocks", "picker"), action="append")
     parser.add_argument("--others", type=int, action="append", help="other red jobs in the nightly")
     parser.add_argument("--keep", type=Path, help="a folder for each case's database and log")
+    parser.add_argument("--python", type=Path, help="lets the simulated engine bisect, in this environment")
     options = parser.parse_args()
     os.environ["no_proxy"] = "127.0.0.1"
     for name in [name for name in os.environ if name.startswith("MEMSHERIFF_")]:
@@ -222,7 +243,8 @@ def main() -> int:
     incident = Incident(case["job"], case["test"], case["error"], case["culprit"])
     day, keep = Day(Repository.open(options.repo), incident), options.keep and options.keep.absolute()
     cases = product(options.way or ("blocks", "picker"), options.others or (0, 40))
-    passed = [run_case(day, way, others, keep) for way, others in cases]
+    python = options.python and options.python.absolute()
+    passed = [run_case(day, way, others, keep, python) for way, others in cases]
     return int(not all(passed))
 
 
