@@ -91,6 +91,19 @@ RAISED = {
         "def widest_graph(c):\n    return (c.seqs *\n            8)\n",
         "    return (min(c.seqs *\n            8, 512))",
     ),
+    "a list's new members": (
+        "a.py",
+        "def f(c):\n    sizes = [1, 512]\n    c.capture_size = max(sizes)\n",
+        "def f(c):\n    sizes = [1, 512]\n    sizes += [n * 8 for n in c.seqs]\n    c.capture_size = max(sizes)\n",
+        "    sizes += [n * 8 for n in c.seqs if n * 8 <= 512]",
+    ),
+    "a list's new members, beside the old ceiling": (
+        "a.py",
+        "def f(c):\n    capture_size = c.limit\n    sizes = [capture_size]\n    c.capture_size = sizes[-1]\n",
+        "def f(c):\n    capture_size = c.limit\n    sizes = [capture_size]\n    wide = {n * 8 for n in c.seqs}\n"
+        "    sizes += [n for n in wide if n <= c.tokens]\n    c.capture_size = sizes[-1]\n",
+        "    sizes += [n for n in wide if n <= c.tokens and n <= capture_size]",
+    ),
     "C++": (
         "a.h",
         "constexpr int kCaptureSize = 512;\n",

@@ -28,7 +28,7 @@ _SET_NAME = re.compile(
 _COMMENT = re.compile(r"\s+(?:#|//).*|^\s*(?:#(?!\s*define)|//|\*).*")
 _NOT_MEMORY = re.compile(r"timeout|retr(?:y|ies)|seconds|interval|port\b|version|seed|_ms\b", re.IGNORECASE)
 _LITERAL = re.compile(r"True|False|None|[\d.]+|\"\w*\"|'\w*'")
-_MOST_FILES = 40  # parsed, the likeliest first
+MOST_FILES = 40  # parsed, the likeliest first
 _MOST_READERS = 10  # of a value, that are followed to the cache
 _CACHE_SIZE = frozenset({"kv", "cache", "available"})
 
@@ -76,7 +76,7 @@ def raised_by(context: PatchContext) -> list[Raised]:
             weight[hunk.path], hunk.weight + 100 * any(n in "".join(hunk.added) for n in names)
         )
     likeliest = sorted((p for p in weight if p in changed and p.endswith(".py")), key=lambda p: -weight[p])
-    for path in context.progress(likeliest[:_MOST_FILES], "Looking for raised defaults"):
+    for path in context.progress(likeliest[:MOST_FILES], "Looking for raised defaults"):
         old, new = (py.PythonFile.parse(path, bench.text_of(entry)) for entry in changed[path])
         now = (
             new if bench.files.get(path) == changed[path][1] else py.PythonFile.parse(path, bench.read(path))
@@ -98,7 +98,7 @@ def _words(name: str) -> frozenset[str]:
     return frozenset(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())) - _FILLER
 
 
-def _is_alike(name: str, setting: str) -> bool:
+def is_alike(name: str, setting: str) -> bool:
     """`default_capture_size` is `max_cudagraph_capture_size`, and `max_num_seqs` is not `max_num_tokens`."""
     ours, theirs = _words(name), _words(setting)
     return bool(ours) and (
@@ -113,13 +113,13 @@ def _evidence(
     if not context.costs_memory(name, is_raised=True):
         return Evidence.NONE, None
     for growth in context.grown:
-        if _is_alike(name, growth.name):
+        if is_alike(name, growth.name):
             return Evidence.CHANGED, growth
     for growth in () if _NOT_MEMORY.search(name) else context.grown:  # the log may have another name for it
         if changed in ((growth.before, growth.after), (growth.before, None)) and MEMORY_WORDS.search(name):
             return Evidence.CHANGED, growth
     ceiling, value = changed
-    printed = (reading.value for reading in context.readings if _is_alike(name, reading.metric))
+    printed = (reading.value for reading in context.readings if is_alike(name, reading.metric))
     if ceiling is not None and any(seen > ceiling and value in (None, seen) for seen in printed):
         return Evidence.PRINTED, None
     is_a_size = isinstance(ceiling, int) or (ceiling is not None and context.lacks_cache)
@@ -157,7 +157,7 @@ class _Versions:
             if not any(raised.growth == growth for raised in found):
                 # The culprit changed a value on the way, so the cap goes where the setting gets its value.
                 scopes = {d.scope for d in fresh if d.scope}
-                last = [d for d in self._new.all if d.scope in scopes and _is_alike(d.name, growth.name)][-1:]
+                last = [d for d in self._new.all if d.scope in scopes and is_alike(d.name, growth.name)][-1:]
                 found += self._limits([d for d in last if d not in fresh])
         return found
 
@@ -180,8 +180,7 @@ class _Versions:
         written = self._old.file.code(was.value)
         edit = _replacing(current, written)
         if any(
-            _is_alike(name, c.name.rpartition(".")[2]) and c.after == new
-            for c in self._given.changed_defaults
+            is_alike(name, c.name.rpartition(".")[2]) and c.after == new for c in self._given.changed_defaults
         ):
             evidence = Evidence.CHANGED
         elif value is not None and self._given.logged(name) == value:
@@ -230,13 +229,13 @@ class _Versions:
         # A value that is only handed on is the user's own choice, or is capped where it is made.
         if isinstance(node, cst.Name | cst.Attribute):
             name = py.name_of(node)
-            return name not in ("None", "True", "False") and not _is_alike(name, definition.name)
+            return name not in ("None", "True", "False") and not is_alike(name, definition.name)
         is_number = isinstance(node, cst.BinaryOperation) or (
             isinstance(node, cst.Call) and not py.name_of(node)[:1].isupper()
         )
         return (
             is_number
-            and not _is_alike(py.name_of(node), definition.name)
+            and not is_alike(py.name_of(node), definition.name)
             and not any(isinstance(n, cst.List | cst.ListComp) for n in py.children(node))
         )
 

@@ -19,7 +19,7 @@ def best_first(context: PatchContext, candidates: Sequence[Candidate]) -> Iterat
     mend = next((candidate.fix for candidate in offered if candidate.kind is Kind.PRODUCT), None)
     logged, patches = _logged_figures(context), set()
     for candidate in offered:
-        fix = replace(candidate.fix, figures=(*candidate.fix.figures, *logged))
+        fix = _with_figures(candidate.fix, logged)
         if fix.patch and fix.patch in patches and candidate.kind is not Kind.REVERT:
             continue
         patches.add(fix.patch)
@@ -49,6 +49,13 @@ def _stop_gap(fix: Fix, mend: Fix) -> Fix:
         f"For users there is {quoted(mend.title)}."
     )
     return replace(fix, title=f"[Stop-gap] {fix.title}", reason=reason, is_stop_gap=True)
+
+
+def _with_figures(fix: Fix, logged: Sequence[Figures]) -> Fix:
+    """Where the logs are the command's own output, they would only repeat what it measured."""
+    measured = {(row.metric, row.before, row.red) for row in fix.figures}
+    more = (row for row in logged if (row.metric, row.before, row.red) not in measured)
+    return replace(fix, figures=(*fix.figures, *more))
 
 
 def _logged_figures(context: PatchContext) -> list[Figures]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from memsheriff.edges.git.workbench import Workbench
+from memsheriff.patches.source.edits import Span, lines_of
 from memsheriff.patches.source.paths import ending_alike
 
 _FRAME = re.compile(r"(.+):(\d+) in (\S+)")
@@ -106,6 +107,16 @@ def parsed(bench: Workbench, path: str) -> ast.Module | None:
             return ast.parse(bench.read(path) or "") if path.endswith(".py") else None
     except (SyntaxError, ValueError, RecursionError):
         return None
+
+
+def span_of(text: str, node: ast.expr) -> Span:
+    """`ast` counts a line's bytes, and not its characters."""
+    lines = lines_of(text)
+    start, end = (
+        len("".join(lines[: line - 1])) + len(lines[line - 1].encode()[:column].decode())
+        for line, column in ((node.lineno, node.col_offset), (node.end_lineno or 0, node.end_col_offset))
+    )
+    return start, end
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from memsheriff.model.fixes import Fix, KnobChange
 from memsheriff.patches.candidates import Candidate, Kind, Suggested, nothing
 from memsheriff.patches.context import Growth, PatchContext
+from memsheriff.patches.grown_lists import grown_lists
 from memsheriff.patches.raised import Evidence, Raised, raised_by
 from memsheriff.patches.source.edits import lines_of
 from memsheriff.patches.source.sound import BrokenEditError, edited
@@ -28,8 +29,11 @@ _TIES = {
 def cap_default(context: PatchContext) -> Suggested:
     if not (culprit := context.culprit):
         return Suggested()
+    found = raised_by(context)
+    if not any(raised.growth for raised in found):
+        found = list(grown_lists(context)) or found
     groups: dict[str, list[Raised]] = defaultdict(list)
-    for raised in sorted(raised_by(context), key=lambda raised: -raised.evidence):
+    for raised in sorted(found, key=lambda raised: -raised.evidence):
         groups[raised.growth.name if raised.growth else raised.name].append(raised)
     proposals = [p for group in list(groups.values())[:_MOST] if (p := _propose(context, group))]
     if proposals:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from memsheriff.model.fixes import Fix, KnobChange
 from memsheriff.patches.candidates import Candidate, Kind, Suggested
 from memsheriff.patches.context import PatchContext
-from memsheriff.patches.source.edits import Span, Splice, lines_of
-from memsheriff.patches.source.feeds import Feeds, Step, steps_of
+from memsheriff.patches.source.edits import Splice
+from memsheriff.patches.source.feeds import Feeds, Step, span_of, steps_of
 from memsheriff.patches.source.sound import BrokenEditError, edited
 from memsheriff.text.inert import inert, quoted
 from memsheriff_bisect.suspects.files import is_shipped_source
@@ -89,7 +89,9 @@ def _halved_bounds(step: Step) -> Iterator[_Guess]:
 def _candidate(context: PatchContext, guess: _Guess) -> Candidate | None:
     bench, path, name = context.bench, guess.step.path, _name(guess.step)
     try:
-        changes = {path: edited(bench, path, [Splice(*_span(bench.read(path) or "", guess.node), guess.new)])}
+        changes = {
+            path: edited(bench, path, [Splice(*span_of(bench.read(path) or "", guess.node), guess.new)])
+        }
     except BrokenEditError:
         return None
     old = ast.unparse(guess.node)
@@ -105,13 +107,3 @@ def _candidate(context: PatchContext, guess: _Guess) -> Candidate | None:
         knobs=(KnobChange(name, old, guess.new),),
     )
     return Candidate(fix, Kind.PRODUCT if context.culprit else Kind.TUNING, changes, is_a_guess=True)
-
-
-def _span(text: str, node: ast.expr) -> Span:
-    """`ast` counts a line's bytes, and not its characters."""
-    lines = lines_of(text)
-    start, end = (
-        len("".join(lines[: line - 1])) + len(lines[line - 1].encode()[:column].decode())
-        for line, column in ((node.lineno, node.col_offset), (node.end_lineno or 0, node.end_col_offset))
-    )
-    return start, end
