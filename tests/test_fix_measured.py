@@ -113,6 +113,33 @@ def test_one_line_of_a_hunk_is_undone(cli, origin):
 
 
 @pytest.mark.parametrize(
+    ("before", "after", "undone"),
+    [
+        pytest.param(
+            "a = 0\nif a == 0:\n    rows = len('s')\n",
+            "a = 0\nif a == 0:\n    rows = len('s' * 900)\nelif a == 1:\n    rows = len('s')\n",
+            ["    rows = len('s' * 900)", "elif a == 1:"],
+            id="a branch does not join the one above",
+        ),
+        pytest.param(
+            "s = ['s']\nrows = len(s)\n",
+            "s = ['s']\nnew = 1\ns += [\n    c for c in 's' * 900\n]\nrows = len(s)\n",
+            ["s += [", "    c for c in 's' * 900", "]"],
+            id="no empty brackets stay",
+        ),
+    ],
+)
+def test_single_lines_are_undone_without_breaking_up_a_block(cli, origin, before, after, undone):
+    commit(origin, {"k.py": before})
+    culprit = commit(origin, {"k.py": after, "feature.py": "x = 1\n"})
+    probe = [sys.executable, "-SBc", "import k; print(f'memsheriff: peak={k.rows} MiB')"]
+
+    first = fix(cli, origin, RED, None, culprit, "--", *probe)["proposals"][0]
+
+    assert changed(first, "-") == undone
+
+
+@pytest.mark.parametrize(
     ("removed", "added"), [("ab", "xy"), ("", "xy"), ("ab", ""), ("abcd", "cx"), ("c", "xcy"), ("abc", "cba")]
 )
 def test_all_the_lines_of_a_hunk_undo_the_hunk(removed, added):

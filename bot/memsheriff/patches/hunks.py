@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
+from itertools import pairwise
 
 from memsheriff.edges.git.changes import Hunk, Span, hunks_between
 from memsheriff.edges.git.repository import Entry
@@ -118,6 +119,27 @@ def single_lines(hunk: CulpritHunk) -> Iterator[CulpritHunk]:
         yield part(offset, [line], was)
     if earlier:
         yield part(len(hunk.added), (), earlier)
+
+
+def keeps_blocks(bench: Workbench, parts: Sequence[CulpritHunk]) -> bool:
+    """Whether undoing these single lines leaves no block without its head, and none empty.
+
+    Without its `elif`, a branch joins the one above. That can cure the run that is measured, and change
+    every other.
+    """
+    for path in {part.path for part in parts}:
+        own = {part.start: part for part in parts if part.path == path and part.added}
+        lines = enumerate(lines_of(bench.read(path) or ""))
+        code = [
+            (own.get(number), len(line) - len(line.lstrip())) for number, line in lines if code_in([line])
+        ]
+        for (part, depth), (following, next_depth) in pairwise(code):
+            if part and not part.removed and next_depth > depth and not following:
+                return False
+        kept = [index for index, (part, _) in enumerate(code) if not part or part.removed]
+        if any(code[head + 1][1] > code[head][1] >= code[after][1] for head, after in pairwise(kept)):
+            return False
+    return True
 
 
 def reversal(bench: Workbench, hunks: Iterable[CulpritHunk]) -> Changes:

@@ -7,7 +7,7 @@ from memsheriff.model.fixes import Fix
 from memsheriff.patches.candidates import Candidate, Kind, Suggested, nothing
 from memsheriff.patches.context import PatchContext
 from memsheriff.patches.experiment import Experiment, Trial
-from memsheriff.patches.hunks import CulpritHunk, reversal, single_lines
+from memsheriff.patches.hunks import CulpritHunk, keeps_blocks, reversal, single_lines
 from memsheriff.patches.measurements import Baseline
 from memsheriff.patches.source.sound import is_sound
 from memsheriff.patches.subsets import Measure, Subset, next_measurement
@@ -44,8 +44,9 @@ def partial_revert(context: PatchContext) -> Suggested:
     if not (needed := search.fewest(shipped)):
         return _nothing(_WHY_NONE[search.of_all])
     lines = [line for hunk in needed for line in single_lines(hunk)]
-    if len(needed) < len(lines) <= _MOST_LINES and len(fewer := search.fewest(lines) or lines) < len(lines):
-        needed = fewer
+    if len(needed) < len(lines) <= _MOST_LINES:
+        fewer = search.fewest(lines, are_lines=True)
+        needed = fewer if 0 < len(fewer) < len(lines) else needed
     changes = reversal(context.bench, needed)
     if hunks.are_all and changes == reversal(context.bench, shipped):
         unproved = "no smaller part of the culprit was seen to work"
@@ -70,7 +71,7 @@ class _Search:
         self.is_minimal = False  # the last answer
         self.of_all = Outcome.CANNOT_TEST  # with all of the last search's parts undone
 
-    def fewest(self, hunks: Sequence[CulpritHunk]) -> list[CulpritHunk]:
+    def fewest(self, hunks: Sequence[CulpritHunk], *, are_lines: bool = False) -> list[CulpritHunk]:
         results: dict[Subset, Outcome] = {}
         weights = {hunk.key: hunk.weight for hunk in hunks}
         while True:
@@ -81,7 +82,8 @@ class _Search:
             if not isinstance(step, Measure):
                 self.is_minimal, self.of_all = step.is_minimal, results[frozenset(weights)]
                 return subset
-            results[step.subset] = self._outcome(subset, len(hunks))
+            is_broken = are_lines and len(subset) < len(hunks) and not keeps_blocks(self._bench, subset)
+            results[step.subset] = Outcome.CANNOT_TEST if is_broken else self._outcome(subset, len(hunks))
 
     def _outcome(self, subset: Sequence[CulpritHunk], total: int) -> Outcome:
         changes = reversal(self._bench, subset)
