@@ -44,8 +44,9 @@ class Script:
 def _memory_job(incident: Incident, is_broken: bool) -> tuple[int, str]:
     """The batch sizes are vLLM's, before and after. The sizes in GiB are made up."""
     batch, available = (16384, 23.1) if is_broken else (8192, 27.9)
+    asked = {"model_tag": MODEL, "model": MODEL, "max_model_len": 16384, "max_num_seqs": 384}
     said = (
-        f"non-default args: {{'model': '{MODEL}', 'max_model_len': 16384, 'max_num_seqs': 384}}",
+        f"non-default args: {asked}",
         f"Chunked prefill is enabled with max_num_batched_tokens={batch}.",
         f"Initializing a V1 LLM engine (v0.27.0) with config: model='{MODEL}', max_seq_len=16384",
         "Model loading took 121.40 GiB memory and 95.2 seconds",

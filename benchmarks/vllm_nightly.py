@@ -3,7 +3,7 @@
 The service starts with an empty database, and gets the signed webhook of a red nightly. It is never told the
 culprit. Each case must confirm that commit, open one draft for it, fail no upload job of the picker, and give
 the memory failure the first GPU run within 150 calls to Buildkite. No other failure may be blamed wrongly.
-It exits 1 on a miss.
+It exits 1 on a miss. With --python, the simulated engine bisects first, and calls are only counted.
 
 Usage: python benchmarks/vllm_nightly.py --repo CLONE_OF_VLLM [--way blocks|picker] [--others 0|40]
            [--python PYTHON]
@@ -11,6 +11,7 @@ Usage: python benchmarks/vllm_nightly.py --repo CLONE_OF_VLLM [--way blocks|pick
 
 import argparse
 import json
+import math
 import os
 import shutil
 import sys
@@ -105,7 +106,7 @@ class Replay:
             _wait(self._others_had_their_turn, PATIENCE_SECONDS)
         self.to_end = self._cost()
 
-    def misses(self) -> Iterator[str]:
+    def misses(self, most_calls: float) -> Iterator[str]:
         incident, found = self._script.incident, self._investigation()
         blamed = found and (found.decision.verdict, [culprit.sha for culprit in found.decision.culprits])
         if blamed != (Verdict.CONFIRMED, [incident.culprit]):
@@ -122,7 +123,7 @@ class Replay:
             yield f"a pick failed these upload jobs: {', '.join(failed)}"
         if not (first := self.to_first_run):
             yield "the memory failure got no GPU run"
-        elif len(first.runs) > 1 or first.calls.total() > MOST_CALLS:
+        elif len(first.runs) > 1 or first.calls.total() > most_calls:
             yield f"its first run was number {len(first.runs)}, after {first.calls.total()} calls"
 
     def close(self) -> None:
@@ -211,7 +212,9 @@ def run_case(day: Day, way: str, others: int, keep: Path | None, python: Path | 
         launcher = stack.enter_context(closing(Launcher()))
         with closing(Replay(world, day, day.script(others), launcher)) as replay:
             replay.play(PATIENCE_WITH_A_PROBE if python else PATIENCE_SECONDS)
-            misses, confirmed = list(replay.misses()), len(list(replay.confirmed_others()))
+            # In the minutes that the engine bisects, the early warning reads the nightly's other logs.
+            misses = list(replay.misses(math.inf if python else MOST_CALLS))
+            confirmed = len(list(replay.confirmed_others()))
         jobs = [job for job in replay.nightly["jobs"] if not job.get("retry_source")]
         red, size = sum(job["state"] == "failed" for job in jobs), len(json.dumps(jobs))
         print(f"With {way}. The nightly has {len(jobs)} jobs, {red} of them red, in {size / 1e6:.1f} MB.")

@@ -75,6 +75,7 @@ def test_a_logs_draft_model_needs_the_same_leave(asked, draft):
     ("asked", "knobs"),
     [
         ({"model_tag": "a/b"}, {"usage": "server"}),
+        ({"model": "a/b", "port": "8001"}, {"usage": "server"}),
         (
             {"compilation_config.cudagraph_mode": "CUDAGraphMode.PIECEWISE"},
             {"usage": "offline", "cudagraph_mode": "PIECEWISE"},

@@ -51,6 +51,7 @@ _AS_LONG_AS_FITS = -1
 _SHARE = "gpu_memory_utilization"
 ENGINE_KNOBS = (*_COUNTS, _SHARE, *_SWITCHES, *_CHOICES)
 _CHECKED = {*ENGINE_KNOBS} - {"quantization", "kv_cache_dtype"}  # of which vLLM has more kinds than we list
+_OF_A_SERVER = {"model_tag", "host", "port"}  # arguments that `LLM` does not have
 _FIXED = {"model", "trust_remote_code"}
 _OTHER_NAMES = {"max_seq_len": "max_model_len", "num_spec_tokens": "num_speculative_tokens"}
 # An engine also prints the defaults that it chose. To pass those on would hide a commit that changes them.
@@ -99,7 +100,7 @@ def check_knobs(knobs: Knobs) -> None:
 def engine_knobs(requested: Mapping[str, str], settings: Mapping[str, str]) -> Knobs:
     """The knobs for an engine start, from what its caller asked for and what it ran with."""
     ran_with = {knob: value for knob, value in _allowed(settings).items() if knob in _NEVER_DEFAULTS}
-    usage: Knobs = {"usage": "server" if "model_tag" in requested else "offline"} if requested else {}
+    usage: Knobs = {"usage": "server" if _OF_A_SERVER & requested.keys() else "offline"} if requested else {}
     return ran_with | usage | _allowed(requested)
 
 
