@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from fixing import arguments, changed, commit, fix, patched
 from logs import BUSY, GREEN, OOM, RED, engine, error, fails, kv_short, passes, pytest_log
 from memsheriff.patches import hunks
+from memsheriff.patches.source import feeds
 from memsheriff.patches.subsets import Answer, Measure, next_measurement
 from memsheriff.sandbox import threads
 from memsheriff_bisect import Outcome
@@ -199,6 +200,18 @@ def test_a_value_is_restored_only_if_it_moved_towards_the_shortage(
     log = kv_short() if red == "short" else dies_in("a.py", 3, "f", OOM if red == "oom" else BUSY)
 
     assert bool(caps(fix(cli, origin, log, None, culprit))) == is_restored
+
+
+def test_the_repository_is_not_searched_once_for_each_changed_number(cli, origin, monkeypatch):
+    searches, search = [], feeds.files_with
+    monkeypatch.setattr(feeds, "files_with", lambda *asked: searches.append(asked) or search(*asked))
+    budget = "def f(n):\n    available_kv_cache = n - X7\n"
+    commit(origin, {"a.py": "".join(f"X{n} = 2\n" for n in range(20)), "b.py": budget})
+    culprit = commit(origin, {"a.py": "".join(f"X{n} = 4\n" for n in range(20))})
+
+    (cap,) = caps(fix(cli, origin, kv_short(), None, culprit))
+
+    assert (changed(cap), len(searches)) == (["X7 = 2"], 1)
 
 
 def test_a_cap_says_what_is_lost_and_names_the_culprits_tests_that_object(cli, origin):

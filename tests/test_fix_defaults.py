@@ -60,3 +60,13 @@ def test_fewer_sequences_are_fewer_than_the_default(cli, origin):
     source = "class Scheduler:\n    max_num_seqs: int = 16\n"
 
     assert changes(cli, origin, source, engine() + error(OOM), knob="max_num_seqs") == [(16, 4)]
+
+
+def test_a_test_that_computes_every_setting_gets_a_note_and_no_guess(cli, origin):
+    test = 'def test_serves():\n    LLM("m", max_num_seqs=seqs(), max_model_len=length())\n'
+    commit(origin, {"tests/test_engine.py": test})
+
+    result = fix(cli, origin, pytest_log(fails(error("torch.OutOfMemoryError: CUDA out of memory."))))
+
+    assert result["proposals"] == []
+    assert "present value is not known" in " ".join(result["notes"])

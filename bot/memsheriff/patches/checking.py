@@ -108,7 +108,8 @@ def _judged(baseline: Baseline, candidate: Candidate, run: Run) -> Candidate | D
     if run.fails:
         how = "still fails" if baseline.judge(run) is Outcome.BAD else "fails in a new way"
         said = run.probe.measurement.reason if run.probe else next((f.text for f in run.facts.failures), None)
-        return Dropped(title, f"With it, the command {how}{f': {quoted(said[:200])}' if said else ''}.")
+        words = f": {quoted(said[:200].removesuffix('.'))}" if said else ""
+        return Dropped(title, f"With it, the command {how}{words}.")
     if baseline.as_is.fails:
         sentence = "The command fails as it is, and passes with this."
     elif (outcome := baseline.judge(run)) is Outcome.GOOD:

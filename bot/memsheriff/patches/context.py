@@ -8,7 +8,7 @@ from memsheriff.edges.git.workbench import Workbench
 from memsheriff.model.commits import Commit
 from memsheriff.patches.experiment import Experiment, Rig
 from memsheriff.patches.hunks import Hunks, Progress, hunks_of, reversal, unwatched
-from memsheriff.patches.source.feeds import Feeds, Frame, feeds_of_frames, frames_in
+from memsheriff.patches.source.feeds import Feeds, Frame, feeds_of_frames, feeds_of_the_cache, frames_in
 from memsheriff.patches.source.values import number_in
 from memsheriff_probes.comparison import Pair, SettingChange, compare, pair_of
 from memsheriff_probes.facts import Cause, EngineStart, Failure, LogFacts, Reading
@@ -60,6 +60,11 @@ class PatchContext:
     def feeds(self) -> Feeds:
         """What the failing lines are computed from."""
         return feeds_of_frames(self.bench, self.frames)
+
+    @cached_property
+    def cache_feeds(self) -> Feeds:
+        """What the KV cache's budget is computed from."""
+        return feeds_of_the_cache(self.bench)
 
     @cached_property
     def engine(self) -> EngineStart | None:

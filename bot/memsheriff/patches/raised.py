@@ -14,8 +14,6 @@ from memsheriff.patches.hunks import MEMORY_WORDS, CulpritHunk
 from memsheriff.patches.source import python as py
 from memsheriff.patches.source.definitions import Definition, Definitions
 from memsheriff.patches.source.edits import Splice, line_at, lines_of
-from memsheriff.patches.source.feeds import Feeds, steps_of
-from memsheriff.patches.source.paths import files_with
 from memsheriff.patches.source.values import number_in
 from memsheriff_bisect.suspects.files import is_shipped_source
 from memsheriff_probes.facts import Cause
@@ -29,8 +27,6 @@ _COMMENT = re.compile(r"\s+(?:#|//).*|^\s*(?:#(?!\s*define)|//|\*).*")
 _NOT_MEMORY = re.compile(r"timeout|retr(?:y|ies)|seconds|interval|port\b|version|seed|_ms\b", re.IGNORECASE)
 _LITERAL = re.compile(r"True|False|None|[\d.]+|\"\w*\"|'\w*'")
 MOST_FILES = 40  # parsed, the likeliest first
-_MOST_READERS = 10  # of a value, that are followed to the cache
-_CACHE_SIZE = frozenset({"kv", "cache", "available"})
 
 
 class Evidence(IntEnum):
@@ -132,13 +128,8 @@ def _effect(context: PatchContext, name: str, path: str, line: int) -> int:
         return 0
     if context.failure and context.failure.cause in (Cause.DEVICE_OOM, Cause.CAPTURE_OOM):
         return context.feeds.sign_of(path, line, name)
-    if not context.lacks_cache or not name.isidentifier():
-        return 0
     # A cache that is short has no allocating line. What counts is the line that sizes it.
-    feeds = Feeds()
-    for reader in files_with(context.bench, [name, "available"], ".py")[:_MOST_READERS]:
-        feeds.follow(steps_of(context.bench, reader), lambda s: any(_words(n) >= _CACHE_SIZE for n in s.sets))
-    return -feeds.sign_of(path, line, name)
+    return -context.cache_feeds.sign_of(path, line, name) if context.lacks_cache else 0
 
 
 class _Versions:

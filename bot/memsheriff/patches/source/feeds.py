@@ -10,12 +10,15 @@ from typing import NamedTuple
 
 from memsheriff.edges.git.workbench import Workbench
 from memsheriff.patches.source.edits import Span, lines_of
-from memsheriff.patches.source.paths import ending_alike
+from memsheriff.patches.source.paths import ending_alike, files_with
+from memsheriff_bisect.suspects.files import is_shipped_source
 
 _FRAME = re.compile(r"(.+):(\d+) in (\S+)")
 _ALLOCATES = re.compile(r"(?:new_)?(?:empty|zeros|ones|full|randn?)(?:_like|_strided)?|resize_")
 _INVERSE = ast.Sub | ast.Div | ast.FloorDiv | ast.RShift
 _MOST_STEPS = 4  # further back, nearly everything in a large file feeds everything
+_CACHE_BUDGET = "(available|AVAILABLE)[A-Za-z_]*(kv|KV)|(kv|KV)[A-Za-z_]*(available|AVAILABLE)"
+_MOST_BUDGET_FILES = 20
 
 
 class Use(NamedTuple):
@@ -93,6 +96,18 @@ def feeds_of_frames(bench: Workbench, frames: Sequence[Frame]) -> Feeds:
         own = [step for step in steps if step.function == frame.function.removeprefix("<module>")]
         starts = [s for s in own if frame.line in s.lines] or [s for s in own if s.allocates]
         feeds.follow(steps, starts.__contains__)
+    return feeds
+
+
+def feeds_of_the_cache(bench: Workbench) -> Feeds:
+    """Its budget is known by its name, such as `available_kv_cache_memory`."""
+
+    def sets_the_budget(step: Step) -> bool:
+        return any(re.search(_CACHE_BUDGET, name.rpartition(".")[2]) for name in step.sets)
+
+    feeds, paths = Feeds(), filter(is_shipped_source, files_with(bench, [_CACHE_BUDGET], ".py"))
+    for path in list(paths)[:_MOST_BUDGET_FILES]:
+        feeds.follow(steps_of(bench, path), sets_the_budget)
     return feeds
 
 

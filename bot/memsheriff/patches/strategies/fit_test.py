@@ -101,7 +101,8 @@ def fit_test(context: PatchContext) -> Suggested:
         for knob, fit in knobs
         if (has_engine or knob == ALLOCATOR) and (candidate := _suggest(context, name, code, knob, fit))
     ]
-    return Suggested(candidates, [_NO_ENGINE] if not has_engine else [] if candidates else [_NO_SETTING])
+    has_any = any(context.experiment or not candidate.is_a_guess for candidate in candidates)
+    return Suggested(candidates, [_NO_ENGINE] if not has_engine else [] if has_any else [_NO_SETTING])
 
 
 def _is_starting(context: PatchContext) -> bool:
