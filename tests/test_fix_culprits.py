@@ -100,8 +100,8 @@ RAISED = {
     ),
     "a list's new members, beside the old ceiling": (
         "a.py",
-        "def f(c):\n    capture_size = c.limit\n    sizes = [capture_size]\n    c.capture_size = sizes[-1]\n",
-        "def f(c):\n    capture_size = c.limit\n    sizes = [capture_size]\n    wide = {n * 8 for n in c.seqs}\n"
+        "def f(c):\n    capture_size = min(c.limit, 512)\n    sizes = [capture_size]\n    c.capture_size = sizes[-1]\n",
+        "def f(c):\n    capture_size = min(c.limit, 512)\n    sizes = [capture_size]\n    wide = {n * 8 for n in c.seqs}\n"
         "    sizes += [n for n in wide if n <= c.tokens]\n    c.capture_size = sizes[-1]\n",
         "    sizes += [n for n in wide if n <= c.tokens and n <= capture_size]",
     ),
@@ -132,6 +132,36 @@ def test_the_raised_value_is_taken_back_and_unmeasured_it_follows_the_edit_of_th
 
 def caps(result):
     return [proposal for proposal in result["proposals"] if proposal["strategy"] == "cap_default"]
+
+
+@pytest.mark.parametrize(
+    ("added", "condition"),
+    [
+        ("sizes += [n * 8 for n in (c.seqs + [1])]", "(c.seqs + [1]) if n * 8 <= 512]"),
+        ("drafts = [name for name in c.layers]\n    sizes += [512 * len(drafts)]", None),
+        ("seqs = [n for n in c.seqs]\n    sizes += [seqs[-1] * 8]", None),
+    ],
+)
+def test_a_list_is_filtered_only_if_its_members_are_the_setting(cli, origin, added, condition):
+    source = (
+        "def f(c):\n    capture_size = c.given\n    sizes = [512]\n    {}\n    c.capture_size = sizes[-1]\n"
+    )
+    commit(origin, {"a.py": source.format("pass")})
+    culprit = commit(origin, {"a.py": source.format(added)})
+
+    (cap,) = caps(fix(cli, origin, RED, GREEN, culprit))
+
+    assert changed(cap)[0].endswith(condition) if condition else cap["patch"] is None
+
+
+def test_a_test_objects_too_if_the_value_is_its_parameter(cli, origin):
+    test = "@pytest.mark.parametrize('n', [{}])\ndef test_widest(n):\n    assert widest() == n\n"
+    commit(origin, {"a.py": "CAPTURE_SIZE = 512\n", "tests/test_a.py": test.format(512)})
+    culprit = commit(origin, {"a.py": "CAPTURE_SIZE = 2048\n", "tests/test_a.py": test.format(2048)})
+
+    (cap,) = caps(fix(cli, origin, RED, GREEN, culprit))
+
+    assert "tests/test_a.py::test_widest" in cap["arithmetic"][-1]
 
 
 def dies_in(path, line, function, message=OOM):
@@ -183,6 +213,9 @@ def test_a_shrunken_cache_gets_its_switch_back_and_never_a_smaller_budget(cli, o
     [
         (2, 4, "torch.empty(n * X)", "oom", True),
         (2, 4, "torch.empty(n // X)", "oom", False),
+        ("128 * 1024", "256 * 256", "torch.empty(X)", "oom", False),
+        ("1 << 20", "2 << 10", "torch.empty(X)", "oom", False),
+        ("dict(device=0)", "dict(device=1)", "torch.empty(n, **X)", "oom", False),
         (False, True, "torch.empty(n, dtype=wide if X else narrow)", "oom", True),
         (True, False, "torch.empty(n, dtype=wide if X else narrow)", "oom", False),
         (0.01, 0.02, "torch.randn(n) * X", "oom", False),

@@ -122,6 +122,18 @@ def test_one_line_of_a_hunk_is_undone(cli, origin):
             id="a branch does not join the one above",
         ),
         pytest.param(
+            "a, rows, width = 0, 1, 1\nif a:\n    rows = 2\nrows *= width\n",
+            "a, rows, width = 0, 1, 1\nif a:\n    rows = 2\nelse:\n    rows = 3\n    width = 3\nrows *= width\n",
+            ["else:", "    rows = 3", "    width = 3"],
+            id="nor does the end of one",
+        ),
+        pytest.param(
+            "s = ['s']\nrows = len(s)\n",
+            "s = ['s']\nheld = s.extend('s' * 900)\nif not s:\n    print(held)\nrows = len(s)\n",
+            ["held = s.extend('s' * 900)", "if not s:", "    print(held)"],
+            id="no name is left undefined on a path that did not run",
+        ),
+        pytest.param(
             "s = ['s']\nrows = len(s)\n",
             "s = ['s']\nnew = 1\ns += [\n    c for c in 's' * 900\n]\nrows = len(s)\n",
             ["s += [", "    c for c in 's' * 900", "]"],

@@ -384,6 +384,18 @@ def test_expandable_segments_are_not_offered_with_a_kv_connector_or_on_a_slice(
             "vllm serve a --max-model-len=8192 &\nvllm bench serve --model a\n",
             "vllm serve a --max-model-len=2048 &",
         ),
+        (
+            "bash ci/serve.sh",
+            "ci/serve.sh",
+            "vllm serve a -tp $(nvidia-smi -L | wc -l) --port $((BASE + 1)) &\npython3 ask.py --model a\n",
+            "vllm serve a -tp $(nvidia-smi -L | wc -l) --port $((BASE + 1)) --max-model-len 2048 &",
+        ),
+        (
+            "bash ci/serve.sh",
+            "ci/serve.sh",
+            'vllm serve a --speculative-config \'{\n  "method": "ngram"\n}\' --max-model-len 8192\n',
+            "}' --max-model-len 2048",
+        ),
     ],
 )
 def test_a_command_in_a_pipeline_or_a_script_gets_the_flag(cli, origin, command, path, before, after):
@@ -392,6 +404,34 @@ def test_a_command_in_a_pipeline_or_a_script_gets_the_flag(cli, origin, command,
     proposal = fix(cli, origin, f"$ {command}\n{kv_short()}")["proposals"][0]
 
     assert (proposal["files"], changed(proposal)[-1]) == ([path], after)
+
+
+def test_a_command_whose_end_is_not_found_gets_no_flag(cli, origin):
+    commit(origin, {"ci/serve.sh": "vllm serve a --chat-template 'one\ntwo' &\n"})
+
+    proposal = fix(cli, origin, f"$ bash ci/serve.sh\n{kv_short()}")["proposals"][0]
+
+    assert proposal["patch"] is None
+
+
+@pytest.mark.parametrize(
+    ("command", "files"),
+    [
+        ("python t.py --model r50", {"ci.yml": "run: python t.py --model r50\n", "t.py": "train()\n"}),
+        ("bash run.sh", {"run.sh": "python3 -m sglang.launch_server --model a --tensor-parallel-size 2\n"}),
+        (None, {FILE: "def test_serves():\n    Runner('r50', batch_size=256).train()\n"}),
+        (None, {FILE: "import sglang\ndef test_serves():\n    sglang.Engine(model_path='a')\n"}),
+        (None, {FILE: "from tensorrt_llm import LLM\n" + PLAIN}),
+    ],
+)
+def test_vllms_settings_are_not_added_to_another_program(cli, origin, command, files):
+    commit(origin, files)
+    refused = OOM.replace("4.00 GiB", "4.00 MiB") + "\n"
+
+    result = fix(cli, origin, f"$ {command}\n{refused}" if command else pytest_log(fails(refused)))
+
+    assert result["proposals"] == []
+    assert "setting to change" in " ".join(result["notes"])
 
 
 def test_a_start_up_traceback_is_an_engine_start(cli, origin):

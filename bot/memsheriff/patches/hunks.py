@@ -133,9 +133,12 @@ def keeps_blocks(bench: Workbench, parts: Sequence[CulpritHunk]) -> bool:
         code = [
             (own.get(number), len(line) - len(line.lstrip())) for number, line in lines if code_in([line])
         ]
-        for (part, depth), (following, next_depth) in pairwise(code):
-            if part and not part.removed and next_depth > depth and not following:
+        deleted_at: list[int] = []  # the depths of the heads that go, of the blocks that are open
+        for part, depth in code:
+            deleted_at = [head for head in deleted_at if head < depth]
+            if deleted_at and not part:
                 return False
+            deleted_at += [depth] if part and not part.removed else []
         kept = [index for index, (part, _) in enumerate(code) if not part or part.removed]
         if any(code[head + 1][1] > code[head][1] >= code[after][1] for head, after in pairwise(kept)):
             return False

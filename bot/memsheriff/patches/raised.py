@@ -24,7 +24,10 @@ _SET_NAME = re.compile(
     r"#\s*define\s+(\w+)|([A-Za-z_][\w-]*)[\"']?\s*(?::[^=\n]*)?=(?!=)|([A-Za-z_][\w-]*)[\"']?:\s"
 )
 _COMMENT = re.compile(r"\s+(?:#|//).*|^\s*(?:#(?!\s*define)|//|\*).*")
-_NOT_MEMORY = re.compile(r"timeout|retr(?:y|ies)|seconds|interval|port\b|version|seed|_ms\b", re.IGNORECASE)
+_NOT_MEMORY = re.compile(
+    r"timeout|retr(?:y|ies)|seconds|interval|port\b|version|seed|_ms\b|^(?:device|dim|axis|rank)$",
+    re.IGNORECASE,
+)
 _LITERAL = re.compile(r"True|False|None|[\d.]+|\"\w*\"|'\w*'")
 MOST_FILES = 40  # parsed, the likeliest first
 
@@ -296,8 +299,7 @@ def _changed_numbers(context: PatchContext, hunk: CulpritHunk) -> Iterator[Raise
         was, now = changed[0]
         name, before, after = _name_at(lines, index, now.start()), number_in(was), number_in(now[0])
         evidence, growth = _evidence(context, name, hunk.path, index + 1, (before, after))
-        is_inverse = line[: now.start()].rstrip().endswith(("/", "-", ">>"))
-        if evidence and not is_inverse and (after or 0) > (before or 0):
+        if evidence and all(_is_more(line, *each) for each in changed):
             splices = tuple(
                 Splice(starts[index] + m.start(), starts[index] + m.end(), text) for text, m in changed
             )
@@ -308,6 +310,12 @@ def _changed_numbers(context: PatchContext, hunk: CulpritHunk) -> Iterator[Raise
             edit = Edit(hunk.path, index + 1, _COMMENT.sub("", line).strip(), old.strip(), splices)
             ceiling, value = (before, after) if is_whole else (None, None)
             yield Raised(name, edit, written, ceiling, value, evidence, growth)
+
+
+def _is_more(line: str, was: str, now: re.Match[str]) -> bool:
+    """Whether a number of the line changed so that its result can only be larger."""
+    is_inverse = line[: now.start()].rstrip().endswith(("/", "-", ">>"))
+    return not is_inverse and (number_in(now[0]) or 0) > (number_in(was) or 0)
 
 
 def _shape(line: str) -> tuple[str, ...]:

@@ -46,7 +46,11 @@ def objecting_tests(context: PatchContext, names: Collection[str], value: object
                 continue
             first = min(node.lineno for node in (test, *test.decorator_list))
             is_its = any(h.has_line(path, n) for h in hunks for n in range(first, (test.end_lineno or 0) + 1))
-            if is_its and any(_mentions(check, names, value) for check in _assertions(test)):
+            checks = list(_assertions(test)) if is_its else []
+            # The value can get to an assertion through a parameter or a variable.
+            if any(_mentions(check, names, value) for check in checks) or (
+                checks and _mentions(test, (), value)
+            ):
                 yield f"{path}::{test.name}"
 
 

@@ -24,12 +24,16 @@ def formatted(bench: Workbench, path: str, text: str, splices: Sequence[Splice])
         ranges.append(f"--range={line_at(text, start + shift)}-{line_at(text, last)}:{column}")
         shift += len(new) - (end - start)
     for lines in reversed(ranges):
-        # Isolated, and -P: nothing in the current folder is read or run.
-        command = [sys.executable, "-Pm", "ruff", "format", "--isolated", "--no-cache", *options, lines, "-"]
-        done = subprocess.run(command, input=text.encode(), capture_output=True, check=False)
+        done = ruff("format", *options, lines, text=text)
         if not done.returncode:
             text = done.stdout.decode()
     return text
+
+
+def ruff(*arguments: str, text: str) -> subprocess.CompletedProcess[bytes]:
+    """Isolated, and with -P: nothing in the current folder is read or run."""
+    command = [sys.executable, "-Pm", "ruff", *arguments, "--isolated", "--no-cache", "-"]
+    return subprocess.run(command, input=text.encode(), capture_output=True, check=False)
 
 
 def _options(bench: Workbench) -> list[str] | None:

@@ -1,5 +1,6 @@
 """Applies splices, and refuses a result that no longer parses."""
 
+import json
 import warnings
 from collections.abc import Sequence
 
@@ -8,7 +9,7 @@ import yaml
 from memsheriff.edges.git.repository import Entry
 from memsheriff.edges.git.workbench import Workbench
 from memsheriff.patches.source.edits import Splice, spliced
-from memsheriff.patches.source.formatter import formatted
+from memsheriff.patches.source.formatter import formatted, ruff
 from memsheriff.patches.source.python import PythonFile
 from memsheriff.patches.source.yaml_settings import SUFFIXES
 from memsheriff.text.inert import quoted
@@ -32,6 +33,16 @@ def is_sound(bench: Workbench, path: str, after: str) -> bool:
     if path.endswith(".py"):
         return _compiles(after) or (not _compiles(before) and (_parses(after) or not _parses(before)))
     return not path.endswith(SUFFIXES) or _loads(after) or not _loads(before)
+
+
+def loses_a_name(bench: Workbench, path: str, after: str) -> bool:
+    """Whether Python's new text uses a name that nothing defines any more. A run may never get there."""
+    return path.endswith(".py") and bool(_undefined_in(after) - _undefined_in(bench.read(path) or ""))
+
+
+def _undefined_in(text: str) -> set[str]:
+    said = ruff("check", "--select=F821", "--output-format=json", text=text).stdout
+    return {finding["message"] for finding in json.loads(said or b"[]")}
 
 
 def _compiles(text: str) -> bool:

@@ -26,7 +26,7 @@ from memsheriff.patches.source.edits import Splice, line_at
 from memsheriff.patches.source.failing_test import FailingTest, NotFoundError, find_test, script_in
 from memsheriff.patches.source.launches import survey
 from memsheriff.patches.source.needs import Needs, needs_of, strings_of
-from memsheriff.patches.source.places import ALLOCATOR, AmbiguousError, Launch, Reach, Slot
+from memsheriff.patches.source.places import ALLOCATOR, FLAG, AmbiguousError, Launch, Reach, Slot
 from memsheriff.patches.source.sound import BrokenEditError, edited
 from memsheriff.patches.source.values import Ref, Scope
 from memsheriff.patches.source.yaml_settings import yaml_cases
@@ -43,6 +43,10 @@ _NO_ENGINE = (
     "No engine setting to change: neither the log nor the test's code shows an engine starting. "
     "Smaller inputs may help. If the log names no test, give it with `--test`."
 )
+_NOT_VLLM = (
+    "No setting to change: the test has none, and new ones are only added where it is seen to run vLLM."
+)
+_OTHER_ENGINE = re.compile(r"(?:import|from|-m) +(?:sglang|tensorrt_llm)|trtllm-serve|mem_fraction_static")
 _NO_SETTING = (
     "No setting of the test helps: each is as tight as it can usefully be, or its present value is not known."
 )
@@ -95,14 +99,20 @@ def fit_test(context: PatchContext) -> Suggested:
     is_unseen = not context.requested and any(launch.has_unseen for launch in code.launches)
     if is_unseen or any(NO_EXPANDABLE.search(word) for launch in code.launches for word in launch.names):
         knobs = [(knob, fit) for knob, fit in knobs if knob != ALLOCATOR]
-    has_engine = code.launches or _shows_an_engine(context, command, is_named=bool(name))
+    has_engine = bool(code.launches) or _shows_an_engine(context, command, is_named=bool(name))
+    # Another program would refuse vLLM's settings, so there only those that the test has are changed.
+    changeable = {ALLOCATOR, *(slot.knob for launch in code.launches for slot in launch.slots)}
+    if has_engine and _runs_vllm(context, code, command):
+        changeable.update(places.ENGINE_KNOBS)
     candidates = [
         candidate
         for knob, fit in knobs
-        if (has_engine or knob == ALLOCATOR) and (candidate := _suggest(context, name, code, knob, fit))
+        if knob in changeable and (candidate := _suggest(context, name, code, knob, fit))
     ]
     has_any = any(context.experiment or not candidate.is_a_guess for candidate in candidates)
-    return Suggested(candidates, [_NO_ENGINE] if not has_engine else [] if has_any else [_NO_SETTING])
+    if changeable == {ALLOCATOR}:
+        return Suggested(candidates, [_NOT_VLLM if has_engine else _NO_ENGINE])
+    return Suggested(candidates, [] if has_any else [_NO_SETTING])
 
 
 def _is_starting(context: PatchContext) -> bool:
@@ -116,6 +126,26 @@ def _shows_an_engine(context: PatchContext, command: str, *, is_named: bool) -> 
         return True
     is_in_the_product = all(is_shipped_source(frame.path) for frame in context.frames)
     return not is_named and is_in_the_product and bool(files_declaring(context.bench, places.SEQUENCES))
+
+
+def _runs_vllm(context: PatchContext, code: _Code, command: str) -> bool:
+    assert context.failure
+    paths = {holder.path for launch in code.launches for holder in launch.holders}
+    settings = context.engine.settings if context.engine else ()
+    said = "\n".join(
+        [command, *context.failure.frames, *settings, *(context.bench.read(p) or "" for p in paths)]
+    )
+    if _OTHER_ENGINE.search(said):
+        return False
+    names = {*FLAG.findall(command), *(name for launch in code.launches for name in launch.names)}
+    return bool(
+        re.search(r"vllm|\bLLM\(", said, re.IGNORECASE)
+        or context.model
+        or context.lacks_cache
+        or _is_starting(context)
+        or {name.replace("-", "_") for name in names} & {*places.ENGINE_KNOBS}
+        or files_declaring(context.bench, places.SEQUENCES)
+    )
 
 
 def _about_weights(context: PatchContext) -> str:

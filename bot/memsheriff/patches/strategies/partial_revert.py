@@ -9,7 +9,7 @@ from memsheriff.patches.context import PatchContext
 from memsheriff.patches.experiment import Experiment, Trial
 from memsheriff.patches.hunks import CulpritHunk, keeps_blocks, reversal, single_lines
 from memsheriff.patches.measurements import Baseline
-from memsheriff.patches.source.sound import is_sound
+from memsheriff.patches.source.sound import is_sound, loses_a_name
 from memsheriff.patches.subsets import Measure, Subset, next_measurement
 from memsheriff.patches.truth import what_stays
 from memsheriff.text.inert import quoted, revert_title
@@ -87,10 +87,10 @@ class _Search:
 
     def _outcome(self, subset: Sequence[CulpritHunk], total: int) -> Outcome:
         changes = reversal(self._bench, subset)
-        if not all(
-            is_sound(self._bench, path, self._bench.text_of(new) or "") for path, new in changes.items()
-        ):
-            return Outcome.CANNOT_TEST
+        for path, new in changes.items():
+            text = self._bench.text_of(new) or ""
+            if not is_sound(self._bench, path, text) or loses_a_name(self._bench, path, text):
+                return Outcome.CANNOT_TEST
         trial = Trial(f"with {len(subset)} of {total} parts of the culprit undone", changes)
         return self._experiment.baseline.judge(self._experiment.run(trial))
 
