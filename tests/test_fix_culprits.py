@@ -384,7 +384,7 @@ def test_a_probe_finds_the_one_line_among_a_rename_and_new_files(cli, origin):
     assert proposals[0]["title"] == 'Partly revert "Rework" (#7)'
     row = {"metric": "peak", "before": 8 << 20, "red": 900 << 20, "after": 8 << 20, "is_size": True}
     assert proposals[0]["figures"] == [row | {"source": "command"}]
-    assert [p["is_stop_gap"] for p in proposals] == [False, True, False]
+    assert [p["is_stop_gap"] for p in proposals] == [False, False, True]
 
 
 def test_pass_and_fail_are_enough_even_where_the_full_revert_conflicts(cli, origin):

@@ -65,6 +65,16 @@ def test_a_measured_cap_comes_first_and_what_does_not_cure_is_dropped(cli, origi
     assert ("Dropped `Restore max_cudagraph_capture_size" in " ".join(result["notes"])) == (room == "0")
 
 
+def test_a_measured_revert_outranks_an_edit_that_no_run_could_judge(cli, origin):
+    commit(origin, {**TESTS, "k.py": "rows = len('s')\n"})
+    culprit = commit(origin, {"k.py": "rows = len('s' * 900)\n"})
+    probe = [sys.executable, "-SBc", "import k; print(f'memsheriff: peak={k.rows} MiB')"]
+
+    first, *others = strategies(fix(cli, origin, RED, None, culprit, "--", *probe))
+
+    assert (first, set(others)) == (("revert", True), {("fit_test", False)})
+
+
 def test_a_command_that_fails_for_another_reason_measures_nothing(cli, origin):
     commit(origin, {**TESTS, "job.py": "import absent\n"})
 

@@ -33,7 +33,7 @@ def _place(candidate: Candidate) -> tuple[int, ...]:
     fix, kind = candidate.fix, candidate.kind
     # With no place to edit and no present value, nothing ties a setting to the failure.
     is_blind = not (fix.patch or fix.is_measured) and any(knob.before is None for knob in fix.knobs)
-    first = (is_blind, kind is Kind.REVERT, not fix.is_measured, fix.patch is None)
+    first = (is_blind, not fix.is_measured, kind is Kind.REVERT, fix.patch is None)
     if not fix.is_measured:  # a wrong edit of a test harms one test, and a wrong default every user
         return (*first, kind is not Kind.TEST)
     if kind is not Kind.PRODUCT:
