@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from conftest import skip_outside_ci
+from memsheriff.report.probes import comparison_blocks
 from memsheriff_probes.engines.vllm.knobs import engine_knobs
 from memsheriff_probes.engines.vllm.stages import of_pipeline
 from memsheriff_probes.probes.cards import CARDS, card_named
@@ -68,6 +69,7 @@ def test_a_release_of_vllm_starts_explains_its_budget_and_runs_out(release):
         misspelt = session.measure({"max_num_seq": 8})
         other_loader = session.measure({"load_format": "bitsandbytes"})
         over_pcie = session.measure(SMALL | TWO_BY_TWO | {"enforce_eager": True})
+        in_fp8 = session.measure(SMALL | {"kv_cache_dtype": "fp8", "enforce_eager": True})
         Path("config.json").write_text(json.dumps(MAMBA))
         mamba = session.measure(SMALL | {"enforce_eager": True})
         Path("config.json").write_text(json.dumps(LLAVA))
@@ -101,6 +103,7 @@ def test_a_release_of_vllm_starts_explains_its_budget_and_runs_out(release):
     assert over_pcie.value_of("non_torch") == pytest.approx(fits.value_of("non_torch"), rel=0.1)
     two_layers, one_layer = (over_pcie.value_of(f"stage_{n}.kv_cache_available") for n in (0, 1))
     assert two_layers == pytest.approx(2 * one_layer, rel=0.02)  # the stages agree on a number of blocks
+    assert ["FlashInfer" in " ".join(each.notes) for each in (fits, in_fp8)] == [False, True]
     assert mamba.outcome is Outcome.PASSED, mamba.reason
     assert mamba.value_of("kv_cache_needed") >= 2 * 128 * 64 * 128 * 2  # each layer's state
 
@@ -151,3 +154,12 @@ def test_a_set_up_that_cannot_work_is_refused_before_anything_is_made(cli, argum
 
     assert why in cli.refusal("probe", *arguments)
     assert (Path("new").exists(), list(Path("mine").iterdir())) == (False, [Path("mine/notes")])
+
+
+def test_a_baseline_of_another_card_and_model_is_said_to_differ():
+    before, after = (
+        ProbeResult("vllm-engine", Source.SIMULATED, card, {}, Measurement(Outcome.PASSED), model=model)
+        for card, model in (("L4", "small"), ("H100", "large"))
+    )
+
+    assert "card, model" in str(comparison_blocks(before, after))

@@ -27,7 +27,7 @@ def test_only_listed_numbers_and_words_of_the_failing_engine_pass_from_a_log(tmp
     log = pytest_log(passes(other), fails(info(ASKED) + kv_short(capture=6400)), passes(other))
     (tmp_path / "red.log").write_bytes(FORMS[form](log))
 
-    knobs = failing_engine(log_file_lines("red.log", plain_bytes))
+    knobs = failing_engine(log_file_lines("red.log", plain_bytes)).knobs
 
     knobs.pop("max_model_len", None)
     assert knobs == {
@@ -87,8 +87,19 @@ def test_a_server_and_a_library_call_are_told_apart_since_their_defaults_differ(
     assert engine_knobs(asked, {}) == knobs
 
 
+def test_the_arguments_that_do_not_pass_from_a_log_are_named():
+    asked = {
+        "model": "a/b",
+        "max_num_seqs": 4,
+        "cpu_offload_gb": 2,
+        "speculative_config": {"method": "eagle"},
+    }
+
+    assert failing_engine([f"non-default args: {asked}"]).left_out == ["cpu_offload_gb", "speculative_config"]
+
+
 def test_a_real_jobs_engine_arguments(shared):
-    knobs = failing_engine(log_file_lines(str(shared / "buildkite/vllm-64854.log"), None))
+    knobs = failing_engine(log_file_lines(str(shared / "buildkite/vllm-64854.log"), None)).knobs
 
     assert (knobs["usage"], knobs["max_model_len"], knobs["enable_expert_parallel"]) == ("server", 4096, True)
 

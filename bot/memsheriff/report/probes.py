@@ -102,7 +102,8 @@ def comparison_blocks(
     if before.neighbourhood and after.neighbourhood:
         broken = newly_failing(before.neighbourhood.failing, after.neighbourhood)
         items += [("New: ", with_code(wording.failing(each))) for each in broken]
-    differ = [knob for knob, value in after.knobs.items() if before.knobs.get(knob, value) != value]
+    old_run, new_run = ({"card": each.card, "model": each.model, **each.knobs} for each in (before, after))
+    differ = [name for name, value in new_run.items() if old_run.get(name, value) != value]
     return (
         heading,
         *([say("The runs differ in {}.", Code(", ".join(differ)))] if differ else []),

@@ -18,6 +18,12 @@ class Measurer(Protocol):
 
 
 @dataclass(frozen=True)
+class LoggedEngine:
+    knobs: Knobs
+    left_out: Sequence[str]  # the names of its arguments that do not pass from a log, or only in part
+
+
+@dataclass(frozen=True)
 class Environment:
     """The libraries with which an engine runs without a GPU."""
 
@@ -34,7 +40,7 @@ class BuiltIn:
     # For each source that it has, `module:Measurer`. Only the child imports that, since it needs torch.
     measurers: Mapping[Source, str]
     check_knobs: Callable[[Knobs], None]  # raises BadProbeError
-    knobs_in_log: Callable[[Iterable[str]], Knobs | None]
+    engine_in_log: Callable[[Iterable[str]], LoggedEngine | None]
     environment: Environment
     # Adds what the engine printed to a measurement on a GPU.
     with_output: Callable[[Measurement, Sequence[str]], Measurement] | None = None

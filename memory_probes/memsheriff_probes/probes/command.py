@@ -18,6 +18,7 @@ from typing import NoReturn
 
 from memsheriff_probes.engines import BUILT_IN
 from memsheriff_probes.probes import snapshot, wording
+from memsheriff_probes.probes.built_in import LoggedEngine
 from memsheriff_probes.probes.bundle import bundle
 from memsheriff_probes.probes.cards import CARDS, card_named
 from memsheriff_probes.probes.changes import compare_sites
@@ -31,12 +32,13 @@ from memsheriff_probes.probes.request import (
     parse_knobs,
     parse_sweeps,
 )
-from memsheriff_probes.probes.result import Knobs, Measurement, Outcome, ProbeResult
+from memsheriff_probes.probes.result import Measurement, Outcome, ProbeResult
 from memsheriff_probes.probes.run import WHAT_TO_PROBE, run_probe
 from memsheriff_probes.probes.transcript import figures, log_lines, one_line, parse_results, result_lines
 from memsheriff_probes.redact import redact
 
 CANNOT_TEST = 125
+_MOST_LEFT_OUT = 20
 _SITES_SHOWN = 10
 _LONGEST_LINE = 1 << 16
 
@@ -68,8 +70,8 @@ def execute(options: Options, unwrap: Unwrap | None = None) -> tuple[ProbeResult
     probe = _probe(options)
     if options.log and probe.target not in BUILT_IN:
         raise BadProbeError("--log is for the built-in probes; pass your own probe's knobs with --set")
-    knobs = _engine_knobs(probe.target, options.log, unwrap) if options.log else {}
-    knobs |= parse_knobs(options.settings)
+    logged = _logged_engine(probe.target, options.log, unwrap) if options.log else LoggedEngine({}, ())
+    knobs = logged.knobs | parse_knobs(options.settings)
     baseline = _baseline(options.baseline, unwrap) if options.baseline else None
     sweeps = parse_sweeps(options.sweeps)
     with tempfile.TemporaryDirectory() as scratch:
@@ -79,6 +81,10 @@ def execute(options: Options, unwrap: Unwrap | None = None) -> tuple[ProbeResult
         if probe.history:
             is_snapshot = probe.target.endswith(snapshot.SUFFIXES) and not probe.program
             _write_history(Path(probe.target if is_snapshot else probe.history), result, options)
+    if left_out := [name for name in logged.left_out if name not in knobs][:_MOST_LEFT_OUT]:
+        note = f"Not taken from the log, or only in part: {wording.quoted(', '.join(left_out))}. Use --set."
+        found = result.measurement
+        result = replace(result, measurement=replace(found, notes=(note, *found.notes)))
     return result, baseline
 
 
@@ -238,11 +244,10 @@ def parser() -> argparse.ArgumentParser:
     return options
 
 
-def _engine_knobs(target: str, file: str, unwrap: Unwrap | None) -> Knobs:
-    knobs = BUILT_IN[target].knobs_in_log(log_file_lines(file, unwrap))
-    if knobs is None:
+def _logged_engine(target: str, file: str, unwrap: Unwrap | None) -> LoggedEngine:
+    if not (engine := BUILT_IN[target].engine_in_log(log_file_lines(file, unwrap))):
         raise BadProbeError(f"{file} shows no engine start; give the engine's arguments with --set")
-    return knobs
+    return engine
 
 
 def _baseline(file: str, unwrap: Unwrap | None) -> ProbeResult:

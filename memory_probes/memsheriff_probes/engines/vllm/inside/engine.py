@@ -25,6 +25,7 @@ from memsheriff_probes.probes.result import Knobs, Measurement, Outcome
 from memsheriff_probes.probes.wording import quoted, where
 
 _MOST_GUESSES_NAMED = 3
+_SPARE_BLOCKS = 2  # vLLM keeps one back, and a request may only just begin its last
 _ALWAYS_NEEDED = ("vllm.engine.arg_utils", "vllm.v1.engine.core", "vllm.v1.worker.gpu_worker")
 _TEXT_ONLY = "No image or sound was run through the model's encoder."
 _HAS_AN_ENCODER = (
@@ -32,7 +33,7 @@ _HAS_AN_ENCODER = (
     "--set skip_mm_profiling=true measures all the rest"
 )
 _WHILE_SERVING = "The engine started. It failed only while it served the longest prompt or the largest batch."
-_WITHOUT_FLASHINFER = "FlashInfer, which vLLM prefers on this card, is not simulated. Its next choices ran."
+_WITHOUT_FLASHINFER = "FlashInfer, which vLLM may prefer here, is not simulated. Its next choices ran."
 
 
 class Engine:
@@ -75,6 +76,8 @@ class Engine:
         if found.outcome is Outcome.CANNOT_TEST:
             return found  # the readings up to here would pass for a result
         memory = self._card.memory
+        if config and (self._card.card.major >= 10 or versions.attends_after_flashinfer(config)):
+            self._notes.append(_WITHOUT_FLASHINFER)
         if found.fails and memory.part == SERVING:
             self._notes.append(_WHILE_SERVING)
         if found.oom and memory.refused:
@@ -108,8 +111,6 @@ class Engine:
         if config.parallel_config.data_parallel_size > 1 and not versions.has_experts(config):
             # Such replicas share nothing, and vLLM starts each as an engine of its own.
             return self._configure(model, {**knobs, "data_parallel_size": 1})
-        if self._card.card.major >= 10:
-            self._notes.append(_WITHOUT_FLASHINFER)
         if config.model_config.is_multimodal_model:
             if not (knobs.get("skip_mm_profiling") or knobs.get("language_model_only")):
                 raise CannotTestError(_HAS_AN_ENCODER)
@@ -121,8 +122,11 @@ class Engine:
         core = cores.EngineCore(config, executor_for(config, stage), False)
         if tokens := versions.kv_cache_tokens(config, core.scheduler.kv_cache_config):
             self._budget.readings["kv_cache_tokens"] = tokens
+        longest = config.model_config.max_model_len
+        if tokens and config.cache_config.num_gpu_blocks_override:  # some versions do not check that it fits
+            longest = min(longest, tokens - _SPARE_BLOCKS * config.cache_config.block_size)
         with self._budget.beside_kv_cache(SERVING):
-            serve(core, self._compiler.shortcuts)
+            serve(core, self._compiler.shortcuts, longest)
 
     def _is_the_simulations_fault(self, error: BaseException) -> bool:
         return is_the_simulations_fault(error, self._project, self._card.values.guessed_at)

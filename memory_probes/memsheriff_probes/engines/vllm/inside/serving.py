@@ -15,12 +15,12 @@ _LAST_STEPS = 3  # of a long prompt. They have the most context, so they are nev
 _SPARE_STEPS = 20
 
 
-def serve(core: Any, shortcuts: Shortcuts) -> None:
-    """One prompt of the greatest length, and then as many requests at once as fit in a batch."""
+def serve(core: Any, shortcuts: Shortcuts, length: int) -> None:
+    """One request of that length, and then as many requests at once as fit in a batch."""
     config = core.vllm_config
     batch, requests = config.scheduler_config.max_num_batched_tokens, config.scheduler_config.max_num_seqs
     drafts = config.speculative_config.num_speculative_tokens if config.speculative_config else 0
-    longest = max(1, config.model_config.max_model_len - _NEW_TOKENS - drafts)
+    longest = max(1, length - _NEW_TOKENS - drafts)
 
     _add(core, 0, longest)
     with shortcuts.allowed():

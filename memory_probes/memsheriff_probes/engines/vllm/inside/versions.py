@@ -26,6 +26,7 @@ CARD_COUNTERS = (
     ("vllm.utils.torch_utils", "cuda_device_count_stateless"),
     ("vllm.utils", "cuda_device_count_stateless"),
 )
+AFTER_FLASHINFER = ("triton_attn", "flex_attention")
 HOST_MEMORY = ("vllm.utils.mem_utils", "vllm.utils")
 PLANNERS = ("vllm.v1.core.kv_cache_planning", "vllm.v1.core.kv_cache_utils")
 KV_CACHE_NEEDED = ("_max_memory_usage_bytes_from_groups", "max_memory_usage_bytes")
@@ -118,6 +119,12 @@ def settings(config: Any) -> dict[str, int]:
         "max_model_len": config.model_config.max_model_len,
         "block_size": config.cache_config.block_size,
     }
+
+
+def attends_after_flashinfer(config: Any) -> bool:
+    """Whether a layer has a backend that vLLM takes only where FlashInfer's does not do."""
+    layers = config.compilation_config.static_forward_context.values()
+    return any(type(getattr(layer, "impl", None)).__module__.endswith(AFTER_FLASHINFER) for layer in layers)
 
 
 def last_question_about_memory(config: Any) -> str:
