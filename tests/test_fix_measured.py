@@ -144,6 +144,12 @@ def test_one_line_of_a_hunk_is_undone(cli, origin):
             id="no name is left undefined on a path that did not run",
         ),
         pytest.param(
+            "t = dict(a=500)\nrows = t.get('a', 1)\n",
+            "t = dict(a=500)\nt = dict(\n    b=1,\n    a=900,\n)\nrows = t.get('a', 1)\n",
+            ["t = dict(", "    b=1,", "    a=900,", ")"],
+            id="a value that neither commit had is not restored",
+        ),
+        pytest.param(
             "s = ['s']\nrows = len(s)\n",
             "s = ['s']\nnew = 1\ns += [\n    c for c in 's' * 900\n]\nrows = len(s)\n",
             ["s += [", "    c for c in 's' * 900", "]"],

@@ -1,6 +1,6 @@
 """Undoes only those of the culprit's hunks that take the memory, and of those only the lines that do."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from memsheriff.model.fixes import Fix
@@ -8,7 +8,7 @@ from memsheriff.patches.candidates import Candidate, Kind, Suggested, nothing
 from memsheriff.patches.context import PatchContext
 from memsheriff.patches.experiment import Experiment, Trial
 from memsheriff.patches.hunks import CulpritHunk, keeps_blocks, reversal, single_lines
-from memsheriff.patches.measurements import Baseline
+from memsheriff.patches.measurements import Baseline, Run
 from memsheriff.patches.source.sound import is_sound, loses_a_name
 from memsheriff.patches.subsets import Measure, Subset, next_measurement
 from memsheriff.patches.truth import what_stays
@@ -17,6 +17,8 @@ from memsheriff_bisect import Outcome
 from memsheriff_bisect.suspects.files import is_shipped
 from memsheriff_probes.probes.changes import compare_sites
 
+_Parts = Sequence[CulpritHunk]
+_TOO_MUCH_BACK = 1.1  # of what the culprit took. Such lines fall back on some other value, and restore none
 _MOST_LINES = 40  # that are tried one by one. Most single lines of a longer hunk cannot go alone
 _KEPT_FOR_OTHERS = 4  # one part in so many of the runs that are left
 _AT_A_SITE, _FEEDS_THE_ERROR, _BESIDE_A_SITE = 100, 10, 4  # how much likelier such a hunk is the cause
@@ -41,11 +43,15 @@ def partial_revert(context: PatchContext) -> Suggested:
     shipped = [hunk for hunk in _weighed(context, experiment.baseline) if is_shipped(hunk.path)]
     if not shipped:
         return _nothing("the culprit changed nothing that reaches users")
-    if not (needed := search.fewest(shipped)):
+    needed = search.fewest(shipped, search.outcome)
+    # Not from the start: most halves of a large commit lose a name, and their runs still tell where to look.
+    if not search.keeps_names(needed):
+        needed = search.fewest(shipped, search.outcome_with_all_names)
+    if not needed:
         return _nothing(_WHY_NONE[search.of_all])
     lines = [line for hunk in needed for line in single_lines(hunk)]
     if len(needed) < len(lines) <= _MOST_LINES:
-        fewer = search.fewest(lines, are_lines=True)
+        fewer = search.fewest(lines, search.outcome_of_lines)
         needed = fewer if 0 < len(fewer) < len(lines) else needed
     changes = reversal(context.bench, needed)
     if hunks.are_all and changes == reversal(context.bench, shipped):
@@ -71,7 +77,7 @@ class _Search:
         self.is_minimal = False  # the last answer
         self.of_all = Outcome.CANNOT_TEST  # with all of the last search's parts undone
 
-    def fewest(self, hunks: Sequence[CulpritHunk], *, are_lines: bool = False) -> list[CulpritHunk]:
+    def fewest(self, hunks: _Parts, outcome: Callable[[_Parts, int], Outcome]) -> list[CulpritHunk]:
         results: dict[Subset, Outcome] = {}
         weights = {hunk.key: hunk.weight for hunk in hunks}
         while True:
@@ -82,17 +88,36 @@ class _Search:
             if not isinstance(step, Measure):
                 self.is_minimal, self.of_all = step.is_minimal, results[frozenset(weights)]
                 return subset
-            is_broken = are_lines and len(subset) < len(hunks) and not keeps_blocks(self._bench, subset)
-            results[step.subset] = Outcome.CANNOT_TEST if is_broken else self._outcome(subset, len(hunks))
+            results[step.subset] = outcome(subset, len(hunks))
 
-    def _outcome(self, subset: Sequence[CulpritHunk], total: int) -> Outcome:
-        changes = reversal(self._bench, subset)
-        for path, new in changes.items():
-            text = self._bench.text_of(new) or ""
-            if not is_sound(self._bench, path, text) or loses_a_name(self._bench, path, text):
-                return Outcome.CANNOT_TEST
-        trial = Trial(f"with {len(subset)} of {total} parts of the culprit undone", changes)
-        return self._experiment.baseline.judge(self._experiment.run(trial))
+    def keeps_names(self, subset: _Parts) -> bool:
+        return not any(loses_a_name(self._bench, *each) for each in self._texts(subset))
+
+    def outcome(self, subset: _Parts, total: int) -> Outcome:
+        if not all(is_sound(self._bench, *each) for each in self._texts(subset)):
+            return Outcome.CANNOT_TEST
+        return self._experiment.baseline.judge(self._run(subset, total))
+
+    def outcome_with_all_names(self, subset: _Parts, total: int) -> Outcome:
+        return self.outcome(subset, total) if self.keeps_names(subset) else Outcome.CANNOT_TEST
+
+    def outcome_of_lines(self, subset: _Parts, total: int) -> Outcome:
+        """Single lines easily give code that nobody wrote, and that does what neither commit did."""
+        if len(subset) == total:
+            return self.outcome(subset, total)
+        if not keeps_blocks(self._bench, subset):
+            return Outcome.CANNOT_TEST
+        if (outcome := self.outcome_with_all_names(subset, total)) is not Outcome.GOOD:
+            return outcome
+        share = self._experiment.baseline.share_back(self._run(subset, total))
+        return Outcome.CANNOT_TEST if share and share > _TOO_MUCH_BACK else outcome
+
+    def _texts(self, subset: _Parts) -> list[tuple[str, str]]:
+        return [(path, self._bench.text_of(new) or "") for path, new in reversal(self._bench, subset).items()]
+
+    def _run(self, subset: _Parts, total: int) -> Run:
+        what = f"with {len(subset)} of {total} parts of the culprit undone"
+        return self._experiment.run(Trial(what, reversal(self._bench, subset)))
 
 
 def _weighed(context: PatchContext, baseline: Baseline) -> list[CulpritHunk]:
