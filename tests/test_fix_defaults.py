@@ -50,6 +50,13 @@ def test_the_log_outranks_the_source(cli, origin, arguments, expected):
     assert changes(cli, origin, field("0.9"), output) == expected
 
 
+def test_too_few_blocks_never_get_a_smaller_share_because_one_request_would_fit(cli, origin):
+    blocks = error("ValueError: max_num_seqs (384) exceeds available Mamba cache blocks (336).")
+    output = engine(16.0) + "memsheriff: kv_cache_needed=1 GiB\n" + blocks
+
+    assert changes(cli, origin, field("0.9"), output) == [(0.9, 0.95)]
+
+
 def test_the_default_is_not_taken_for_a_value_that_the_test_computes(cli, origin):
     test = f'def test_serves():\n    LLM("m", {SHARE}=free_share())\n'
 

@@ -215,7 +215,7 @@ def _smaller_budget(context: PatchContext, current: Current, _: Needs) -> Target
 
 def _missing(context: PatchContext) -> tuple[float, str] | None:
     needed, available = context.reading("kv_cache_needed"), context.reading("kv_cache_available")
-    if needed and available:
+    if needed and available and needed.value > available.value:  # or something else is short, such as blocks
         missing = needed.value / (1 - _MARGIN) - available.value
         return missing, (
             f"The KV cache needs {_size(needed)} and has {_size(available)}. "
