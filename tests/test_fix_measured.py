@@ -22,6 +22,7 @@ if length > config["room"]:
     raise SystemExit({RED!r})
 """
 RUN = ("--", sys.executable, "-SB", "job.py")
+PEAK = ("--", sys.executable, "-SBc", "import k; print(f'memsheriff: peak={k.rows} MiB')")
 
 
 def strategies(result):
@@ -68,9 +69,8 @@ def test_a_measured_cap_comes_first_and_what_does_not_cure_is_dropped(cli, origi
 def test_a_measured_revert_outranks_an_edit_that_no_run_could_judge(cli, origin):
     commit(origin, {**TESTS, "k.py": "rows = len('s')\n"})
     culprit = commit(origin, {"k.py": "rows = len('s' * 900)\n"})
-    probe = [sys.executable, "-SBc", "import k; print(f'memsheriff: peak={k.rows} MiB')"]
 
-    first, *others = strategies(fix(cli, origin, RED, None, culprit, "--", *probe))
+    first, *others = strategies(fix(cli, origin, RED, None, culprit, *PEAK))
 
     assert (first, set(others)) == (("revert", True), {("fit_test", False)})
 
@@ -114,12 +114,11 @@ def test_one_line_of_a_hunk_is_undone(cli, origin):
     )
     commit(origin, {"k.py": before})
     culprit = commit(origin, {"k.py": after})
-    probe = [sys.executable, "-SBc", "import k; print(f'memsheriff: peak={k.rows} MiB')"]
 
-    first = fix(cli, origin, RED, None, culprit, "--", *probe)["proposals"][0]
+    first = fix(cli, origin, RED, None, culprit, *PEAK)["proposals"][0]
 
     assert (changed(first, "-"), changed(first)) == (["rows = len('s' * 900)"], ["rows = len('s')"])
-    assert "900.00 MiB" in cli.text("fix", *arguments(origin, culprit=culprit), "--", *probe)
+    assert "900.00 MiB" in cli.text("fix", *arguments(origin, culprit=culprit), *PEAK)
 
 
 @pytest.mark.parametrize(
@@ -160,9 +159,8 @@ def test_one_line_of_a_hunk_is_undone(cli, origin):
 def test_single_lines_are_undone_without_breaking_up_a_block(cli, origin, before, after, undone):
     commit(origin, {"k.py": before})
     culprit = commit(origin, {"k.py": after, "feature.py": "x = 1\n"})
-    probe = [sys.executable, "-SBc", "import k; print(f'memsheriff: peak={k.rows} MiB')"]
 
-    first = fix(cli, origin, RED, None, culprit, "--", *probe)["proposals"][0]
+    first = fix(cli, origin, RED, None, culprit, *PEAK)["proposals"][0]
 
     assert changed(first, "-") == undone
 

@@ -70,9 +70,8 @@ def _checked_setting(context: PatchContext, experiment: Experiment, edit: Candid
 
     # Most settings have no bearing on a given failure, which the boldest value shows in one run.
     values = ladder.values
-    while (first := run(ladder.candidate_at(values[-1]))).status:
+    while (first := run(boldest := ladder.candidate_at(values[-1]))).status:
         if len(values) == 1 or experiment.baseline.judge(first) is Outcome.BAD:
-            boldest = ladder.candidate_at(values[-1])
             return edit if first.cannot_test else _judged(experiment.baseline, boldest, first)
         values = values[: len(values) // 2]  # it was so bold that something else broke
     value = values[bisect_left(values[:-1], True, key=lambda each: not at_edge(each).fails)]

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator, Sequence
 
 from memsheriff.patches.context import Growth, PatchContext
-from memsheriff.patches.raised import MOST_FILES, Edit, Evidence, Raised, is_alike
+from memsheriff.patches.raised import MOST_PARSED_FILES, Edit, Evidence, Raised, is_alike
 from memsheriff.patches.source.edits import Splice
 from memsheriff.patches.source.feeds import Step, span_of, steps_of
 from memsheriff_bisect.suspects.files import is_shipped_source
@@ -15,7 +15,7 @@ _Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp
 def grown_lists(context: PatchContext) -> Iterator[Raised]:
     """For each default that the logs show growing, the culprit's list that is nearest to it."""
     hunks = sorted(context.hunks.reversible, key=lambda hunk: -hunk.weight)
-    paths = list(filter(is_shipped_source, dict.fromkeys(hunk.path for hunk in hunks)))[:MOST_FILES]
+    paths = list(filter(is_shipped_source, dict.fromkeys(hunk.path for hunk in hunks)))[:MOST_PARSED_FILES]
     for growth in context.grown:
         if found := next((each for path in paths for each in _lists_in(context, path, growth)), None):
             yield found

@@ -29,7 +29,7 @@ _NOT_MEMORY = re.compile(
     re.IGNORECASE,
 )
 _LITERAL = re.compile(r"True|False|None|[\d.]+|\"\w*\"|'\w*'")
-MOST_FILES = 40  # parsed, the likeliest first
+MOST_PARSED_FILES = 40  # parsed, the likeliest first
 
 
 class Evidence(IntEnum):
@@ -75,7 +75,7 @@ def raised_by(context: PatchContext) -> list[Raised]:
             weight[hunk.path], hunk.weight + 100 * any(n in "".join(hunk.added) for n in names)
         )
     likeliest = sorted((p for p in weight if p in changed and p.endswith(".py")), key=lambda p: -weight[p])
-    for path in context.progress(likeliest[:MOST_FILES], "Looking for raised defaults"):
+    for path in context.progress(likeliest[:MOST_PARSED_FILES], "Looking for raised defaults"):
         old, new = (py.PythonFile.parse(path, bench.text_of(entry)) for entry in changed[path])
         now = (
             new if bench.files.get(path) == changed[path][1] else py.PythonFile.parse(path, bench.read(path))

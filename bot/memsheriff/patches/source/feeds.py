@@ -17,7 +17,7 @@ _FRAME = re.compile(r"(.+):(\d+) in (\S+)")
 _ALLOCATES = re.compile(r"(?:new_)?(?:empty|zeros|ones|full|randn?)(?:_like|_strided)?|resize_")
 _INVERSE = ast.Sub | ast.Div | ast.FloorDiv | ast.RShift
 _MOST_STEPS = 4  # further back, nearly everything in a large file feeds everything
-_CACHE_BUDGET = "(available|AVAILABLE)[A-Za-z_]*(kv|KV)|(kv|KV)[A-Za-z_]*(available|AVAILABLE)"
+_AVAILABLE_CACHE = "(available|AVAILABLE)[A-Za-z_]*(kv|KV)|(kv|KV)[A-Za-z_]*(available|AVAILABLE)"
 _MOST_BUDGET_FILES = 20
 
 
@@ -103,9 +103,9 @@ def feeds_of_the_cache(bench: Workbench) -> Feeds:
     """Its budget is known by its name, such as `available_kv_cache_memory`."""
 
     def sets_the_budget(step: Step) -> bool:
-        return any(re.search(_CACHE_BUDGET, name.rpartition(".")[2]) for name in step.sets)
+        return any(re.search(_AVAILABLE_CACHE, name.rpartition(".")[2]) for name in step.sets)
 
-    feeds, paths = Feeds(), filter(is_shipped_source, files_with(bench, [_CACHE_BUDGET], ".py"))
+    feeds, paths = Feeds(), filter(is_shipped_source, files_with(bench, [_AVAILABLE_CACHE], ".py"))
     for path in list(paths)[:_MOST_BUDGET_FILES]:
         feeds.follow(steps_of(bench, path), sets_the_budget)
     return feeds

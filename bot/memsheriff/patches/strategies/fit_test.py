@@ -109,9 +109,9 @@ def fit_test(context: PatchContext) -> Suggested:
         for knob, fit in knobs
         if knob in changeable and (candidate := _suggest(context, name, code, knob, fit))
     ]
-    has_any = any(context.experiment or not candidate.is_a_guess for candidate in candidates)
     if changeable == {ALLOCATOR}:
         return Suggested(candidates, [_NOT_VLLM if has_engine else _NO_ENGINE])
+    has_any = any(context.experiment or not candidate.is_a_guess for candidate in candidates)
     return Suggested(candidates, [] if has_any else [_NO_SETTING])
 
 
@@ -119,10 +119,14 @@ def _is_starting(context: PatchContext) -> bool:
     return any(map(_START_UP.search, context.failure.frames if context.failure else ()))
 
 
+def _logs_an_engine(context: PatchContext) -> bool:
+    return bool(context.model) or context.lacks_cache or _is_starting(context)
+
+
 def _shows_an_engine(context: PatchContext, command: str, *, is_named: bool) -> bool:
     """Where nothing tells what ran, it is enough that the project is an engine."""
     assert context.failure
-    if context.model or context.lacks_cache or _is_starting(context) or starts_an_engine(command):
+    if _logs_an_engine(context) or starts_an_engine(command):
         return True
     is_in_the_product = all(is_shipped_source(frame.path) for frame in context.frames)
     return not is_named and is_in_the_product and bool(files_declaring(context.bench, places.SEQUENCES))
@@ -140,9 +144,7 @@ def _runs_vllm(context: PatchContext, code: _Code, command: str) -> bool:
     names = {*FLAG.findall(command), *(name for launch in code.launches for name in launch.names)}
     return bool(
         re.search(r"vllm|\bLLM\(", said, re.IGNORECASE)
-        or context.model
-        or context.lacks_cache
-        or _is_starting(context)
+        or _logs_an_engine(context)
         or {name.replace("-", "_") for name in names} & {*places.ENGINE_KNOBS}
         or files_declaring(context.bench, places.SEQUENCES)
     )

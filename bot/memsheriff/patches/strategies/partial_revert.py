@@ -1,14 +1,16 @@
 """Undoes only those of the culprit's hunks that take the memory, and of those only the lines that do."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 
+from memsheriff.edges.git.workbench import Changes, Workbench
 from memsheriff.model.fixes import Fix
 from memsheriff.patches.candidates import Candidate, Kind, Suggested, nothing
 from memsheriff.patches.context import PatchContext
 from memsheriff.patches.experiment import Experiment, Trial
 from memsheriff.patches.hunks import CulpritHunk, keeps_blocks, reversal, single_lines
-from memsheriff.patches.measurements import Baseline, Run
+from memsheriff.patches.measurements import Baseline
 from memsheriff.patches.source.sound import is_sound, loses_a_name
 from memsheriff.patches.subsets import Measure, Subset, next_measurement
 from memsheriff.patches.truth import what_stays
@@ -17,7 +19,6 @@ from memsheriff_bisect import Outcome
 from memsheriff_bisect.suspects.files import is_shipped
 from memsheriff_probes.probes.changes import compare_sites
 
-_Parts = Sequence[CulpritHunk]
 _TOO_MUCH_BACK = 1.1  # of what the culprit took. Such lines fall back on some other value, and restore none
 _MOST_LINES = 40  # that are tried one by one. Most single lines of a longer hunk cannot go alone
 _KEPT_FOR_OTHERS = 4  # one part in so many of the runs that are left
@@ -45,7 +46,7 @@ def partial_revert(context: PatchContext) -> Suggested:
         return _nothing("the culprit changed nothing that reaches users")
     needed = search.fewest(shipped, search.outcome)
     # Not from the start: most halves of a large commit lose a name, and their runs still tell where to look.
-    if not search.keeps_names(needed):
+    if not _Undoing(context.bench, needed, len(shipped)).keeps_names:
         needed = search.fewest(shipped, search.outcome_with_all_names)
     if not needed:
         return _nothing(_WHY_NONE[search.of_all])
@@ -70,6 +71,34 @@ def partial_revert(context: PatchContext) -> Suggested:
     return Suggested([Candidate(fix, Kind.PRODUCT, changes)])
 
 
+@dataclass(frozen=True)
+class _Undoing:
+    """Of some of the parts that a search chooses among."""
+
+    bench: Workbench
+    parts: Sequence[CulpritHunk]
+    total: int
+
+    @cached_property
+    def changes(self) -> Changes:
+        return reversal(self.bench, self.parts)
+
+    @property
+    def trial(self) -> Trial:
+        return Trial(f"with {len(self.parts)} of {self.total} parts of the culprit undone", self.changes)
+
+    @property
+    def parses(self) -> bool:
+        return all(is_sound(self.bench, path, text) for path, text in self._texts())
+
+    @property
+    def keeps_names(self) -> bool:
+        return not any(loses_a_name(self.bench, path, text) for path, text in self._texts())
+
+    def _texts(self) -> list[tuple[str, str]]:
+        return [(path, self.bench.text_of(new) or "") for path, new in self.changes.items()]
+
+
 class _Search:
     def __init__(self, context: PatchContext, experiment: Experiment) -> None:
         self._bench, self._experiment = context.bench, experiment
@@ -77,7 +106,9 @@ class _Search:
         self.is_minimal = False  # the last answer
         self.of_all = Outcome.CANNOT_TEST  # with all of the last search's parts undone
 
-    def fewest(self, hunks: _Parts, outcome: Callable[[_Parts, int], Outcome]) -> list[CulpritHunk]:
+    def fewest(
+        self, hunks: Sequence[CulpritHunk], outcome: Callable[[_Undoing], Outcome]
+    ) -> list[CulpritHunk]:
         results: dict[Subset, Outcome] = {}
         weights = {hunk.key: hunk.weight for hunk in hunks}
         while True:
@@ -88,36 +119,26 @@ class _Search:
             if not isinstance(step, Measure):
                 self.is_minimal, self.of_all = step.is_minimal, results[frozenset(weights)]
                 return subset
-            results[step.subset] = outcome(subset, len(hunks))
+            results[step.subset] = outcome(_Undoing(self._bench, subset, len(hunks)))
 
-    def keeps_names(self, subset: _Parts) -> bool:
-        return not any(loses_a_name(self._bench, *each) for each in self._texts(subset))
-
-    def outcome(self, subset: _Parts, total: int) -> Outcome:
-        if not all(is_sound(self._bench, *each) for each in self._texts(subset)):
+    def outcome(self, undoing: _Undoing) -> Outcome:
+        if not undoing.parses:
             return Outcome.CANNOT_TEST
-        return self._experiment.baseline.judge(self._run(subset, total))
+        return self._experiment.baseline.judge(self._experiment.run(undoing.trial))
 
-    def outcome_with_all_names(self, subset: _Parts, total: int) -> Outcome:
-        return self.outcome(subset, total) if self.keeps_names(subset) else Outcome.CANNOT_TEST
+    def outcome_with_all_names(self, undoing: _Undoing) -> Outcome:
+        return self.outcome(undoing) if undoing.keeps_names else Outcome.CANNOT_TEST
 
-    def outcome_of_lines(self, subset: _Parts, total: int) -> Outcome:
+    def outcome_of_lines(self, undoing: _Undoing) -> Outcome:
         """Single lines easily give code that nobody wrote, and that does what neither commit did."""
-        if len(subset) == total:
-            return self.outcome(subset, total)
-        if not keeps_blocks(self._bench, subset):
+        if len(undoing.parts) == undoing.total:
+            return self.outcome(undoing)
+        if not keeps_blocks(self._bench, undoing.parts):
             return Outcome.CANNOT_TEST
-        if (outcome := self.outcome_with_all_names(subset, total)) is not Outcome.GOOD:
+        if (outcome := self.outcome_with_all_names(undoing)) is not Outcome.GOOD:
             return outcome
-        share = self._experiment.baseline.share_back(self._run(subset, total))
+        share = self._experiment.baseline.share_back(self._experiment.run(undoing.trial))
         return Outcome.CANNOT_TEST if share and share > _TOO_MUCH_BACK else outcome
-
-    def _texts(self, subset: _Parts) -> list[tuple[str, str]]:
-        return [(path, self._bench.text_of(new) or "") for path, new in reversal(self._bench, subset).items()]
-
-    def _run(self, subset: _Parts, total: int) -> Run:
-        what = f"with {len(subset)} of {total} parts of the culprit undone"
-        return self._experiment.run(Trial(what, reversal(self._bench, subset)))
 
 
 def _weighed(context: PatchContext, baseline: Baseline) -> list[CulpritHunk]:
