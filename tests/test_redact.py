@@ -17,6 +17,7 @@ from memsheriff_probes.redact import MASK, is_secret_name, redact
 
 SECRET_NAMES = [
     *("HF_TOKEN", "WANDB_API_KEY_2", "HF_TOKEN_READ", "AWS_SECRET_ACCESS_KEY", "MY_KEY", "DB_PASS", "GH_PAT"),
+    "SONAR_LOGIN",
     *("PGPASSWORD", "MYSQL_PWD", "SSHPASS", "NPM_CONFIG__AUTHTOKEN", "SLACK_WEBHOOK_URL", "REDISCLI_AUTH"),
     *("SENTRY_DSN", "api_key", "apiKey", "x-api-key", "client.secret", "hf-token", "password2"),
 ]

@@ -20,7 +20,7 @@ _PASSWORD_WORD = re.compile(
 _ITS_FORM = re.compile(r"(?i)[_.-]?(?:value|string|b(?:ase)?64)$")  # secret_value is the secret itself
 _SHORT_FOR_PASSWORD = ("pass", "pwd", "pw")
 _KEYS = "(?:api|access|secret|private|license|account)keys?"
-_TOKEN_WORD = re.compile(rf"\w*(?:token|credentials?|webhook|{_KEYS})")
+_TOKEN_WORD = re.compile(rf"\w*(?:token|credentials?|webhook|sonarlogin|{_KEYS})")
 # In capitals these name a secret. In a program's own words they are ordinary: cache_key, fusion_pass.
 _COMMON_WORD = re.compile(r"key|pass|pwd?|auth|pat|creds|dsn|cookies?|jwt|signature|sig")
 
@@ -202,7 +202,7 @@ def _secrecy_of_word(word: str, before: str) -> _Secrecy:
     alone, joined = word.lower(), f"{before}{word}".lower()
     if _PASSWORD_WORD.fullmatch(alone) or (alone == "pass" and _PASSWORD_WORD.fullmatch(joined)):
         return _Secrecy.PASSWORD
-    if _TOKEN_WORD.fullmatch(alone) or (alone in ("key", "keys") and _TOKEN_WORD.fullmatch(joined)):
+    if _TOKEN_WORD.fullmatch(alone) or (alone in ("key", "keys", "login") and _TOKEN_WORD.fullmatch(joined)):
         return _Secrecy.TOKEN
     if not _COMMON_WORD.fullmatch(alone):
         return _Secrecy.NONE
