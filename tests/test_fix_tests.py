@@ -406,6 +406,21 @@ def test_a_command_in_a_pipeline_or_a_script_gets_the_flag(cli, origin, command,
     assert (proposal["files"], changed(proposal)[-1]) == ([path], after)
 
 
+@pytest.mark.parametrize(
+    ("backend", "output", "is_edited"), [("HIP", "", False), ("HIP", engine(18.0), True), ("CUDA", "", True)]
+)
+def test_an_amd_card_that_is_mostly_held_outside_pytorch_gets_no_edit_unless_the_cache_explains_it(
+    cli, origin, backend, output, is_edited
+):
+    commit(origin, {FILE: PLAIN})
+    refused = OOM.replace("CUDA", backend).replace("17.00 GiB", "2.00 GiB").replace("4.00 GiB", "4.00 MiB")
+
+    result = fix(cli, origin, pytest_log(fails(output + error(refused))))
+
+    assert bool(result["proposals"]) == is_edited
+    assert ("left behind" in " ".join(result["notes"])) != is_edited
+
+
 def test_a_command_whose_end_is_not_found_gets_no_flag(cli, origin):
     commit(origin, {"ci/serve.sh": "vllm serve a --chat-template 'one\ntwo' &\n"})
 

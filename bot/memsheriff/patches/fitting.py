@@ -9,6 +9,7 @@ from memsheriff.patches.context import PatchContext
 from memsheriff.patches.source.needs import Needs
 from memsheriff.patches.source.places import ALLOCATOR, LENGTH, SEQUENCES, UTILIZATION
 from memsheriff.text.figures import amount, count
+from memsheriff_probes import shortages
 from memsheriff_probes.facts import Cause, Reading
 from memsheriff_probes.probes.cards import card_named
 
@@ -59,6 +60,21 @@ def knobs_for(context: PatchContext) -> list[tuple[str, Fit]]:
             (UTILIZATION, _smaller_budget),
         ]
     return []
+
+
+def is_card_unexplained(context: PatchContext) -> bool:
+    """Whether most of an AMD card is neither free, nor PyTorch's, nor a KV cache.
+
+    ROCm's error lists no processes, so the reader cannot call such a card busy. CUDA's does.
+    """
+    said = context.failure.text if context.failure else ""
+    if "HIP out of memory" not in said or "memory in use" in said:
+        return False
+    allocated = shortages.sizes(["{allocated} is allocated by PyTorch"], said).get("allocated")
+    if allocated is None or not (total := context.reading("device_total")):
+        return False
+    others = map(context.reading, ("device_free", "reserved_unallocated", "kv_cache_available"))
+    return allocated + sum(reading.value for reading in others if reading) < total.value / 2
 
 
 def values_to_measure(context: PatchContext, knob: str, current: Current, needs: Needs) -> list[float]:

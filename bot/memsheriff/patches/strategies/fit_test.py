@@ -14,6 +14,7 @@ from memsheriff.patches.fitting import (
     NO_EXPANDABLE,
     Fit,
     Target,
+    is_card_unexplained,
     knobs_for,
     values_to_measure,
     without_margin,
@@ -42,6 +43,10 @@ _START_UP = re.compile(
 _NO_ENGINE = (
     "No engine setting to change: neither the log nor the test's code shows an engine starting. "
     "Smaller inputs may help. If the log names no test, give it with `--test`."
+)
+_HELD_ELSEWHERE = (
+    "The test is not edited: most of the card is held outside this process's PyTorch. Look for a process "
+    "that an earlier test left behind."
 )
 _NOT_VLLM = (
     "No setting to change: the test has none, and new ones are only added where it is seen to run vLLM."
@@ -85,6 +90,8 @@ def fit_test(context: PatchContext) -> Suggested:
     failure = context.failure
     if not failure or not (knobs := knobs_for(context)):
         return Suggested()
+    if is_card_unexplained(context):
+        return nothing(_HELD_ELSEWHERE)
     command = failure.command or failure.command_preview or ""
     written = [] if context.test else launches_of(context.bench, command)
     name = context.test or (None if written else script_in(command))
